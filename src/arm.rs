@@ -1,0 +1,27 @@
+//! The ARM-RPC wire format. Nothing here does I/O.
+
+mod error;
+pub(crate) mod filter;
+pub(crate) mod header;
+mod id;
+mod item;
+pub(crate) mod message;
+mod operation;
+pub(crate) mod precondition;
+pub(crate) mod query;
+pub(crate) mod reply;
+pub(crate) mod time;
+
+pub use error::{ApiError, ErrorDetail};
+pub use id::ResourceId;
+pub(crate) use id::{PATH_BASE, Path, is_within};
+pub(crate) use item::null_as_default;
+pub use item::{Change, Event, Item, Page, Tags};
+pub use operation::{OpenOperation, OperationStatus, is_terminal};
+
+/// The settings of every property test: the same cases on each run.
+#[cfg(test)]
+pub(crate) fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -1,0 +1,120 @@
+//! The error envelope.
+
+use std::fmt;
+
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+
+/// The `error` object of a failed reply or operation.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ErrorDetail {
+    /// A stable name in PascalCase, such as `ScopeLocked`.
+    pub code: String,
+    /// What went wrong, for people.
+    pub message: String,
+    /// The resource or field that the error is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    /// The causes, where there are several.
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "super::item::null_as_default")]
+    pub details: Vec<ErrorDetail>,
+}
+
+impl ErrorDetail {
+    /// An error with no target or details.
+    pub fn new(code: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { code: code.into(), message: message.into(), ..Self::default() }
+    }
+
+    /// Names what the error is about.
+    pub fn about(self, target: impl fmt::Display) -> Self {
+        Self { target: Some(target.to_string()), ..self }
+    }
+
+    /// Reads a reply's error. A body that is no envelope is left out, as it could hold anything.
+    pub(crate) fn from_reply(status: StatusCode, body: &[u8]) -> Self {
+        #[derive(Deserialize)]
+        struct Envelope {
+            error: ErrorDetail,
+        }
+        match serde_json::from_slice::<Envelope>(body) {
+            Ok(Envelope { error }) if !error.code.is_empty() => error,
+            _ => Self::new(format!("Http{}", status.as_u16()), format!("The reply was {status}, with no error body.")),
+        }
+    }
+
+    /// The code and the start of the message: small enough to store with an operation.
+    pub(crate) fn brief(&self) -> Self {
+        let start = |text: &str, length| text.chars().take(length).collect::<String>();
+        Self::new(start(&self.code, 100), start(&self.message, 1000))
+    }
+}
+
+impl fmt::Display for ErrorDetail {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.message, self.code)?;
+        self.details.iter().try_for_each(|detail| match &detail.target {
+            Some(target) => write!(f, "\n  {target}: {detail}"),
+            None => write!(f, "\n  {detail}"),
+        })
+    }
+}
+
+/// A refused request: an HTTP status and its envelope.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{detail}")]
+pub struct ApiError {
+    /// The HTTP status.
+    pub status: StatusCode,
+    /// The body's `error` object.
+    pub detail: Box<ErrorDetail>,
+}
+
+impl ApiError {
+    /// An error with any status and code.
+    pub fn new(status: StatusCode, code: &str, message: impl Into<String>) -> Self {
+        Self { status, detail: Box::new(ErrorDetail::new(code, message)) }
+    }
+
+    /// 400 `BadRequest`.
+    pub fn bad_request(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "BadRequest", message)
+    }
+
+    /// 404 `NotFound`.
+    pub fn not_found(what: impl fmt::Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, "NotFound", format!("{what} was not found."))
+    }
+
+    /// 409, with a code that names the conflict.
+    pub fn conflict(code: &str, message: impl Into<String>) -> Self {
+        Self::new(StatusCode::CONFLICT, code, message)
+    }
+
+    /// 500 `Internal`.
+    pub fn internal(cause: impl fmt::Display) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "Internal", cause.to_string())
+    }
+
+    /// 503, sent with `Retry-After`.
+    pub fn unavailable(code: &str, message: impl Into<String>) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, code, message)
+    }
+
+    pub(crate) fn method_not_allowed(method: &http::Method, path: impl fmt::Display) -> Self {
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", format!("{path} does not take {method}."))
+    }
+
+    /// Names what the error is about.
+    pub fn about(mut self, target: impl fmt::Display) -> Self {
+        self.detail.target = Some(target.to_string());
+        self
+    }
+
+    /// Adds the causes.
+    pub fn with_details(mut self, details: impl IntoIterator<Item = ErrorDetail>) -> Self {
+        self.detail.details.extend(details);
+        self
+    }
+}

@@ -1,0 +1,198 @@
+//! The inventory's `$filter`.
+
+use std::iter::Peekable;
+use std::vec::IntoIter;
+
+use super::{ApiError, Item};
+
+const MAX_DEPTH: usize = 32;
+const MAX_TOKENS: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Field {
+    Type,
+    Name,
+    Location,
+    State,
+}
+
+/// Values are in lower case, but for a tag's.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Filter {
+    Equals(Field, String),
+    NameContains(String),
+    Tag { name: String, value: Option<String> },
+    Not(Box<Filter>),
+    All(Vec<Filter>),
+    Any(Vec<Filter>),
+}
+
+/// Writes a value as a filter's string.
+pub fn quote(value: &str) -> String {
+    format!("'{}'", value.replace('\'', "''"))
+}
+
+impl Filter {
+    pub fn parse(text: &str) -> Result<Self, ApiError> {
+        let parse = || {
+            let mut parser = Parser(tokens(text)?.into_iter().peekable());
+            let filter = parser.any(0)?;
+            parser.0.next().map_or(Ok(filter), |extra| Err(expected("'and', 'or' or the end", Some(extra))))
+        };
+        parse().map_err(|reason: String| ApiError::bad_request(format!("'$filter' is not valid: {reason}.")))
+    }
+
+    pub fn matches(&self, item: &Item) -> bool {
+        match self {
+            Self::Equals(field, value) => {
+                let actual = match field {
+                    Field::Type => &item.resource_type,
+                    Field::Name => &item.name,
+                    Field::Location => item.location.as_deref().unwrap_or_default(),
+                    Field::State => &item.provisioning_state,
+                };
+                actual.to_lowercase() == *value
+            }
+            Self::NameContains(part) => item.name.to_lowercase().contains(part),
+            Self::Tag { name, value } => item
+                .tags
+                .iter()
+                .any(|(n, v)| value.as_ref().is_none_or(|value| value == v) && n.to_lowercase() == *name),
+            Self::Not(filter) => !filter.matches(item),
+            Self::All(filters) => filters.iter().all(|filter| filter.matches(item)),
+            Self::Any(filters) => filters.iter().any(|filter| filter.matches(item)),
+        }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+enum Token {
+    /// A keyword in lower case, a bracket or a comma.
+    Word(String),
+    Text(String),
+}
+
+fn tokens(text: &str) -> Result<Vec<Token>, String> {
+    let (mut tokens, mut chars) = (Vec::new(), text.chars().peekable());
+    while let Some(first) = chars.next() {
+        let mut content = String::new();
+        match first {
+            _ if first.is_whitespace() => {}
+            '\'' => loop {
+                match chars.next().ok_or("a quote is not closed; write '' for a quote inside a value")? {
+                    '\'' if chars.next_if_eq(&'\'').is_none() => break tokens.push(Token::Text(content)),
+                    other => content.push(other),
+                }
+            },
+            _ => {
+                content.push(first);
+                content
+                    .extend(std::iter::from_fn(|| chars.next_if(|c| first.is_alphanumeric() && c.is_alphanumeric())));
+                tokens.push(Token::Word(content.to_lowercase()));
+            }
+        }
+    }
+    if tokens.len() > MAX_TOKENS { Err(format!("it has more than {MAX_TOKENS} words")) } else { Ok(tokens) }
+}
+
+fn expected(what: &str, found: Option<Token>) -> String {
+    match found {
+        Some(Token::Word(found) | Token::Text(found)) => format!("expected {what}, found '{found}'"),
+        None => format!("expected {what}, found the end"),
+    }
+}
+
+struct Parser(Peekable<IntoIter<Token>>);
+
+impl Parser {
+    fn any(&mut self, depth: usize) -> Result<Filter, String> {
+        if depth > MAX_DEPTH {
+            return Err(format!("it nests more than {MAX_DEPTH} deep"));
+        }
+        let mut choices = vec![self.all(depth)?];
+        while self.take("or") {
+            choices.push(self.all(depth)?);
+        }
+        Ok(joined(choices, Filter::Any))
+    }
+
+    fn all(&mut self, depth: usize) -> Result<Filter, String> {
+        let mut parts = Vec::new();
+        loop {
+            if self.take("tagvalue") {
+                let Some(Filter::Tag { value: value @ None, .. }) = parts.last_mut() else {
+                    return Err("tagValue must follow a name, as in tagName eq 'k' and tagValue eq 'v'".into());
+                };
+                self.require("eq")?;
+                *value = Some(self.text()?);
+            } else {
+                parts.push(self.condition(depth)?);
+            }
+            if !self.take("and") {
+                return Ok(joined(parts, Filter::All));
+            }
+        }
+    }
+
+    fn condition(&mut self, depth: usize) -> Result<Filter, String> {
+        let token = self.0.next();
+        let field = match if let Some(Token::Word(word)) = &token { word.as_str() } else { "" } {
+            "(" => return self.bracketed(depth),
+            "not" => {
+                self.require("(")?;
+                return Ok(Filter::Not(Box::new(self.bracketed(depth)?)));
+            }
+            "substringof" => {
+                self.require("(")?;
+                let part = self.text()?.to_lowercase();
+                [",", "name", ")"].into_iter().try_for_each(|word| self.require(word))?;
+                return Ok(Filter::NameContains(part));
+            }
+            "tagname" => {
+                self.require("eq")?;
+                return Ok(Filter::Tag { name: self.text()?.to_lowercase(), value: None });
+            }
+            "resourcetype" => Field::Type,
+            "name" => Field::Name,
+            "location" => Field::Location,
+            "provisioningstate" => Field::State,
+            _ => {
+                return Err(expected("resourceType, name, location, provisioningState, tagName or substringof", token));
+            }
+        };
+        let negated = self.take("ne");
+        if !negated && !self.take("eq") {
+            return Err(expected("'eq' or 'ne'", self.0.next()));
+        }
+        let equals = Filter::Equals(field, self.text()?.to_lowercase());
+        Ok(if negated { Filter::Not(Box::new(equals)) } else { equals })
+    }
+
+    fn bracketed(&mut self, depth: usize) -> Result<Filter, String> {
+        let inner = self.any(depth + 1)?;
+        self.require(")")?;
+        Ok(inner)
+    }
+
+    fn take(&mut self, word: &str) -> bool {
+        self.0.next_if(|token| matches!(token, Token::Word(next) if next == word)).is_some()
+    }
+
+    fn require(&mut self, word: &str) -> Result<(), String> {
+        if self.take(word) { Ok(()) } else { Err(expected(&format!("'{word}'"), self.0.next())) }
+    }
+
+    fn text(&mut self) -> Result<String, String> {
+        match self.0.next() {
+            Some(Token::Text(text)) => Ok(text),
+            other => Err(expected("a value in single quotes", other)),
+        }
+    }
+}
+
+fn joined(filters: Vec<Filter>, join: fn(Vec<Filter>) -> Filter) -> Filter {
+    <[Filter; 1]>::try_from(filters).map_or_else(join, |[only]| only)
+}
+
+#[cfg(test)]
+mod tests;

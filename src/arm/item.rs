@@ -1,0 +1,100 @@
+//! What the inventory and its change feed return.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::ResourceId;
+
+/// A resource's tags.
+pub type Tags = BTreeMap<String, String>;
+
+/// A resource as the inventory lists it: the envelope, never `properties`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Item {
+    /// Spelled as in the PUT that created the resource.
+    pub id: ResourceId,
+    /// The last segment of the ID.
+    pub name: String,
+    /// `Namespace/type`.
+    #[serde(rename = "type")]
+    pub resource_type: String,
+    /// As the provider reports it.
+    pub location: Option<String>,
+    /// As the provider reports them.
+    pub tags: Tags,
+    /// `Succeeded`, `Failed` and `Canceled` are terminal; anything else means that work is running.
+    pub provisioning_state: String,
+    /// When the inventory first listed the resource.
+    pub created_time: Timestamp,
+    /// When it was last written, or last found to differ.
+    pub changed_time: Timestamp,
+}
+
+/// One page of a list.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", bound(deserialize = "T: Deserialize<'de>"))]
+pub struct Page<T> {
+    /// May be short, or empty, on a page that is not the last.
+    #[serde(deserialize_with = "null_as_default")]
+    pub value: Vec<T>,
+    /// The URL of the next page.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_link: Option<String>,
+    /// Where to follow the change feed from, on pages of the inventory and of the feed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cursor: Option<String>,
+}
+
+impl<T> Page<T> {
+    pub(crate) fn new(value: Vec<T>, next_link: Option<String>) -> Self {
+        Self { value, next_link, cursor: None }
+    }
+}
+
+/// What happened to a resource.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    /// It is listed now.
+    #[serde(rename = "ucp.resource.created")]
+    Created,
+    /// It was written, or found to differ.
+    #[serde(rename = "ucp.resource.updated")]
+    Updated,
+    /// It is gone.
+    #[serde(rename = "ucp.resource.deleted")]
+    Deleted,
+}
+
+/// A change to the inventory, as a CloudEvent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Event<Data = Item> {
+    /// Always `1.0`.
+    pub specversion: String,
+    /// Unique in one installation, and a cursor from which the feed resumes.
+    pub id: String,
+    /// The resource's group, or its plane if it has none.
+    pub source: String,
+    /// What happened.
+    #[serde(rename = "type")]
+    pub change: Change,
+    /// The resource.
+    pub subject: ResourceId,
+    /// When it was committed.
+    pub time: Timestamp,
+    /// Who asked.
+    pub principal: String,
+    /// The `x-ms-correlation-request-id` of that request.
+    pub correlationid: String,
+    /// The item after the change; for a deletion, as it was last listed.
+    pub data: Data,
+}
+
+/// Go's encoder writes an empty list or map as `null`.
+pub(crate) fn null_as_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
+    from: D,
+) -> Result<T, D::Error> {
+    Ok(Option::deserialize(from)?.unwrap_or_default())
+}

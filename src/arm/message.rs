@@ -1,0 +1,95 @@
+//! Building and reading HTTP messages with JSON bodies.
+
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderName, HeaderValue, StatusCode};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{ApiError, header};
+
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+pub type Body = UnsyncBoxBody<Bytes, BoxError>;
+/// A response that may still be arriving.
+pub type Streamed = http::Response<Body>;
+/// A response that is all there.
+pub type Reply = http::Response<Bytes>;
+
+pub const JSON: HeaderValue = HeaderValue::from_static("application/json");
+
+pub fn empty(status: StatusCode) -> Reply {
+    let mut reply = Reply::default();
+    *reply.status_mut() = status;
+    reply
+}
+
+pub fn typed(content_type: HeaderValue, body: impl Into<Bytes>) -> Reply {
+    let mut reply = Reply::new(body.into());
+    reply.headers_mut().insert(CONTENT_TYPE, content_type);
+    reply
+}
+
+pub fn json(status: StatusCode, body: &impl Serialize) -> Reply {
+    let mut reply = typed(JSON, to_json(body));
+    *reply.status_mut() = status;
+    reply
+}
+
+pub fn ok(body: &impl Serialize) -> Reply {
+    json(StatusCode::OK, body)
+}
+
+/// Compact JSON, which holds no raw tab or line break. Our types have string keys, so this cannot fail.
+pub fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
+}
+
+/// Sets a header, unless the value is one that HTTP cannot carry.
+pub fn set(headers: &mut http::HeaderMap, name: HeaderName, value: impl TryInto<HeaderValue>) {
+    if let Ok(value) = value.try_into() {
+        headers.insert(name, value);
+    }
+}
+
+pub fn streamed(reply: Reply) -> Streamed {
+    reply.map(|body| Full::new(body).map_err(|never| match never {}).boxed_unsync())
+}
+
+/// Parses a request body; an error names the field.
+pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let value: serde_json::Value =
+        serde_json::from_slice(body).map_err(|e| invalid(format!("It is not JSON: {e}.")))?;
+    convert(value, "")
+}
+
+/// Gives a part of a request body, found at `path`, its type.
+pub fn convert<T: DeserializeOwned>(value: serde_json::Value, path: &str) -> Result<T, ApiError> {
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let field = format!("{path}.{}", error.path()).trim_matches('.').to_owned();
+        if field.is_empty() {
+            return invalid(format!("{}.", error.inner()));
+        }
+        invalid(format!("{field}: {}.", error.inner())).about(field)
+    })
+}
+
+pub fn invalid(reason: impl std::fmt::Display) -> ApiError {
+    ApiError::new(StatusCode::BAD_REQUEST, "InvalidRequestContent", format!("The body is not valid. {reason}"))
+}
+
+impl From<ApiError> for Reply {
+    fn from(error: ApiError) -> Self {
+        let mut reply = json(error.status, &serde_json::json!({"error": error.detail}));
+        let headers = reply.headers_mut();
+        set(headers, header::ERROR_CODE, &error.detail.code);
+        match error.status.as_u16() {
+            401 => set(headers, WWW_AUTHENTICATE, "Bearer"),
+            429 | 503 => set(headers, RETRY_AFTER, "1"),
+            _ => {}
+        }
+        reply
+    }
+}

@@ -1,0 +1,83 @@
+//! Query strings. Names are matched without case, as ARM does.
+
+use std::borrow::Cow;
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use url::form_urlencoded;
+
+use super::ApiError;
+
+pub const API_VERSION: &str = "api-version";
+pub const ALLOW_REMOVAL: &str = "allowRemoval";
+const DEFAULT_TOP: usize = 100;
+const MAX_TOP: usize = 1000;
+
+/// Escapes a value. A space becomes `%20`, since not every reader takes `+`.
+pub fn escape(value: &str) -> impl std::fmt::Display {
+    const ESCAPED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    utf8_percent_encode(value, ESCAPED)
+}
+
+#[derive(Clone, Copy)]
+pub struct Query<'a>(pub &'a str);
+
+impl<'a> Query<'a> {
+    pub fn all(self, name: &str) -> impl Iterator<Item = Cow<'a, str>> {
+        let pairs = form_urlencoded::parse(self.0.as_bytes());
+        pairs.filter(move |(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    }
+
+    /// The one value of a parameter. Two different ones are refused, as readers disagree on which counts.
+    pub fn get(self, name: &str) -> Result<Option<Cow<'a, str>>, ApiError> {
+        let mut values = self.all(name);
+        let first = values.next();
+        if values.any(|other| Some(&other) != first.as_ref()) {
+            return Err(ApiError::bad_request(format!("The query gives '{name}' two different values.")));
+        }
+        Ok(first)
+    }
+
+    pub fn flag(self, name: &str) -> Result<Option<bool>, ApiError> {
+        let unclear = |_| ApiError::bad_request(format!("'{name}' must be true or false."));
+        self.get(name)?.map(|value| value.to_lowercase().parse().map_err(unclear)).transpose()
+    }
+
+    /// ARM writes paging parameters with a dollar sign, Radius without.
+    fn paging(self, name: &str) -> Result<Option<Cow<'a, str>>, ApiError> {
+        Ok(self.get(name)?.or(self.get(&name[1..])?).filter(|value| !value.is_empty()))
+    }
+
+    pub fn top(self) -> Result<usize, ApiError> {
+        match self.paging("$top")?.map(|top| top.parse()) {
+            None => Ok(DEFAULT_TOP),
+            Some(Ok(top @ 1..)) => Ok(MAX_TOP.min(top)),
+            Some(_) => Err(ApiError::bad_request(format!("'$top' must be a whole number from 1 to {MAX_TOP}."))),
+        }
+    }
+
+    pub fn filter(self) -> Result<Option<Cow<'a, str>>, ApiError> {
+        self.paging("$filter")
+    }
+
+    /// Where the previous page ended.
+    pub fn position(self) -> Result<Option<String>, ApiError> {
+        let decode = |token: Cow<str>| String::from_utf8(hex::decode(&*token).ok()?).ok().filter(|p| !p.contains('\0'));
+        self.paging("$skipToken")?.map(|token| decode(token).ok_or_else(bad_skip_token)).transpose()
+    }
+
+    /// The link to the page after `position`, for a request to `url`.
+    pub fn next_link(self, url: &str, position: &str) -> String {
+        let kept = self.without(&["$skipToken", "skipToken"]);
+        format!("{url}?{kept}{}$skipToken={}", if kept.is_empty() { "" } else { "&" }, hex::encode(position))
+    }
+
+    /// The other parameters, byte for byte.
+    pub fn without(self, names: &[&str]) -> String {
+        let kept = self.0.split('&').filter(|pair| names.iter().all(|name| Query(pair).all(name).next().is_none()));
+        kept.collect::<Vec<_>>().join("&")
+    }
+}
+
+pub fn bad_skip_token() -> ApiError {
+    ApiError::bad_request("'$skipToken' is not from this list. Use the nextLink of the previous page as it is.")
+}

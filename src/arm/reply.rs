@@ -1,0 +1,254 @@
+//! What a provider's reply means: to a write, to a poll, and to a GET of the resource.
+
+use http::header::{DATE, ETAG, LOCATION, RETRY_AFTER};
+use http::{HeaderMap, Method, StatusCode};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::message::Reply;
+use super::time::{MINUTE, Millis, SECOND};
+use super::{ErrorDetail, ResourceId, Tags, header, is_terminal};
+
+const MAX_RETRY_AFTER: Millis = 10 * MINUTE;
+
+/// The part of a resource that the inventory keeps.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Envelope {
+    pub location: Option<String>,
+    pub tags: Tags,
+    /// A resource with no state has succeeded.
+    pub state: Option<String>,
+    pub etag: Option<String>,
+}
+
+/// A resource's body. Every field is optional and of any type, so that one oddity does not hide the rest.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Fields<'a> {
+    id: Value,
+    name: Value,
+    location: Value,
+    tags: Value,
+    etag: Value,
+    #[serde(borrow)]
+    properties: Option<&'a RawValue>,
+}
+
+fn object<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Option<T> {
+    // serde would also fill a struct from an array.
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii_start();
+    body.starts_with(b"{").then(|| serde_json::from_slice(body).ok())?
+}
+
+fn string(value: Value) -> Option<String> {
+    match value {
+        Value::String(text) if !text.is_empty() => Some(text),
+        _ => None,
+    }
+}
+
+impl Fields<'_> {
+    fn describe(&self, id: &ResourceId) -> bool {
+        match (self.id.as_str(), self.name.as_str()) {
+            (Some(own), _) => own == id.as_str() || own.to_lowercase() == id.key(),
+            (None, name) => name.is_some_and(|name| name.to_lowercase() == id.name().to_lowercase()),
+        }
+    }
+
+    fn envelope(self, headers: &HeaderMap) -> Envelope {
+        #[derive(Deserialize)]
+        struct Properties {
+            #[serde(default, rename = "provisioningState")]
+            state: Value,
+        }
+        let text = |value| if let Value::String(text) = value { text } else { Value::to_string(&value) };
+        let tags = if let Value::Object(tags) = self.tags { tags } else { Default::default() };
+        Envelope {
+            location: string(self.location),
+            tags: tags.into_iter().filter(|(_, v)| !v.is_null()).map(|(name, value)| (name, text(value))).collect(),
+            state: self.properties.and_then(|raw| string(object::<Properties>(raw.get().as_bytes())?.state)),
+            etag: header::text(headers, &ETAG).map(str::to_owned).or(string(self.etag)),
+        }
+    }
+}
+
+impl Envelope {
+    pub fn parse(body: &[u8]) -> Option<Self> {
+        Some(object::<Fields>(body)?.envelope(&HeaderMap::new()))
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.state.as_deref().is_some_and(|state| !is_terminal(state))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum PollStyle {
+    /// The body's `status` tells: `Azure-AsyncOperation` and `Operation-Location`.
+    Status,
+    /// The HTTP status tells.
+    Location,
+}
+
+/// The poll headers, in order of preference.
+pub const POLL_HEADERS: [(http::HeaderName, PollStyle); 3] = [
+    (header::ASYNC_OPERATION, PollStyle::Status),
+    (header::OPERATION_LOCATION, PollStyle::Status),
+    (LOCATION, PollStyle::Location),
+];
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Poll {
+    pub style: PollStyle,
+    pub url: String,
+}
+
+/// What the first reply to a write says about it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    /// Nothing was changed. `absent`: because the provider does not know the resource.
+    Rejected { absent: bool },
+    /// Finished, and this is the resource.
+    Stored(Envelope),
+    /// Finished, and the resource is gone.
+    Deleted,
+    /// Finished, but only a GET can tell the result.
+    Done,
+    /// Still running. With no `poll`, the resource's own state tells when it ends.
+    Running { poll: Option<Poll>, resource: Option<Envelope>, retry_after: Option<Millis> },
+    /// It may have been applied, or may still be.
+    Unknown(ErrorDetail),
+}
+
+pub fn classify(method: &Method, id: &ResourceId, reply: &Reply) -> Verdict {
+    let (status, headers) = (reply.status(), reply.headers());
+    match status.as_u16() {
+        200..=299 => {}
+        // 302 and 303 are how some frameworks say "done, see there", so they fall to the last arm.
+        300 | 301 | 304..=499 => return Verdict::Rejected { absent: status == StatusCode::NOT_FOUND },
+        _ => return Verdict::Unknown(ErrorDetail::from_reply(status, reply.body())),
+    }
+    let stores = matches!(*method, Method::PUT | Method::PATCH);
+    let fields = stores.then(|| object::<Fields>(reply.body())).flatten();
+    let described = fields.as_ref().is_some_and(|fields| fields.describe(id));
+    let body = fields.map(|fields| fields.envelope(headers));
+    let poll = POLL_HEADERS
+        .iter()
+        .find_map(|(name, style)| Some(Poll { style: *style, url: header::text(headers, name)?.to_owned() }));
+    let accepted = status == StatusCode::ACCEPTED;
+    let running = poll.is_some() || (stores && accepted) || body.as_ref().is_some_and(Envelope::is_running);
+    match body.filter(|_| described) {
+        resource if running => Verdict::Running { poll, resource, retry_after: retry_after(headers) },
+        _ if accepted => Verdict::Unknown(ErrorDetail::new("NoPollUrl", "The reply was 202, with nothing to poll.")),
+        _ if method == Method::DELETE => Verdict::Deleted,
+        Some(resource) => Verdict::Stored(resource),
+        None => Verdict::Done,
+    }
+}
+
+/// What one poll says about an operation.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Progress {
+    Running {
+        moved_to: Option<String>,
+        retry_after: Option<Millis>,
+    },
+    Succeeded,
+    Failed(ErrorDetail),
+    /// The poll failed, and may work later.
+    Retry(Setback),
+    /// The poll URL is of no use; only the resource can tell.
+    Lost(ErrorDetail),
+}
+
+/// A call that told nothing.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Setback {
+    pub error: ErrorDetail,
+    pub retry_after: Option<Millis>,
+}
+
+impl Setback {
+    fn of(reply: &Reply) -> Self {
+        Self { error: ErrorDetail::from_reply(reply.status(), reply.body()), retry_after: retry_after(reply.headers()) }
+    }
+}
+
+impl From<ErrorDetail> for Setback {
+    fn from(error: ErrorDetail) -> Self {
+        Self { error, retry_after: None }
+    }
+}
+
+pub fn progress(style: PollStyle, reply: &Reply) -> Progress {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Status {
+        status: Value,
+        error: Value,
+    }
+    let (status, headers) = (reply.status(), reply.headers());
+    if !status.is_success() {
+        let setback = Setback::of(reply);
+        return match (style, status.as_u16()) {
+            (_, 408 | 429 | 500..) => Progress::Retry(setback),
+            _ if setback.retry_after.is_some() => Progress::Retry(setback),
+            (PollStyle::Location, 400 | 402 | 406..=409 | 411..) => Progress::Failed(setback.error),
+            _ => Progress::Lost(setback.error),
+        };
+    }
+    let running = |moved_to| Progress::Running { moved_to, retry_after: retry_after(headers) };
+    let (word, error) = match style {
+        PollStyle::Location if status == StatusCode::ACCEPTED => {
+            return running(header::text(headers, &LOCATION).map(str::to_owned));
+        }
+        PollStyle::Location => {
+            let state = Envelope::parse(reply.body()).and_then(|resource| resource.state);
+            (state.filter(|state| is_terminal(state)).unwrap_or("Succeeded".into()), Value::Null)
+        }
+        PollStyle::Status => match object::<Status>(reply.body()) {
+            Some(Status { status: Value::String(word), error }) if !word.is_empty() => (word, error),
+            _ => return Progress::Lost(ErrorDetail::new("InvalidStatus", "The operation's status has no 'status'.")),
+        },
+    };
+    match word.to_lowercase().as_str() {
+        "succeeded" => Progress::Succeeded,
+        "failed" | "canceled" | "cancelled" => {
+            let given = serde_json::from_value::<ErrorDetail>(error).ok().filter(|error| !error.code.is_empty());
+            Progress::Failed(
+                given.unwrap_or_else(|| ErrorDetail::new(&word, format!("The operation ended as {word}."))),
+            )
+        }
+        _ => running(None),
+    }
+}
+
+/// What a GET of the resource shows: the resource, that it is absent, or nothing.
+pub type Sighting = Result<Option<Envelope>, Setback>;
+
+pub fn sighting(reply: &Reply) -> Sighting {
+    let body = reply.body().trim_ascii();
+    match reply.status().as_u16() {
+        200 | 201 => match object::<Fields>(body) {
+            Some(fields) => Ok(Some(fields.envelope(reply.headers()))),
+            None => Err(ErrorDetail::new("InvalidResource", "The reply to a GET was not a JSON object.").into()),
+        },
+        // A page of HTML comes from some load balancer, which knows nothing of the resource.
+        404 if body.is_empty() || serde_json::from_slice::<&RawValue>(body).is_ok() => Ok(None),
+        _ => Err(Setback::of(reply)),
+    }
+}
+
+/// The wait that a reply asks for. A date is measured from the reply's own, so clocks need not agree.
+pub fn retry_after(headers: &HeaderMap) -> Option<Millis> {
+    let date = |name| Some(jiff::fmt::rfc2822::parse(header::text(headers, &name)?).ok()?.timestamp().as_millisecond());
+    let wait = match header::text(headers, &RETRY_AFTER)?.parse::<Millis>() {
+        Ok(seconds) => seconds.saturating_mul(SECOND),
+        Err(_) => date(RETRY_AFTER)? - date(DATE)?,
+    };
+    (wait > 0).then_some(wait.min(MAX_RETRY_AFTER))
+}
+
+#[cfg(test)]
+mod tests;

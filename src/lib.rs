@@ -1,0 +1,3 @@
+//! `ucp` is a control-plane reverse proxy for ARM-RPC providers.
+
+mod arm;
