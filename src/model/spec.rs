@@ -1,0 +1,171 @@
+//! The `properties` of each kind of record, as clients send them and as they are stored.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::arm::{Change, ResourceId, null_as_default};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Plane {
+    /// Kept for Radius's clients; routing reads locations instead.
+    #[serde(deserialize_with = "null_as_default")]
+    pub resource_providers: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Group {
+    /// The name of the operation that is deleting the group. Set by the server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Provider {}
+
+/// What a provider declares about one resource type.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ResourceType {
+    /// Only `ManualResourceProvisioning`, which Radius's providers read.
+    #[serde(deserialize_with = "null_as_default")]
+    pub capabilities: Vec<String>,
+    /// The version that tools use when none is given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default_api_version: Option<String>,
+    /// For people.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    /// SVG text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub icon: Option<String>,
+    /// The icon's SHA-256. Set by the server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub icon_hash: Option<String>,
+    /// `false` hides the type's resources from the inventory and the feed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tracked: Option<bool>,
+    /// Whether its resources hold data, and so are retained by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stateful: Option<bool>,
+    /// Paths such as `properties.engine`, a change of which destroys the data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaced_if: Option<Vec<String>>,
+    /// For the built-in provider: a write runs until an operator reports its outcome.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub completed_by_operator: bool,
+}
+
+/// One API version of a resource type.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ApiVersion {
+    /// The JSON Schema of a resource's `properties`.
+    #[serde(deserialize_with = "null_as_default")]
+    pub schema: serde_json::Map<String, Value>,
+}
+
+/// Who serves a location. Decided at registration, so that a change of settings strands nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum ServedBy {
+    /// The provider at the location's `address`.
+    #[default]
+    Address,
+    /// The server's `--default-provider`.
+    DefaultProvider,
+    /// `ucp` itself.
+    BuiltIn,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Location {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub resource_types: BTreeMap<String, OfferedType>,
+    /// Set by the server.
+    pub served_by: ServedBy,
+    /// Sent to the provider as a bearer token, and never returned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct OfferedType {
+    #[serde(deserialize_with = "null_as_default")]
+    pub api_versions: BTreeMap<String, serde_json::Map<String, Value>>,
+}
+
+impl Location {
+    pub fn offered(&self, name: &str) -> Option<&OfferedType> {
+        self.resource_types
+            .iter()
+            .find_map(|(offered, versions)| offered.eq_ignore_ascii_case(name).then_some(versions))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum LockLevel {
+    CanNotDelete,
+    ReadOnly,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lock {
+    pub level: LockLevel,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub notes: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Role {
+    pub actions: Vec<String>,
+    #[serde(default)]
+    pub not_actions: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Assignment {
+    pub principal: String,
+    pub role: String,
+    /// The custom role that `role` named when it was assigned. Set by the server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role_definition_id: Option<ResourceId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Token {
+    /// SHA-256 of the token. Never returned.
+    pub hash: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Subscription {
+    pub url: String,
+    /// Signs deliveries, and is never returned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
+    /// Narrows the subscription to part of the plane or group that it is in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<ResourceId>,
+    /// Empty means all.
+    #[serde(default)]
+    pub resource_types: Vec<String>,
+    /// Empty means all.
+    #[serde(default)]
+    pub event_types: Vec<Change>,
+}
