@@ -1,0 +1,202 @@
+//! Pooled connections. One that fails, times out or is dropped mid-statement is closed, never reused.
+//!
+//! sqlx's own pool is not used because it spends a round trip on every release.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use sqlx::postgres::PgConnectOptions;
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, Row, SqliteConnection};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+use super::Error;
+use super::sql::{Dialect, Rows, Statement, Table, Value, gather};
+
+/// The longest that anyone waits for the database.
+pub const PATIENCE: Duration = Duration::from_secs(6);
+
+/// A stalled replica must lose the head lock well within the others' patience. The planner is held to
+/// index scans, since plans are cached and a plan made for an empty table would outlive it.
+const POSTGRES_SESSION: &str = "
+    SET idle_in_transaction_session_timeout = '3s'; SET statement_timeout = '10s';
+    SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+
+#[derive(Clone)]
+pub enum Target {
+    Sqlite(SqliteConnectOptions),
+    Postgres(PgConnectOptions),
+}
+
+enum Raw {
+    Sqlite(SqliteConnection),
+    Postgres(PgConnection),
+}
+
+pub struct Pool {
+    target: Target,
+    idle: Mutex<Vec<Raw>>,
+    permits: Arc<Semaphore>,
+}
+
+impl Pool {
+    pub fn new(target: Target, size: usize) -> Arc<Self> {
+        Arc::new(Self { target, idle: Mutex::default(), permits: Arc::new(Semaphore::new(size)) })
+    }
+
+    pub async fn acquire(self: &Arc<Self>) -> Result<Connection, Error> {
+        let permit = timeout(PATIENCE, self.permits.clone().acquire_owned()).await?.map_err(Error::new)?;
+        Ok(Connection { raw: self.idle.lock().pop(), pool: self.clone(), permit: Some(permit), in_transaction: false })
+    }
+
+    /// Closes the idle connections, which lets SQLite fold its log into the main file.
+    pub async fn close(&self) {
+        let idle = std::mem::take(&mut *self.idle.lock());
+        for raw in idle {
+            if let Raw::Sqlite(connection) = raw {
+                let _ = sqlx::Connection::close(connection).await;
+            }
+        }
+    }
+
+    async fn connect(&self) -> Result<Raw, sqlx::Error> {
+        match &self.target {
+            Target::Sqlite(options) => options.connect().await.map(Raw::Sqlite),
+            Target::Postgres(options) => {
+                let mut connection = options.connect().await?;
+                sqlx::raw_sql(POSTGRES_SESSION).execute(&mut connection).await?;
+                Ok(Raw::Postgres(connection))
+            }
+        }
+    }
+}
+
+impl Raw {
+    /// Runs a statement, and returns the text in its last row.
+    async fn run(&mut self, text: Arc<str>, arguments: &[Value]) -> Result<String, sqlx::Error> {
+        macro_rules! last {
+            ($query:expr, $connection:expr) => {
+                $query.fetch_all($connection).await?.last().map_or(Ok(String::new()), |row| row.try_get(0))
+            };
+        }
+        let text = AssertSqlSafe(text);
+        match self {
+            Self::Sqlite(connection) => {
+                let query = arguments.iter().fold(sqlx::query(text), |query, argument| match argument {
+                    Value::Int(value) => query.bind(value),
+                    Value::Text(value) => query.bind(value),
+                    Value::Ints(_) | Value::Texts(_) => query,
+                });
+                last!(query, connection)
+            }
+            // Only the simple protocol takes several statements in one round trip.
+            Self::Postgres(connection) if text.0.contains(';') => last!(sqlx::raw_sql(text), connection),
+            Self::Postgres(connection) => {
+                let query = arguments.iter().fold(sqlx::query(text), |query, argument| match argument {
+                    Value::Int(value) => query.bind(value),
+                    Value::Text(value) => query.bind(value),
+                    Value::Ints(values) => query.bind(values),
+                    Value::Texts(values) => query.bind(values),
+                });
+                last!(query, connection)
+            }
+        }
+    }
+}
+
+pub struct Connection {
+    raw: Option<Raw>,
+    pool: Arc<Pool>,
+    permit: Option<OwnedSemaphorePermit>,
+    in_transaction: bool,
+}
+
+impl Connection {
+    pub(super) fn dialect(&self) -> Dialect {
+        match self.pool.target {
+            Target::Sqlite(_) => Dialect::Sqlite,
+            Target::Postgres(_) => Dialect::Postgres,
+        }
+    }
+
+    /// An expression for the time, by the one clock that all replicas share.
+    pub(super) fn clock(&self) -> &'static str {
+        match self.dialect() {
+            Dialect::Sqlite => "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
+            Dialect::Postgres => "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
+        }
+    }
+
+    pub(super) async fn run(&mut self, text: impl Into<Arc<str>>, arguments: &[Value]) -> Result<Rows, Error> {
+        self.attempt(text.into(), arguments, !self.in_transaction).await
+    }
+
+    async fn attempt(&mut self, text: Arc<str>, arguments: &[Value], may_reconnect: bool) -> Result<Rows, Error> {
+        let (pooled, pool) = (self.raw.take(), &self.pool);
+        let work = async {
+            if let Some(mut raw) = pooled {
+                match raw.run(text.clone(), arguments).await {
+                    // It may have died while idle, and nothing has been changed yet.
+                    Err(_) if may_reconnect => {}
+                    result => return Ok((raw, result?)),
+                }
+            } else if !may_reconnect {
+                return Err(sqlx::Error::PoolClosed);
+            }
+            let mut raw = pool.connect().await?;
+            let result = raw.run(text, arguments).await?;
+            Ok((raw, result))
+        };
+        let (raw, result) = timeout(PATIENCE, work).await??;
+        self.raw = Some(raw);
+        Ok(Rows(result))
+    }
+
+    pub(super) async fn select(&mut self, columns: &[&str], source: &str, arguments: &[Value]) -> Result<Rows, Error> {
+        self.run(format!("SELECT {}", gather(columns, source)), arguments).await
+    }
+
+    /// Runs a statement that refers to a table of ours.
+    pub(super) async fn run_with(&mut self, template: &str, table: Table) -> Result<Rows, Error> {
+        let mut statement = Statement { dialect: self.dialect(), text: String::new(), arguments: Vec::new() };
+        let text = statement.expand(template, table);
+        self.run(text, &statement.arguments).await
+    }
+
+    /// Runs the statements that open a transaction.
+    pub(super) async fn begin(&mut self, text: String) -> Result<Rows, Error> {
+        self.in_transaction = true;
+        self.attempt(text.into(), &[], true).await
+    }
+
+    /// Runs a last statement, and commits.
+    pub(super) async fn commit(&mut self, last: Statement) -> Result<(), Error> {
+        if self.dialect() == Dialect::Sqlite {
+            self.run(last.text + "; COMMIT", &last.arguments).await?;
+        } else {
+            self.run(last.text, &last.arguments).await?;
+            self.run("COMMIT", &[]).await?;
+        }
+        self.in_transaction = false;
+        Ok(())
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let Some(mut raw) = self.raw.take() else { return };
+        if !self.in_transaction {
+            return self.pool.idle.lock().push(raw);
+        }
+        let (pool, permit) = (self.pool.clone(), self.permit.take());
+        tokio::spawn(async move {
+            if let Ok(Ok(_)) = timeout(PATIENCE, raw.run("ROLLBACK".into(), &[])).await {
+                pool.idle.lock().push(raw);
+            }
+            drop(permit);
+        });
+    }
+}
