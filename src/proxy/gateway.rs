@@ -1,0 +1,197 @@
+//! The one path of every write: admit and record, guard, forward, settle, reply.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, Request};
+use tokio::time::Instant;
+
+use super::links::{Link, Owner, Rewriter};
+use super::upstream::Failure;
+use super::{Call, Core, guard, monitor};
+use crate::arm::message::Reply;
+use crate::arm::reply::{Envelope, Verdict, classify};
+use crate::arm::{ApiError, ResourceId};
+use crate::model::catalog::Catalog;
+use crate::model::protection::Confirmed;
+use crate::model::routing::Route;
+use crate::model::tracking::{Entry, Intent, Ticket, Verb};
+use crate::store::{self, Batch};
+
+const COMMIT_RETRY: Duration = Duration::from_millis(500);
+
+/// A PUT, PATCH, DELETE or action on one resource.
+pub struct Write {
+    /// The URL that was called: the resource, and the action's name if it is one.
+    target: ResourceId,
+    resource: ResourceId,
+    /// The right that it needs.
+    right: String,
+    intent: Intent,
+    /// The stateful resources that it may destroy.
+    pub confirmed: Confirmed,
+    /// The group deletion that this is part of, and must not outlive.
+    pub for_deletion: Option<String>,
+}
+
+impl Write {
+    pub fn new(call: &Call, target: &ResourceId) -> Result<Self, ApiError> {
+        let (resource, verb, right) = match (&call.method, target.split_action()) {
+            (&Method::POST, Some((resource, action))) => (resource, Verb::Action, format!("{action}/action")),
+            _ if target.is_collection() => return Err(ApiError::method_not_allowed(&call.method, target)),
+            (&Method::POST, None) => (target.clone(), Verb::Action, "action".into()),
+            (&Method::PUT, _) => (target.clone(), Verb::Put, "write".into()),
+            (&Method::PATCH, _) => (target.clone(), Verb::Patch, "write".into()),
+            (&Method::DELETE, _) => (target.clone(), Verb::Delete, "delete".into()),
+            _ => return Err(ApiError::method_not_allowed(&call.method, target)),
+        };
+        let intent = Intent { verb, version: call.version(target)?.into_owned(), origin: call.origin.clone() };
+        Ok(Self {
+            target: target.clone(),
+            resource,
+            right,
+            intent,
+            confirmed: Confirmed::from_query(call.query()),
+            for_deletion: None,
+        })
+    }
+
+    /// Decides, against records that cannot change before the commit, whether the write may go ahead.
+    fn admit(&self, entry: &Entry, catalog: &Catalog) -> Result<Route, ApiError> {
+        let (id, verb) = (&self.resource, self.intent.verb);
+        let route = catalog.route(id, &self.intent.version)?;
+        let deletion = catalog.require_scope(id)?.and_then(|group| group.deletion.as_ref());
+        if self.for_deletion.is_some() && self.for_deletion.as_ref() != deletion {
+            return Err(ApiError::conflict("OperationCanceled", "The group's deletion has ended."));
+        }
+        if deletion.is_some() && verb == Verb::Put && entry.row.is_none() {
+            return Err(being_deleted(id));
+        }
+        catalog.check_locks(id, verb)?;
+        if verb != Verb::Action && catalog.stateful(id).is_some() && entry.pending.is_forwarding() {
+            return Err(guard::write_in_flight(id));
+        }
+        Ok(route)
+    }
+}
+
+pub fn being_deleted(id: &ResourceId) -> ApiError {
+    let message = format!("The resource group '{}' is being deleted.", id.group_name().unwrap_or_default());
+    ApiError::conflict("ResourceGroupBeingDeleted", message).about(id)
+}
+
+/// Makes a write for a client, if it has the right.
+pub async fn write_as_caller(core: &Arc<Core>, call: Call, target: &ResourceId) -> Result<Reply, ApiError> {
+    let request = Write::new(&call, target)?;
+    core.store.look_up(|catalog| call.caller.require(catalog, &request.resource, &request.right)).await?;
+    write(core, call, request).await
+}
+
+/// Makes a write. Run it on a task that outlives the client's connection, or the record must be recovered.
+pub async fn write(core: &Arc<Core>, mut call: Call, write: Write) -> Result<Reply, ApiError> {
+    let write = Arc::new(write);
+    let request = call.forwarded(call.target(&write.target))?;
+    // Taken before the record is written, so that it passes before the record is due.
+    let deadline = core.deadline();
+    let (route, ticket) = open(core, write.clone()).await??;
+
+    let mut outcome = forward(core, &write, &route, request, deadline).await;
+    let mut verdict = match &outcome {
+        Ok(reply) => match classify(&call.method, &write.resource, reply) {
+            // A group goes only when a GET has confirmed that each of its resources has.
+            Verdict::Deleted if write.for_deletion.is_some() => Verdict::Done,
+            verdict => verdict,
+        },
+        Err(Failure { sent: true, error }) => Verdict::Unknown(error.detail.brief()),
+        Err(Failure { sent: false, .. }) => Verdict::Rejected { absent: false },
+    };
+    let links = match &mut outcome {
+        Ok(reply) if Rewriter::is_needed(reply.headers()) => {
+            rewrite(core, &route, &call, &write, ticket, reply, &mut verdict)
+        }
+        _ => Vec::new(),
+    };
+
+    let id = write.resource.clone();
+    let settlement = Arc::new(Settlement { write, ticket, verdict, links, asked: call.body });
+    match settle(core, settlement.clone()).await {
+        Ok(Some(requery)) => monitor::wait_for(core, &id, requery).await,
+        Ok(None) => {}
+        // The open record would repair the row by itself, but knows no poll URL.
+        Err(_) => drop(core.tasks.spawn(keep_trying(core.clone(), settlement, deadline))),
+    }
+    Ok(outcome?)
+}
+
+/// Commits the record of this request. Nothing is forwarded without one.
+async fn open(core: &Core, write: Arc<Write>) -> Result<Result<(Route, Ticket), ApiError>, store::Error> {
+    let id = write.resource.clone();
+    let open = move |entry: &mut Entry, batch: &mut Batch, catalog: &Catalog| {
+        let route = write.admit(entry, catalog)?;
+        Ok((route, entry.open(&write.resource, write.intent.clone(), &mut batch.at)))
+    };
+    core.store.update(&id, open).await
+}
+
+async fn forward(
+    core: &Core,
+    write: &Write,
+    route: &Route,
+    mut request: Request<Bytes>,
+    deadline: Instant,
+) -> Result<Reply, Failure> {
+    if guard::applies(&core.store.catalog(), &write.resource, write.intent.verb) {
+        Box::pin(guard::check(core, &write.resource, &write.intent, &write.confirmed, &mut request, deadline)).await?;
+    }
+    core.upstream.call(route, request, deadline).await
+}
+
+/// Points the reply's poll URLs at `ucp`, and the verdict's at the provider's registered address.
+fn rewrite(
+    core: &Core,
+    route: &Route,
+    call: &Call,
+    write: &Write,
+    ticket: Ticket,
+    reply: &mut Reply,
+    verdict: &mut Verdict,
+) -> Vec<(String, Link)> {
+    let base = write.target.url_path();
+    let mut rewriter = Rewriter::new(core, route, &call.root, &base);
+    if let Verdict::Running { poll: Some(poll), .. } = verdict {
+        poll.url = rewriter.target(&poll.url);
+    }
+    rewriter.headers(reply.status(), reply.headers_mut(), &write.resource);
+    let (principal, resource, verb) = (call.caller.name.clone(), write.resource.clone(), write.right.clone());
+    rewriter.into_links(&Owner { principal, resource, verb, operation: Some(ticket.number) })
+}
+
+struct Settlement {
+    write: Arc<Write>,
+    ticket: Ticket,
+    verdict: Verdict,
+    links: Vec<(String, Link)>,
+    asked: Bytes,
+}
+
+/// Commits the outcome. Returns the requery that the reply should wait for, if one is needed.
+async fn settle(core: &Core, settlement: Arc<Settlement>) -> Result<Option<i64>, store::Error> {
+    let id = settlement.write.resource.clone();
+    let settle = move |entry: &mut Entry, batch: &mut Batch, _: &Catalog| {
+        let Settlement { write, ticket, verdict, links, asked } = &*settlement;
+        links.iter().for_each(|(name, link)| link.clone().save(name, batch));
+        let asked = || Envelope::parse(asked).unwrap_or_default();
+        entry.answer(*ticket, &write.intent, verdict.clone(), asked, &mut batch.at)
+    };
+    core.store.update(&id, settle).await
+}
+
+async fn keep_trying(core: Arc<Core>, settlement: Arc<Settlement>, deadline: Instant) {
+    while Instant::now() < deadline && !core.stopping.is_cancelled() {
+        tokio::time::sleep(COMMIT_RETRY).await;
+        if settle(&core, settlement.clone()).await.is_ok() {
+            return;
+        }
+    }
+}

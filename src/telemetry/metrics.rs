@@ -1,0 +1,95 @@
+//! Prometheus metrics. Labels come from fixed sets or from registrations, never from a request.
+
+use std::time::Duration;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+
+pub struct Metrics {
+    registry: Registry,
+    requests: Family<Labels<2>, Counter>,
+    durations: Family<Labels<1>, Histogram>,
+    provider_calls: Family<[(&'static str, String); 2], Counter>,
+    shed: Family<Labels<1>, Counter>,
+    deliveries: Family<Labels<1>, Counter>,
+    pub drift_repaired: Counter,
+    pub open_operations: Gauge,
+    pub failed_operations: Gauge,
+    pub oldest_operation_age: Gauge,
+    pub database_up: Gauge,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let mut registry = Registry::with_prefix("ucp");
+        macro_rules! register {
+            ($name:literal, $help:literal, $metric:expr) => {{
+                let metric = $metric;
+                registry.register($name, $help, metric.clone());
+                metric
+            }};
+        }
+        let buckets: fn() -> Histogram = || Histogram::new(exponential_buckets(0.00025, 4.0, 10));
+        Self {
+            requests: register!("requests", "Requests answered", Family::default()),
+            durations: register!(
+                "request_duration_seconds",
+                "Time to the response's headers",
+                Family::new_with_constructor(buckets)
+            ),
+            provider_calls: register!("provider_calls", "Calls to providers", Family::default()),
+            shed: register!("shed", "Requests refused by a limit", Family::default()),
+            deliveries: register!("webhook_deliveries", "Attempts to deliver an event", Family::default()),
+            drift_repaired: register!(
+                "drift_repaired",
+                "Rows changed by a check that no write had caused",
+                Counter::default()
+            ),
+            open_operations: register!("open_operations", "Open operations of all replicas", Gauge::default()),
+            failed_operations: register!("failed_operations", "Operations listed as failed", Gauge::default()),
+            oldest_operation_age: register!(
+                "oldest_operation_age_seconds",
+                "Age of the oldest open operation",
+                Gauge::default()
+            ),
+            database_up: register!("database_up", "Whether the last look at the database worked", Gauge::default()),
+            registry,
+        }
+    }
+}
+
+impl Metrics {
+    pub fn request(&self, route: &'static str, status: http::StatusCode, took: Duration) {
+        let class = ["1xx", "2xx", "3xx", "4xx"].get(usize::from(status.as_u16() / 100) - 1).unwrap_or(&"5xx");
+        self.requests.get_or_create(&[("route", route), ("status", class)]).inc();
+        self.durations.get_or_create(&[("route", route)]).observe(took.as_secs_f64());
+    }
+
+    /// The counters of a provider's answered and failed calls.
+    pub fn provider_calls(&self, namespace: &str) -> [Counter; 2] {
+        let labels = |outcome: &str| [("provider", namespace.to_lowercase()), ("outcome", outcome.to_owned())];
+        ["ok", "error"].map(|outcome| self.provider_calls.get_or_create(&labels(outcome)).clone())
+    }
+
+    pub fn shed(&self, limit: &'static str) {
+        self.shed.get_or_create(&[("limit", limit)]).inc();
+    }
+
+    pub fn delivery(&self, delivered: bool) {
+        self.deliveries.get_or_create(&[("outcome", if delivered { "ok" } else { "error" })]).inc();
+    }
+
+    /// The classic text format, which every scraper reads. It differs from the library's OpenMetrics
+    /// only in that a counter is declared under its full name.
+    pub fn render(&self) -> String {
+        let mut text = String::new();
+        let _ = prometheus_client::encoding::text::encode_registry(&mut text, &self.registry);
+        let counters = text.lines().filter_map(|line| line.strip_prefix("# TYPE")?.strip_suffix(" counter"));
+        counters.fold(text.clone(), |text, name| text.replace(&format!("{name} "), &format!("{name}_total ")))
+    }
+}
