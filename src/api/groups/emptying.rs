@@ -1,0 +1,290 @@
+//! Emptying a group, in passes. Each pass tries every resource once, children before their parents;
+//! passes go on for as long as one makes progress. All that must survive a crash is in the inventory.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Deletion, PAGE, end};
+use crate::api::listing::Listing;
+use crate::api::occupants::{self, Stranded};
+use crate::api::repair;
+use crate::arm::query::{API_VERSION, escape};
+use crate::arm::reply::retry_after;
+use crate::arm::time::{Millis, SECOND, duration};
+use crate::arm::{ApiError, ErrorDetail, ResourceId};
+use crate::model::protection::refuse;
+use crate::model::routing::provider_key;
+use crate::model::spec::ResourceType;
+use crate::model::tracking::{Phase, Verb};
+use crate::proxy::gateway::{self, Write};
+use crate::proxy::queue::{Lease, Work};
+use crate::proxy::{Call, Core, guard};
+use crate::store::{Batch, KeyRange};
+
+const DELETES_AT_ONCE: usize = 64;
+const MAX_NAMED: usize = 1000;
+/// Passes with no progress before giving up: few after plain refusals, more when a provider is in trouble.
+const IDLE_PASSES: u32 = 2;
+const IDLE_PASSES_IN_TROUBLE: u32 = 4;
+
+/// A resource that is listed, or that a write may yet create.
+struct Occupant {
+    id: ResourceId,
+    is_listed: bool,
+    /// A write is in flight, or a DELETE is running: nothing more to send for now.
+    is_busy: bool,
+    /// Some operation on it is going somewhere.
+    is_progressing: bool,
+    error: Option<ErrorDetail>,
+}
+
+struct Refusal {
+    error: ErrorDetail,
+    /// The wait that a provider in trouble asks for, or 0; nothing if it plainly said no.
+    trouble: Option<Millis>,
+}
+
+struct Emptying<'a> {
+    core: &'a Arc<Core>,
+    lease: &'a Lease,
+    deletion: &'a Deletion,
+    group: &'a ResourceId,
+    refusals: HashMap<String, Refusal>,
+    total: usize,
+}
+
+impl Work for Deletion {
+    const CAPACITY: usize = 64;
+
+    async fn run(self, lease: &Lease) -> Result<(), ApiError> {
+        let (core, group) = (&lease.core, &self.report.subject);
+        let left = self.deadline - core.store.reader().await?.head().await?.now;
+        let mut emptying = Emptying { core, lease, deletion: &self, group, refusals: HashMap::new(), total: 0 };
+        let error = match timeout(duration(left), emptying.run()).await {
+            Ok(Ok(true)) => return Ok(()),
+            Ok(Err(error)) if error.status.is_server_error() => return Err(error),
+            Ok(Err(error)) => *error.detail,
+            Ok(Ok(false)) => emptying.blocked("Some resources could not be deleted").await?,
+            Err(_) => emptying.blocked("The deletion ran past its deadline").await?,
+        };
+        let mut transaction = core.store.begin().await?;
+        end(self.report.clone(), Some(error), &mut transaction.batch, &core.store.catalog());
+        Ok(transaction.commit().await?)
+    }
+}
+
+impl Emptying<'_> {
+    /// Returns whether the group is gone.
+    async fn run(&mut self) -> Result<bool, ApiError> {
+        let (mut occupants, mut providers) = (self.survey().await?, BTreeSet::new());
+        while occupants.values().any(|occupant| occupant.is_busy && !occupant.is_listed) {
+            occupants = self.survey_later().await?;
+        }
+        // What those writes made, and what was made behind our back, may be stateful too.
+        providers.extend(occupants.values().map(|occupant| provider_key(&occupant.id)));
+        self.adopt(&providers).await?;
+        refuse(
+            guard::retained_below(self.core, self.group, &self.deletion.confirmed, &self.deletion.origin, true).await?,
+        )?;
+
+        let mut idle_passes = 0;
+        loop {
+            idle_passes = if self.pass().await? { 0 } else { idle_passes + 1 };
+            if self.survey().await?.is_empty() && !self.adopt(&providers).await? && self.remove_group().await? {
+                return Ok(true);
+            }
+            let trouble = self.refusals.values().filter_map(|refusal| refusal.trouble).max();
+            if idle_passes > trouble.map_or(IDLE_PASSES, |_| IDLE_PASSES_IN_TROUBLE) {
+                return Ok(false);
+            }
+            let pause = if idle_passes == 0 { 0 } else { SECOND << (idle_passes - 1) };
+            sleep(duration(pause.max(trouble.unwrap_or(0)))).await;
+        }
+    }
+
+    /// Tries each resource once, and waits for what that starts. Returns whether another pass may do better.
+    async fn pass(&mut self) -> Result<bool, ApiError> {
+        let mut occupants = self.survey().await?;
+        let (before, mut tried, mut waited) = (occupants.len(), HashSet::new(), false);
+        self.refusals.clear();
+        loop {
+            let unfinished = occupants
+                .iter()
+                .filter(|(key, occupant)| occupant.is_busy || (occupant.is_listed && !tried.contains(*key)));
+            let parents: HashSet<&str> = unfinished
+                .clone()
+                .flat_map(|(own, occupant)| occupant.id.lineage().filter(move |key| key != own))
+                .collect();
+            let ready: Vec<_> = unfinished
+                .filter(|(key, occupant)| !occupant.is_busy && !parents.contains(key.as_str()))
+                .map(|(_, it)| it.id.clone())
+                .collect();
+            if ready.is_empty() {
+                if !occupants.values().any(|occupant| occupant.is_progressing) {
+                    return Ok(waited || occupants.len() < before);
+                }
+                // Someone else's write has ended by the next pass, and may have been the reason for a refusal.
+                waited |= occupants.values().any(|occupant| occupant.is_progressing && !occupant.is_busy);
+                occupants = self.survey_later().await?;
+                continue;
+            }
+            tried.extend(ready.iter().map(|id| id.key().to_owned()));
+            for (index, chunk) in ready.chunks(4 * PAGE).enumerate() {
+                self.report_progress(occupants.len() - index * 4 * PAGE).await?;
+                let deletes: Vec<_> = chunk.iter().map(|id| self.delete(id)).collect();
+                let refusals: Vec<_> = stream::iter(deletes).buffer_unordered(DELETES_AT_ONCE).collect().await;
+                self.refusals.extend(refusals.into_iter().flatten());
+            }
+            occupants = self.survey().await?;
+        }
+    }
+
+    /// Sends one DELETE down the same path as a client's.
+    async fn delete(&self, id: &ResourceId) -> Option<(String, Refusal)> {
+        let Deletion { caller, origin, confirmed, report, .. } = self.deletion;
+        let send = async {
+            let version = escape(self.core.store.catalog().route_operation(id)?.version_for(id, "")).to_string();
+            let (query, root) = (format!("{API_VERSION}={version}"), self.core.url.clone());
+            let (headers, body) = Default::default();
+            let call = Call {
+                method: http::Method::DELETE,
+                query,
+                headers,
+                body,
+                caller: caller.clone(),
+                origin: origin.clone(),
+                root,
+            };
+            let mut write = Write::new(&call, id)?;
+            (write.confirmed, write.for_deletion) = (confirmed.within(id), Some(report.status.name.clone()));
+            let core = self.core.clone();
+            self.core
+                .tasks
+                .spawn(async move { gateway::write(&core, call, write).await })
+                .await
+                .map_err(ApiError::internal)?
+        };
+        let reply = send.await.unwrap_or_else(Into::into);
+        let status = reply.status();
+        let trouble = (status.is_server_error() || matches!(status.as_u16(), 408 | 429))
+            .then(|| retry_after(reply.headers()).unwrap_or(0));
+        (!status.is_success()).then(|| {
+            (id.key().to_owned(), Refusal { error: ErrorDetail::from_reply(status, reply.body()).brief(), trouble })
+        })
+    }
+
+    async fn survey(&self) -> Result<BTreeMap<String, Occupant>, ApiError> {
+        let (mut reader, mut occupants) = (self.core.store.reader().await?, BTreeMap::new());
+        let (now, mut range) = (reader.head().await?.now, KeyRange::below(self.group.key()));
+        let mut unlisted = Vec::new();
+        // Operations first: one that closes between the two reads has left a row.
+        while let page @ [_, ..] = &reader.pending(&mut range, PAGE).await?[..] {
+            for pending in page {
+                // A DELETE of ours with an unknown outcome is simply sent again.
+                let counts = |op: &&crate::model::tracking::Operation| {
+                    !matches!((&op.phase, op.intent.verb), (Phase::Unknown { .. }, Verb::Delete))
+                };
+                let progressing = || pending.operations.iter().filter(|op| op.is_progressing(now));
+                let is_busy = progressing()
+                    .filter(counts)
+                    .any(|op| op.phase == Phase::Forwarding || op.intent.verb == Verb::Delete);
+                let is_progressing = progressing().any(|op| counts(&op));
+                let (id, error) = (pending.id.clone(), pending.last_error().cloned());
+                unlisted.push((id.key().to_owned(), pending.holds(), progressing().next().is_some()));
+                occupants
+                    .insert(id.key().to_owned(), Occupant { id, is_listed: false, is_busy, is_progressing, error });
+            }
+        }
+        let mut range = KeyRange::below(self.group.key());
+        while let page @ [_, ..] = &reader.items(&mut range, PAGE).await?[..] {
+            for id in page.iter().map(|item| &item.id) {
+                let quiet =
+                    || Occupant { id: id.clone(), is_listed: true, is_busy: false, is_progressing: false, error: None };
+                occupants.entry(id.key().to_owned()).or_insert_with(quiet).is_listed = true;
+            }
+        }
+        for (key, holds, is_progressing) in unlisted {
+            match occupants.get_mut(&key).filter(|occupant| !occupant.is_listed) {
+                Some(occupant) if holds => occupant.is_progressing = is_progressing,
+                Some(_) => drop(occupants.remove(&key)),
+                None => {}
+            }
+        }
+        Ok(occupants)
+    }
+
+    /// Waits for longer the more there is to read.
+    async fn survey_later(&mut self) -> Result<BTreeMap<String, Occupant>, ApiError> {
+        let began = Instant::now();
+        let left = self.survey().await?.len();
+        self.report_progress(left).await?;
+        sleep(Duration::from_millis(200).max(began.elapsed() * 10)).await;
+        self.survey().await
+    }
+
+    async fn report_progress(&mut self, left: usize) -> Result<(), ApiError> {
+        self.total = self.total.max(left);
+        let (mut report, done) = (self.deletion.report.clone(), self.total - left);
+        report.status.percent_complete = Some((100 * done / self.total.max(1)) as f64);
+        report.status.properties = Some(serde_json::json!({"deleted": done, "remaining": left}));
+        self.lease.write::<Deletion>(move |batch: &mut Batch| report.save(batch)).await
+    }
+
+    /// Requeries what these providers list in the group. Returns whether any of it exists.
+    async fn adopt(&self, providers: &BTreeSet<String>) -> Result<bool, ApiError> {
+        let mut found = false;
+        for provider in providers {
+            let Some(route) = self.core.store.catalog().route_to(provider) else { continue };
+            let types: Vec<_> = self
+                .core
+                .store
+                .catalog()
+                .each::<ResourceType>(provider)
+                .map(|(record, _)| record.id.name().to_owned())
+                .collect();
+            for type_name in types.iter().filter(|name| route.versions(name).next().is_some()) {
+                let mut listing = Listing::new(self.core, &route, &self.deletion.origin, self.group, type_name)?;
+                // A provider that cannot list still confirms each deletion by a GET.
+                while let Ok(Some(page)) = listing.next().await {
+                    let ids: Vec<_> = page.into_iter().map(|(id, _)| id).collect();
+                    let rows = self.core.store.reader().await?.rows(&ids).await?;
+                    for id in ids.iter().filter(|id| !rows.contains_key(id.key())) {
+                        found |= repair::requery(self.core, id, &self.deletion.origin).await? != Ok(None);
+                    }
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    async fn remove_group(&self) -> Result<bool, ApiError> {
+        let mut transaction = self.core.store.begin().await?;
+        if !occupants::find(&mut transaction.connection, self.group, &Stranded::Scope).await?.is_empty() {
+            return Ok(false);
+        }
+        self.core.store.catalog().check_locks(self.group, Verb::Delete)?;
+        end(self.deletion.report.clone(), None, &mut transaction.batch, &self.core.store.catalog());
+        transaction.commit().await?;
+        Ok(true)
+    }
+
+    async fn blocked(&mut self, reason: &str) -> Result<ErrorDetail, ApiError> {
+        let occupants = self.survey().await?;
+        let message = format!("{reason}; {} remain, and the group is usable again.", occupants.len());
+        let explain = |(key, occupant): (String, Occupant)| {
+            let state = if occupant.is_progressing {
+                "An operation on it is still running."
+            } else {
+                "The provider still has it."
+            };
+            let error = self.refusals.remove(&key).map(|refusal| refusal.error).or(occupant.error);
+            error.unwrap_or_else(|| ErrorDetail::new("ResourceExists", state)).about(occupant.id)
+        };
+        let details = occupants.into_iter().take(MAX_NAMED).map(explain).collect();
+        Ok(ErrorDetail { details, ..ErrorDetail::new("ResourceGroupDeletionBlocked", message).about(self.group) })
+    }
+}

@@ -1,0 +1,3 @@
+//! What is built on the SDK: the built-in provider, the Terraform provider, and stacks.
+
+pub mod kinds;

@@ -1,0 +1,51 @@
+//! Files that people write, and files that only their owner may read.
+
+use std::fs::DirBuilder;
+use std::io::Write;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
+use anyhow::{Context, bail};
+use serde::de::DeserializeOwned;
+
+/// Reads every document of a YAML or JSON file; `-` is standard input.
+pub fn load_all<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Vec<T>> {
+    let text = if path == "-" { std::io::read_to_string(std::io::stdin()) } else { std::fs::read_to_string(path) };
+    text.map_err(anyhow::Error::from)
+        .and_then(|text| parse_all(&text))
+        .with_context(|| format!("reading {}", path.display()))
+}
+
+pub(crate) fn parse_all<T: DeserializeOwned>(text: &str) -> anyhow::Result<Vec<T>> {
+    // An error gives the line but not its text, which may be secret. `no` and `007` stay text.
+    let options = serde_saphyr::options! {
+        strict_booleans: true, with_snippet: false, skip_null_documents: true, leading_zero_numbers_as_strings: true,
+    };
+    Ok(serde_saphyr::from_str_multiple_with_options(text.trim_start_matches('\u{feff}'), options)?)
+}
+
+/// Reads a YAML or JSON file with one document; `-` is standard input.
+pub fn load<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
+    match <[T; 1]>::try_from(load_all(path)?) {
+        Ok([only]) => Ok(only),
+        Err(all) => bail!("{} must hold one document, and holds {}", path.display(), all.len()),
+    }
+}
+
+pub(crate) fn create_private_folder(path: &Path) -> anyhow::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(|| format!("creating {}", path.display()))
+}
+
+/// Replaces a file durably and at once, so that a crash leaves the old one or the new.
+pub fn write_private(path: &Path, content: impl AsRef<[u8]>) -> anyhow::Result<()> {
+    let folder = path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
+    create_private_folder(folder)?;
+    let write = || {
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(content.as_ref())?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        std::fs::File::open(folder)?.sync_all()
+    };
+    write().with_context(|| format!("writing {}", path.display()))
+}

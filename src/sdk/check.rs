@@ -1,0 +1,248 @@
+//! Checking a provider against the contract, by taking one scratch resource through its life.
+
+use http::Method;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::client::{Client, Error, Operation};
+use crate::arm::message::Reply;
+use crate::arm::reply::{POLL_HEADERS, sighting};
+use crate::arm::{ResourceId, header, is_terminal};
+
+/// How a provider did on one rule.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    /// What the contract asks.
+    pub rule: &'static str,
+    /// Whether the inventory can go wrong without it. The others are recommended.
+    pub required: bool,
+    /// What the provider did instead; nothing if it kept the rule.
+    pub breach: Option<String>,
+}
+
+struct Check<'a> {
+    client: &'a Client,
+    id: &'a ResourceId,
+    version: &'a str,
+    findings: Vec<Finding>,
+}
+
+fn body(reply: &Reply) -> Value {
+    serde_json::from_slice(reply.body()).unwrap_or_default()
+}
+
+fn answered(reply: &Reply) -> String {
+    format!(
+        "it answered {}{}",
+        reply.status(),
+        body(reply)["error"]["message"].as_str().map(|message| format!(": {message}")).unwrap_or_default()
+    )
+}
+
+impl Client {
+    /// Creates, reads, lists, updates and deletes the resource `id`, which must not exist.
+    pub async fn check_provider(
+        &self,
+        id: &ResourceId,
+        version: &str,
+        properties: &Value,
+    ) -> Result<Vec<Finding>, Error> {
+        let mut check = Check { client: self, id, version, findings: Vec::new() };
+        let wanted = json!({"location": "global", "tags": {"check": "one", "removalPolicy": "destroy"}, "properties": properties});
+        check.absent().await?;
+        if check.create(&wanted).await? {
+            check.read().await?;
+            check.update(wanted).await?;
+        }
+        check.delete().await?;
+        Ok(check.findings)
+    }
+}
+
+impl Check<'_> {
+    fn note(&mut self, required: bool, rule: &'static str, holds: bool, instead: impl Into<String>) -> bool {
+        self.findings.push(Finding { rule, required, breach: (!holds).then(|| instead.into()) });
+        holds
+    }
+
+    async fn send(&self, method: Method, headers: &[(&str, &str)], body: Option<&Value>) -> Result<Reply, Error> {
+        let confirmed = format!("&allowRemoval={}", crate::arm::query::escape(self.id.as_str()));
+        self.client.exchange(method, &(self.id.target(self.version) + &confirmed), headers, body).await
+    }
+
+    async fn absent(&mut self) -> Result<(), Error> {
+        let reply = self.send(Method::GET, &[], None).await?;
+        if matches!(
+            header::text(reply.headers(), &header::ERROR_CODE),
+            Some("BadGateway" | "AuthorizationFailed" | "BadRequest")
+        ) {
+            self.client.send(Method::GET, &self.id.target(self.version), None).await?;
+        }
+        self.note(
+            true,
+            "GET of an absent resource is 404, with a JSON or empty body",
+            sighting(&reply) == Ok(None),
+            answered(&reply),
+        );
+        let error = &body(&reply)["error"];
+        self.note(
+            false,
+            "An error has the body {error: {code, message}}",
+            error["code"].is_string() && error["message"].is_string(),
+            "that 404 has not",
+        );
+        let reply = self.send(Method::DELETE, &[], None).await?;
+        self.note(true, "DELETE of an absent resource is 204", reply.status() == 204, answered(&reply));
+        Ok(())
+    }
+
+    /// Checks the form of an accepted write, and waits for it.
+    async fn finish(&mut self, method: Method, reply: Reply) -> Result<(), String> {
+        if !reply.status().is_success() {
+            return Err(answered(&reply));
+        }
+        let has_url = POLL_HEADERS.iter().any(|(name, _)| reply.headers().contains_key(name));
+        if reply.status() == 202 {
+            self.note(
+                true,
+                "A 202 has a Location or Azure-AsyncOperation header",
+                has_url,
+                format!("that of the {method} has neither"),
+            );
+        }
+        if let Some(wait) = header::text(reply.headers(), &http::header::RETRY_AFTER) {
+            self.note(
+                false,
+                "Retry-After is a whole number of seconds",
+                wait.parse::<u32>().is_ok(),
+                format!("it is '{wait}'"),
+            );
+        }
+        let operation = Operation::new(self.client, method, self.id, self.id.target(self.version), reply);
+        operation.wait().await.map(drop).map_err(|error| error.to_string())
+    }
+
+    async fn create(&mut self, wanted: &Value) -> Result<bool, Error> {
+        let reply = self.send(Method::PUT, &[], Some(wanted)).await?;
+        if matches!(reply.status().as_u16(), 200 | 201) {
+            self.note(
+                true,
+                "The reply to a PUT is the resource",
+                self.describes(&body(&reply)),
+                "its body lacks the right id, name or type",
+            );
+        }
+        let outcome = self.finish(Method::PUT, reply).await;
+        Ok(self.note(
+            true,
+            "PUT creates the resource, and its operation succeeds",
+            outcome.is_ok(),
+            outcome.err().unwrap_or_default(),
+        ))
+    }
+
+    fn describes(&self, resource: &Value) -> bool {
+        let is = |field: &str, expected: &str| {
+            resource[field].as_str().is_some_and(|actual| actual.to_lowercase() == expected.to_lowercase())
+        };
+        is("id", self.id.as_str()) && is("name", self.id.name()) && is("type", &self.id.resource_type())
+    }
+
+    async fn read(&mut self) -> Result<(), Error> {
+        let reply = self.send(Method::GET, &[], None).await?;
+        let resource = body(&reply);
+        if self.note(
+            true,
+            "GET finds the resource once its creation has ended",
+            reply.status() == 200,
+            answered(&reply),
+        ) {
+            self.note(
+                true,
+                "A resource has its id, name and type",
+                self.describes(&resource),
+                "one is missing or differs from the URL",
+            );
+            self.note(
+                true,
+                "A resource keeps its tags",
+                resource["tags"]["check"] == "one",
+                format!("its tags are {}", resource["tags"]),
+            );
+            let state = resource["properties"]["provisioningState"].as_str().unwrap_or("Succeeded");
+            self.note(
+                true,
+                "The state is terminal once the operation has ended",
+                is_terminal(state),
+                format!("it is '{state}'"),
+            );
+        }
+        let shouted: ResourceId = self.id.as_str().to_ascii_uppercase().parse()?;
+        let reply = self.client.exchange(Method::GET, &shouted.target(self.version), &[], None).await?;
+        self.note(
+            true,
+            "IDs ignore letter case",
+            reply.status() == 200,
+            format!("in upper case, {}", answered(&reply)),
+        );
+
+        let collection = format!("providers/{}", self.id.resource_type());
+        let scopes = [
+            (self.id.parent(), "A group's collection lists the resource"),
+            (Some(self.id.plane()), "A plane's collection lists the resource"),
+        ];
+        for (scope, rule) in scopes.into_iter().filter_map(|(scope, rule)| Some((scope?, rule))) {
+            let (mut pages, mut left) =
+                (self.client.pages::<Value>(scope.join(&collection)?.target(self.version)), 0..1000);
+            let breach = loop {
+                match pages.next().await {
+                    Ok(Some(page)) if page.iter().any(|resource| self.describes(resource)) => break None,
+                    Ok(Some(_)) if left.next().is_some() => {}
+                    Ok(_) => break Some("it is not there".into()),
+                    Err(error) => break Some(error.to_string()),
+                }
+            };
+            self.note(false, rule, breach.is_none(), breach.unwrap_or_default());
+        }
+        Ok(())
+    }
+
+    async fn update(&mut self, mut wanted: Value) -> Result<(), Error> {
+        let reply = self.send(Method::PUT, &[("if-match", "\"stale\"")], Some(&wanted)).await?;
+        self.note(false, "A write with a stale If-Match is 412", reply.status() == 412, answered(&reply));
+        if reply.status().is_success() {
+            let _ = self.finish(Method::PUT, reply).await;
+        }
+        for (method, value, required, rule) in [
+            (Method::PUT, "two", true, "PUT replaces a resource"),
+            (Method::PATCH, "three", false, "PATCH changes tags"),
+        ] {
+            wanted["tags"]["check"] = json!(value);
+            let sent = if method == Method::PUT { wanted.clone() } else { json!({"tags": wanted["tags"]}) };
+            let reply = self.send(method.clone(), &[], Some(&sent)).await?;
+            let outcome = self.finish(method, reply).await;
+            let kept = body(&self.send(Method::GET, &[], None).await?)["tags"]["check"] == value;
+            self.note(
+                required,
+                rule,
+                outcome.is_ok() && kept,
+                outcome.err().unwrap_or("a GET still shows the old tags".into()),
+            );
+        }
+        Ok(())
+    }
+
+    async fn delete(&mut self) -> Result<(), Error> {
+        let reply = self.send(Method::DELETE, &[], None).await?;
+        let outcome = self.finish(Method::DELETE, reply).await;
+        self.note(
+            true,
+            "DELETE is accepted, and its operation succeeds",
+            outcome.is_ok(),
+            outcome.err().unwrap_or_default(),
+        );
+        let reply = self.send(Method::GET, &[], None).await?;
+        self.note(true, "GET is 404 once the deletion has ended", reply.status() == 404, answered(&reply));
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+//! Groups, providers and `ucp`'s other records.
+
+use http::Method;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{Client, Error, Operation, Pages, found};
+use crate::arm::query::escape;
+use crate::arm::{ApiError, OpenOperation, ResourceId, Tags};
+use crate::model::routing::REGISTRY;
+use crate::model::summary::{DeletionPreview, ProviderSummary};
+
+/// What a sweep may do beyond its usual work.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SyncOptions {
+    /// Remove rows however many the provider no longer has.
+    pub force: bool,
+    /// Create the groups of resources that have none.
+    pub create_groups: bool,
+}
+
+impl Client {
+    /// One of `ucp`'s own records: a group, a lock, a role assignment, a subscription and so on.
+    pub async fn record(&self, id: &ResourceId) -> Result<Option<Value>, Error> {
+        found(self.call(Method::GET, &id.url_path(), None).await)
+    }
+
+    /// Creates or replaces a record.
+    pub async fn put_record(&self, id: &ResourceId, properties: Value) -> Result<Value, Error> {
+        self.call(Method::PUT, &id.url_path(), Some(&json!({"location": "global", "properties": properties}))).await
+    }
+
+    /// Deletes a record. Returns whether there was one.
+    pub async fn delete_record(&self, id: &ResourceId) -> Result<bool, Error> {
+        Ok(self.send(Method::DELETE, &id.url_path(), None).await?.status() == 200)
+    }
+
+    /// The records of a type, such as `System.Authorization/locks`, at and below a scope.
+    pub fn records(&self, scope: &ResourceId, record_type: &str) -> Pages<Value> {
+        self.pages(format!("{}/providers/{record_type}?$top=1000", scope.url_path()))
+    }
+
+    /// The plane's groups.
+    pub fn groups(&self) -> Pages<Value> {
+        self.pages(format!("{}/resourcegroups?$top=1000", self.plane.url_path()))
+    }
+
+    /// Creates a group, or replaces its tags.
+    pub async fn create_group(&self, name: &str, tags: &Tags) -> Result<Value, Error> {
+        self.call(Method::PUT, &self.group(name)?.url_path(), Some(&json!({"location": "global", "tags": tags}))).await
+    }
+
+    /// What [`Self::delete_group`] would do.
+    pub async fn preview_deletion(
+        &self,
+        group: &ResourceId,
+        allow_removal: &[ResourceId],
+    ) -> Result<DeletionPreview, Error> {
+        let target = format!("{}?cascade=true&dryRun=true", group.url_path());
+        self.call(Method::DELETE, &target, Some(&json!({"allowRemoval": allow_removal}))).await
+    }
+
+    /// Deletes a group with everything in it.
+    pub async fn delete_group(&self, group: &ResourceId, allow_removal: &[ResourceId]) -> Result<Operation, Error> {
+        let body = json!({"allowRemoval": allow_removal});
+        let reply = self.send(Method::DELETE, &format!("{}?cascade=true", group.url_path()), Some(&body)).await?;
+        Ok(Operation::new(self, Method::DELETE, group, group.url_path().into(), reply))
+    }
+
+    /// The ID of a provider's registration.
+    pub fn registration(&self, namespace: &str) -> Result<ResourceId, ApiError> {
+        self.plane.resource(REGISTRY.trim_start_matches("providers/"), namespace)
+    }
+
+    /// The plane's providers.
+    pub fn providers(&self) -> Pages<ProviderSummary> {
+        self.pages(format!("{}/providers", self.plane.url_path()))
+    }
+
+    /// One provider.
+    pub async fn provider(&self, namespace: &str) -> Result<ProviderSummary, Error> {
+        self.call(Method::GET, &format!("{}/providers/{}", self.plane.url_path(), escape(namespace)), None).await
+    }
+
+    /// Sweeps a provider now.
+    pub async fn sync(
+        &self,
+        namespace: &str,
+        SyncOptions { force, create_groups }: SyncOptions,
+    ) -> Result<Operation, Error> {
+        let id = self.registration(namespace)?;
+        let reply = self
+            .send(Method::POST, &format!("{}/sync?force={force}&createGroups={create_groups}", id.url_path()), None)
+            .await?;
+        Ok(Operation::new(self, Method::POST, &id, id.url_path().into(), reply))
+    }
+
+    /// Drops every row of a provider that is gone for good. Returns how many.
+    pub async fn forget_provider(&self, namespace: &str) -> Result<u64, Error> {
+        let answer: Value =
+            self.call(Method::POST, &format!("{}/forget", self.registration(namespace)?.url_path()), None).await?;
+        Ok(answer["forgotten"].as_u64().unwrap_or_default())
+    }
+
+    /// The plane's open and recently failed operations.
+    pub fn operations(&self) -> Pages<OpenOperation> {
+        self.pages(format!("{}/operations?$top=1000", self.plane.url_path()))
+    }
+
+    /// Stops the deletion of a group.
+    pub async fn cancel(&self, operation: &str) -> Result<(), Error> {
+        self.send(Method::POST, &format!("{}/operations/{}/cancel", self.plane.url_path(), escape(operation)), None)
+            .await
+            .map(drop)
+    }
+
+    /// Issues a token for the principal `token:{name}`, in place of any that it had.
+    pub async fn issue_token(&self, name: &str, expires_at: Option<Timestamp>) -> Result<String, Error> {
+        let id = self.plane.resource("System.Authorization/tokens", name)?;
+        let answer: Value = self
+            .call(Method::POST, &format!("{}/issue", id.url_path()), Some(&json!({"expiresAt": expires_at})))
+            .await?;
+        Ok(answer["token"].as_str().unwrap_or_default().to_owned())
+    }
+
+    /// A link that opens the console as this client's principal. It works once, within ten minutes.
+    pub async fn console_link(&self) -> Result<String, Error> {
+        let answer: Value = self.call(Method::POST, "/sessions/tickets", None).await?;
+        let (ticket, plane) = (answer["ticket"].as_str().unwrap_or_default(), escape(self.plane.name()));
+        Ok(format!("{}/console/#/{plane}/groups?ticket={ticket}", self.url))
+    }
+}

@@ -1,0 +1,86 @@
+//! Following the change feed.
+
+use std::time::Duration;
+
+use http::Method;
+
+use super::{Client, Error, successful};
+use crate::arm::query::escape;
+use crate::arm::time::{backoff, duration};
+use crate::arm::{Event, ResourceId};
+
+/// Three missed heartbeats mean that the connection is dead.
+const SILENCE: Duration = Duration::from_secs(30);
+
+/// The changes of a plane or group, as they happen.
+pub struct Changes {
+    client: Client,
+    scope: ResourceId,
+    cursor: String,
+    stream: Option<reqwest::Response>,
+    received: Vec<u8>,
+    consumed: usize,
+    failures: u32,
+}
+
+impl Client {
+    /// Follows the changes after a cursor, such as [`Pages::cursor`](super::Pages::cursor).
+    pub fn changes(&self, scope: &ResourceId, cursor: &str) -> Changes {
+        let (client, scope, cursor) = (self.clone(), scope.clone(), cursor.to_owned());
+        Changes { client, scope, cursor, stream: None, received: Vec::new(), consumed: 0, failures: 0 }
+    }
+}
+
+impl Changes {
+    /// The next event. It reconnects for as long as it takes, and loses nothing; it is safe to cancel.
+    /// An error is a refusal: with status 410, the cursor is too old and the scope must be listed again.
+    pub async fn next(&mut self) -> Result<Event, Error> {
+        loop {
+            if let Some(event) = self.parse()? {
+                return Ok(event);
+            }
+            let Some(stream) = &mut self.stream else {
+                self.connect().await?;
+                continue;
+            };
+            match tokio::time::timeout(SILENCE, stream.chunk()).await {
+                Ok(Ok(Some(chunk))) => {
+                    self.received.drain(..std::mem::take(&mut self.consumed));
+                    self.received.extend(chunk);
+                    self.failures = 0;
+                }
+                _ => (self.stream, self.received, self.consumed) = (None, Vec::new(), 0),
+            }
+        }
+    }
+
+    fn parse(&mut self) -> Result<Option<Event>, Error> {
+        while let Some(length) = self.received[self.consumed..].windows(2).position(|pair| pair == b"\n\n") {
+            let block = String::from_utf8_lossy(&self.received[self.consumed..][..length]);
+            self.consumed += length + 2;
+            let field = |name| block.lines().find_map(|line| line.strip_prefix(name));
+            field("id: ").into_iter().for_each(|id| id.clone_into(&mut self.cursor));
+            if let Some(data) = field("data: ") {
+                return serde_json::from_str(data)
+                    .map_err(|error| Error::Transport(format!("an event is unreadable: {error}")));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn connect(&mut self) -> Result<(), Error> {
+        if self.failures > 0 {
+            tokio::time::sleep(duration(backoff(self.failures.min(6) - 1, fastrand::i64(..)))).await;
+        }
+        self.failures += 1;
+        let target = format!("{}/changes?after={}", self.scope.url_path(), escape(&self.cursor));
+        match self.client.request(Method::GET, &target).header("accept", "text/event-stream").send().await {
+            Ok(response) if response.status().is_success() => self.stream = Some(response),
+            Ok(response) if !response.status().is_server_error() && response.status() != 429 => {
+                drop(successful(self.client.read(response).await?)?)
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}

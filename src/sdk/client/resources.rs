@@ -1,0 +1,130 @@
+//! Providers' resources, and the inventory of them.
+
+use http::Method;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Client, Error, Operation, Pages, found, successful};
+use crate::arm::query::{ALLOW_REMOVAL, escape};
+use crate::arm::{ApiError, Event, Item, ResourceId};
+
+/// What a write may say besides its body.
+#[derive(Clone, Debug, Default)]
+pub struct WriteOptions {
+    /// The stateful resources that it may destroy.
+    pub allow_removal: Vec<ResourceId>,
+    /// Write only if this is still the resource's ETag.
+    pub if_match: Option<String>,
+    /// Write only if the resource does not exist.
+    pub only_if_absent: bool,
+    /// More query parameters, for the provider.
+    pub query: Vec<(String, String)>,
+}
+
+impl WriteOptions {
+    fn query(&self) -> String {
+        let confirmed = self.allow_removal.iter().map(|id| (ALLOW_REMOVAL, id.as_str()));
+        let pairs = self.query.iter().map(|(name, value)| (name.as_str(), value.as_str())).chain(confirmed);
+        pairs.map(|(name, value)| format!("&{}={}", escape(name), escape(value))).collect()
+    }
+}
+
+impl Client {
+    /// The inventory of a plane or group, narrowed by a `$filter`.
+    pub fn list(&self, scope: &ResourceId, filter: Option<&str>) -> Pages<Item> {
+        self.list_as(scope, filter)
+    }
+
+    /// The same, with each item read as a `T`.
+    pub fn list_as<T: DeserializeOwned>(&self, scope: &ResourceId, filter: Option<&str>) -> Pages<T> {
+        let filter = filter.map(|filter| format!("&$filter={}", escape(filter))).unwrap_or_default();
+        self.pages(format!("{}/resources?$top=1000{filter}", scope.url_path()))
+    }
+
+    /// The events of one resource, newest first.
+    pub fn history(&self, id: &ResourceId) -> Pages<Event> {
+        self.pages(format!("{}/history?resourceId={}", id.plane().url_path(), escape(id.as_str())))
+    }
+
+    /// Asks the provider now, and returns the row as it then is.
+    pub async fn refresh(&self, id: &ResourceId) -> Result<Option<Item>, Error> {
+        let mut answer = self.repair("refresh", id).await?;
+        Ok(serde_json::from_value(answer["item"].take()).ok())
+    }
+
+    /// Drops a row and those below it, and leaves the resources alone. Returns how many.
+    pub async fn forget(&self, id: &ResourceId) -> Result<u64, Error> {
+        Ok(self.repair("forget", id).await?["forgotten"].as_u64().unwrap_or_default())
+    }
+
+    async fn repair(&self, how: &str, id: &ResourceId) -> Result<Value, Error> {
+        self.call(
+            Method::POST,
+            &format!("{}/resources/{how}?resourceId={}", id.plane().url_path(), escape(id.as_str())),
+            None,
+        )
+        .await
+    }
+
+    /// The version to use for a resource when none is given: its type's default, or its only one.
+    pub async fn default_version(&self, id: &ResourceId) -> Result<String, Error> {
+        let summary = self.in_plane(id.plane().name())?.provider(id.namespace()).await?;
+        Ok(summary.default_version(id)?.to_owned())
+    }
+
+    /// A resource, from its provider; nothing if it is absent.
+    pub async fn get<T: DeserializeOwned>(&self, id: &ResourceId, version: &str) -> Result<Option<T>, Error> {
+        found(self.call(Method::GET, &id.target(version), None).await)
+    }
+
+    /// Creates or replaces a resource.
+    pub async fn put(
+        &self,
+        id: &ResourceId,
+        version: &str,
+        body: &Value,
+        options: &WriteOptions,
+    ) -> Result<Operation, Error> {
+        self.write(Method::PUT, id, id, version, Some(body), options).await
+    }
+
+    /// Changes part of a resource.
+    pub async fn patch(
+        &self,
+        id: &ResourceId,
+        version: &str,
+        body: &Value,
+        options: &WriteOptions,
+    ) -> Result<Operation, Error> {
+        self.write(Method::PATCH, id, id, version, Some(body), options).await
+    }
+
+    /// Deletes a resource.
+    pub async fn delete(&self, id: &ResourceId, version: &str, options: &WriteOptions) -> Result<Operation, Error> {
+        self.write(Method::DELETE, id, id, version, None, options).await
+    }
+
+    /// POSTs an action.
+    pub async fn invoke(&self, id: &ResourceId, version: &str, action: &str, body: &Value) -> Result<Operation, Error> {
+        let target = Some(id.join(action)?).filter(|target| target.name() == action);
+        let target =
+            target.ok_or_else(|| ApiError::bad_request(format!("'{action}' is not the name of an action.")))?;
+        self.write(Method::POST, &target, id, version, Some(body), &WriteOptions::default()).await
+    }
+
+    async fn write(
+        &self,
+        method: Method,
+        target: &ResourceId,
+        id: &ResourceId,
+        version: &str,
+        body: Option<&Value>,
+        options: &WriteOptions,
+    ) -> Result<Operation, Error> {
+        let if_match = options.if_match.as_deref().map(|etag| ("if-match", etag));
+        let headers: Vec<_> =
+            if_match.into_iter().chain(options.only_if_absent.then_some(("if-none-match", "*"))).collect();
+        let reply = self.exchange(method.clone(), &(target.target(version) + &options.query()), &headers, body).await?;
+        Ok(Operation::new(self, method, id, id.target(version), successful(reply)?))
+    }
+}

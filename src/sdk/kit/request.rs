@@ -1,0 +1,113 @@
+//! A request as a provider sees it.
+
+use bytes::Bytes;
+use http::{HeaderMap, Method};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::arm::{ApiError, ResourceId, Tags, header, message, precondition};
+use crate::sdk::resource::{Properties, Resource, STATE};
+
+/// One call to a provider.
+#[derive(Clone)]
+pub struct Request {
+    /// The resource or, for a list, the collection.
+    pub id: ResourceId,
+    /// The `api-version` of the call.
+    pub api_version: String,
+    pub(super) method: Method,
+    pub(super) query: String,
+    pub(super) headers: HeaderMap,
+    pub(super) body: Bytes,
+}
+
+impl Request {
+    /// Who called `ucp`.
+    pub fn principal(&self) -> &str {
+        header::text(&self.headers, &header::PRINCIPAL).unwrap_or_default()
+    }
+
+    /// Whether the caller confirmed to `ucp` that this resource's data may be destroyed, or the resource has opted out.
+    pub fn is_removal_allowed(&self) -> bool {
+        self.headers.contains_key(header::REMOVAL_ALLOWED)
+    }
+
+    /// Whether this is a PATCH, which changes only what its body names.
+    pub fn is_patch(&self) -> bool {
+        self.method == Method::PATCH
+    }
+
+    /// A query parameter that is `true` or `false`.
+    pub fn flag(&self, name: &str) -> Result<Option<bool>, ApiError> {
+        crate::arm::query::Query(&self.query).flag(name)
+    }
+
+    /// The body. A 400 names the field that does not fit.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
+        message::parse(if self.body.is_empty() { b"{}" } else { &self.body })
+    }
+
+    /// Checks `If-Match` and `If-None-Match` against the resource as it is now.
+    pub fn check(&self, current: Option<&Resource>) -> Result<(), ApiError> {
+        precondition::check(&self.headers, current.map(|current| current.etag.as_deref().unwrap_or_default()))
+    }
+
+    /// The resource that this PUT or PATCH asks for, in the state `Succeeded`. It checks the preconditions,
+    /// so call it under the same lock as the write of the result.
+    pub fn apply(&self, current: Option<&Resource>) -> Result<Resource, ApiError> {
+        #[derive(Deserialize)]
+        struct Body {
+            location: Option<String>,
+            tags: Option<Tags>,
+            properties: Option<Properties>,
+        }
+        let is_patch = self.is_patch();
+        if is_patch && current.is_none() {
+            return Err(ApiError::not_found(&self.id));
+        }
+        self.check(current)?;
+        let Body { location, tags, properties } = self.json()?;
+        let base = current.filter(|_| is_patch);
+        let mut properties = Value::Object(properties.unwrap_or_default());
+        if let Some(base) = base {
+            let patch = std::mem::replace(&mut properties, base.properties.clone().into());
+            json_patch::merge(&mut properties, &patch);
+        }
+        let id = current.map_or(&self.id, |current| &current.id).clone();
+        let (who, now) = (self.principal(), jiff::Timestamp::now());
+        let mut system_data = current
+            .map(|current| current.system_data.clone())
+            .filter(Value::is_object)
+            .unwrap_or_else(|| json!({"createdBy": who, "createdAt": now}));
+        (system_data["lastModifiedBy"], system_data["lastModifiedAt"]) = (json!(who), json!(now));
+        let mut resource = Resource {
+            name: id.name().to_owned(),
+            resource_type: id.resource_type(),
+            id,
+            location: location.or_else(|| current?.location.clone()).or(Some("global".into())),
+            tags: tags.or_else(|| Some(base?.tags.clone())).unwrap_or_default(),
+            etag: None,
+            generation: 0,
+            finalizers: current.map(|current| current.finalizers.clone()).unwrap_or_default(),
+            deletion_time: None,
+            provisioning_error: None,
+            system_data,
+            properties: if let Value::Object(properties) = properties { properties } else { Properties::new() },
+        };
+        resource.set_state("Succeeded");
+        resource.count_generation(current);
+        Ok(resource)
+    }
+}
+
+impl Resource {
+    /// Sets `generation` to that of `previous`, plus one if what clients write differs from it.
+    pub fn count_generation(&mut self, previous: Option<&Self>) {
+        fn written(resource: &Resource) -> impl Iterator<Item = (&String, &Value)> {
+            resource.properties.iter().filter(|(name, _)| *name != STATE && *name != "status")
+        }
+        let differs = |previous: &Self| previous.location != self.location || written(previous).ne(written(self));
+        self.generation = previous.map_or(1, |previous| previous.generation + u64::from(differs(previous)));
+    }
+}

@@ -1,0 +1,156 @@
+//! Provider manifests, in Radius's format, and registering them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::client::{Client, Error, WriteOptions};
+use super::crd;
+use crate::arm::{ApiError, ResourceId, null_as_default};
+use crate::files;
+use crate::model::spec::ServedBy;
+
+/// A provider's namespace, address and types.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    /// Such as `Acme.Shop`.
+    pub namespace: String,
+    /// The address of the location `global`. With none, the default or built-in provider serves the types.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub location: BTreeMap<String, Option<String>>,
+    /// By name.
+    pub types: BTreeMap<String, TypeManifest>,
+    /// The bearer token that `ucp` is to send to the provider. It is never read from a file.
+    #[serde(skip)]
+    pub token: Option<String>,
+}
+
+/// One resource type of a [`Manifest`]. The fields are those of [`ResourceType`](crate::ResourceType).
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, serde::Serialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[expect(missing_docs, reason = "documented on ResourceType")]
+pub struct TypeManifest {
+    pub description: Option<String>,
+    pub capabilities: Option<Vec<String>>,
+    pub default_api_version: Option<String>,
+    pub icon: Option<String>,
+    pub tracked: Option<bool>,
+    pub stateful: Option<bool>,
+    pub replaced_if: Option<Vec<String>>,
+    #[serde(default)]
+    pub completed_by_operator: bool,
+    #[serde(skip_serializing)]
+    pub api_versions: BTreeMap<String, VersionManifest>,
+}
+
+/// One API version of a [`TypeManifest`].
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct VersionManifest {
+    /// The JSON Schema of a resource's `properties`.
+    #[serde(deserialize_with = "null_as_default")]
+    pub schema: Map<String, Value>,
+}
+
+impl Manifest {
+    /// Reads a file of manifests, of Kubernetes CustomResourceDefinitions, or of both.
+    pub fn load(path: &Path) -> anyhow::Result<Vec<Self>> {
+        Self::from_documents(files::load_all(path)?).with_context(|| format!("reading {}", path.display()))
+    }
+
+    /// The same, from text.
+    pub fn parse(text: &str) -> anyhow::Result<Vec<Self>> {
+        Self::from_documents(files::parse_all(text)?)
+    }
+
+    fn from_documents(documents: Vec<Value>) -> anyhow::Result<Vec<Self>> {
+        ensure!(!documents.is_empty(), "it is empty");
+        let read = |document: Value| {
+            let manifest = if document.get("kind").is_some() {
+                crd::import(document)?
+            } else {
+                serde_path_to_error::deserialize::<_, Self>(document)?
+            };
+            ensure!(
+                manifest.location.keys().all(|name| name.eq_ignore_ascii_case("global")),
+                "location: only 'global' is routed to"
+            );
+            for (name, declared) in &manifest.types {
+                ensure!(!declared.api_versions.is_empty(), "types.{name}.apiVersions: name at least one version");
+                let is_known =
+                    declared.default_api_version.iter().all(|default| declared.api_versions.contains_key(default));
+                ensure!(is_known, "types.{name}.defaultApiVersion: it is not among its apiVersions");
+            }
+            Ok(manifest)
+        };
+        documents.into_iter().map(read).collect()
+    }
+
+    /// Has the provider called at `address`.
+    pub fn at(mut self, address: &str) -> Self {
+        self.location = BTreeMap::from([("global".into(), Some(address.into()))]);
+        self
+    }
+}
+
+impl Client {
+    /// Registers a manifest's types beside those that the provider has, and returns who serves them.
+    /// `allow_removal` names the types whose protection may be weakened.
+    pub async fn register(&self, manifest: &Manifest, allow_removal: &[ResourceId]) -> Result<ServedBy, Error> {
+        let provider = self.registration(&manifest.namespace)?;
+        let location = provider.join("locations/global")?;
+        if self.record(&provider).await?.is_none() {
+            self.put_record(&provider, json!({})).await?;
+        }
+        // The location comes first too, since who serves a type decides how its schemas are read.
+        let mut offered =
+            self.record(&location).await?.map_or(json!({}), |mut old| old["properties"]["resourceTypes"].take());
+        let address = manifest.location.values().flatten().next();
+        let put_location = async |offered: &Value| {
+            let stored = self
+                .put_record(&location, json!({"address": address, "token": manifest.token, "resourceTypes": offered}))
+                .await?;
+            serde_json::from_value::<ServedBy>(stored["properties"]["servedBy"].clone())
+                .map_err(|error| Error::from(ApiError::internal(error)))
+        };
+        let served_by = put_location(&offered).await?;
+        for (name, declared) in &manifest.types {
+            let id = provider.join(&format!("resourcetypes/{name}"))?;
+            let options = WriteOptions {
+                allow_removal: allow_removal.iter().filter(|allowed| **allowed == id).cloned().collect(),
+                ..Default::default()
+            };
+            self.put(&id, "2023-10-01-preview", &json!({"properties": declared}), &options).await?;
+            for (version, VersionManifest { schema }) in &declared.api_versions {
+                let schema =
+                    if served_by == ServedBy::DefaultProvider { with_radius_properties(schema) } else { json!(schema) };
+                self.put_record(&id.join(&format!("apiversions/{version}"))?, json!({"schema": schema})).await?;
+                let spelled = offered
+                    .as_object()
+                    .and_then(|types| types.keys().find(|known| known.eq_ignore_ascii_case(name)))
+                    .unwrap_or(name)
+                    .clone();
+                offered[spelled]["apiVersions"][version] = json!({});
+            }
+        }
+        put_location(&offered).await
+    }
+}
+
+/// Radius's dynamic provider needs these in every schema, and `rad` adds them when it loads a manifest.
+fn with_radius_properties(schema: &Map<String, Value>) -> Value {
+    let text = json!({"type": "string"});
+    let connection = json!({"type": "object", "required": ["source"], "properties": {"source": text, "disableDefaultEnvVars": {"type": "boolean"}}});
+    let mut merged = json!({"properties": {
+        "application": text, "environment": text, "codeReference": text,
+        "connections": {"type": "object", "additionalProperties": connection},
+    }});
+    json_patch::merge(&mut merged, &json!(schema));
+    let declared = merged["required"].as_array().into_iter().flatten().filter(|name| *name != "environment").cloned();
+    merged["required"] = declared.chain([json!("environment")]).collect();
+    merged
+}

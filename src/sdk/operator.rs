@@ -1,0 +1,12 @@
+//! Operators: programs that react to changes of resources, of any provider.
+//!
+//! A [`Watcher`] keeps a [`Cache`] of one type. A [`Controller`] calls a function for each resource that
+//! has changed. For types of the built-in provider, [`Api`] also reports status and handles finalizers.
+
+mod api;
+mod controller;
+mod watcher;
+
+pub use api::{Api, Lifecycle};
+pub use controller::{Action, Controller};
+pub use watcher::{Cache, WatchEvent, Watcher};

@@ -1,0 +1,143 @@
+//! Calling `reconcile` for each resource that has changed.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+
+use super::{Api, Cache, WatchEvent, Watcher};
+use crate::arm::ResourceId;
+use crate::arm::time::{backoff, duration};
+use crate::sdk::resource::Resource;
+
+/// What is to happen after a `reconcile` that worked.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
+    /// Nothing, until the resource changes.
+    Done,
+    /// Another call after this long, or when the resource changes.
+    RequeueAfter(Duration),
+}
+
+/// Runs `reconcile` for each resource at the start, and again whenever it changes.
+///
+/// It never runs twice at once for one ID. Changes that arrive meanwhile lead to one more call, with the
+/// latest state. After an error or a panic it is called again, with back-off. It is not called for a
+/// resource that is gone; use [`Api::with_finalizer`] to clean up. Run one process for each type.
+pub struct Controller<P> {
+    watcher: Watcher<P>,
+    concurrency: usize,
+}
+
+#[derive(Default)]
+struct Schedule {
+    due: HashMap<ResourceId, Instant>,
+    order: BTreeSet<(Instant, String)>,
+    /// Those being reconciled, and whether they have changed since that began.
+    running: HashMap<ResourceId, bool>,
+    failures: HashMap<ResourceId, u32>,
+}
+
+impl Schedule {
+    fn add(&mut self, id: ResourceId, wait: Duration) {
+        if let Some(changed) = self.running.get_mut(&id) {
+            *changed = true;
+            return;
+        }
+        let Some(time) = Instant::now().checked_add(wait).filter(|time| self.due.get(&id).is_none_or(|due| time < due))
+        else {
+            return;
+        };
+        self.order.insert((time, id.key().to_owned()));
+        if let Some(later) = self.due.insert(id.clone(), time) {
+            self.order.remove(&(later, id.key().to_owned()));
+        }
+    }
+
+    fn take(&mut self) -> Option<ResourceId> {
+        let id = self.order.pop_first()?.1.parse().ok()?;
+        self.due.remove_entry(&id).map(|(id, _)| id)
+    }
+
+    fn finish(&mut self, id: ResourceId, outcome: Result<Action, String>) {
+        let failures = self.failures.remove(&id).unwrap_or(0);
+        let wait = match outcome {
+            Ok(Action::Done) => None,
+            Ok(Action::RequeueAfter(wait)) => Some(wait),
+            Err(error) => {
+                tracing::warn!(%id, error, "reconcile failed");
+                self.failures.insert(id.clone(), failures + 1);
+                Some(duration(backoff(failures, fastrand::i64(..))))
+            }
+        };
+        let has_changed = self.running.remove(&id) == Some(true);
+        if let Some(wait) = has_changed.then_some(Duration::ZERO).or(wait) {
+            self.add(id, wait);
+        }
+    }
+}
+
+impl<P: DeserializeOwned + Send + Sync + 'static> Controller<P> {
+    /// A controller that reconciles up to 16 resources at once.
+    pub fn new(api: Api<P>) -> Self {
+        Self { watcher: Watcher::new(api), concurrency: 16 }
+    }
+
+    /// Sets how many resources are reconciled at once.
+    pub fn concurrency(self, concurrency: usize) -> Self {
+        Self { concurrency: concurrency.max(1), ..self }
+    }
+
+    /// The resources that it knows.
+    pub fn cache(&self) -> Cache<P> {
+        self.watcher.cache()
+    }
+
+    /// Runs until the future is dropped, which also stops the calls in progress. Join several to run them in one process.
+    pub async fn run<F, E: Display>(self, reconcile: impl Fn(Arc<Resource<P>>) -> F)
+    where
+        F: Future<Output = Result<Action, E>> + Send + 'static,
+    {
+        let (cache, (changes, mut changed)) = (self.cache(), mpsc::channel(256));
+        let mut watching = JoinSet::new();
+        watching.spawn(watch(self.watcher, changes));
+        let (mut schedule, mut calls, mut ids) = (Schedule::default(), JoinSet::new(), HashMap::new());
+        loop {
+            let next = schedule.order.first().map(|(time, _)| *time).filter(|_| calls.len() < self.concurrency);
+            tokio::select! {
+                Some(id) = changed.recv() => schedule.add(id, Duration::ZERO),
+                Some(joined) = calls.join_next_with_id() => {
+                    let (task, outcome) = joined.unwrap_or_else(|panic| (panic.id(), Err(panic.to_string())));
+                    ids.remove(&task).into_iter().zip([outcome]).for_each(|(id, outcome)| schedule.finish(id, outcome));
+                }
+                () = async { if let Some(time) = next.filter(|time| *time > Instant::now()) { sleep_until(time).await } }, if next.is_some() => {
+                    let Some(id) = schedule.take() else { continue };
+                    let Some(call) = cache.get(&id).map(&reconcile) else {
+                        schedule.failures.remove(&id);
+                        continue;
+                    };
+                    schedule.running.insert(id.clone(), false);
+                    ids.insert(calls.spawn(async move { call.await.map_err(|error| format!("{error:#}")) }).id(), id);
+                }
+                else => return,
+            }
+        }
+    }
+}
+
+async fn watch<P: DeserializeOwned>(mut watcher: Watcher<P>, changes: mpsc::Sender<ResourceId>) {
+    loop {
+        match watcher.next().await {
+            Ok(WatchEvent::Added(resource) | WatchEvent::Updated(resource)) => {
+                drop(changes.send(resource.id.clone()).await)
+            }
+            Ok(WatchEvent::Deleted(_) | WatchEvent::Synced) => {}
+            Err(error) => tracing::warn!(%error, "the watch failed, and will be tried again"),
+        }
+    }
+}

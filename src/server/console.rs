@@ -1,0 +1,40 @@
+//! The console's files, embedded in the binary.
+
+use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, LOCATION, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderValue, StatusCode};
+
+use crate::arm::message::{self, Reply, set};
+use crate::arm::{ApiError, Path};
+
+const FILES: &[(&str, &str)] = &[];
+
+/// Trusted Types make the browser refuse to parse any string as markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; \
+                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+pub fn redirect() -> Reply {
+    let mut reply = message::empty(StatusCode::FOUND);
+    set(reply.headers_mut(), LOCATION, "/console/");
+    reply
+}
+
+pub fn file(path: &Path) -> Result<Reply, ApiError> {
+    let name = path.key().strip_prefix("/console/").unwrap_or("index.html");
+    let (_, content) =
+        FILES.iter().find(|(known, _)| *known == name).ok_or_else(|| ApiError::not_found(path.as_str()))?;
+    let content_type = match name.rsplit('.').next() {
+        Some("js") => "text/javascript; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/html; charset=utf-8",
+    };
+    let mut reply = message::typed(HeaderValue::from_static(content_type), *content);
+    let headers = [
+        (CONTENT_SECURITY_POLICY, POLICY),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (REFERRER_POLICY, "no-referrer"),
+        (CACHE_CONTROL, "no-cache"),
+    ];
+    headers.into_iter().for_each(|(name, value)| set(reply.headers_mut(), name, value));
+    Ok(reply)
+}

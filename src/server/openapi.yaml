@@ -1,0 +1,166 @@
+description: >-
+  Every route may also follow the path base /apis/api.ucp.dev/v1alpha3. Paths ignore letter case. Providers'
+  resources may also stand directly in a plane, and have children and extensions.
+
+endpoints:
+  Alive: {summary: Whether the process runs, open: true}
+  Ready: {summary: Whether to send it requests, open: true}
+  Metrics: {summary: Prometheus metrics}
+  OpenApi: {summary: This document}
+  KubernetesOpenApi: {summary: "An empty document, v2 or v3, for Kubernetes API aggregation"}
+  IssueTicket:
+    summary: Get a ticket that signs a browser in as the caller, once
+    response: {type: object, required: [ticket]}
+  SignIn:
+    summary: Trade a ticket for a token
+    open: true
+    request: {type: object, required: [ticket], properties: {ticket: {type: string}}}
+    response: {type: object, required: [token, principal]}
+  DeleteGroup:
+    summary: Delete an empty group; with cascade, all that it holds (202); with dryRun, only show that
+    query: [cascade, dryRun, allowRemoval]
+    request: {type: object, properties: {allowRemoval: {type: array, items: {type: string}}}}
+    response: {$ref: "#/components/schemas/DeletionPreview"}
+  IssueToken:
+    summary: Issue a token, which is shown only now
+    request: {type: object, additionalProperties: false, properties: {expiresAt: {type: string, format: date-time}}}
+    response: {type: object, required: [token, principal]}
+  Summaries:
+    summary: List providers with their types
+    query: [$top, $skipToken]
+    response: {$ref: "#/components/schemas/Page", properties: {value: {items: {$ref: "#/components/schemas/Summary"}}}}
+  Summary: {summary: Read a provider with its types, query: [includeIcons], response: {$ref: "#/components/schemas/Summary"}}
+  Icon: {summary: "A type's icon, as SVG"}
+  Sync: {summary: Sweep a provider now (202), query: [force, createGroups]}
+  ForgetProvider: {summary: Drop every row of a provider, response: {type: object, required: [forgotten]}}
+  Resources:
+    summary: List the inventory
+    query: [$filter, $top, $skipToken]
+    response: {$ref: "#/components/schemas/Page", required: [cursor], properties: {value: {items: {$ref: "#/components/schemas/Item"}}}}
+  Refresh: {summary: Requery one resource now, query: [resourceId], response: {type: object, required: [exists, item]}}
+  Forget: {summary: Drop one row and those below it, query: [resourceId], response: {type: object, required: [forgotten]}}
+  Changes:
+    summary: "Read the change feed; a stream with Accept: text/event-stream"
+    query: [after, $top]
+    response: {$ref: "#/components/schemas/Page", required: [cursor], properties: {value: {items: {$ref: "#/components/schemas/Event"}}}}
+  History:
+    summary: "One resource's events, newest first"
+    query: [resourceId, $top, $skipToken]
+    response: {$ref: "#/components/schemas/Page", properties: {value: {items: {$ref: "#/components/schemas/Event"}}}}
+  Operations:
+    summary: List open and recently failed operations
+    query: [$top, $skipToken]
+    response: {$ref: "#/components/schemas/Page", properties: {value: {items: {$ref: "#/components/schemas/OpenOperation"}}}}
+  Cancel: {summary: Stop the deletion of a group}
+  Status: {summary: The status of a group deletion or sweep, response: {$ref: "#/components/schemas/OperationStatus"}}
+  Result: {summary: "202 while it runs, then 204 or its error"}
+  Relay: {summary: "Stands in for a provider's URL that would not route back to it"}
+  ProxiedRead: {summary: Forwarded to the provider, query: [api-version]}
+  ProxiedWrite:
+    summary: "Recorded, forwarded to the provider, and settled in the inventory"
+    query: [api-version, allowRemoval]
+    request: {type: object}
+
+parameters:
+  api-version: {required: true, schema: {type: string}}
+  $top: {description: "Page size: 100 by default, at most 1000", schema: {type: integer, minimum: 1}}
+  $skipToken: {description: From nextLink, schema: {type: string}}
+  $filter: {schema: {type: string}, example: "tagName eq 'env' and tagValue eq 'prod'"}
+  after: {description: "A page's cursor, or an event's id; by default, now", schema: {type: string}}
+  resourceId: {required: true, schema: {type: string}}
+  allowRemoval: {description: The ID of a stateful resource or type that may be destroyed or weakened, schema: {type: array, items: {type: string}}}
+  cascade: {schema: {type: boolean}}
+  dryRun: {schema: {type: boolean}}
+  force: {description: Remove rows however many the provider no longer has, schema: {type: boolean}}
+  createGroups: {description: Create the groups of resources that have none, schema: {type: boolean}}
+  includeIcons: {schema: {type: boolean}}
+
+schemas:
+  Text: &text {type: string}
+  Texts: &texts {type: array, items: *text}
+  Time: &time {type: string, format: date-time}
+  Tags: &tags {type: object, additionalProperties: *text}
+  Error:
+    type: object
+    required: [code, message]
+    properties: {code: *text, message: *text, target: *text, details: {type: array, items: {$ref: "#/components/schemas/Error"}}}
+  ErrorResponse: {type: object, required: [error], properties: {error: {$ref: "#/components/schemas/Error"}}}
+  Page: {type: object, required: [value], properties: {value: {type: array}, nextLink: *text, cursor: *text}}
+  Item:
+    type: object
+    required: [id, name, type, location, tags, provisioningState, createdTime, changedTime]
+    additionalProperties: false
+    properties:
+      {id: *text, name: *text, type: *text, location: {type: [string, "null"]}, tags: *tags, provisioningState: *text, createdTime: *time, changedTime: *time}
+  Event:
+    type: object
+    required: [specversion, id, source, type, subject, time, principal, correlationid, data]
+    properties:
+      type: &change {enum: [ucp.resource.created, ucp.resource.updated, ucp.resource.deleted]}
+      time: *time
+      data: {$ref: "#/components/schemas/Item"}
+  OpenOperation:
+    type: object
+    required: [name, resourceId, kind, status, principal, startTime, ageSeconds, attempts, nextAttemptTime, lastError]
+    properties:
+      kind: {enum: [Put, Patch, Delete, Action, Refresh, GroupDeletion, Sweep]}
+      status: {enum: [Forwarding, Running, Confirming, Unknown, Failed]}
+  OperationStatus:
+    type: object
+    required: [name, status]
+    properties:
+      {status: {enum: [InProgress, Succeeded, Failed, Canceled]}, startTime: *time, endTime: *time, percentComplete: {type: number}, error: {$ref: "#/components/schemas/Error"}}
+  DeletionPreview:
+    type: object
+    required: [count, resources, undeclaredTypes, blockers]
+    properties: {count: {type: integer}, resources: *texts, undeclaredTypes: *texts, blockers: {type: array, items: {$ref: "#/components/schemas/Error"}}}
+  Summary:
+    type: object
+    required: [name, locations, resourceTypes, health, lastSweep]
+    properties: {resourceTypes: {type: object, additionalProperties: {$ref: "#/components/schemas/ResourceType"}}}
+  Record:
+    type: object
+    properties:
+      id: {type: string, readOnly: true}
+      name: {type: string, readOnly: true}
+      type: {type: string, readOnly: true}
+      systemData: {type: object, readOnly: true}
+      location: *text
+      tags: *tags
+  Plane: {type: object, properties: {resourceProviders: *tags}}
+  Group: {type: object, properties: {provisioningState: {enum: [Succeeded, Deleting], readOnly: true}}}
+  Provider: {type: object}
+  ResourceType:
+    type: object
+    properties:
+      capabilities: {type: array, items: {const: ManualResourceProvisioning}}
+      defaultApiVersion: *text
+      description: *text
+      icon: *text
+      iconHash: {type: string, readOnly: true}
+      tracked: {type: boolean}
+      stateful: {type: boolean}
+      replacedIf: *texts
+      completedByOperator: {type: boolean}
+  ApiVersion: {type: object, properties: {schema: {type: object}}}
+  Location:
+    type: object
+    properties:
+      address: *text
+      token: {type: string, writeOnly: true}
+      servedBy: {enum: [Address, DefaultProvider, BuiltIn], readOnly: true}
+      resourceTypes: {type: object, additionalProperties: {type: object, properties: {apiVersions: {type: object, additionalProperties: {type: object}}}}}
+  Lock: {type: object, required: [level], properties: {level: {enum: [CanNotDelete, ReadOnly]}, notes: *text}}
+  Role: {type: object, required: [actions], properties: {actions: *texts, notActions: *texts, description: *text}}
+  Assignment: {type: object, required: [principal, role], properties: {principal: *text, role: *text}}
+  Token: {type: object, properties: {expiresAt: *time}}
+  Subscription:
+    type: object
+    required: [url]
+    properties:
+      url: *text
+      secret: {type: string, writeOnly: true}
+      scope: *text
+      resourceTypes: *texts
+      eventTypes: {type: array, items: *change}
+      status: {type: object, readOnly: true}
