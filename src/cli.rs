@@ -1,0 +1,158 @@
+//! The command line: arguments, tables, prompts and progress. The library does the work.
+
+mod access;
+mod arguments;
+mod confirm;
+mod demo;
+mod group;
+mod lock;
+mod operation;
+pub mod output;
+mod provider;
+mod resource;
+mod serve;
+mod webhook;
+
+use std::io::Write;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use output::{Format, Output};
+use ucp::Client;
+
+/// A control-plane reverse proxy for ARM-RPC providers, with an inventory that stays right.
+///
+/// Commands find the server that you run on this machine by themselves. For another, set UCP_URL and
+/// UCP_TOKEN, and UCP_CA_FILE if its certificate is private.
+#[derive(Parser)]
+#[command(name = "ucp", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Tables for people, or JSON for scripts
+    #[arg(short, long, global = true, value_enum, default_value_t, ignore_case = true, help_heading = "Common")]
+    output: Format,
+    /// The plane to work in
+    #[arg(long, global = true, env = "UCP_PLANE", default_value = "local", help_heading = "Common")]
+    plane: String,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the server
+    Serve(Box<serve::Serve>),
+    /// Run a server and a sample provider, and show the inventory settle by itself
+    Demo(demo::Demo),
+    /// Print the local server's URL and token for a shell: eval "$(ucp env)"
+    Env,
+    /// Open the console in a browser, signed in
+    Console {
+        /// Only print the link, which works once
+        #[arg(long)]
+        no_open: bool,
+    },
+    /// Resource groups
+    #[command(subcommand)]
+    Group(group::Command),
+    /// Resources, and the inventory of them
+    #[command(subcommand)]
+    Resource(resource::Command),
+    /// Providers and their resource types
+    #[command(subcommand)]
+    Provider(provider::Command),
+    /// Work that is open, stuck or recently failed
+    #[command(subcommand)]
+    Operation(operation::Command),
+    /// Locks against deletion or change
+    #[command(subcommand)]
+    Lock(lock::Command),
+    /// API tokens
+    #[command(subcommand)]
+    Token(access::Token),
+    /// Roles and who has them
+    #[command(subcommand)]
+    Role(access::Role),
+    /// Deliveries of the change feed
+    #[command(subcommand)]
+    Webhook(webhook::Command),
+    /// The database
+    #[command(subcommand)]
+    Db(Db),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+enum Db {
+    /// Copy every table to an unused database, such as from SQLite to PostgreSQL; stop the server first
+    Copy {
+        /// sqlite:PATH or postgres://…
+        from: String,
+        /// sqlite:PATH or postgres://…
+        to: String,
+    },
+}
+
+/// What every command that calls a server has.
+pub struct Context {
+    client: Client,
+    output: Output,
+}
+
+pub fn run() -> anyhow::Result<()> {
+    let cli = Cli::from_arg_matches(&serve::with_config_file(Cli::command())?.get_matches())?;
+    // On one core, handing tasks between threads is pure cost.
+    let is_alone = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
+    let mut runtime = if is_alone {
+        tokio::runtime::Builder::new_current_thread()
+    } else {
+        tokio::runtime::Builder::new_multi_thread()
+    };
+    let runtime = runtime.enable_all().build()?;
+    let result = runtime.block_on(dispatch(cli));
+    runtime.shutdown_background();
+    result
+}
+
+async fn dispatch(Cli { command, output, plane }: Cli) -> anyhow::Result<()> {
+    let takes_crd = matches!(command, Command::Provider(provider::Command::Show { .. }));
+    anyhow::ensure!(output != Format::Crd || takes_crd, "only `ucp provider show` has the output crd");
+    let output = Output(output);
+    let context = || Ok::<_, anyhow::Error>(Context { client: Client::from_environment()?.in_plane(&plane)?, output });
+    match command {
+        Command::Serve(serve) => serve.run().await,
+        Command::Demo(demo) => demo.run().await,
+        Command::Env => serve::print_environment(&context()?),
+        Command::Console { no_open } => open_console(&context()?, no_open).await,
+        Command::Group(command) => command.run(&context()?).await,
+        Command::Resource(command) => command.run(&context()?).await,
+        Command::Provider(command) => command.run(&context()?).await,
+        Command::Operation(command) => command.run(&context()?).await,
+        Command::Lock(command) => command.run(&context()?).await,
+        Command::Token(command) => command.run(&context()?).await,
+        Command::Role(command) => command.run(&context()?).await,
+        Command::Webhook(command) => command.run(&context()?).await,
+        Command::Db(Db::Copy { from, to }) => {
+            let counts = ucp::copy_database(&from, &to).await?;
+            output.list(["TABLE", "ROWS COPIED"], &counts, |(table, rows)| [(*table).into(), rows.to_string()])
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "ucp", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
+    }
+}
+
+async fn open_console(Context { client, output }: &Context, no_open: bool) -> anyhow::Result<()> {
+    let link = client.console_link().await?;
+    output.done(&serde_json::json!({"url": link}), &link)?;
+    if !no_open {
+        let opener =
+            std::env::var("BROWSER").unwrap_or(if cfg!(target_os = "macos") { "open" } else { "xdg-open" }.into());
+        let silent = std::process::Stdio::null;
+        if std::process::Command::new(opener).arg(&link).stdout(silent()).stderr(silent()).spawn().is_err() {
+            output::note("No browser was found. Open the link yourself; it works once, within ten minutes.");
+        }
+    }
+    Ok(())
+}

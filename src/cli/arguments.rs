@@ -1,0 +1,126 @@
+//! Arguments that several commands share.
+
+use anyhow::{Context as _, bail};
+use clap::Args;
+use ucp::{Client, ResourceId, Tags};
+
+/// One resource.
+#[derive(Args)]
+pub struct Target {
+    /// A type such as Acme.Shop/carts, or the resource's whole ID
+    #[arg(value_name = "TYPE|ID")]
+    type_or_id: Option<String>,
+    /// The resource's name
+    name: Option<String>,
+    /// Its group
+    #[arg(short, long, env = "UCP_GROUP")]
+    group: Option<String>,
+    /// [default: the type's default version, or its only one]
+    #[arg(long, value_name = "VERSION")]
+    api_version: Option<String>,
+}
+
+impl Target {
+    pub fn id(&self, client: &Client) -> anyhow::Result<ResourceId> {
+        match (&self.type_or_id, &self.name, &self.group) {
+            (Some(id), None, _) if id.starts_with('/') => Ok(id.parse()?),
+            (Some(resource_type), Some(name), Some(group)) => Ok(client.group(group)?.resource(resource_type, name)?),
+            _ => bail!("name the resource as TYPE NAME -g GROUP, or by its ID alone"),
+        }
+    }
+
+    /// The resource's ID, and the API version to call it with.
+    pub async fn resolve(&self, client: &Client) -> anyhow::Result<(ResourceId, String)> {
+        let id = self.id(client)?;
+        let version =
+            if let Some(version) = &self.api_version { version.clone() } else { client.default_version(&id).await? };
+        Ok((id, version))
+    }
+
+    /// Takes the last word for something else, when the resource is named by its ID.
+    pub fn take_name_after_id(&mut self) -> Option<String> {
+        self.name.take_if(|_| self.type_or_id.as_ref().is_some_and(|id| id.starts_with('/')))
+    }
+}
+
+/// A plane, group or resource. With no flag, the plane.
+#[derive(Args)]
+pub struct Scope {
+    /// Apply to a group, not the whole plane
+    #[arg(short, long, conflicts_with = "scope")]
+    group: Option<String>,
+    /// Apply to any scope, by its ID
+    #[arg(long, value_name = "ID")]
+    scope: Option<ResourceId>,
+}
+
+impl Scope {
+    pub fn id(&self, client: &Client) -> anyhow::Result<ResourceId> {
+        let group = self.group.as_ref().map(|name| client.group(name)).transpose()?;
+        Ok(self.scope.clone().or(group).unwrap_or_else(|| client.plane().clone()))
+    }
+
+    /// Deletes the record `name` of this type here; it is an error if there is none.
+    pub async fn delete(
+        &self,
+        context: &super::Context,
+        record_type: &str,
+        what: &str,
+        name: &str,
+    ) -> anyhow::Result<()> {
+        let (scope, client) = (self.id(&context.client)?, &context.client);
+        let id = scope.resource(record_type, name)?;
+        anyhow::ensure!(
+            client.delete_record(&id).await?,
+            "there is no {what} '{name}' at {scope}; name its scope with -g or --scope"
+        );
+        context.output.done(&serde_json::json!({"id": id, "deleted": true}), format_args!("Deleted {what} {name}"))
+    }
+}
+
+/// The scope of a record that was listed, without the plane.
+pub fn scope_of(record: &serde_json::Value) -> String {
+    let scope = record["id"].as_str().and_then(|id| id.parse::<ResourceId>().ok()?.parent());
+    scope.map(|scope| short(&scope)).unwrap_or_default()
+}
+
+/// An ID without its plane and keywords.
+pub fn short(id: &ResourceId) -> String {
+    let inside = &id.as_str()[id.plane().as_str().len()..];
+    if inside.is_empty() {
+        "(plane)".into()
+    } else {
+        inside.trim_start_matches("/resourcegroups").replace("/providers/", "/")[1..].into()
+    }
+}
+
+pub fn pair(text: &str) -> anyhow::Result<(String, String)> {
+    let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).context("expected NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}
+
+pub fn tags(pairs: Vec<(String, String)>) -> Tags {
+    pairs.into_iter().collect()
+}
+
+/// A JSON or YAML body, from a file or the command line.
+#[derive(Args)]
+pub struct Body {
+    /// A JSON or YAML file with the body; - for standard input
+    #[arg(short, long, conflicts_with = "body")]
+    file: Option<std::path::PathBuf>,
+    /// The body as JSON
+    #[arg(long, value_name = "JSON", value_parser = object)]
+    body: Option<serde_json::Value>,
+}
+
+pub fn object(text: &str) -> anyhow::Result<serde_json::Value> {
+    Ok(serde_json::from_str::<ucp::Properties>(text).context("expected a JSON object")?.into())
+}
+
+impl Body {
+    pub fn read(self) -> anyhow::Result<serde_json::Value> {
+        let from_file = self.file.map(|path| ucp::files::load::<ucp::Properties>(&path)).transpose()?;
+        Ok(self.body.unwrap_or(from_file.unwrap_or_default().into()))
+    }
+}

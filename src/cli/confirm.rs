@@ -1,0 +1,122 @@
+//! Asking before something is lost. `--yes` answers the ordinary question, and never the one about data.
+
+use std::io::{IsTerminal, Write, stderr, stdin};
+
+use anyhow::{bail, ensure};
+use clap::Args;
+use ucp::{ErrorDetail, ResourceId};
+
+use super::output::note;
+
+#[derive(Args)]
+pub struct Consent {
+    /// Do not ask; this never covers stateful resources
+    #[arg(short, long)]
+    yes: bool,
+    /// Allow destroying this stateful resource, by name or ID; repeat for each
+    #[arg(long, value_name = "NAME")]
+    allow_removal: Vec<String>,
+}
+
+/// Something stateful that would be destroyed or weakened.
+pub struct Loss {
+    pub id: ResourceId,
+    /// What `--allow-removal` may call it.
+    pub name: String,
+    pub reason: String,
+}
+
+/// The losses among the details of a refusal.
+pub fn losses(details: &[ErrorDetail]) -> Vec<Loss> {
+    let loss = |detail: &ErrorDetail| {
+        let id: ResourceId =
+            detail.target.as_ref().filter(|_| detail.code == "StatefulResourceProtected")?.parse().ok()?;
+        Some(Loss { name: id.name().to_owned(), id, reason: detail.message.clone() })
+    };
+    details.iter().filter_map(loss).collect()
+}
+
+fn prompt(question: &str) -> anyhow::Result<String> {
+    note(question);
+    write!(stderr(), "> ")?;
+    let mut answer = String::new();
+    stdin().read_line(&mut answer)?;
+    Ok(answer.trim().to_lowercase())
+}
+
+pub fn ask(yes: bool, question: &str) -> anyhow::Result<()> {
+    ensure!(yes || stdin().is_terminal(), "there is no terminal to ask on; add --yes to go ahead");
+    ensure!(
+        yes || matches!(prompt(&format!("{question} [y/N]"))?.as_str(), "y" | "yes"),
+        "canceled; nothing was changed"
+    );
+    Ok(())
+}
+
+impl Consent {
+    pub fn ask(&self, question: &str) -> anyhow::Result<()> {
+        ask(self.yes, question)
+    }
+
+    /// Those that `--allow-removal` does not name. A name that fits several names none.
+    pub fn unnamed<'a>(&self, losses: &'a [Loss]) -> Vec<(&'a Loss, &'a str)> {
+        let mut uses = std::collections::HashMap::<_, usize>::new();
+        losses.iter().for_each(|loss| *uses.entry(loss.name.to_lowercase()).or_default() += 1);
+        let allowed: std::collections::HashSet<_> = self.allow_removal.iter().map(|name| name.to_lowercase()).collect();
+        let word = |loss: &'a Loss| {
+            (loss, if uses[&loss.name.to_lowercase()] == 1 { loss.name.as_str() } else { loss.id.as_str() })
+        };
+        losses
+            .iter()
+            .map(word)
+            .filter(|(loss, word)| !allowed.contains(&word.to_lowercase()) && !allowed.contains(loss.id.key()))
+            .collect()
+    }
+
+    /// Gets each loss confirmed, by a flag or at the prompt, and returns their IDs.
+    pub fn allow(&self, losses: &[Loss]) -> anyhow::Result<Vec<ResourceId>> {
+        let unnamed = self.unnamed(losses);
+        if !unnamed.is_empty() {
+            note("This would destroy data, or its protection:");
+            unnamed.iter().for_each(|(loss, _)| note(format_args!("  {}: {}", loss.id, loss.reason)));
+            if self.yes || !stdin().is_terminal() {
+                let flags: Vec<_> =
+                    unnamed.iter().map(|(_, word)| format!("--allow-removal {}", super::serve::quoted(word))).collect();
+                bail!("nothing was changed; to go ahead, add {}", flags.join(" "));
+            }
+        }
+        for (loss, _) in unnamed {
+            let typed = prompt(&format!(
+                "To confirm for {}, type its name, {}:",
+                super::arguments::short(&loss.id),
+                loss.name
+            ))?;
+            ensure!(typed == loss.name.to_lowercase(), "canceled; nothing was changed");
+        }
+        Ok(losses.iter().map(|loss| loss.id.clone()).collect())
+    }
+
+    /// A write's own resource is confirmed from the start if a flag names it, since its provider may need to know.
+    pub fn options(&self, id: &ResourceId, mut allow_removal: Vec<ResourceId>) -> ucp::WriteOptions {
+        let own = [Loss { id: id.clone(), name: id.name().to_owned(), reason: String::new() }];
+        allow_removal.extend(self.unnamed(&own).is_empty().then(|| id.clone()));
+        ucp::WriteOptions { allow_removal, ..Default::default() }
+    }
+
+    /// Tries a write, and tries again with whatever the server wants confirmed.
+    pub async fn attempt<T>(&self, write: impl AsyncFn(Vec<ResourceId>) -> Result<T, ucp::Error>) -> anyhow::Result<T> {
+        let mut allowed = Vec::new();
+        loop {
+            let error = match write(allowed.clone()).await {
+                Ok(done) => return Ok(done),
+                Err(error) => error,
+            };
+            let mut found = losses(error.detail().map_or(&[], |detail| &detail.details));
+            found.retain(|loss| !allowed.contains(&loss.id));
+            if found.is_empty() {
+                return Err(error.into());
+            }
+            allowed.extend(self.allow(&found)?);
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! `ucp demo`: the real server and the sample provider, with nothing to set up.
+
+#[path = "../../examples/provider/shop.rs"]
+mod shop;
+
+use std::time::Duration;
+
+use anyhow::Context as _;
+use serde_json::json;
+use ucp::kit::Service;
+use ucp::{Client, Manifest, ResourceId, Server, Settings, Tags, WriteOptions};
+
+use super::output::{Table, line};
+use super::resource::{COLUMNS, row};
+use super::serve::{quoted, stop_signal};
+
+const VERSION: &str = "2025-01-01";
+
+#[derive(clap::Args)]
+pub struct Demo {
+    /// Stay up afterwards, and print commands to try
+    #[arg(long)]
+    keep: bool,
+}
+
+impl Demo {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let (folder, token, stop) = (tempfile::tempdir()?, ucp::new_token(), stop_signal()?);
+        let database = format!("sqlite:{}", folder.path().join("ucp.db").display());
+        let server = Server::start(Settings::from_flags([
+            "--listen",
+            "127.0.0.1:0",
+            "--database",
+            &database,
+            "--admin-token",
+            &token,
+        ])?)
+        .await?;
+        let client = Client::new(server.url(), Some(&token))?;
+        line(format_args!("ucp is serving at {}, with a temporary database.", server.url()))?;
+
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+        let (address, secret) = (format!("http://{}", listener.local_addr()?), ucp::new_token());
+        tokio::spawn(Service::new(shop::Shop::default(), &secret).serve(listener));
+        for manifest in Manifest::parse(shop::MANIFEST)? {
+            client.register(&Manifest { token: Some(secret.clone()), ..manifest.at(&address) }, &[]).await?;
+        }
+        line(format_args!("Registered the sample provider Acme.Shop, at {address}.\n"))?;
+
+        tokio::time::timeout(Duration::from_secs(30), show_tracking(&client))
+            .await
+            .context("the inventory did not settle")??;
+        if self.keep {
+            let token_file = folder.path().join("token");
+            ucp::files::write_private(&token_file, &token)?;
+            let ucp = quoted(&std::env::current_exe()?.to_string_lossy());
+            line(format_args!(
+                "\nThe console: {}\n\nIn another terminal:\n  export UCP_URL={} UCP_TOKEN=$(cat {})\n  \
+                 {ucp} resource create Acme.Shop/orders second -g demo --tag env=prod\n  {ucp} resource list -g demo\n  \
+                 {ucp} resource history Acme.Shop/orders second -g demo\n  {ucp} group delete demo\n\nPress Ctrl-C to stop.",
+                client.console_link().await?,
+                server.url(),
+                quoted(&token_file.to_string_lossy()),
+            ))?;
+            stop.await;
+        }
+        server.stop().await;
+        Ok(())
+    }
+}
+
+async fn show_tracking(client: &Client) -> anyhow::Result<()> {
+    client.create_group("demo", &Tags::new()).await?;
+    let (group, body) = (client.group("demo")?, json!({"location": "global", "tags": {"env": "demo"}}));
+    for (resource_type, name) in [("Acme.Shop/carts", "basket"), ("Acme.Shop/orders", "first")] {
+        let operation =
+            client.put(&group.resource(resource_type, name)?, VERSION, &body, &WriteOptions::default()).await?;
+        let outcome =
+            if operation.is_running() { "it is still running, and the client hangs up" } else { "it is done" };
+        line(format_args!("PUT {resource_type}/{name}: {}; {outcome}.", operation.status()))?;
+    }
+    line("\nThe group, at once:")?;
+    let cursor = print_group(client, &group).await?;
+    let mut changes = client.changes(&group, &cursor);
+    while !client.list(&group, Some("provisioningState ne 'Succeeded'")).all().await?.is_empty() {
+        changes.next().await?;
+    }
+    line("\nucp followed the operation by itself:")?;
+    print_group(client, &group).await.map(drop)
+}
+
+async fn print_group(client: &Client, group: &ResourceId) -> anyhow::Result<String> {
+    let mut pages = client.list(group, None);
+    Table::new(COLUMNS).print(pages.all().await?.iter().map(row))?;
+    Ok(pages.cursor().unwrap_or_default().to_owned())
+}

@@ -1,0 +1,57 @@
+//! `ucp operation`.
+
+use ucp::OpenOperation;
+
+use super::Context;
+use super::arguments::short;
+use super::output::age;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List what is open or has failed in the last day, and why
+    List,
+    /// Stop the deletion of a group, and make the group usable again
+    Cancel {
+        /// The operation's name, or the group's
+        name: String,
+    },
+}
+
+fn row(operation: &OpenOperation) -> [String; 7] {
+    let OpenOperation { name, resource_id, kind, status, age_seconds, attempts, last_error, .. } = operation;
+    let cause = last_error.as_ref().map(|error| match error.details.first() {
+        Some(first) => format!("{} {}: {first}", error.message, first.target.as_deref().unwrap_or_default()),
+        None => error.to_string(),
+    });
+    [
+        name.clone(),
+        short(resource_id),
+        kind.clone(),
+        status.clone(),
+        age(*age_seconds),
+        attempts.to_string(),
+        cause.unwrap_or_default(),
+    ]
+}
+
+impl Command {
+    pub async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
+        match self {
+            Self::List => {
+                let header = ["NAME", "RESOURCE", "KIND", "STATUS", "AGE", "ATTEMPTS", "LAST ERROR"];
+                output
+                    .pages(header, &mut client.operations(), "Nothing is open, and nothing has failed lately.", row)
+                    .await
+            }
+            Self::Cancel { name } => {
+                let group = client.record(&client.group(&name)?).await.ok().flatten().unwrap_or_default();
+                let operation = group["properties"]["deletion"].as_str().unwrap_or(&name);
+                client.cancel(operation).await?;
+                output.done(
+                    &serde_json::json!({"name": operation, "status": "Canceled"}),
+                    "Canceled. What was deleted stays deleted.",
+                )
+            }
+        }
+    }
+}

@@ -1,0 +1,312 @@
+//! `ucp resource`.
+
+use anyhow::{Context as _, ensure};
+use clap::Args;
+use serde_json::{Value, json};
+use ucp::{Change, Event, Item, Selector, WriteOptions};
+
+use super::Context;
+use super::arguments::{Body, Target, object, pair, short};
+use super::confirm::{Consent, ask};
+use super::output::{self, Table, follow, note};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the inventory
+    List(List),
+    /// Show a resource as its provider has it
+    Show(Target),
+    /// Create or replace a resource
+    Create {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        body: Body,
+        /// Its properties as JSON, in place of the body's
+        #[arg(short, long, value_name = "JSON", value_parser = object)]
+        properties: Option<Value>,
+        /// Repeat for each tag
+        #[arg(long = "tag", value_name = "NAME=VALUE", value_parser = pair)]
+        tags: Vec<(String, String)>,
+        #[command(flatten)]
+        how: Waiting,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Delete a resource
+    Delete {
+        #[command(flatten)]
+        target: Target,
+        /// For Terraform types: keep the infrastructure and its state, and drop only the resource
+        #[arg(long)]
+        keep_data: bool,
+        #[command(flatten)]
+        how: Waiting,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Run an action, such as listSecrets
+    Invoke {
+        #[command(flatten)]
+        target: Target,
+        /// The action's name
+        action: Option<String>,
+        #[command(flatten)]
+        body: Body,
+        #[command(flatten)]
+        how: Waiting,
+    },
+    /// Show who changed a resource, and when
+    History(Target),
+    /// Ask the provider now, and correct the inventory
+    Refresh(Target),
+    /// Drop rows from the inventory, and leave the resources alone
+    Forget {
+        #[command(flatten)]
+        target: Target,
+        /// All rows of this provider, which is gone for good
+        #[arg(long, value_name = "NAMESPACE", conflicts_with = "type_or_id")]
+        provider: Option<String>,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Waiting {
+    /// Return once the provider has accepted it
+    #[arg(long)]
+    no_wait: bool,
+}
+
+#[derive(Args)]
+pub struct List {
+    /// Only this group [default: the whole plane]
+    #[arg(short, long, env = "UCP_GROUP")]
+    group: Option<String>,
+    /// The whole plane, whatever UCP_GROUP says
+    #[arg(short = 'A', long)]
+    all: bool,
+    /// Only this type
+    #[arg(short = 't', long = "type", value_name = "TYPE")]
+    resource_type: Option<String>,
+    /// Only those with this tag; repeat for each
+    #[arg(long = "tag", value_name = "NAME[=VALUE]")]
+    tags: Vec<String>,
+    /// Only those whose tags match, as in 'env=prod,tier!=web'
+    #[arg(short = 'l', long)]
+    selector: Option<String>,
+    /// Only those that match a $filter
+    #[arg(long)]
+    filter: Option<String>,
+    /// Go on to print each change; with -o json, one event on each line
+    #[arg(short, long)]
+    watch: bool,
+}
+
+pub const COLUMNS: [&str; 5] = ["GROUP", "TYPE", "NAME", "STATE", "TAGS"];
+
+pub fn row(item: &Item) -> [String; 5] {
+    let tags: Vec<_> = item.tags.iter().map(|(name, value)| [name, "=", value].concat()).collect();
+    [
+        item.id.group_name().unwrap_or("-").into(),
+        item.resource_type.clone(),
+        item.name.clone(),
+        item.provisioning_state.clone(),
+        tags.join(","),
+    ]
+}
+
+fn verb(event: &Event) -> String {
+    format!("{:?}", event.change).to_lowercase()
+}
+
+impl Command {
+    pub async fn run(self, context @ Context { client, output }: &Context) -> anyhow::Result<()> {
+        match self {
+            Self::List(list) => list.run(context).await,
+            Self::Show(target) => {
+                let (id, version) = target.resolve(client).await?;
+                let resource: Value = client
+                    .get(&id, &version)
+                    .await?
+                    .with_context(|| format!("{id} was not found; see `ucp resource list`"))?;
+                output.done(&resource, serde_saphyr::to_string(&resource)?.trim_end())
+            }
+            Self::Create { target, body, properties, tags, how, consent } => {
+                let ((id, version), mut body) = (target.resolve(client).await?, body.read()?);
+                let is_resource = body == json!({})
+                    || ["properties", "tags", "location"].iter().any(|field| body.get(field).is_some());
+                ensure!(
+                    is_resource,
+                    "the body has no 'properties', 'tags' or 'location'; put the resource's own fields under 'properties'"
+                );
+                let location = body.get("location").cloned().unwrap_or(json!("global"));
+                body["properties"] = properties.or(body.get("properties").cloned()).unwrap_or(json!({}));
+                body["location"] = location;
+                tags.into_iter()
+                    .for_each(|(name, value)| json_patch::merge(&mut body, &json!({"tags": {name: value}})));
+                let put = async |allowed| client.put(&id, &version, &body, &consent.options(&id, allowed)).await;
+                let operation = consent.attempt(put).await?;
+                if how.no_wait && operation.is_running() {
+                    return output
+                        .done(&operation.body(), format_args!("Accepted {}; see `ucp resource list`", short(&id)));
+                }
+                let resource = follow(operation, &format!("Writing {}", short(&id))).await?;
+                let state = resource["properties"]["provisioningState"].as_str().unwrap_or("Succeeded");
+                output.done(&resource, format_args!("{}: {state}", short(&id)))
+            }
+            Self::Delete { target, keep_data, how, consent } => {
+                let (id, version) = target.resolve(client).await?;
+                let query = Vec::from_iter(keep_data.then(|| ("removeData".to_owned(), "false".to_owned())));
+                let delete = async |allowed| {
+                    client
+                        .delete(&id, &version, &WriteOptions { query: query.clone(), ..consent.options(&id, allowed) })
+                        .await
+                };
+                let operation = consent.attempt(delete).await?;
+                let (deleted, sentence) = match operation.status() {
+                    _ if how.no_wait && operation.is_running() => (false, "Deleting"),
+                    204 if !operation.is_running() => (false, "There is no"),
+                    _ => (follow(operation, &format!("Deleting {}", short(&id))).await.map(|_| true)?, "Deleted"),
+                };
+                output.done(&json!({"id": id, "deleted": deleted}), format_args!("{sentence} {}", short(&id)))
+            }
+            Self::Invoke { mut target, action, body, how } => {
+                let action = action
+                    .or_else(|| target.take_name_after_id())
+                    .context("name the action: TYPE NAME ACTION, or ID ACTION")?;
+                let (id, version) = target.resolve(client).await?;
+                let operation = client.invoke(&id, &version, &action, &body.read()?).await?;
+                output::json(&if how.no_wait {
+                    operation.body()
+                } else {
+                    follow(operation, &format!("Running {action}")).await?
+                })
+            }
+            Self::History(target) => {
+                let row = |event: &Event| {
+                    let Event { time, data, principal, correlationid, .. } = event;
+                    [
+                        format!("{time:.0}"),
+                        verb(event),
+                        data.provisioning_state.clone(),
+                        principal.clone(),
+                        correlationid.clone(),
+                    ]
+                };
+                let mut events = client.history(&target.id(client)?);
+                output
+                    .pages(
+                        ["TIME", "CHANGE", "STATE", "BY", "CORRELATION"],
+                        &mut events,
+                        "No changes of it are kept.",
+                        row,
+                    )
+                    .await
+            }
+            Self::Refresh(target) => {
+                let id = target.id(client)?;
+                let item = client.refresh(&id).await?;
+                let state = item
+                    .as_ref()
+                    .map_or("the provider does not have it, and it is not listed", |item| &item.provisioning_state);
+                output.done(&item, format_args!("{}: {state}", short(&id)))
+            }
+            Self::Forget { target, provider, yes } => {
+                let id = provider.is_none().then(|| target.id(client)).transpose()?;
+                let namespace = provider.unwrap_or_default();
+                let what = id.as_ref().map_or(format!("every resource of {namespace}"), short);
+                ask(
+                    yes,
+                    &format!("Drop {what} from the inventory? Nothing is deleted, and no group deletion will find it."),
+                )?;
+                let count = if let Some(id) = &id {
+                    client.forget(id).await?
+                } else {
+                    client.forget_provider(&namespace).await?
+                };
+                output.done(
+                    &json!({"forgotten": count}),
+                    format_args!("Forgot {count} row{}", if count == 1 { "" } else { "s" }),
+                )
+            }
+        }
+    }
+}
+
+impl List {
+    fn selector(&self) -> anyhow::Result<Selector> {
+        let mut selector = self.resource_type.iter().fold(Selector::default(), |selector, name| selector.of_type(name));
+        for tag in &self.tags {
+            let (name, value) = tag.split_once('=').map_or((tag.as_str(), None), |(name, value)| (name, Some(value)));
+            selector = selector.tagged(name, value);
+        }
+        selector = self.selector.iter().try_fold(selector, |selector, labels| selector.labeled(labels))?;
+        Ok(self.filter.iter().try_fold(selector, |selector, filter| selector.filtered(filter))?)
+    }
+
+    async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
+        let scope =
+            self.group.as_ref().filter(|_| !self.all).map_or(Ok(client.plane().clone()), |name| client.group(name))?;
+        let (selector, hint) = (self.selector()?, "No resources match. Create one with `ucp resource create`.");
+        let filter = selector.filter();
+        match (self.watch, output.is_json()) {
+            (false, false) => {
+                return output.pages(COLUMNS, &mut client.list(&scope, filter.as_deref()), hint, row).await;
+            }
+            // Passed on as they came, unparsed.
+            (false, true) => {
+                return output
+                    .pages(
+                        [],
+                        &mut client.list_as::<Box<serde_json::value::RawValue>>(&scope, filter.as_deref()),
+                        hint,
+                        |_| [],
+                    )
+                    .await;
+            }
+            (true, _) => {}
+        }
+        let (matches, mut table) =
+            (selector.matcher()?, Table::new(["CHANGE", "GROUP", "TYPE", "NAME", "STATE", "TAGS"]));
+        let mut print = |rows: Vec<(String, &Item, Value)>| {
+            if output.is_json() {
+                return rows.iter().try_for_each(|(_, _, json)| output::line(json));
+            }
+            table.print(rows.into_iter().map(|(change, item, _)| {
+                let [group, resource_type, name, state, tags] = row(item);
+                [change, group, resource_type, name, state, tags]
+            }))
+        };
+        loop {
+            // A resource that stops matching is shown once more.
+            let (mut pages, mut shown) = (client.list(&scope, filter.as_deref()), std::collections::HashSet::new());
+            while let Some(page) = pages.next().await? {
+                shown.extend(page.iter().filter(|_| filter.is_some()).map(|item| item.id.clone()));
+                print(
+                    page.iter()
+                        .map(|item| {
+                            ("listed".into(), item, json!({"type": "listed", "subject": item.id, "data": item}))
+                        })
+                        .collect(),
+                )?;
+            }
+            let mut changes = client.changes(&scope, pages.cursor().unwrap_or_default());
+            loop {
+                let event = match changes.next().await {
+                    Err(error) if error.status() == Some(410) => break note("The feed has moved on; listing again."),
+                    other => other?,
+                };
+                let (was_shown, is_match) = (shown.remove(&event.subject), matches(&event.data));
+                shown.extend(
+                    (is_match && filter.is_some() && event.change != Change::Deleted).then(|| event.subject.clone()),
+                );
+                if was_shown || is_match {
+                    print(vec![(verb(&event), &event.data, json!(event))])?;
+                }
+            }
+        }
+    }
+}
