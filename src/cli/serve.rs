@@ -75,7 +75,7 @@ pub fn with_config_file(command: clap::Command) -> anyhow::Result<clap::Command>
             flags.map(|flag| flag.get_id().clone()).find(|id| id != "config" && plain(id.as_str()) == plain(&key));
         let flag =
             flag.with_context(|| format!("{}: '{key}' is not a setting; see `ucp serve --help`", path.display()))?;
-        let default = |flag: clap::Arg| flag.default_value(output::text(&value)).hide_default_value(true);
+        let default = |flag: clap::Arg| flag.default_value(output::text(&value));
         command = command.mut_subcommand("serve", |serve| serve.mut_arg(flag, default));
     }
     Ok(command)

@@ -8,7 +8,9 @@ use crate::arm::message::invalid;
 use crate::arm::{ApiError, ErrorDetail};
 
 const MAX_ERRORS: usize = 20;
-const MAX_DEFAULT_DEPTH: usize = 16;
+/// A schema that refers to itself could add defaults for ever.
+const MAX_DEFAULT_DEPTH: usize = 64;
+const MAX_DEFAULT_BYTES: usize = 1 << 20;
 
 pub struct Schema {
     root: Value,
@@ -92,17 +94,20 @@ impl Schema {
     }
 
     /// Gives each missing field its default.
-    pub fn apply_defaults(&self, value: &mut Value) {
-        self.fill(vec![&self.root], value, 0);
+    pub fn apply_defaults(&self, value: &mut Value) -> Result<(), ApiError> {
+        self.fill(vec![&self.root], value, 0, &mut { MAX_DEFAULT_BYTES })
+            .ok_or_else(|| invalid("The schema's defaults add over 1 MiB, or nest without end."))
     }
 
-    fn fill(&self, schemas: Vec<&Value>, value: &mut Value, depth: usize) {
+    fn fill(&self, schemas: Vec<&Value>, value: &mut Value, depth: usize, room: &mut usize) -> Option<()> {
         let schemas = self.expand(schemas, &["allOf"]);
-        // A schema that refers to itself could otherwise add defaults for ever.
-        if let Some(fields) = value.as_object_mut().filter(|_| depth < MAX_DEFAULT_DEPTH) {
+        if let Some(fields) = value.as_object_mut() {
             for (name, inner) in schemas.iter().filter_map(|schema| schema["properties"].as_object()).flatten() {
                 let default = self.expand(vec![inner], &["allOf"]).into_iter().find_map(|inner| inner.get("default"));
                 if let Some(default) = default.filter(|_| !fields.contains_key(name)) {
+                    *room = room
+                        .checked_sub(name.len() + default.to_string().len())
+                        .filter(|_| depth < MAX_DEFAULT_DEPTH)?;
                     fields.insert(name.clone(), default.clone());
                 }
             }
@@ -110,9 +115,10 @@ impl Schema {
         for (key, inner) in children(value) {
             let applying = schemas_of(&schemas, key.as_deref());
             if !applying.is_empty() {
-                self.fill(applying, inner, depth + 1);
+                self.fill(applying, inner, depth + 1, room)?;
             }
         }
+        Some(())
     }
 
     /// The JSON pointers of the write-only fields that `value` has.

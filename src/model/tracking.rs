@@ -14,8 +14,8 @@ mod tests;
 
 use std::sync::Arc;
 
-use operation::LATE_LANDING;
 pub use operation::{Intent, Moment, Operation, Origin, Phase, Verb};
+use operation::{LATE_LANDING, TIMED_OUT};
 use serde::{Deserialize, Serialize};
 
 use crate::arm::reply::{Envelope, Poll, Progress, Sighting, Verdict};
@@ -25,6 +25,7 @@ use crate::arm::{Change, ErrorDetail, Item, ResourceId};
 /// How long a GET may contradict the provider's own report before it is believed.
 const DOUBT: Millis = 4 * SECOND;
 const DOUBT_INTERVAL: Millis = 250;
+const ORPHANED: &str = "Orphaned";
 /// A waiting client takes over a requery that has run this long, as its owner may be dead.
 const REQUERY_PATIENCE: Millis = 2 * SECOND;
 
@@ -357,9 +358,15 @@ impl Entry {
                 }
             }
             Ok(seen) => {
+                // An operation that began before one which has succeeded is overtaken, though not yet polled.
+                let operations = || self.pending.operations.iter();
+                let succeeded = operations()
+                    .filter(|op| covers(ticket, op) && op.has_succeeded() && op.intent.verb != Verb::Action);
+                let newest = succeeded.map(|op| op.number).max().unwrap_or(0);
                 let running = |verb: Option<Verb>| {
-                    let mut operations = self.pending.operations.iter();
-                    operations.any(|op| op.is_running(at.now) && verb.is_none_or(|verb| verb == op.intent.verb))
+                    operations().any(|op| {
+                        op.number > newest && op.is_running(at.now) && verb.is_none_or(|verb| verb == op.intent.verb)
+                    })
                 };
                 match seen {
                     None if running(None) => self.advance(ticket, at),
@@ -456,23 +463,27 @@ impl Entry {
         let Some(cause) = covered().max_by_key(|op| (op.intent.verb != Verb::Refresh, op.number)).cloned() else {
             return;
         };
-        let wrote =
-            |op: &&Operation| op.phase == Phase::Confirming { succeeded: true } && op.intent.verb != Verb::Delete;
+        let wrote = |op: &&Operation| op.has_succeeded() && op.intent.verb != Verb::Delete;
         let writers: Vec<Intent> = covered().filter(wrote).map(|op| op.intent.clone()).collect();
         let deleter =
             self.pending.operations.iter().rfind(|op| op.intent.verb == Verb::Delete && op.phase != Phase::Failed);
         let deleter = deleter.map(|op| op.intent.origin.clone());
         let running = seen.as_ref().is_some_and(Envelope::is_running);
-        if covered().any(|op| op.phase == Phase::Confirming { succeeded: true }) {
-            self.pending.operations.retain(|op| op.phase != Phase::Failed || op.since > ticket.number);
-        }
+        // A provider's failure is outdated by a later success, and one of ours by any answer.
+        let has_succeeded = covered().any(Operation::has_succeeded);
+        let is_ours = |op: &Operation| {
+            op.error.as_ref().is_some_and(|error| [ORPHANED, TIMED_OUT].contains(&error.code.as_str()))
+        };
+        self.pending
+            .operations
+            .retain(|op| op.phase != Phase::Failed || op.since > ticket.number || !(has_succeeded || is_ours(op)));
         match seen {
             Some(_) if !self.has_home => {
                 self.pending.operations.retain(|op| !covers(ticket, op));
                 let message = "The provider has this resource, but its group or type has been deleted. \
                                Create that again, then refresh the resource.";
                 let mut report = cause;
-                report.fail(ErrorDetail::new("Orphaned", message), at);
+                report.fail(ErrorDetail::new(ORPHANED, message), at);
                 return self.keep(report);
             }
             Some(resource) => self.list(resource, &writers, &cause.intent, at),

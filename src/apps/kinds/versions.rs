@@ -142,7 +142,7 @@ impl Versions {
                 !own.contains(pointer) && value.pointer(pointer).is_none_or(|new| Some(new) == stored.pointer(pointer))
             }));
             foreign.iter().for_each(|pointer| remove(&mut value, pointer));
-            asked.apply_defaults(&mut value);
+            asked.apply_defaults(&mut value)?;
             refuse(asked.errors(&value, "properties", |field| !is_status(field)))?;
             if stored.get("status").is_some() {
                 remove(&mut value, "/status");

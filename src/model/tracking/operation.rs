@@ -10,6 +10,7 @@ use crate::arm::time::{DAY, MINUTE, Millis, SECOND, backoff};
 
 /// How long a write with an unknown outcome may still land.
 pub const LATE_LANDING: Millis = 10 * MINUTE;
+pub const TIMED_OUT: &str = "OperationTimedOut";
 /// How long a failure stays listed.
 const FAILURE_KEPT: Millis = DAY;
 /// After this long without a good poll, the operation is no longer taken to be running.
@@ -163,13 +164,17 @@ impl Operation {
         self.attempts = self.attempts.saturating_add(1);
         if at.now - self.started > at.give_up_after {
             let cause = self.error.as_ref().map_or("It was still running.".into(), ErrorDetail::to_string);
-            self.fail(ErrorDetail::new("OperationTimedOut", format!("The provider gave no final answer. {cause}")), at);
+            self.fail(ErrorDetail::new(TIMED_OUT, format!("The provider gave no final answer. {cause}")), at);
         }
     }
 
     pub(super) fn set_back(&mut self, setback: &Setback, at: &mut Moment) {
         self.error = Some(setback.error.brief());
         self.retry(setback.retry_after, at);
+    }
+
+    pub(super) fn has_succeeded(&self) -> bool {
+        self.phase == Phase::Confirming { succeeded: true }
     }
 
     pub(super) fn wants_requery(&self) -> bool {
