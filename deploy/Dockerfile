@@ -1,0 +1,16 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t ucp .
+FROM rust:1.95-bookworm AS build
+WORKDIR /source
+COPY . .
+RUN cargo build --release --locked && strip target/release/ucp && mkdir /data
+
+# The C library and CA certificates; no shell.
+FROM gcr.io/distroless/cc-debian12:nonroot
+COPY --from=build /source/target/release/ucp /usr/local/bin/ucp
+COPY --from=build --chown=65532:65532 /data /data
+USER 65532:65532
+ENV XDG_DATA_HOME=/data UCP_LISTEN=0.0.0.0:9000 UCP_LOG_FORMAT=json
+VOLUME /data
+EXPOSE 9000
+ENTRYPOINT ["ucp"]
+CMD ["serve"]
