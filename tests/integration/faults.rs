@@ -1,0 +1,228 @@
+//! Several replicas on real PostgreSQL, and databases that fail.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use futures_util::future::join_all;
+use rustix::process::Signal;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::eventually;
+use crate::harness::*;
+
+async fn cluster() -> (Stage, Postgres) {
+    let postgres = Postgres::start();
+    (Stage::on(Some(&postgres.url()), &[], &[]).await, postgres)
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn replicas_start_together_over_tls_and_see_each_others_changes() {
+    let (postgres, provider) = (Postgres::start(), Mock::start().await);
+    let url = format!("{}?sslmode=verify-full&sslrootcert={}/ca.crt", postgres.url(), postgres.folder.path().display());
+    let replicas = join_all((0..3).map(|_| Replica::start(&url, &[], &[]))).await;
+    let [a, b, c] = &replicas[..] else { unreachable!() };
+    a.register("Acme.Shop", Some(&provider.url), json!({"widgets": {}})).await;
+    b.create(G).await.ok();
+    c.get(widget("a")).await.says("\"NotFound\"").is(404);
+    assert_eq!(provider.calls("GET", "").len(), 1, "a miss reads through");
+    for _ in 0..10 {
+        let lock = format!("{G}/providers/System.Authorization/locks/l");
+        a.put(&lock, json!({"level": "ReadOnly"})).await.ok();
+        b.create(widget("a")).await.refused(409, "ScopeLocked");
+        c.delete(&lock).await.is(200);
+        b.create(widget("a")).await.ok();
+    }
+    provider.asynchronous("location", "600");
+    let accepted = a.delete(widget("a")).await.is(202);
+    provider.state().finish("Succeeded");
+    b.get(accepted.header("location").replace(&a.url, "")).await.is(204);
+    assert_eq!(c.states().await, "");
+    provider.behave();
+    crate::feed::replay_equals_inventory(&[a, b, c]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn replicas_are_killed_under_load() {
+    let (mut stage, _postgres) = cluster().await;
+    let (mut second, mut third) = tokio::join!(stage.another_replica(), stage.another_replica());
+    crate::tracking::storm(&stage.provider, &mut [&mut stage.ucp, &mut second, &mut third], 2).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_replica_that_stalls_past_its_lease_does_no_harm() {
+    let (stage, _postgres) = cluster().await;
+    let (stalling, provider) = (&stage.ucp, &stage.provider);
+    let gate = provider.hold_first("PUT", true);
+    let other = stage.another_replica().await;
+    let overtake = async {
+        gate.arrival().await;
+        // It is stopped amid other writes, so it may hold the head lock too.
+        let busy = join_all((0..50).map(|n| stalling.create(widget(&format!("w{n}")))));
+        let stop = async {
+            eventually!(provider.calls("PUT", "").len() > 5);
+            stalling.process.signal(Signal::STOP);
+            gate.release();
+            eventually!(other.states().await.starts_with("a:Succeeded"));
+            other.delete(widget("a")).await.is(200);
+            eventually!(other.operations().await.iter().all(|operation| operation["status"] == "Unknown"));
+
+            stalling.process.signal(Signal::CONT);
+        };
+        tokio::join!(busy, stop);
+    };
+    tokio::join!(stalling.create(widget("a")), overtake);
+    eventually!(Mock::listed(&other.items().await) == provider.truth());
+    let history = other.all(format!("{P}/history?resourceId={W}/a")).await;
+    assert_eq!(crate::feed::summary(&history), "deleted:a created:a");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_create_racing_the_deletion_of_its_group_or_type_leaves_no_orphan() {
+    let (stage, _postgres) = cluster().await;
+    let (one, other, provider) = (&stage.ucp, stage.another_replica().await, &stage.provider);
+    let owners = [G.to_owned(), format!("{SHOP}/resourcetypes/widgets"), format!("{G}?cascade=true")];
+    for (round, owner) in owners.iter().cycle().take(45).enumerate() {
+        let create = async |n: usize| {
+            tokio::time::sleep(std::time::Duration::from_micros((round * n * 70) as u64)).await;
+            one.create(widget(&n.to_string())).await
+        };
+        let (_, deletion) = tokio::join!(join_all((1..4).map(create)), other.delete(owner));
+        let is_gone = deletion.status == 200
+            || (deletion.status == 202 && other.outcome(&deletion).await["status"] == "Succeeded");
+        assert_eq!(provider.truth().is_empty(), is_gone, "{owner}: {deletion:?}");
+        one.register("Acme.Shop", Some(&provider.url), json!({"widgets": {}})).await;
+        one.create(G).await.ok();
+        join_all((1..4).map(|n| one.delete(widget(&n.to_string())))).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn while_the_database_is_away_reads_go_on_and_writes_are_refused() {
+    let (stage, postgres) = cluster().await;
+    let Stage { ucp, provider, .. } = &stage;
+    let gate = provider.hold_first("PUT", true);
+    let outage = async {
+        gate.arrival().await;
+        postgres.crash();
+        gate.release();
+    };
+    tokio::join!(ucp.create(widget("a")), outage).0.is(201);
+    assert_eq!(ucp.create(widget("b")).await.refused(503, "DatabaseUnavailable").header("retry-after"), "1");
+    ucp.get(widget("a")).await.is(200);
+    ucp.get("/readyz").await.is(200);
+    assert_eq!(provider.calls("PUT", "").len(), 1);
+    postgres.resume();
+    ucp.create(widget("c")).await.is(201);
+    ucp.settles("a:Succeeded c:Succeeded").await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_commit_whose_acknowledgement_is_lost_is_handled() {
+    let (postgres, listener) = (Postgres::start(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let (url, port) =
+        (format!("postgres://postgres@{}/postgres?sslmode=disable", listener.local_addr().unwrap()), postgres.port);
+    // Passes everything on, but hangs up instead of acknowledging the nth commit from now.
+    let countdown = Arc::new(AtomicUsize::new(0));
+    let left = countdown.clone();
+    tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            let (left, (mut from_client, mut to_client)) = (left.clone(), client.into_split());
+            let (mut from_server, mut to_server) = TcpStream::connect(("127.0.0.1", port)).await.unwrap().into_split();
+            tokio::spawn(async move { tokio::io::copy(&mut from_client, &mut to_server).await });
+            tokio::spawn(async move {
+                let mut buffer = vec![0; 1 << 16];
+                while let Ok(length @ 1..) = from_server.read(&mut buffer).await {
+                    let is_commit = buffer[..length].windows(7).any(|bytes| bytes == b"COMMIT\0");
+                    let is_lost = is_commit
+                        && left.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1)) == Ok(1);
+                    if is_lost || to_client.write_all(&buffer[..length]).await.is_err() {
+                        return;
+                    }
+                }
+            });
+        }
+    });
+    let (ucp, provider) = (Replica::start(&url, &[], &[]).await, Mock::start().await);
+    ucp.register("Acme.Shop", Some(&provider.url), json!({"widgets": {}})).await;
+    countdown.store(1, Ordering::SeqCst);
+    ucp.create(G).await;
+    for (commit, name) in [(1, "opened"), (2, "settled")] {
+        countdown.store(commit, Ordering::SeqCst);
+        let status = ucp.create(widget(name)).await.status;
+        assert_eq!(
+            (status == 201, status == 503),
+            (provider.calls("PUT", name).len() == 1, provider.calls("PUT", name).is_empty())
+        );
+    }
+    assert!(ucp.process.log().contains("a commit failed"));
+    eventually!(ucp.operations().await.iter().all(|operation| operation["status"] == "Unknown"));
+    assert_eq!(Mock::listed(&ucp.items().await), provider.truth());
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn db_copy_moves_everything_from_sqlite() {
+    let (postgres, mut stage) = (Postgres::start(), Stage::on(None, &[], &[]).await);
+    let (old, provider) = (&stage.ucp, &stage.provider);
+    old.register("Acme.Kinds", None, json!({"notes": {}})).await;
+    let note = old
+        .put(format!("{G}/providers/Acme.Kinds/notes/n"), json!({"text": "tab\t, line\n, nul\0, é"}))
+        .await
+        .ok()
+        .body;
+    join_all((0..150).map(|n| old.tag(widget(&n.to_string()), json!({"n": n.to_string(), "all": "\0"})))).await;
+    provider.asynchronous("location", "1");
+    old.create(widget("running")).await.ok();
+    let reader = old.principal("reader", "Reader", G).await;
+    let (items, events, copy) = (
+        old.items().await,
+        old.all(format!("{G}/changes?after=0")).await,
+        format!("db copy {} {}", stage.database, postgres.url()),
+    );
+    assert!(stage.cli(&copy).await.unwrap_err().contains("another ucp"));
+    stage.ucp.process.kill();
+    stage.cli(&copy).await.unwrap();
+    assert!(stage.cli(&copy).await.unwrap_err().contains("empty database"));
+
+    let (new, mut reader) = (Replica::start(&postgres.url(), &[], &[]).await, reader);
+    reader.url.clone_from(&new.url);
+    assert_eq!((reader.items().await, reader.all(format!("{G}/changes?after=0")).await), (items, events));
+    assert_eq!(new.get(note["id"].as_str().unwrap()).await.body, note);
+    assert_eq!(new.all(format!("{P}/resources?$filter=tagName%20eq%20'all'")).await.len(), 150);
+    stage.provider.state().finish("Succeeded");
+    eventually!(new.states().await.contains("running:Succeeded"));
+}
+
+#[tokio::test]
+#[ignore = "needs root, to mount a small file system"]
+async fn a_full_disk_refuses_writes_and_loses_nothing() {
+    struct Mount(tempfile::TempDir);
+    impl Drop for Mount {
+        fn drop(&mut self) {
+            let _ = std::process::Command::new("umount").arg("-l").arg(self.0.path()).status();
+        }
+    }
+    let (disk, provider) = (Mount(tempfile::tempdir().unwrap()), Mock::start().await);
+    run(std::process::Command::new("mount").args(["-t", "tmpfs", "-o", "size=6m", "tmpfs"]).arg(disk.0.path()))
+        .await
+        .unwrap();
+    std::fs::write(disk.0.path().join("ballast"), vec![1; 4 << 20]).unwrap();
+    let ucp = Replica::start(&format!("sqlite:{}/ucp.db", disk.0.path().display()), &[], &[]).await;
+    ucp.register("Acme.Shop", Some(&provider.url), json!({"widgets": {}})).await;
+    ucp.create(G).await.ok();
+    let mut names = (0..).map(|n| widget(&n.to_string()));
+    eventually!(
+        join_all(names.by_ref().take(8).map(|id| ucp.create(id))).await.iter().any(|answer| answer.status == 503)
+    );
+    ucp.get(widget("0")).await.is(200);
+    std::fs::remove_file(disk.0.path().join("ballast")).unwrap();
+    ucp.create(widget("after")).await.is(201);
+    eventually!(Mock::listed(&ucp.items().await) == provider.truth());
+}

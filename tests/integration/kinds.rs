@@ -1,0 +1,167 @@
+//! Types that the built-in provider serves.
+
+use crate::harness::*;
+
+const APPS: &str = "/planes/radius/local/resourcegroups/g1/providers/Acme.Kinds/apps";
+
+async fn stage(declared: Value) -> Stage {
+    let stage = Stage::new().await;
+    stage.ucp.register("Acme.Kinds", None, json!({"apps": declared})).await;
+    stage
+}
+
+fn schema() -> Value {
+    json!({"schema": {
+        "type": "object", "required": ["image", "password"], "additionalProperties": false,
+        "$defs": {"port": {"type": "object", "properties": {"number": {"type": "integer"}, "protocol": {"default": "TCP"}, "key": {"writeOnly": true}}}},
+        "properties": {
+            "image": {"type": "string"}, "replicas": {"type": "integer", "minimum": 1, "default": 1},
+            "password": {"type": "string", "minLength": 8, "writeOnly": true},
+            "ports": {"type": "array", "items": {"$ref": "#/$defs/port"}},
+            "status": {"type": "object", "properties": {"ready": {"type": "boolean"}}},
+        },
+    }})
+}
+
+#[tokio::test]
+async fn properties_are_validated_defaulted_and_kept_secret() {
+    let Stage { ucp, .. } = &stage(schema()).await;
+    let app = format!("{APPS}/a");
+    let refusal =
+        ucp.put(&app, json!({"replicas": 0, "password": "hunter2", "ports": [{"number": "x"}]})).await.is(400);
+    let mut fields = texts(each(&refusal.body["error"]["details"]), "target");
+    fields.sort();
+    assert_eq!(fields, ["image", "password", "ports.0.number", "replicas"].map(|field| format!("properties.{field}")));
+    assert!(!refusal.text.contains("hunter2"));
+
+    let created = ucp
+        .put(&app, json!({"image": "i", "password": "hunter22", "ports": [{"number": 80, "key": "hunter33"}]}))
+        .await
+        .is(201);
+    let shown = json!({"image": "i", "replicas": 1, "ports": [{"number": 80, "protocol": "TCP"}], "provisioningState": "Succeeded"});
+    assert_eq!((&created.body["properties"], &created.body["systemData"]["createdBy"]), (&shown, &json!("admin")));
+    assert_eq!(ucp.call("PUT", &app, created.body.clone()).await.is(200).body["generation"], 1);
+    assert!(!ucp.get(APPS).await.text.contains("hunter"));
+    let secrets = ucp.post(format!("{app}/listSecrets")).await.is(200).body;
+    assert_eq!((&secrets["password"], &secrets["ports"][0]["key"]), (&json!("hunter22"), &json!("hunter33")));
+
+    ucp.with("if-match", created.header("etag")).delete(&app).await.is(412);
+    let patched = ucp.call("PATCH", &app, json!({"properties": {"ports": null, "replicas": 3}})).await.is(200).body;
+    assert_eq!(
+        (patched["properties"].get("ports"), &patched["properties"]["image"], &patched["generation"]),
+        (None, &json!("i"), &json!(2))
+    );
+    ucp.call("PATCH", &app, json!({"properties": {"password": null}})).await.is(400);
+    ucp.call("PATCH", format!("{APPS}/none"), json!({})).await.is(404);
+}
+
+#[tokio::test]
+async fn a_bad_schema_is_refused_and_no_reference_is_fetched() {
+    let stage = stage(json!({})).await;
+    let (file, version) = (
+        stage.file("schema.json", "{}"),
+        format!("{}/resourcetypes/apps/apiversions/{VERSION}", SHOP.replace("Shop", "Kinds")),
+    );
+    for schema in [
+        json!({"type": "objekt"}),
+        json!({"$ref": format!("file://{file}")}),
+        json!({"$ref": stage.provider.url}),
+        json!({"pattern": "("}),
+    ] {
+        stage.ucp.put(&version, json!({"schema": schema})).await.is(400).says("not a usable JSON Schema");
+    }
+    assert!(stage.provider.state().log.is_empty());
+    for circular in [
+        json!({"$ref": "#"}),
+        json!({"properties": {"a": {"$ref": "#", "default": {}}, "b": {"$ref": "#", "default": {}}, "c": {"$ref": "#", "default": {}}}}),
+    ] {
+        stage.ucp.put(&version, json!({"schema": circular})).await;
+        assert!((200..500).contains(&stage.ucp.create(format!("{APPS}/a")).await.status));
+    }
+}
+
+#[tokio::test]
+async fn another_version_loses_no_field_and_lists_are_paged() {
+    let stage = Stage::new().await;
+    let version = |extra: &str| {
+        format!("{{schema: {{additionalProperties: false, properties: {{size: {{type: integer}}, {extra}}}}}}}")
+    };
+    let manifest = format!(
+        "{{namespace: Acme.Kinds, types: {{apps: {{apiVersions: {{v1: {}, v2: {}}}}}}}}}",
+        version(""),
+        version("color: {}, pin: {writeOnly: true}")
+    );
+    stage.cli(&format!("provider register -f {}", stage.file("m.yaml", manifest))).await.unwrap();
+    let (ucp, at) = (&stage.ucp, |version: &str| format!("{APPS}/a?api-version={version}"));
+    ucp.put(at("v2"), json!({"size": 1, "color": "red", "pin": 1234})).await.is(201);
+    let old = ucp.get(at("v1")).await.body;
+    assert_eq!(old["properties"], json!({"size": 1, "color": "red", "provisioningState": "Succeeded"}));
+    ucp.call("PUT", at("v1"), old).await.is(200);
+    assert_eq!(ucp.put(at("v1"), json!({"size": 2})).await.is(200).body["properties"]["color"], "red");
+    ucp.put(at("v1"), json!({"color": "blue"})).await.is(400);
+    assert_eq!(ucp.post(format!("{APPS}/a/listSecrets?api-version=v1")).await.body, json!({"pin": 1234}));
+    for name in ["b", "c"] {
+        ucp.create(format!("{APPS}/{name}?api-version=v1")).await.is(201);
+    }
+    assert_eq!(
+        texts(&ucp.all(format!("{P}/providers/Acme.Kinds/apps?api-version=v1&$top=2")).await, "name"),
+        ["a", "b", "c"]
+    );
+    assert!(stage.cli("resource show Acme.Kinds/apps a -g g1").await.unwrap_err().contains("name one of: v1, v2"));
+}
+
+#[tokio::test]
+async fn an_operator_owns_the_status_completes_writes_and_holds_deletes() {
+    let mut declared = schema();
+    declared["completedByOperator"] = json!(true);
+    let Stage { ucp, .. } = &stage(declared).await;
+    let (app, wanted) = (format!("{APPS}/a"), json!({"image": "i", "password": "12345678", "status": {"ready": true}}));
+    let act = async |action: &str, body| ucp.call("POST", format!("{app}/{action}"), body).await;
+    let accepted = ucp.put(&app, wanted.clone()).await.is(201);
+    assert_eq!((accepted.body["properties"].get("status"), ucp.states().await.as_str()), (None, "a:Accepted"));
+    act("updateStatus", json!({"status": {"ready": "soon"}})).await.is(400).says("properties.status.ready");
+    act("updateStatus", json!({"provisioningState": "Succeeded", "generation": 7})).await.is(409);
+    act("updateStatus", json!({"status": {"ready": false}, "provisioningState": "Failed", "error": {"code": "NoRoom", "message": "full"}})).await.is(200);
+    assert_eq!(ucp.outcome(&accepted).await["error"]["code"], "NoRoom");
+    let again = ucp.put(&app, wanted.clone()).await.is(200);
+    assert_eq!((&again.body["properties"]["status"], &again.body["generation"]), (&json!({"ready": false}), &json!(1)));
+    act("updateStatus", json!({"provisioningState": "Succeeded", "generation": 1})).await.is(200);
+    assert_eq!(ucp.states().await, "a:Succeeded");
+
+    act("addFinalizer", json!({"name": "f"})).await.is(200);
+    assert_eq!(ucp.put(&app, wanted.clone()).await.body["finalizers"], json!(["f"]));
+    let deleting = ucp.delete(&app).await.is(202);
+    ucp.put(&app, wanted).await.is(409);
+    act("addFinalizer", json!({"name": "g"})).await.is(409);
+    ucp.get(deleting.header("location")).await.is(202);
+    act("removeFinalizer", json!({"name": "f"})).await.is(200);
+    ucp.get(deleting.header("location")).await.is(204);
+    assert_eq!(ucp.states().await, "");
+}
+
+#[tokio::test]
+async fn crds_are_imported_and_an_export_comes_back_as_it_was() {
+    let mut declared = schema();
+    json_patch::merge(
+        &mut declared,
+        &json!({"stateful": true, "replacedIf": ["properties.image"], "defaultApiVersion": VERSION}),
+    );
+    let stage = stage(declared).await;
+    let types = async || stage.ucp.get(format!("{P}/providers/Acme.Kinds")).await.body["resourceTypes"].take();
+    let (before, crd) = (types().await, stage.cli("provider show Acme.Kinds -o crd").await.unwrap());
+    stage.cli("provider delete Acme.Kinds").await.unwrap();
+    stage.cli(&format!("provider register -f {}", stage.file("crd.yaml", crd))).await.unwrap();
+    assert_eq!(types().await, before);
+
+    let foreign = "---\napiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\nspec:\n  group: stable.example.com\n  names: {plural: crontabs}\n  \
+        versions:\n  - name: v1\n    storage: true\n    schema: {openAPIV3Schema: {properties: {spec: {properties: {port: {x-kubernetes-int-or-string: true}}}}}}\n---\n";
+    stage.cli(&format!("provider register -f {}", stage.file("foreign.yaml", foreign))).await.unwrap();
+    stage.cli(r#"resource create stable.example.com/crontabs c -g g1 -p {"port":"http"}"#).await.unwrap();
+    assert!(
+        stage
+            .cli(r#"resource create stable.example.com/crontabs c -g g1 -p {"port":true}"#)
+            .await
+            .unwrap_err()
+            .contains("properties.port")
+    );
+}

@@ -1,0 +1,26 @@
+//! Tests of the real binary, over real sockets and databases.
+//!
+//! They use SQLite, or PostgreSQL when `UCP_TEST_POSTGRES` is the URL of a server. Those that need
+//! outside programs are ignored by default; `.ci/run` installs the programs and runs everything.
+
+#![allow(clippy::unwrap_used, clippy::expect_used)]
+
+mod harness;
+
+mod access;
+mod cli;
+mod faults;
+mod feed;
+mod groups;
+mod identity;
+mod inventory;
+mod kinds;
+mod limits;
+mod operators;
+mod peers;
+mod protection;
+mod proxying;
+mod registry;
+mod sweep;
+mod tracking;
+mod webhooks;

@@ -1,0 +1,120 @@
+//! Locks and stateful resources.
+
+use crate::harness::*;
+
+const LOCK: &str = "/providers/System.Authorization/locks/keep";
+const PROTECTED: &str = "StatefulResourceProtected";
+
+async fn stateful() -> Stage {
+    let stage = Stage::new().await;
+    let types =
+        json!({"widgets": {"stateful": true, "replacedIf": ["properties.engine"]}, "sites": {"stateful": false}});
+    stage.ucp.register("Acme.Shop", Some(&stage.provider.url), types).await;
+    stage.ucp.put(widget("db"), json!({"engine": "one"})).await.is(201);
+    stage
+}
+
+#[tokio::test]
+async fn a_lock_reaches_down_and_stops_a_delete_above_it() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    for name in ["a", "a/parts/p", "ab"] {
+        ucp.create(widget(name)).await.ok();
+    }
+    ucp.put(format!("{P}{LOCK}"), json!({"level": "ReadOnly"})).await.ok();
+    for refused in [
+        ucp.create(widget("new")).await,
+        ucp.post(widget("a/restart")).await,
+        ucp.create(G).await,
+        ucp.delete(widget("ab")).await,
+    ] {
+        refused.refused(409, "ScopeLocked");
+    }
+    ucp.post(widget("a/listKeys")).await.is(200);
+    ucp.delete(format!("{P}{LOCK}")).await.is(200);
+
+    ucp.put(widget(&format!("A/parts/P{LOCK}")), json!({"level": "CanNotDelete"})).await.ok();
+    ucp.create(widget("a/parts/p")).await.is(200);
+    for target in [widget("a/parts/p"), widget("a/"), widget("%61"), format!("{G}?cascade=true"), G.to_uppercase()] {
+        ucp.delete(target).await.refused(409, "ScopeLocked");
+    }
+    assert!(provider.calls("DELETE", "").is_empty());
+    ucp.delete(widget("ab")).await.is(200);
+}
+
+#[tokio::test]
+async fn no_route_or_spelling_gets_round_the_guard() {
+    let Stage { ucp, provider, .. } = &stateful().await;
+    let site = format!("{G}/providers/Acme.Shop/sites/s");
+    ucp.create(&site).await.ok();
+    ucp.create(format!("{site}/providers/Acme.Shop/widgets/attached")).await.ok();
+    ucp.tag(widget("cache"), json!({"removalPolicy": "destroy"})).await.ok();
+    ucp.create(widget("cache/parts/kept")).await.ok();
+    provider.state().plant(&widget("unlisted"), json!({}));
+    let (writes, widgets) = (provider.calls("PUT", "").len(), format!("{SHOP}/resourcetypes/widgets"));
+    for refused in [
+        ucp.delete(widget("DB/")).await,
+        ucp.delete(widget(&format!("db?allowRemoval={W}/other"))).await,
+        ucp.delete(widget("unlisted")).await,
+        ucp.delete(widget("cache")).await.says("parts/kept"),
+        ucp.delete(&site).await.says("attached"),
+        ucp.delete(format!("{G}?cascade=true&allowRemoval={W}/db")).await,
+        ucp.put(widget("db"), json!({"engine": "two"})).await.says("changing properties.engine requires a replacement"),
+        ucp.call("PATCH", widget("db"), json!({"properties": {"engine": null}})).await,
+        ucp.call("PATCH", widget("db"), json!({"tags": {"removalPolicy": "destroy"}})).await,
+        ucp.put(&widgets, json!({"stateful": false})).await,
+        ucp.put(&widgets, json!({"stateful": true, "replacedIf": []})).await,
+    ] {
+        refused.refused(409, PROTECTED);
+    }
+    assert_eq!(
+        (provider.calls("PUT", "").len(), provider.calls("PATCH", "").len(), provider.calls("DELETE", "").len()),
+        (writes, 0, 0)
+    );
+
+    ucp.put(widget("db"), json!({"engine": "one", "size": 2})).await.is(200);
+    ucp.delete(widget(&format!("cache?allowRemoval={W}/CACHE/parts/kept"))).await.is(200);
+    ucp.delete(widget(&format!("db?x=1&allowRemoval={W}/db"))).await.is(200);
+    let seen = &provider.calls("DELETE", "/db")[0];
+    assert_eq!((seen.query.as_str(), seen.header("x-ucp-removal-allowed")), ("x=1&api-version=2025-01-01", "true"));
+    ucp.put(format!("{widgets}?allowRemoval={widgets}"), json!({})).await.is(200);
+}
+
+#[tokio::test]
+async fn the_guard_ties_a_write_to_the_state_that_it_judged() {
+    let Stage { ucp, provider, .. } = &stateful().await;
+    assert_eq!(provider.calls("PUT", "")[0].header("if-none-match"), "*");
+    provider.script(|state, seen| {
+        if seen.method == "GET" { reply(200, &[("etag", "\"7\"")], &state.resources[&seen.key]) } else { Act::Usual }
+    });
+    ucp.put(widget("db"), json!({"engine": "one"})).await.is(200);
+    assert_eq!(provider.calls("PUT", "")[1].header("if-match"), "\"7\"");
+    ucp.with("if-match", "\"6\"").put(widget("db"), json!({"engine": "one"})).await.is(412);
+
+    provider.script(|_, seen| if seen.method == "GET" { reply(404, &[], "<html>") } else { Act::Usual });
+    ucp.delete(widget("db")).await.refused(409, PROTECTED).says("could not be read");
+
+    let gate = provider.hold_first("PUT", false);
+    let overlap = async {
+        gate.arrival().await;
+        ucp.delete(widget(&format!("db?allowRemoval={W}/db"))).await.refused(409, "Conflict");
+        gate.release();
+    };
+    tokio::join!(ucp.put(widget("db"), json!({"engine": "one"})), overlap).0.is(200);
+}
+
+#[tokio::test]
+async fn yes_alone_never_destroys_a_stateful_resource() {
+    let stage = stateful().await;
+    for command in [
+        "resource delete Acme.Shop/widgets db -g g1 --yes",
+        "group delete g1 --yes",
+        r#"resource create Acme.Shop/widgets db -g g1 -y -p {"engine":"two"}"#,
+    ] {
+        assert!(stage.cli(command).await.unwrap_err().contains("add --allow-removal db"), "{command}");
+    }
+    assert!(stage.cli("group delete g1 --dry-run").await.unwrap().contains("needs --allow-removal db"));
+    assert!(stage.cli("group delete g1 --allow-removal db").await.unwrap_err().contains("--yes"));
+    assert_eq!(stage.provider.truth().len(), 1);
+    assert_eq!(stage.cli("group delete g1 --yes --allow-removal db").await.unwrap(), "Deleted group g1\n");
+    assert!(stage.provider.truth().is_empty());
+}

@@ -1,0 +1,59 @@
+//! Deliveries to subscriptions.
+
+use crate::eventually;
+use crate::feed::summary;
+use crate::harness::*;
+
+pub const SECRET: &str = "whsec_MDEyMzQ1Njc4OTAxMjM0NTY3ODkwMTIzNDU2Nzg5";
+
+pub fn hook(scope: &str, name: &str) -> String {
+    format!("{scope}/providers/System.Events/subscriptions/{name}")
+}
+
+fn received(receiver: &Mock) -> String {
+    let mut events: Vec<_> = receiver.calls("POST", "").into_iter().map(|seen| seen.body).collect();
+    events.dedup();
+    summary(&events)
+}
+
+#[tokio::test]
+async fn deliveries_come_in_order_through_failures_and_a_crash() {
+    let Stage { ucp, .. } = &mut Stage::new().await;
+    let (flaky, hanging, choosy) = (Mock::start().await, Mock::start().await, Mock::start().await);
+    flaky.script(|_, _| error(500, "Oops"));
+    hanging.script(|_, _| Act::Held(Gate::default(), Act::Drop.into()));
+    ucp.create(widget("before")).await.ok();
+    for (name, receiver) in [("flaky", &flaky), ("hanging", &hanging)] {
+        assert!(
+            !ucp.put(hook(P, name), json!({"url": receiver.url, "secret": SECRET})).await.is(201).text.contains(SECRET)
+        );
+    }
+    let filters = json!({"url": choosy.url, "secret": SECRET, "scope": widget("b"), "resourceTypes": ["acme.shop/widgets"], "eventTypes": ["ucp.resource.created"]});
+    ucp.put(hook(G, "choosy"), filters).await.ok();
+    for name in ["a", "b", "b/parts/p", "b"] {
+        ucp.create(widget(name)).await.ok();
+    }
+    eventually!(received(&choosy) == "created:b");
+    eventually!(ucp.get(hook(P, "flaky")).await.body["properties"]["status"]["failedAttempts"] == 2);
+    assert!(!ucp.get(hook(P, "")).await.says("answered 500").text.contains(SECRET));
+    ucp.restart().await;
+    flaky.behave();
+    eventually!(received(&flaky) == "created:a created:b created:p updated:b", "{}", received(&flaky));
+    assert_eq!(received(&choosy), "created:b");
+    assert_eq!(flaky.calls("POST", "")[0].header("webhook-id"), flaky.calls("POST", "")[1].header("webhook-id"));
+}
+
+#[tokio::test]
+async fn redirects_are_not_followed_and_bad_subscriptions_are_refused() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    let (receiver, bystander) = (Mock::start().await, Mock::start().await);
+    let elsewhere = bystander.url.clone();
+    receiver.script(move |_, _| reply(307, &[("location", &elsewhere)], ""));
+    ucp.put(hook(G, "h"), json!({"url": receiver.url})).await.is(400).says("secret");
+    ucp.put(hook(G, "h"), json!({"url": "file:///x", "secret": SECRET})).await.is(400).says("url");
+    ucp.put(hook(G, "h"), json!({"url": receiver.url, "secret": SECRET, "scope": P})).await.is(400).says("scope");
+    ucp.put(hook(G, "h"), json!({"url": receiver.url, "secret": SECRET})).await.is(201);
+    ucp.create(widget("a")).await.ok();
+    eventually!(ucp.get(hook(G, "h")).await.text.contains("answered 307"));
+    assert!(bystander.state().log.is_empty());
+}
