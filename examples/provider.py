@@ -49,7 +49,7 @@ def start(resource: Json, state: str, query: str) -> dict[str, str]:
 
 def read(path: str, scope: str, rest: list[str]) -> Reply:
     if rest[0] == "locations" and rest[-1] in operations:
-        return 200, {"name": rest[-1], "status": operations[rest[-1]]}, {}
+        return 200, {"name": rest[-1], "status": operations[rest[-1]]}, {"Retry-After": "1"}
     if len(rest) == 1:
         inside = [found for key, found in resources.items() if key.startswith(scope + "/")]
         return 200, {"value": [found for found in inside if found["type"].lower().endswith("/" + rest[0])]}, {}

@@ -7,6 +7,7 @@ mod id;
 mod item;
 pub(crate) mod message;
 mod operation;
+pub(crate) mod pointer;
 pub(crate) mod precondition;
 pub(crate) mod query;
 pub(crate) mod reply;

@@ -8,9 +8,11 @@ mod group;
 mod lock;
 mod operation;
 pub mod output;
+mod package;
 mod provider;
 mod resource;
 mod serve;
+mod stack;
 mod webhook;
 
 use std::io::Write;
@@ -59,6 +61,12 @@ enum Command {
     /// Providers and their resource types
     #[command(subcommand)]
     Provider(provider::Command),
+    /// Many resources, deployed as one
+    #[command(subcommand)]
+    Stack(Box<stack::Command>),
+    /// Stacks as versioned, signed archives
+    #[command(subcommand)]
+    Package(package::Command),
     /// Work that is open, stuck or recently failed
     #[command(subcommand)]
     Operation(operation::Command),
@@ -127,6 +135,8 @@ async fn dispatch(Cli { command, output, plane }: Cli) -> anyhow::Result<()> {
         Command::Resource(command) => command.run(&context()?).await,
         Command::Provider(command) => command.run(&context()?).await,
         Command::Operation(command) => command.run(&context()?).await,
+        Command::Stack(command) => command.run(&context()?).await,
+        Command::Package(command) => command.run(output).await,
         Command::Lock(command) => command.run(&context()?).await,
         Command::Token(command) => command.run(&context()?).await,
         Command::Role(command) => command.run(&context()?).await,

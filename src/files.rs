@@ -49,3 +49,22 @@ pub fn write_private(path: &Path, content: impl AsRef<[u8]>) -> anyhow::Result<(
     };
     write().with_context(|| format!("writing {}", path.display()))
 }
+
+/// An optional time such as `10m`, for `#[serde(with)]`.
+pub(crate) mod duration {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(span: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
+        span.map(|span| humantime::format_duration(span).to_string()).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+        let parse = |text: String| {
+            let span = humantime::parse_duration(&text).ok().filter(|span| span.as_secs() < 1 << 32);
+            span.ok_or_else(|| serde::de::Error::custom(format!("'{text}' is not a time such as 90s, 10m or 2h")))
+        };
+        Option::deserialize(from)?.map(parse).transpose()
+    }
+}

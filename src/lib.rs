@@ -3,6 +3,7 @@
 //!
 //! - [`Client`] calls a server; [`Server`] is one.
 //! - [`kit`] is for writing providers, and [`operator`] for reacting to changes.
+//! - [`stack`] deploys many resources as one.
 //!
 //! ```no_run
 //! # async fn example() -> anyhow::Result<()> {
@@ -33,6 +34,8 @@ mod telemetry;
 
 mod arm;
 
+pub use apps::stack;
+pub use apps::terraform::TerraformProvider;
 pub use arm::{ApiError, Change, ErrorDetail, Event, Item, OpenOperation, OperationStatus, ResourceId, Tags};
 pub use crypto::new_token;
 pub use model::spec::{ApiVersion, ResourceType, ServedBy};

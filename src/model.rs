@@ -6,6 +6,7 @@ pub mod protection;
 pub mod record;
 pub mod routing;
 pub mod schema;
+pub mod shape;
 pub mod spec;
 pub mod summary;
 pub mod term;

@@ -53,7 +53,7 @@ pub async fn changes(core: &Arc<Core>, call: &Call, scope: &ResourceId) -> Resul
         let limit = if is_stream { 1 } else { top - events.len() };
         let stretch = reader.events(as_group(scope), cursor, limit).await?.ok_or_else(gone)?;
         let catalog = core.store.catalog();
-        events.extend(stretch.events.into_iter().filter(|event| view.shows(&catalog, event.subject.key())));
+        events.extend(stretch.events.into_iter().filter(|event| view.shows(&catalog, event)));
         (cursor, spent) = (stretch.end, spent + limit.max(50));
         if is_stream || stretch.is_last || events.len() == top || spent >= BUDGET {
             break !stretch.is_last;
@@ -96,7 +96,7 @@ impl Follower {
             let catalog = self.core.store.catalog();
             let view =
                 View::new(&catalog, &self.caller, &self.scope).ok().filter(|_| self.caller.is_valid(&catalog))?;
-            for event in stretch.events.iter().filter(|event| view.shows(&catalog, event.subject.key())) {
+            for event in stretch.events.iter().filter(|event| view.shows(&catalog, event)) {
                 let _ = write!(text, "id: {}\ndata: {}\n\n", event.number, event.json);
             }
             self.cursor = stretch.end;
@@ -130,7 +130,9 @@ pub async fn history(core: &Core, call: &Call, plane: &ResourceId) -> Result<Rep
     core.store.look_up(|catalog| call.caller.require(catalog, &id, "read")).await?;
     let before = query.position()?.map_or(Ok(i64::MAX), |position| position.parse().map_err(|_| bad_skip_token()))?;
     let mut events = core.store.reader().await?.history(&id, before, top).await?;
-    events.retain(|_| !core.store.catalog().hides(id.key()));
+    let catalog = core.store.catalog();
+    let view = View::new(&catalog, &call.caller, &id)?;
+    events.retain(|event| view.shows(&catalog, event));
     let next_link =
         events.get(top - 1).map(|last| query.next_link(&(call.url(plane) + "/history"), &last.number.to_string()));
     Ok(message::ok(&Page::new(events.iter().map(|event| &event.json).collect(), next_link)))

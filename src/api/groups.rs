@@ -66,9 +66,7 @@ pub async fn delete(core: &Arc<Core>, call: &Call, id: &ResourceId) -> Result<Re
         message::parse::<Option<_>>(&call.body)?.unwrap_or_default()
     };
     let confirmed = Confirmed::from_query(call.query()).with(&body.allow_removal);
-    if !dry_run {
-        core.store.catalog().check_locks(id, Verb::Delete)?;
-    }
+
     let preview = preview(core, call, id, &confirmed).await?;
     match preview.blockers.iter().find(|blocker| blocker.code != PROTECTED) {
         _ if dry_run => return Ok(message::ok(&preview)),
@@ -98,8 +96,9 @@ async fn preview(
         let catalog = core.store.catalog();
         for item in page {
             preview.count += 1;
-            forbidden |= !call.caller.may(&catalog, &item.id, "delete");
-            if !call.caller.may(&catalog, &item.id, "read") {
+            // Its blockers and its failure would name the resource, so it takes the right to read too.
+            if !["read", "delete"].iter().all(|verb| call.caller.may(&catalog, &item.id, verb)) {
+                forbidden = true;
                 continue;
             }
             if catalog.declared(&item.id).is_none_or(|declared| declared.stateful.is_none()) {
@@ -109,12 +108,12 @@ async fn preview(
         }
     }
     preview.undeclared_types.extend(undeclared);
-    preview.blockers.extend(
-        core.store.catalog().locks_against(id, Verb::Delete).into_iter().map(|(record, lock)| locked(record, lock)),
-    );
     if forbidden {
-        preview.blockers.push(*call.caller.refusal("*/delete", id).detail);
+        preview.blockers.push(*call.caller.refusal("reading and deleting every resource", id).detail);
     } else {
+        preview.blockers.extend(
+            core.store.catalog().locks_against(id, Verb::Delete).into_iter().map(|(record, lock)| locked(record, lock)),
+        );
         preview.blockers.extend(guard::retained_below(core, id, confirmed, &call.origin, true).await?);
     }
     Ok(preview)
@@ -134,7 +133,7 @@ fn start(
         return Ok(running.clone());
     }
     catalog.check_locks(id, Verb::Delete)?;
-    let report = Report::begin(Activity::GroupDeletion, &group.id, &call.caller.name, batch);
+    let report = Report::begin(Activity::GroupDeletion, &group.id, (&call.caller.name, call.caller.identity()), batch);
     let (operation, deadline) = (Some(report.status.name.clone()), batch.at.now + core.group_deletion_timeout);
     batch.put_record(Record { spec: Spec::Group(Group { deletion: operation.clone() }), ..(*group).clone() });
     let deletion = Deletion { report, caller: call.caller.clone(), origin: call.origin.clone(), confirmed, deadline };

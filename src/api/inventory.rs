@@ -8,9 +8,10 @@ use crate::arm::query::bad_skip_token;
 use crate::arm::{ApiError, ResourceId, is_within};
 use crate::model::access::Caller;
 use crate::model::catalog::Catalog;
+use crate::model::record::Kind;
 use crate::model::term;
 use crate::proxy::{Call, Core};
-use crate::store::{self, Connection, FIRST_OF_TERM, KeyRange, TermPosition};
+use crate::store::{self, Connection, FIRST_OF_TERM, KeyRange, StoredEvent, TermPosition};
 
 /// The rows that one page may look at. A query counts as some rows too.
 const BUDGET: usize = 4000;
@@ -39,8 +40,13 @@ impl<'a> View<'a> {
             && (self.reads_all || key.parse().is_ok_and(|id| self.caller.may(catalog, &id, "read")))
     }
 
-    pub fn shows(&self, catalog: &Catalog, key: &str) -> bool {
-        self.may_read(catalog, key) && !catalog.hides(key)
+    /// A role on a group shows nothing of an earlier group of that name.
+    pub fn shows(&self, catalog: &Catalog, StoredEvent { subject, time, .. }: &StoredEvent) -> bool {
+        let group = subject.group_key().and_then(|key| catalog.record(Kind::Group, key));
+        self.may_read(catalog, subject.key())
+            && !catalog.hides(subject.key())
+            && (group.is_none_or(|group| group.system.created_at <= *time)
+                || self.caller.reads_all(catalog, &subject.plane()))
     }
 
     /// The keys that it may have rows among, in order, after `position`.

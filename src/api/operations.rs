@@ -38,7 +38,7 @@ fn describe(id: &ResourceId, operation: &Operation, now: Millis) -> OpenOperatio
     }
 }
 
-fn describe_own(Report { activity, subject, principal, status }: Report, now: Millis) -> OpenOperation {
+fn describe_own(Report { activity, subject, principal, status, .. }: Report, now: Millis) -> OpenOperation {
     let start_time = status.start_time.unwrap_or_default();
     OpenOperation {
         name: status.name,
@@ -114,7 +114,7 @@ pub(super) async fn report(core: &Core, call: &Call, plane: &ResourceId, operati
         .look_up(|catalog| match found.clone() {
             Some(report) if call.caller.reads_all(catalog, plane) => Ok(report),
             // Its roles may have gone with the group, so it sees how its operation ended, but not what else is there.
-            Some(mut report) if call.caller.is(&report.principal, plane.key()) => {
+            Some(mut report) if call.caller.identity() == report.identity => {
                 if !may_read(call, catalog, &report) {
                     report.status.properties = None;
                     report.status.error.iter_mut().for_each(|error| error.details.clear());

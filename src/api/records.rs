@@ -133,7 +133,10 @@ pub async fn put(core: &Core, call: &Call, kind: Kind, id: &ResourceId) -> Resul
     core.store.look_up(|catalog| call.caller.require(catalog, id, "write")).await?;
     let Body { tags, properties } = message::parse(&call.body)?;
     validation::check_tags(tags.as_ref())?;
-    let asked = match properties.unwrap_or_default() {
+    let mut properties = properties.unwrap_or_default();
+    // Clients send back what they have read.
+    properties.retain(|name, _| name != "provisioningState" && (name != "status" || kind != Kind::Subscription));
+    let asked = match properties {
         properties if verb == Verb::Put => Some(validation::check(id, kind.parse(properties.into())?)?),
         properties if properties.is_empty() => None,
         _ => return Err(message::invalid("PATCH changes only tags here; send properties with PUT.")),
@@ -155,6 +158,9 @@ pub async fn put(core: &Core, call: &Call, kind: Kind, id: &ResourceId) -> Resul
         tags.or_else(|| old.as_ref().filter(|_| verb == Verb::Patch).map(|old| old.tags.clone())).unwrap_or_default();
     let record = save(core, &mut transaction.batch, &call.caller.name, id, tags, spec);
     transaction.commit().await?;
+    if let Some(Assignment { principal: grantee, role, .. }) = record.properties() {
+        tracing::info!(target: "audit", principal = call.caller.name, grantee, role, path = &*id.url_path(), correlation = call.origin.correlation);
+    }
     let is_new = old.is_none() && !matches!(kind, Kind::Plane | Kind::Group);
     reply(core, if is_new { StatusCode::CREATED } else { StatusCode::OK }, &record).await
 }

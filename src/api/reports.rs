@@ -22,6 +22,8 @@ pub struct Report {
     /// The group or provider.
     pub subject: ResourceId,
     pub principal: String,
+    /// Of the caller who may follow it whatever its roles.
+    pub identity: String,
     pub status: OperationStatus,
 }
 
@@ -30,10 +32,16 @@ impl JobData for Report {
 }
 
 impl Report {
-    pub fn begin(activity: Activity, subject: &ResourceId, principal: &str, batch: &mut Batch) -> Self {
+    pub fn begin(
+        activity: Activity,
+        subject: &ResourceId,
+        (principal, identity): (&str, &str),
+        batch: &mut Batch,
+    ) -> Self {
         let (name, start_time) = (uuid::Uuid::new_v4().to_string(), Some(timestamp(batch.at.now)));
         let status = OperationStatus { name, status: "InProgress".into(), start_time, ..OperationStatus::default() };
-        let report = Self { activity, subject: subject.clone(), principal: principal.to_owned(), status };
+        let report =
+            Self { activity, subject: subject.clone(), principal: principal.into(), identity: identity.into(), status };
         report.save(batch);
         report
     }
@@ -57,6 +65,8 @@ impl Report {
         .into();
         (self.status.error, self.status.end_time) = (error, Some(timestamp(batch.at.now)));
         self.save(batch);
+        let (activity, subject, outcome) = (self.activity, self.subject.url_path(), &self.status.status);
+        tracing::info!(target: "audit", principal = self.principal, ?activity, path = &*subject, outcome);
     }
 }
 

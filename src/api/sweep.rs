@@ -76,19 +76,19 @@ pub async fn request(core: &Core, call: &Call, provider: &ResourceId) -> Result<
             }
         })
         .await?;
-    let (id, origin) = (provider.clone(), call.origin.clone());
+    let (id, origin, caller) = (provider.clone(), call.origin.clone(), call.caller.clone());
     let enqueue = move |batch: &mut Batch, catalog: &Catalog| {
         let id = &catalog.record(Kind::Provider, id.key()).ok_or_else(|| ApiError::not_found(&id))?.id;
         let mut job = batch.job::<Sweep>(id.key()).unwrap_or(Job::new(0, Sweep::default()));
         // The first may have begun before whatever this caller wants found.
         let alike = |waiting: &&Request| {
-            (waiting.force, waiting.create_groups, &waiting.origin.principal)
-                == (force, create_groups, &origin.principal)
+            (waiting.force, waiting.create_groups, waiting.report.identity.as_str())
+                == (force, create_groups, caller.identity())
         };
         if let Some(waiting) = job.data.requests.iter().skip(1).find(alike) {
             return Ok::<_, ApiError>(waiting.report.status.name.clone());
         }
-        let report = Report::begin(Activity::Sweep, id, &origin.principal, batch);
+        let report = Report::begin(Activity::Sweep, id, (&caller.name, caller.identity()), batch);
         let name = report.status.name.clone();
         job.data.requests.push(Request { report, origin, force, create_groups });
         if job.holder == 0 {
@@ -139,7 +139,7 @@ impl Work for Sweep {
         let Some(mut job) = lease.held::<Self>(batch) else { return Ok(()) };
         let mut report = match request {
             Some(_) if !job.data.requests.is_empty() => job.data.requests.remove(0).report,
-            _ => Report::begin(Activity::Sweep, &provider, &origin.principal, batch),
+            _ => Report::begin(Activity::Sweep, &provider, (&origin.principal, ""), batch),
         };
         report.status.properties = Some(serde_json::json!(findings));
         report.end(error, batch);

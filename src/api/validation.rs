@@ -183,7 +183,10 @@ pub fn complete(
         if core.upstream.default_provider.is_some() { ServedBy::DefaultProvider } else { ServedBy::BuiltIn };
     let (provider, ..) = occupants::registration_parts(id);
     let compile = |version: &ApiVersion, id: &ResourceId| {
-        Schema::compile(&version.schema).map(drop).map_err(|error| error.about(id))
+        Schema::compile(&version.schema).map(drop).map_err(|error| {
+            ApiError::new(error.status, &error.detail.code, format!("{} It is that of {id}.", error.detail.message))
+                .about(id)
+        })
     };
     match (&mut spec, old) {
         (Spec::Group(_), Some(Spec::Group(Group { deletion: Some(_) }))) => return Err(being_deleted(id)),

@@ -4,12 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, ensure};
 use serde_json::{Value, json};
-use ucp::{Finding, Manifest, ProviderSummary, ServedBy, SyncOptions, Tags};
+use ucp::{Finding, Manifest, ProviderSummary, ServedBy, SyncOptions, Tags, TerraformProvider};
 
 use super::Context;
 use super::arguments::object;
 use super::confirm::Consent;
 use super::output::{self, Format, Table, ago, follow, line, note, text};
+use super::serve::{Log, stop_signal};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -51,6 +52,14 @@ pub enum Command {
         /// Return once the sweep has been asked for
         #[arg(long)]
         no_wait: bool,
+    },
+    /// Serve Terraform modules as resource types, until stopped
+    Terraform {
+        /// The provider's config file
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+        #[command(flatten)]
+        log: Log,
     },
     /// Take a scratch resource through its life, and name each rule of the contract that the provider breaks
     Check {
@@ -122,6 +131,14 @@ impl Command {
                         token: token.clone(),
                         ..address.iter().fold(manifest, |manifest, address| manifest.at(address))
                     };
+                    if manifest
+                        .types
+                        .values()
+                        .flat_map(|declared| declared.api_versions.values())
+                        .any(|version| json!(version.schema).to_string().contains("x-kubernetes-validations"))
+                    {
+                        note("The CEL rules in x-kubernetes-validations are kept, but not enforced.");
+                    }
                     let served_by = consent.attempt(async |allowed| client.register(&manifest, &allowed).await).await?;
                     let is_new = summaries
                         .insert(manifest.namespace.clone(), client.provider(&manifest.namespace).await?)
@@ -185,6 +202,15 @@ impl Command {
                 }
                 let findings = follow(operation, &format!("Sweeping {namespace}")).await?["properties"].take();
                 output.done(&findings, describe_sweep(&findings))
+            }
+            Self::Terraform { config, log } => {
+                log.start();
+                let (provider, stop) = (TerraformProvider::start(&config, client), stop_signal()?);
+                let provider = provider.await?;
+                tracing::info!(address = provider.address(), "registered, and serving");
+                stop.await;
+                provider.stop().await;
+                Ok(())
             }
             Self::Check { resource_type, properties, group, api_version } => {
                 check(context, &resource_type, &properties, group, api_version).await

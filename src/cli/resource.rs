@@ -147,23 +147,22 @@ impl Command {
                 body["location"] = location;
                 tags.into_iter()
                     .for_each(|(name, value)| json_patch::merge(&mut body, &json!({"tags": {name: value}})));
-                let put = async |allowed| client.put(&id, &version, &body, &consent.options(&id, allowed)).await;
-                let operation = consent.attempt(put).await?;
-                if how.no_wait && operation.is_running() {
-                    return output
-                        .done(&operation.body(), format_args!("Accepted {}; see `ucp resource list`", short(&id)));
-                }
-                let resource = follow(operation, &format!("Writing {}", short(&id))).await?;
-                let state = resource["properties"]["provisioningState"].as_str().unwrap_or("Succeeded");
+                // The provider, too, may find that data would be lost, and say so only as the operation ends.
+                let put = async |allowed| {
+                    let operation = client.put(&id, &version, &body, &consent.options(&id, allowed)).await?;
+                    if how.no_wait && operation.is_running() {
+                        return Ok((operation.body(), "Accepted"));
+                    }
+                    Ok((follow(operation, &format!("Writing {}", short(&id))).await?, "Succeeded"))
+                };
+                let (resource, state) = consent.attempt(put).await?;
                 output.done(&resource, format_args!("{}: {state}", short(&id)))
             }
             Self::Delete { target, keep_data, how, consent } => {
                 let (id, version) = target.resolve(client).await?;
-                let query = Vec::from_iter(keep_data.then(|| ("removeData".to_owned(), "false".to_owned())));
+
                 let delete = async |allowed| {
-                    client
-                        .delete(&id, &version, &WriteOptions { query: query.clone(), ..consent.options(&id, allowed) })
-                        .await
+                    client.delete(&id, &version, &WriteOptions { keep_data, ..consent.options(&id, allowed) }).await
                 };
                 let operation = consent.attempt(delete).await?;
                 let (deleted, sentence) = match operation.status() {

@@ -55,17 +55,12 @@ impl Caller {
             && self.token_hash.as_ref().is_none_or(|hash| catalog.token(hash).is_some())
     }
 
-    /// Whether it is the principal called `name` in this plane.
-    pub fn is(&self, name: &str, plane_key: &str) -> bool {
-        self.name == name && self.belongs_in(plane_key)
-    }
-
     /// The same caller, with a credential that ends no later than `time`.
     pub fn until(&self, time: Timestamp) -> Self {
         Self { expires: Some(self.expires.map_or(time, |expires| expires.min(time))), ..self.clone() }
     }
 
-    /// Tells apart tokens of the same name in different planes.
+    /// Tells apart tokens of the same name, in different planes or at different times.
     pub fn identity(&self) -> &str {
         self.token_hash.as_ref().unwrap_or(&self.name)
     }

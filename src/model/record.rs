@@ -66,6 +66,7 @@ kinds! {
     Assignment => "System.Authorization/roleAssignments",
     Token => "System.Authorization/tokens",
     Subscription => "System.Events/subscriptions",
+    Stack => "System.Resources/stacks",
 }
 
 impl Kind {
@@ -78,6 +79,7 @@ impl Kind {
             Self::Plane | Self::Group => id.is_scope(),
             Self::Lock | Self::Role | Self::Assignment => true,
             Self::Subscription => in_plane || id.group_key() == Some(id.scope_key()),
+            Self::Stack => id.group_key() == Some(id.scope_key()) || (in_plane && id.is_collection()),
             _ => in_plane,
         };
         fits.then_some(kind)

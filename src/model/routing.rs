@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::catalog::Catalog;
 use super::record::{Kind, Record};
-use super::spec::{Location, Provider, ResourceType};
+use super::spec::{ApiVersion, Location, Provider, ResourceType, ServedBy};
 use crate::arm::{ApiError, ResourceId};
 
 /// The collection of providers, below a plane.
@@ -63,6 +63,17 @@ impl Catalog {
     /// What the top-level type of `id` declares.
     pub fn declared(&self, id: &ResourceId) -> Option<&ResourceType> {
         self.get(&type_key(id))
+    }
+
+    /// The schema of a resource, if the built-in provider serves it and so is known to apply its defaults.
+    pub fn built_in_schema(
+        &self,
+        id: &ResourceId,
+        version: &str,
+    ) -> Option<&serde_json::Map<String, serde_json::Value>> {
+        self.route_to(&provider_key(id))
+            .filter(|route| route.location().is_some_and(|location| location.served_by == ServedBy::BuiltIn))?;
+        Some(&self.get::<ApiVersion>(&format!("{}/apiversions/{version}", type_key(id)))?.schema)
     }
 
     /// Whether the inventory and the feed leave out the resource with this key.

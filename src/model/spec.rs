@@ -123,8 +123,9 @@ pub struct Lock {
     pub notes: Option<String>,
 }
 
+/// Roles, assignments and subscriptions are strict, since a field that was ignored would widen them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Role {
     pub actions: Vec<String>,
     #[serde(default)]
@@ -134,7 +135,7 @@ pub struct Role {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Assignment {
     pub principal: String,
     pub role: String,
@@ -153,7 +154,7 @@ pub struct Token {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Subscription {
     pub url: String,
     /// Signs deliveries, and is never returned.
@@ -168,4 +169,55 @@ pub struct Subscription {
     /// Empty means all.
     #[serde(default)]
     pub event_types: Vec<Change>,
+}
+
+/// What the server keeps about a stack. It holds no value of any resource.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stack {
+    /// Its resources, each recorded before it was first written.
+    pub members: Vec<Member>,
+    /// The file or package of the last apply that succeeded.
+    pub source: String,
+    /// What identifies that content.
+    pub digest: String,
+    /// Rises with each run that may change something.
+    pub generation: u64,
+    /// How the last run ended.
+    pub status: StackStatus,
+}
+
+/// How a stack's last run ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum StackStatus {
+    /// It has never been applied.
+    #[default]
+    New,
+    /// It is running, or was killed.
+    Running,
+    /// All went as planned.
+    Succeeded,
+    /// Some resources are not as wanted.
+    Failed,
+}
+
+/// One resource of a stack.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    /// Its key in the stack's file.
+    pub key: String,
+    /// The resource.
+    pub id: ResourceId,
+    /// The version that it was written with.
+    pub api_version: String,
+    /// The keys of the members that must outlive it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub depends_on: Vec<String>,
+    /// The JSON pointers of the properties that the stack has set, and whether each is sensitive.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub fields: BTreeMap<String, bool>,
+    /// Until it is known to exist: the correlation ID with which the stack creates it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pending: Option<String>,
 }

@@ -163,8 +163,8 @@ fn rewrite(
         poll.url = rewriter.target(&poll.url);
     }
     rewriter.headers(reply.status(), reply.headers_mut(), &write.resource);
-    let (principal, resource, verb) = (call.caller.name.clone(), write.resource.clone(), write.right.clone());
-    rewriter.into_links(&Owner { principal, resource, verb, operation: Some(ticket.number) })
+    let (identity, resource, verb) = (call.caller.identity().to_owned(), write.resource.clone(), write.right.clone());
+    rewriter.into_links(&Owner { identity, resource, verb, operation: Some(ticket.number) })
 }
 
 struct Settlement {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::header::{IF_MATCH, IF_NONE_MATCH};
 use http::{HeaderValue, Request};
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
 use super::Core;
@@ -15,6 +15,7 @@ use crate::arm::reply::sighting;
 use crate::arm::{ApiError, ErrorDetail, ResourceId, header, precondition};
 use crate::model::catalog::Catalog;
 use crate::model::protection::{Confirmed, DELETION_REASON, PROTECTED, is_retained, loss, refuse, removal_reason};
+use crate::model::shape::Shape;
 use crate::model::tracking::{Intent, Origin, Verb};
 use crate::store::KeyRange;
 
@@ -50,7 +51,14 @@ pub async fn check(
     let replaced_if = core.store.catalog().stateful(id).map(<[String]>::to_vec);
     let (mut losses, mut removable) = (Vec::new(), confirmed.names(id));
     if let Some(replaced_if) = replaced_if.filter(|_| !removable) {
-        let body = if intent.verb == Verb::Delete { Value::Null } else { parse(request.body())? };
+        let mut body =
+            if intent.verb == Verb::Delete { Value::Null } else { parse::<Map<_, _>>(request.body())?.into() };
+        if let Some(schema) =
+            core.store.catalog().built_in_schema(id, &intent.version).filter(|_| intent.verb == Verb::Put)
+        {
+            json_patch::merge(&mut body, &json!({"properties": {}}));
+            Shape(&json!(schema)).apply_defaults(&mut body["properties"])?;
+        }
         match current(core, id, &intent.version, &intent.origin, deadline).await? {
             Some((resource, etag)) => {
                 losses

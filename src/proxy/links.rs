@@ -24,7 +24,7 @@ pub const RELAYS: &str = "providers/System.Resources/relays";
 /// Whose request a URL was given out for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Owner {
-    pub principal: String,
+    pub identity: String,
     pub resource: ResourceId,
     /// The right that the request needed on the resource.
     pub verb: String,

@@ -44,7 +44,7 @@ pub async fn read(
     if let Some(mut rewriter) = rewriter {
         rewriter.headers(response.status(), response.headers_mut(), subject);
         let owner = Owner {
-            principal: call.caller.name.clone(),
+            identity: call.caller.identity().into(),
             resource: subject.clone(),
             verb: verb.into(),
             operation: None,
@@ -63,6 +63,10 @@ pub async fn poll(core: &Arc<Core>, call: Call, id: &ResourceId) -> Result<Strea
         let scope = if catalog.declared(id).is_some() { id } else { &id.plane() };
         match &link {
             Ok(Some(link)) => may_poll(catalog, &call.caller, scope, &link.owner)?,
+            // It could be about any resource there.
+            Ok(None) if scope.is_scope() && !call.caller.reads_all(catalog, scope) => {
+                return Err(call.caller.refusal("*/read", scope));
+            }
             Ok(None) => call.caller.require_at(catalog, scope, &format!("{}/read", id.resource_type()))?,
             // With no link to say whose it is, only someone who may run any action here is let through.
             Err(error) if !call.caller.may_at(catalog, scope, &format!("{}/result/action", id.resource_type())) => {
@@ -99,7 +103,7 @@ pub async fn relayed(core: &Arc<Core>, call: Call, id: &ResourceId) -> Result<St
 /// Whoever started an operation may poll it. Others need the right to read in all of `scope` and, since the
 /// result of an action may be secret, the right to that action.
 fn may_poll(catalog: &Catalog, caller: &Caller, scope: &ResourceId, owner: &Owner) -> Result<(), ApiError> {
-    let is_own = caller.is(&owner.principal, scope.plane_key());
+    let is_own = caller.identity() == owner.identity;
     // Roles on a resource go when it does, and its deleter still wants to see that happen.
     if is_own && (owner.verb == "delete" || caller.may(catalog, &owner.resource, &owner.verb)) {
         return Ok(());
@@ -135,7 +139,7 @@ async fn relay(
     let mut rewriter = Rewriter::new(core, route, &call.root, &target);
     rewriter.headers(reply.status(), reply.headers_mut(), link.as_ref().map_or(id, |link| &link.owner.resource));
     rewriter.next_link(&mut reply);
-    let unowned = || Owner { principal: String::new(), resource: id.clone(), verb: "read".into(), operation: None };
+    let unowned = || Owner { identity: String::new(), resource: id.clone(), verb: "read".into(), operation: None };
     let mut links = rewriter.into_links(&link.map_or_else(unowned, |link| link.owner));
     links.retain(|(_, link)| link.target != target);
     save(core, links).await?;

@@ -66,6 +66,7 @@ pub struct Client {
     url: Arc<str>,
     token: Option<Arc<str>>,
     plane: ResourceId,
+    correlation: Option<Arc<str>>,
 }
 
 pub(crate) fn is_loopback(url: &Url) -> bool {
@@ -109,6 +110,7 @@ impl Client {
             url: url.trim_end_matches('/').into(),
             token: token.map(|token| token.trim().into()),
             plane: "/planes/radius/local".parse()?,
+            correlation: None,
         })
     }
 
@@ -132,6 +134,11 @@ impl Client {
     /// A client of another plane of the same server.
     pub fn in_plane(&self, name: &str) -> Result<Self, ApiError> {
         Ok(Self { plane: format!("/planes/radius/{name}").parse::<ResourceId>()?.plane(), ..self.clone() })
+    }
+
+    /// A client whose requests all have this correlation ID, which their events and audit lines then show.
+    pub fn correlated(&self, id: &str) -> Self {
+        Self { correlation: Some(id.into()), ..self.clone() }
     }
 
     /// The server's URL.
@@ -161,6 +168,8 @@ impl Client {
     fn request(&self, method: Method, target: &str) -> reqwest::RequestBuilder {
         let path = &target[target.find("/planes").filter(|_| !target.starts_with('/')).unwrap_or(0)..];
         let request = self.http.request(method, format!("{}/{}", self.url, path.trim_start_matches('/')));
+        let request =
+            self.correlation.iter().fold(request, |request, id| request.header(header::CORRELATION_ID, &**id));
         self.token.iter().fold(request, |request, token| request.bearer_auth(token))
     }
 
@@ -226,7 +235,7 @@ impl Client {
     }
 }
 
-fn successful(reply: Reply) -> Result<Reply, Error> {
+pub(crate) fn successful(reply: Reply) -> Result<Reply, Error> {
     if reply.status().is_success() {
         return Ok(reply);
     }

@@ -156,7 +156,9 @@ impl<P: Provider> Service<P> {
         let mut request =
             Request { id: id.clone(), api_version, method: parts.method, query, headers: parts.headers, body };
         match (request.method.as_str(), id.is_collection()) {
-            ("GET" | "HEAD", false) if id.is_operation() && id.route_key().1 == "locations" => {
+            ("GET" | "HEAD", false)
+                if id.is_operation() && id.route_key().1 == "locations" && id.scope_key() == id.plane_key() =>
+            {
                 self.operation(request).await
             }
             ("GET" | "HEAD", false) => {

@@ -11,6 +11,7 @@ use super::client::{Client, Error, WriteOptions};
 use super::crd;
 use crate::arm::{ApiError, ResourceId, null_as_default};
 use crate::files;
+use crate::model::schema::Schema;
 use crate::model::spec::ServedBy;
 
 /// A provider's namespace, address and types.
@@ -19,7 +20,8 @@ use crate::model::spec::ServedBy;
 pub struct Manifest {
     /// Such as `Acme.Shop`.
     pub namespace: String,
-    /// The address of the location `global`. With none, the default or built-in provider serves the types.
+    /// The address of the location `global`. With an empty one, the default or built-in provider serves
+    /// the types. If it is left out, a provider that has an address keeps it.
     #[serde(default, deserialize_with = "null_as_default")]
     pub location: BTreeMap<String, Option<String>>,
     /// By name.
@@ -87,7 +89,12 @@ impl Manifest {
             }
             Ok(manifest)
         };
-        documents.into_iter().map(read).collect()
+        // `kubectl get` wraps what it prints in a list.
+        let unwrapped = |mut document: Value| match document.get_mut("items").map(Value::take) {
+            Some(Value::Array(items)) => items,
+            _ => vec![document],
+        };
+        documents.into_iter().flat_map(unwrapped).map(read).collect()
     }
 
     /// Has the provider called at `address`.
@@ -107,9 +114,10 @@ impl Client {
             self.put_record(&provider, json!({})).await?;
         }
         // The location comes first too, since who serves a type decides how its schemas are read.
-        let mut offered =
-            self.record(&location).await?.map_or(json!({}), |mut old| old["properties"]["resourceTypes"].take());
-        let address = manifest.location.values().flatten().next();
+        let mut old =
+            self.record(&location).await?.map_or(json!({"resourceTypes": {}}), |mut old| old["properties"].take());
+        let mut offered = old["resourceTypes"].take();
+        let address = manifest.location.values().next().map_or(old["address"].take(), |address| json!(address));
         let put_location = async |offered: &Value| {
             let stored = self
                 .put_record(&location, json!({"address": address, "token": manifest.token, "resourceTypes": offered}))
@@ -118,6 +126,18 @@ impl Client {
                 .map_err(|error| Error::from(ApiError::internal(error)))
         };
         let served_by = put_location(&offered).await?;
+        for (name, declared) in manifest.types.iter().filter(|_| served_by == ServedBy::BuiltIn) {
+            for (version, VersionManifest { schema }) in &declared.api_versions {
+                let placed = |error: ApiError| {
+                    ApiError::bad_request(error.detail.message.replacen(
+                        "The body is not valid. ",
+                        &format!("types.{name}.apiVersions.{version}."),
+                        1,
+                    ))
+                };
+                Schema::compile(schema).map_err(placed)?;
+            }
+        }
         for (name, declared) in &manifest.types {
             let id = provider.join(&format!("resourcetypes/{name}"))?;
             let options = WriteOptions {

@@ -50,6 +50,14 @@ pub struct Resource<P = Properties> {
 }
 
 pub(crate) const STATE: &str = "provisioningState";
+/// The keyword of a type's schema that lists what its provider can do beyond ARM-RPC.
+pub(crate) const ABILITIES: &str = "x-ucp-abilities";
+pub(crate) const CAN_PLAN: &str = "plan";
+pub(crate) const CAN_KEEP_DATA: &str = "keepData";
+
+pub(crate) fn has_ability(schema: &Properties, ability: &str) -> bool {
+    schema.get(ABILITIES).and_then(Value::as_array).is_some_and(|abilities| abilities.contains(&ability.into()))
+}
 
 impl Resource {
     /// `properties.provisioningState`.

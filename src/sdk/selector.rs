@@ -61,6 +61,9 @@ impl Selector {
             let name = Some(name.trim())
                 .filter(|name| !name.is_empty() && !name.contains([' ', '(', ')', '=', '!', '<', '>']))
                 .ok_or_else(unclear)?;
+            if values.iter().any(|value| value.contains('=')) {
+                return Err(unclear());
+            }
             let choices: Vec<_> = values.iter().map(|value| tag(name, Some(value.trim()))).collect();
             let condition = if choices.is_empty() { tag(name, None) } else { choices.join(" or ") };
             self.0.push(if is_negative { format!("not ({condition})") } else { condition });

@@ -6,7 +6,25 @@ use http::{HeaderValue, StatusCode};
 use crate::arm::message::{self, Reply, set};
 use crate::arm::{ApiError, Path};
 
-const FILES: &[(&str, &str)] = &[];
+macro_rules! embedded {
+    ($($name:literal),*) => { &[$(($name, include_str!(concat!("console/", $name)))),*] };
+}
+
+const FILES: &[(&str, &str)] = embedded![
+    "index.html",
+    "style.css",
+    "icon.svg",
+    "api.js",
+    "deletion.js",
+    "dom.js",
+    "groups.js",
+    "main.js",
+    "operations.js",
+    "providers.js",
+    "resource.js",
+    "resources.js",
+    "view.js"
+];
 
 /// Trusted Types make the browser refuse to parse any string as markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; \

@@ -164,3 +164,11 @@ schemas:
       resourceTypes: *texts
       eventTypes: {type: array, items: *change}
       status: {type: object, readOnly: true}
+  Stack:
+    type: object
+    properties:
+      members: {type: array, items: {type: object, required: [key, id, apiVersion]}}
+      source: *text
+      digest: *text
+      generation: {type: integer, minimum: 0}
+      status: {enum: [New, Running, Succeeded, Failed]}

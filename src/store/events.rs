@@ -21,6 +21,7 @@ const TAIL_PAGE: usize = 512;
 /// An event as it is sent, and what readers filter it by.
 pub struct StoredEvent {
     pub number: i64,
+    pub time: jiff::Timestamp,
     pub change: Change,
     pub subject: ResourceId,
     pub json: Box<RawValue>,
@@ -54,7 +55,13 @@ fn read(mut fields: Fields) -> Result<Arc<StoredEvent>, Error> {
     let source = subject.url_path().split('/').take(segments).collect::<Vec<_>>().join("/");
     let (specversion, id) = ("1.0".into(), number.to_string());
     let event = Event { specversion, id, source, change, subject, time, principal, correlationid, data };
-    Ok(Arc::new(StoredEvent { number, change, json: serde_json::value::to_raw_value(&event)?, subject: event.subject }))
+    Ok(Arc::new(StoredEvent {
+        number,
+        time,
+        change,
+        json: serde_json::value::to_raw_value(&event)?,
+        subject: event.subject,
+    }))
 }
 
 impl Connection {

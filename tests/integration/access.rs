@@ -65,7 +65,15 @@ async fn every_route_answers_every_role_as_reviewed_and_as_documented() {
             .fold(template.to_string(), |path, (name, value)| path.replace(&format!("{{{name}}}"), value))
             .replace(['{', '}'], "");
         let target = format!("{target}?resourceId={W}/a");
-        let properties = json!({"level": "CanNotDelete", "actions": ["x"], "principal": "token:x", "role": "Reader", "url": "http://127.0.0.1:1", "secret": crate::webhooks::SECRET});
+        let properties = match template.rsplit('/').nth(1).unwrap() {
+            "locks" => json!({"level": "CanNotDelete"}),
+            "roleDefinitions" => json!({"actions": ["x"]}),
+            "roleAssignments" => json!({"principal": "token:x", "role": "Reader"}),
+            "subscriptions" => {
+                json!({"url": format!("http://127.0.0.1:{}", free_port()), "secret": crate::webhooks::SECRET})
+            }
+            _ => json!({}),
+        };
         let mut row = String::new();
         for (index, caller) in callers.iter().enumerate() {
             // A stale ETag stops each change just after the check of rights, for all but the last caller.
@@ -188,6 +196,13 @@ async fn a_reused_name_inherits_nothing_and_revocation_ends_streams() {
     ucp.delete(G).await.is(200);
     ucp.create(G).await.ok();
     of_group.get(G).await.is(403);
+    assert_eq!(ucp.principal("heir", "Reader", G).await.all(format!("{G}/changes?after=0")).await, [json!(0); 0]);
+    ucp.put(
+        format!("{P}{AUTHORIZATION}/roleAssignments/wide"),
+        json!({"principal": "token:x", "role": "Reader", "scope": G}),
+    )
+    .await
+    .is(400);
 
     for revoke in ["token revoke ci", "role remove token:ci Reader -g g1"] {
         let token = ucp.token(stage.cli("token issue ci").await.unwrap().trim());

@@ -165,3 +165,48 @@ async fn crds_are_imported_and_an_export_comes_back_as_it_was() {
             .contains("properties.port")
     );
 }
+
+#[tokio::test]
+async fn a_secret_follows_its_item_and_no_form_of_schema_shows_it() {
+    let secret = json!({"writeOnly": true});
+    let users = json!({"items": {"properties": {"password": secret}}});
+    let schema = json!({"$defs": {"a b": secret}, "patternProperties": {"^pin": secret}, "properties": {"users": users, "keys": {"items": {"$ref": "#/$defs/a%20b"}}}});
+    let Stage { ucp, .. } = &stage(json!({"schema": schema})).await;
+    let app = format!("{APPS}/a");
+    let shown = ucp
+        .put(
+            &app,
+            json!({"pin2": "hunter", "keys": ["hunter"], "color": "red", "users": [{"id": 1, "password": "hunter1"}]}),
+        )
+        .await
+        .is(201);
+    assert!(!shown.says("red").text.contains("hunter"));
+    ucp.put(&app, json!({"users": [{"id": 2}]})).await.is(400).says("properties.users.0.password");
+    ucp.call("PUT", &app, json!({"propertes": {}})).await.is(400);
+    ucp.put(&app, json!({"users": [{"id": 0}, {"id": 1}]})).await.is(200);
+    let expected =
+        json!({"pin2": "hunter", "keys": ["hunter"], "users": [{"id": 0}, {"id": 1, "password": "hunter1"}]});
+    assert_eq!(ucp.post(format!("{app}/listSecrets")).await.body, expected);
+    for unfollowed in [
+        json!({"unevaluatedProperties": secret}),
+        json!({"$ref": "#s", "$defs": {"s": {"$anchor": "s"}}}),
+        json!({"type": "integer", "default": "1"}),
+    ] {
+        ucp.put(
+            format!("{}/resourcetypes/apps/apiversions/v9", SHOP.replace("Shop", "Kinds")),
+            json!({"schema": unfollowed}),
+        )
+        .await
+        .is(400);
+    }
+}
+
+#[tokio::test]
+async fn the_guard_knows_the_defaults_of_a_built_in_type() {
+    let schema = json!({"properties": {"engine": {"default": "one"}}});
+    let Stage { ucp, .. } =
+        &stage(json!({"stateful": true, "replacedIf": ["properties.engine"], "schema": schema})).await;
+    for (properties, status) in [(json!({}), 201), (json!({}), 200), (json!({"engine": "two"}), 409)] {
+        ucp.put(format!("{APPS}/a"), properties).await.is(status);
+    }
+}

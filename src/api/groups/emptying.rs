@@ -169,7 +169,8 @@ impl Emptying<'_> {
                 .map_err(ApiError::internal)?
         };
         let reply = send.await.unwrap_or_else(Into::into);
-        let status = reply.status();
+        let (status, principal) = (reply.status(), &origin.principal);
+        tracing::info!(target: "audit", principal, method = "DELETE", path = &*id.url_path(), status = status.as_u16(), correlation = origin.correlation);
         let trouble = (status.is_server_error() || matches!(status.as_u16(), 408 | 429))
             .then(|| retry_after(reply.headers()).unwrap_or(0));
         (!status.is_success()).then(|| {

@@ -1,18 +1,21 @@
 //! One stored document, seen through the schemas of all of a type's API versions.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 use serde_json::Value;
 
 use crate::arm::message::invalid;
+use crate::arm::pointer::{dotted, insert, names, remove, step};
 use crate::arm::{ApiError, ErrorDetail, ResourceId};
 use crate::model::catalog::Catalog;
 use crate::model::routing::type_key;
 use crate::model::schema::Schema;
 use crate::model::spec::ApiVersion;
 use crate::sdk::resource::{Properties, STATE};
+
+const NEARBY: usize = 100;
 
 /// Compiled schemas by the key of their version, with the ETag that each was compiled at.
 #[derive(Default)]
@@ -45,20 +48,6 @@ impl Compiled {
     }
 }
 
-/// The object that holds a JSON pointer's target, and the target's name in it.
-fn holder<'a>(value: &'a mut Value, pointer: &str) -> Option<(&'a mut Properties, String)> {
-    let (parent, name) = pointer.rsplit_once('/')?;
-    Some((value.pointer_mut(parent)?.as_object_mut()?, name.replace("~1", "/").replace("~0", "~")))
-}
-
-fn remove(value: &mut Value, pointer: &str) {
-    match holder(value, pointer) {
-        Some((fields, name)) => drop(fields.remove(&name)),
-        // An item of a list keeps its place.
-        None => value.pointer_mut(pointer).into_iter().for_each(|item| *item = Value::Null),
-    }
-}
-
 fn into_properties(value: Value) -> Properties {
     if let Value::Object(properties) = value { properties } else { Properties::new() }
 }
@@ -74,7 +63,7 @@ fn refuse(errors: Vec<ErrorDetail>) -> Result<(), ApiError> {
 impl Versions {
     /// A field that is write-only in any version is hidden in all.
     fn secret_pointers(&self, value: &Value) -> Vec<String> {
-        self.all.iter().flat_map(|schema| schema.secrets(value)).collect()
+        self.all.iter().flat_map(|schema| schema.shape().secrets(value)).collect()
     }
 
     pub fn hide_secrets(&self, properties: &mut Properties) {
@@ -88,7 +77,7 @@ impl Versions {
         let (value, mut found) = (Value::Object(properties), serde_json::json!({}));
         for pointer in self.secret_pointers(&value) {
             let (mut source, mut target) = (&value, &mut found);
-            for name in pointer.split('/').skip(1).map(|name| name.replace("~1", "/").replace("~0", "~")) {
+            for name in names(&pointer) {
                 if source.is_object() {
                     (source, target) = (&source[&name], &mut target[name]);
                 }
@@ -106,52 +95,55 @@ impl Versions {
         stored: Option<&Properties>,
         keeps_secrets: bool,
     ) -> Result<(), ApiError> {
-        let state = written.remove(STATE);
-        written.remove("status");
-        let mut value = Value::Object(std::mem::take(written));
-        let stored = stored.cloned().map_or(Value::Null, Value::Object);
-        let restore = |value: &mut Value, pointer: &String| {
-            if let Some(((fields, name), old)) = holder(value, pointer).zip(stored.pointer(pointer)) {
-                fields.entry(name).or_insert_with(|| old.clone());
-            }
-        };
-        if keeps_secrets {
-            let mut seen = stored.clone();
-            let secrets = self.secret_pointers(&stored);
-            secrets.iter().for_each(|pointer| remove(&mut seen, pointer));
-            // Inside a list, a secret belongs to its item and not to its place.
-            let same_item = |pointer: &&String| {
-                let mut ends = pointer.match_indices('/').map(|(end, _)| end);
-                let item =
-                    ends.find(|end| stored.pointer(&pointer[..*end]).is_some_and(Value::is_array)).and(ends.next());
-                item.is_none_or(|end| seen.pointer(&pointer[..end]) == value.pointer(&pointer[..end]))
-            };
-            secrets
+        let (state, _) = (written.remove(STATE), written.remove("status"));
+        let (mut value, stored) =
+            (Value::Object(std::mem::take(written)), stored.cloned().map_or(Value::Null, Value::Object));
+        let (secrets, foreign, mut seen) =
+            (self.secret_pointers(&stored), self.foreign_pointers(&stored), stored.clone());
+        secrets.iter().chain(&foreign).for_each(|pointer| remove(&mut seen, pointer));
+        // Where each of those fields is now, and what it was.
+        let moved = |pointers: Vec<String>| -> Vec<_> {
+            pointers
                 .iter()
-                .filter(same_item)
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|pointer| restore(&mut value, pointer));
-        }
-        let mut foreign = vec!["/status".to_owned()];
-        if let Some(asked) = &self.asked {
-            let own = asked.declared(&stored);
-            let others =
-                self.all.iter().filter(|other| !Arc::ptr_eq(other, asked)).flat_map(|other| other.declared(&stored));
-            foreign.extend(others.filter(|pointer| {
-                !own.contains(pointer) && value.pointer(pointer).is_none_or(|new| Some(new) == stored.pointer(pointer))
-            }));
-            foreign.iter().for_each(|pointer| remove(&mut value, pointer));
-            asked.apply_defaults(&mut value)?;
-            refuse(asked.errors(&value, "properties", |field| !is_status(field)))?;
-            if stored.get("status").is_some() {
-                remove(&mut value, "/status");
+                .filter_map(|pointer| Some((relocate(pointer, &seen, &value)?, stored.pointer(pointer)?)))
+                .collect()
+        };
+        let (secrets, mut foreign) = (moved(if keeps_secrets { secrets } else { Vec::new() }), moved(foreign));
+        for ((pointer, is_guess), old) in secrets {
+            if value.pointer(&pointer).is_none() && insert(&mut value, &pointer, old.clone()) && is_guess {
+                let field = format!("properties.{}", dotted(&pointer));
+                return Err(
+                    invalid(format!("{field} is write-only, and its item has changed; send it again.")).about(field)
+                );
             }
         }
-        foreign.iter().for_each(|pointer| restore(&mut value, pointer));
+        foreign.retain(|((pointer, _), old)| value.pointer(pointer).is_none_or(|new| new == *old));
+        if let Some(asked) = &self.asked {
+            foreign.iter().for_each(|((pointer, _), _)| remove(&mut value, pointer));
+            asked.shape().apply_defaults(&mut value)?;
+            refuse(asked.errors(&value, "properties", |pointer| !is_status(pointer)))?;
+        }
+        let kept = foreign
+            .iter()
+            .map(|((pointer, _), old)| (pointer.as_str(), *old))
+            .chain(stored.get("status").map(|status| ("/status", status)));
+        for (pointer, old) in kept {
+            insert(&mut value, pointer, old.clone());
+        }
         *written = into_properties(value);
         written.extend(state.map(|state| (STATE.to_owned(), state)));
         Ok(())
+    }
+
+    /// The outermost fields that another version declares, and the one that was asked for does not.
+    fn foreign_pointers(&self, stored: &Value) -> Vec<String> {
+        let Some(asked) = self.asked.as_ref().filter(|_| self.all.len() > 1) else { return Vec::new() };
+        let (own, all) =
+            (asked.shape().declared(stored), self.all.iter().flat_map(|schema| schema.shape().declared(stored)));
+        let others: BTreeSet<_> = all.filter(|pointer| !own.contains(pointer) && !is_status(pointer)).collect();
+        let is_outermost =
+            |pointer: &&String| !pointer.match_indices('/').any(|(end, _)| others.contains(&pointer[..end]));
+        others.iter().filter(is_outermost).cloned().collect()
     }
 
     /// Checks `status` alone, since the rest may have been written under an older schema.
@@ -161,6 +153,44 @@ impl Versions {
     }
 }
 
-fn is_status(field: &str) -> bool {
-    field == "properties.status" || field.starts_with("properties.status.")
+fn is_status(pointer: &str) -> bool {
+    crate::arm::is_within(pointer, "/status")
+}
+
+/// Where the field at `pointer` in `old` belongs in `new`, and whether that is a guess. A field in a list
+/// goes with its item: one that agrees with it, or has its name, or else stands in its place in a list as long.
+fn relocate(pointer: &str, mut old: &Value, mut new: &Value) -> Option<(String, bool)> {
+    let (mut moved, mut is_guess) = (String::new(), false);
+    for mut name in names(pointer) {
+        if let Value::Array(items) = old {
+            let (index, candidates): (usize, _) = (name.parse().ok()?, new.as_array()?);
+            old = items.get(index)?;
+            let agrees = |other: &Value| {
+                let mut common = old
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|(name, value)| Some(other.get(name)? == value))
+                    .peekable();
+                other == old || (common.peek().is_some() && common.all(|is_equal| is_equal))
+            };
+            // Nearby first, and not far, so that a long list takes no quadratic time.
+            let near = || {
+                [index]
+                    .into_iter()
+                    .chain(index.saturating_sub(NEARBY)..index + NEARBY)
+                    .filter(|at| *at < candidates.len())
+            };
+            let found = near()
+                .find(|at| agrees(&candidates[*at]))
+                .or(near().find(|at| old.get("name").is_some_and(|name| candidates[*at]["name"] == *name)));
+            is_guess |= found.is_none();
+            let at = found.or((items.len() == candidates.len()).then_some(index))?;
+            (new, name) = (&candidates[at], at.to_string());
+        } else {
+            (old, new) = (&old[&name], &new[&name]);
+        }
+        moved = step(&moved, &name);
+    }
+    Some((moved, is_guess))
 }

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{Client, Error, Operation, Pages, found, successful};
 use crate::arm::query::{ALLOW_REMOVAL, escape};
 use crate::arm::{ApiError, Event, Item, ResourceId};
+use crate::sdk::resource::{CAN_KEEP_DATA, has_ability};
 
 /// What a write may say besides its body.
 #[derive(Clone, Debug, Default)]
@@ -17,15 +18,14 @@ pub struct WriteOptions {
     pub if_match: Option<String>,
     /// Write only if the resource does not exist.
     pub only_if_absent: bool,
-    /// More query parameters, for the provider.
-    pub query: Vec<(String, String)>,
+    /// On a DELETE, drop only the resource and keep what it stands for. Refused unless its provider can.
+    pub keep_data: bool,
 }
 
 impl WriteOptions {
     fn query(&self) -> String {
-        let confirmed = self.allow_removal.iter().map(|id| (ALLOW_REMOVAL, id.as_str()));
-        let pairs = self.query.iter().map(|(name, value)| (name.as_str(), value.as_str())).chain(confirmed);
-        pairs.map(|(name, value)| format!("&{}={}", escape(name), escape(value))).collect()
+        let confirmed = self.allow_removal.iter().map(|id| format!("&{ALLOW_REMOVAL}={}", escape(id.as_str())));
+        confirmed.chain(self.keep_data.then(|| "&removeData=false".into())).collect()
     }
 }
 
@@ -101,6 +101,22 @@ impl Client {
 
     /// Deletes a resource.
     pub async fn delete(&self, id: &ResourceId, version: &str, options: &WriteOptions) -> Result<Operation, Error> {
+        if options.keep_data {
+            // Any other provider would ignore the parameter, and destroy the data.
+            let summary = self.in_plane(id.plane().name())?.provider(id.namespace()).await?;
+            if !summary
+                .type_of(id)?
+                .api_versions
+                .get(version)
+                .is_some_and(|version| has_ability(&version.schema, CAN_KEEP_DATA))
+            {
+                return Err(ApiError::bad_request(format!(
+                    "{} cannot keep its data when it is deleted.",
+                    id.resource_type()
+                ))
+                .into());
+            }
+        }
         self.write(Method::DELETE, id, id, version, None, options).await
     }
 

@@ -9,6 +9,25 @@ use serde_json::{Value, json};
 use crate::arm::{ApiError, ResourceId, Tags, header, message, precondition};
 use crate::sdk::resource::{Properties, Resource, STATE};
 
+/// What clients send back from a GET, and the rest of ARM's envelope.
+const IGNORED: [&str; 15] = [
+    "id",
+    "name",
+    "type",
+    "etag",
+    "generation",
+    "finalizers",
+    "deletionTime",
+    "provisioningError",
+    "systemData",
+    "kind",
+    "sku",
+    "plan",
+    "identity",
+    "zones",
+    "managedBy",
+];
+
 /// One call to a provider.
 #[derive(Clone)]
 pub struct Request {
@@ -48,6 +67,11 @@ impl Request {
         message::parse(if self.body.is_empty() { b"{}" } else { &self.body })
     }
 
+    /// The PUT of this body to the same resource, for an action that previews one.
+    pub fn with_body(&self, body: &Value) -> Self {
+        Self { method: Method::PUT, body: body.to_string().into(), ..self.clone() }
+    }
+
     /// Checks `If-Match` and `If-None-Match` against the resource as it is now.
     pub fn check(&self, current: Option<&Resource>) -> Result<(), ApiError> {
         precondition::check(&self.headers, current.map(|current| current.etag.as_deref().unwrap_or_default()))
@@ -61,13 +85,21 @@ impl Request {
             location: Option<String>,
             tags: Option<Tags>,
             properties: Option<Properties>,
+            #[serde(flatten)]
+            others: Properties,
         }
         let is_patch = self.is_patch();
         if is_patch && current.is_none() {
             return Err(ApiError::not_found(&self.id));
         }
         self.check(current)?;
-        let Body { location, tags, properties } = self.json()?;
+        let Body { location, tags, properties, others } = message::parse(&self.body)?;
+        // A misspelled `properties` would otherwise wipe them.
+        if let Some(unknown) = others.keys().find(|name| !IGNORED.contains(&name.as_str())) {
+            return Err(message::invalid(format!(
+                "A resource has no field '{unknown}'; its own fields go under 'properties'."
+            )));
+        }
         let base = current.filter(|_| is_patch);
         let mut properties = Value::Object(properties.unwrap_or_default());
         if let Some(base) = base {

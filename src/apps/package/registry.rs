@@ -1,0 +1,121 @@
+//! One repository of an OCI registry. Everything that is read is checked against its digest here.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::ensure;
+use futures_util::TryStreamExt;
+use oci_client::client::{ClientConfig, ClientProtocol};
+use oci_client::secrets::RegistryAuth;
+use oci_client::{Reference, RegistryOperation};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{MAX_BYTES, credentials, digest};
+use crate::sdk::client::is_loopback;
+
+const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+const DOCKER_MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
+
+#[derive(Deserialize)]
+pub struct Manifest {
+    #[serde(default)]
+    pub layers: Vec<Layer>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Layer {
+    pub media_type: String,
+    digest: String,
+    #[serde(default)]
+    pub annotations: BTreeMap<String, String>,
+}
+
+pub struct Registry {
+    client: oci_client::Client,
+    reference: Reference,
+    auth: RegistryAuth,
+}
+
+impl Registry {
+    pub async fn new(reference: &str, plain_http: bool) -> anyhow::Result<Self> {
+        let reference: Reference = reference.parse()?;
+        let is_local = format!("http://{}", reference.registry()).parse().is_ok_and(|url| is_loopback(&url));
+        let (protocol, patience) = (
+            if plain_http || is_local { ClientProtocol::Http } else { ClientProtocol::Https },
+            Some(Duration::from_secs(60)),
+        );
+        let config = ClientConfig {
+            protocol,
+            connect_timeout: patience,
+            read_timeout: patience,
+            use_monolithic_push: true,
+            ..Default::default()
+        };
+        Ok(Self { client: config.try_into()?, auth: credentials::find(reference.registry()).await?, reference })
+    }
+
+    async fn pull(&self, reference: &Reference) -> anyhow::Result<(Manifest, String)> {
+        let (content, _) = self.client.pull_manifest_raw(reference, &self.auth, &[MANIFEST, DOCKER_MANIFEST]).await?;
+        ensure!(
+            reference.digest().is_none_or(|wanted| wanted == digest(&content)),
+            "the registry sent a manifest with another digest"
+        );
+        Ok((serde_json::from_slice(&content)?, digest(&content)))
+    }
+
+    /// The manifest that the reference names now, and its digest.
+    pub async fn resolve(&self) -> anyhow::Result<(Manifest, String)> {
+        self.pull(&self.reference).await
+    }
+
+    pub async fn tagged(&self, tag: String) -> anyhow::Result<Manifest> {
+        Ok(self
+            .pull(&Reference::with_tag(self.reference.registry().into(), self.reference.repository().into(), tag))
+            .await?
+            .0)
+    }
+
+    /// The manifests that name this one as their subject. The index's word for their type is not to be trusted.
+    pub async fn referrers(&self, subject: &str) -> anyhow::Result<Vec<Manifest>> {
+        let (index, mut found) =
+            (self.client.pull_referrers(&self.reference.clone_with_digest(subject.into()), None).await?, Vec::new());
+        for entry in index.manifests.into_iter().take(100) {
+            found.extend(
+                self.pull(&self.reference.clone_with_digest(entry.digest)).await.ok().map(|(manifest, _)| manifest),
+            );
+        }
+        Ok(found)
+    }
+
+    pub async fn blob(&self, layer: &Layer) -> anyhow::Result<Vec<u8>> {
+        let (mut stream, mut content) =
+            (self.client.pull_blob_stream(&self.reference, layer.digest.as_str()).await?, Vec::new());
+        while let Some(chunk) = stream.try_next().await? {
+            content.extend(chunk);
+            ensure!(content.len() as u64 <= MAX_BYTES, "a layer has more than {} MiB", MAX_BYTES >> 20);
+        }
+        ensure!(digest(&content) == layer.digest, "a layer does not match its digest");
+        Ok(content)
+    }
+
+    /// The manifest has no time in it, so the same archive gets the same digest.
+    pub async fn push(&self, archive: &[u8], file_name: &str) -> anyhow::Result<String> {
+        self.client.auth(&self.reference, &self.auth, RegistryOperation::Push).await?;
+        let upload = async |media_type: &str, content: &[u8]| {
+            self.client.push_blob(&self.reference, content.to_vec(), &digest(content)).await?;
+            anyhow::Ok(json!({"mediaType": media_type, "digest": digest(content), "size": content.len()}))
+        };
+        let (config, mut layer) = (
+            upload("application/vnd.oci.empty.v1+json", b"{}").await?,
+            upload("application/vnd.ucp.package.v1.tar+zstd", archive).await?,
+        );
+        layer["annotations"] = json!({"org.opencontainers.image.title": file_name});
+        let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST, "artifactType": "application/vnd.ucp.package.v1", "config": config, "layers": [layer]});
+        self.client
+            .push_manifest_raw(&self.reference, manifest.to_string(), http::HeaderValue::from_static(MANIFEST))
+            .await?;
+        Ok(digest(manifest.to_string().as_bytes()))
+    }
+}

@@ -1,0 +1,93 @@
+//! The stack's record, which is also its lock.
+//!
+//! The holder rewrites the record every second, on condition of its ETag. Whoever sees one ETag on a
+//! running stack for `LEASE` takes the holder to be dead. The holder begins no write unless it has
+//! renewed well within that time, so no clocks need agree.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use http::Method;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::{Stack, StackRecord, StackStatus};
+use crate::arm::header;
+
+pub const RENEW_EVERY: Duration = Duration::from_secs(1);
+pub const TRUSTED_FOR: Duration = Duration::from_secs(4);
+const LEASE: Duration = Duration::from_secs(6);
+const BUSY: &str = "another apply of this stack is running; try again when it has ended";
+
+pub async fn read(stack: &Stack) -> anyhow::Result<Option<(StackRecord, String)>> {
+    #[derive(Deserialize)]
+    struct Stored {
+        properties: StackRecord,
+    }
+    let reply = match stack.client.send(Method::GET, &stack.id.url_path(), None).await {
+        Err(error) if error.status() == Some(404) => return Ok(None),
+        other => other?,
+    };
+    let etag = header::text(reply.headers(), &http::header::ETAG).context("the stack's record has no ETag")?.to_owned();
+    Ok(Some((serde_json::from_slice::<Stored>(reply.body())?.properties, etag)))
+}
+
+pub struct Holder<'a> {
+    stack: &'a Stack,
+    pub record: StackRecord,
+    pub previous_status: StackStatus,
+    etag: Option<String>,
+    /// When the last renewal that worked was sent.
+    pub renewed: Instant,
+}
+
+impl<'a> Holder<'a> {
+    /// Takes the stack, if nobody is running it and it is still at the generation that was planned against.
+    pub async fn acquire(stack: &'a Stack, generation: Option<u64>) -> anyhow::Result<Self> {
+        let (found, began) = (read(stack).await?, Instant::now());
+        let (mut record, etag) = found.map_or((StackRecord::default(), None), |(record, etag)| (record, Some(etag)));
+        while record.status == StackStatus::Running && began.elapsed() < LEASE {
+            sleep(RENEW_EVERY / 4).await;
+            ensure!(read(stack).await?.map(|(_, etag)| etag) == etag, BUSY);
+        }
+        ensure!(
+            generation.is_none_or(|planned| planned == record.generation),
+            "the stack was changed after this plan was made; plan again"
+        );
+        let previous_status = if record.status == StackStatus::Running { StackStatus::Failed } else { record.status };
+        (record.status, record.generation) = (StackStatus::Running, record.generation + 1);
+        let mut holder = Self { stack, record, previous_status, etag, renewed: began };
+        holder.save().await?;
+        Ok(holder)
+    }
+
+    pub async fn save(&mut self) -> anyhow::Result<()> {
+        self.write(Method::PUT).await
+    }
+
+    async fn write(&mut self, method: Method) -> anyhow::Result<()> {
+        let (condition, sent) =
+            (self.etag.as_deref().map_or(("if-none-match", "*"), |etag| ("if-match", etag)), Instant::now());
+        let reply = self
+            .stack
+            .client
+            .exchange(method, &self.stack.id.url_path(), &[condition], Some(&json!({"properties": self.record})))
+            .await?;
+        if reply.status() == 412 {
+            bail!(BUSY);
+        }
+        let reply = crate::sdk::client::successful(reply).context("writing the stack's record")?;
+        (self.etag, self.renewed) = (header::text(reply.headers(), &http::header::ETAG).map(str::to_owned), sent);
+        Ok(())
+    }
+
+    pub async fn release(mut self, status: StackStatus) -> anyhow::Result<()> {
+        self.record.status = status;
+        self.save().await
+    }
+
+    pub async fn delete(mut self) -> anyhow::Result<()> {
+        self.write(Method::DELETE).await
+    }
+}

@@ -1,0 +1,149 @@
+//! A Terraform module: what it declares, and copies of it to run in.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use serde_json::Value;
+
+const SOURCES: [&str; 4] = [".tf", ".tf.json", ".tofu", ".tofu.json"];
+
+#[derive(Default)]
+pub struct Variable {
+    pub has_default: bool,
+    pub is_sensitive: bool,
+    /// As written, without spaces.
+    pub type_name: String,
+}
+
+pub struct Module {
+    /// The folder that relative `source`s may reach into.
+    root: PathBuf,
+    /// The module's place in `root`.
+    inside: PathBuf,
+    /// The provider's own data, which may lie in `root` too.
+    data_dir: PathBuf,
+    /// A copy in which providers and modules have been installed, once, for all resources.
+    pub installed: PathBuf,
+    pub variables: BTreeMap<String, Variable>,
+    pub backend: Option<String>,
+}
+
+fn is_source(path: &Path) -> bool {
+    SOURCES.iter().any(|ending| path.as_os_str().as_encoded_bytes().ends_with(ending.as_bytes()))
+}
+
+/// HCL as JSON may give a block as an object or as a list of them.
+fn blocks(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter()
+}
+
+fn labeled(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    blocks(value).filter_map(Value::as_object).flatten()
+}
+
+impl Module {
+    pub fn load(path: &Path, config_folder: &Path, data_dir: &Path, install_into: &Path) -> anyhow::Result<Self> {
+        let path = path.canonicalize().with_context(|| format!("reading the module {}", path.display()))?;
+        let root =
+            path.ancestors().skip(1).find(|folder| config_folder.starts_with(folder)).unwrap_or(&path).to_owned();
+        let (inside, data_dir) = (path.strip_prefix(&root)?.to_owned(), data_dir.canonicalize()?);
+        let mut module = Self {
+            installed: install_into.join(&inside),
+            root,
+            inside,
+            data_dir,
+            variables: BTreeMap::new(),
+            backend: None,
+        };
+        let files: Vec<_> =
+            fs::read_dir(&path)?.flatten().map(|file| file.path()).filter(|file| is_source(file)).collect();
+        ensure!(!files.is_empty(), "{} has no .tf file", path.display());
+        for file in files {
+            module.read(&file).with_context(|| format!("reading {}", file.display()))?;
+        }
+        module.copy(&path, install_into)?;
+        Ok(module)
+    }
+
+    fn read(&mut self, file: &Path) -> anyhow::Result<()> {
+        let text = fs::read_to_string(file)?;
+        let text = text.trim_start_matches('\u{feff}');
+        let body: Value = if file.extension().is_some_and(|ending| ending == "json") {
+            serde_json::from_str(text)?
+        } else {
+            hcl::from_str(text)?
+        };
+        for (name, block) in
+            labeled(&body["variable"]).flat_map(|(name, declared)| blocks(declared).map(move |block| (name, block)))
+        {
+            let variable = self.variables.entry(name.clone()).or_default();
+            variable.has_default |= block.get("default").is_some();
+            variable.is_sensitive |= block["sensitive"] == true;
+            variable
+                .type_name
+                .extend(block["type"].as_str().unwrap_or_default().trim_start_matches("${").split_whitespace());
+        }
+        let backend = blocks(&body["terraform"]).flat_map(|block| labeled(&block["backend"])).next();
+        self.backend = backend.map(|(name, _)| name.clone()).or(self.backend.take());
+        Ok(())
+    }
+
+    /// Makes or renews a working copy in `folder`, and returns the directory to run in.
+    pub fn copy_into(&self, folder: &Path) -> anyhow::Result<PathBuf> {
+        let directory = self.copy(&self.installed, folder)?;
+        let (shared, link) = (self.installed.join(".terraform/modules"), directory.join(".terraform/modules"));
+        fs::create_dir_all(directory.join(".terraform"))?;
+        relink(&shared, &link)?;
+        Ok(directory)
+    }
+
+    /// The module's own files are copied, since a run may write beside them. What is around it is linked.
+    fn copy(&self, from: &Path, folder: &Path) -> anyhow::Result<PathBuf> {
+        let (mut original, mut directory) = (self.root.clone(), folder.to_owned());
+        for step in &self.inside {
+            fs::create_dir_all(&directory)?;
+            for neighbor in fs::read_dir(&original)?
+                .flatten()
+                .filter(|entry| entry.file_name() != step && entry.path() != self.data_dir)
+            {
+                relink(&neighbor.path(), &directory.join(neighbor.file_name()))?;
+            }
+            (original, directory) = (original.join(step), directory.join(step));
+            // The module may have moved, into what was a neighbor.
+            if directory.is_symlink() {
+                fs::remove_file(&directory)?;
+            }
+        }
+        self.copy_tree(from, &directory).with_context(|| format!("copying {}", from.display()))?;
+        Ok(directory)
+    }
+
+    fn copy_tree(&self, from: &Path, to: &Path) -> std::io::Result<()> {
+        fs::create_dir_all(to)?;
+        fs::read_dir(to)?.flatten().map(|old| old.path()).filter(|old| is_source(old)).try_for_each(fs::remove_file)?;
+        for entry in fs::read_dir(from)?.flatten().filter(|entry| entry.path() != self.data_dir) {
+            let (name, source) = (entry.file_name(), entry.path());
+            match name.to_string_lossy() {
+                name if name == ".terraform" || name == ".git" || name.contains(".tfstate") => {}
+                _ if source.is_dir() && source.is_symlink() => relink(&source.canonicalize()?, &to.join(&name))?,
+                _ if source.is_dir() => self.copy_tree(&source, &to.join(&name))?,
+                _ => {
+                    // An old copy may be read-only, as its original was.
+                    let _ = fs::remove_file(to.join(&name));
+                    fs::copy(&source, to.join(&name))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Links to `target` if it exists. Whatever a run has made in the link's place stays.
+fn relink(target: &Path, link: &Path) -> std::io::Result<()> {
+    if link.is_symlink() {
+        fs::remove_file(link)?;
+    }
+    if target.exists() && !link.exists() { std::os::unix::fs::symlink(target, link) } else { Ok(()) }
+}

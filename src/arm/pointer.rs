@@ -1,0 +1,42 @@
+//! JSON pointers, and the dotted paths by which people name the same fields.
+
+use serde_json::Value;
+
+pub fn step(pointer: &str, name: &str) -> String {
+    format!("{pointer}/{}", name.replace('~', "~0").replace('/', "~1"))
+}
+
+pub fn names(pointer: &str) -> impl Iterator<Item = String> {
+    pointer.split('/').skip(1).map(|name| name.replace("~1", "/").replace("~0", "~"))
+}
+
+pub fn from_dotted(path: &str) -> String {
+    path.split('.').filter(|name| !name.is_empty()).fold(String::new(), |pointer, name| step(&pointer, name))
+}
+
+pub fn dotted(pointer: &str) -> String {
+    names(pointer).collect::<Vec<_>>().join(".")
+}
+
+/// Whether any of these pointers is above or below `pointer`, or is it.
+pub fn touches<'a>(pointers: impl IntoIterator<Item = &'a String>, pointer: &str) -> bool {
+    pointers.into_iter().any(|other| super::is_within(pointer, other) || super::is_within(other, pointer))
+}
+
+/// The object that holds a pointer's target, and the target's name in it.
+fn holder<'a>(value: &'a mut Value, pointer: &str) -> Option<(&'a mut serde_json::Map<String, Value>, String)> {
+    Some((value.pointer_mut(pointer.rsplit_once('/')?.0)?.as_object_mut()?, names(pointer).last()?))
+}
+
+/// Sets a field. Returns whether the object that is to hold it exists.
+pub fn insert(value: &mut Value, pointer: &str, new: Value) -> bool {
+    holder(value, pointer).map(|(fields, name)| fields.insert(name, new)).is_some()
+}
+
+pub fn remove(value: &mut Value, pointer: &str) {
+    match holder(value, pointer) {
+        Some((fields, name)) => drop(fields.remove(&name)),
+        // An item of a list keeps its place.
+        None => value.pointer_mut(pointer).into_iter().for_each(|item| *item = Value::Null),
+    }
+}

@@ -1,0 +1,167 @@
+//! What a JSON Schema says about the fields of a value: their defaults, and which are secret or declared.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::LazyLock;
+
+use parking_lot::Mutex;
+use regex::Regex;
+use serde_json::Value;
+
+use crate::arm::ApiError;
+use crate::arm::message::invalid;
+use crate::arm::pointer::step;
+
+/// A schema that refers to itself could add defaults for ever.
+const MAX_DEFAULT_DEPTH: usize = 64;
+const MAX_DEFAULT_BYTES: usize = 1 << 20;
+const CERTAIN: &[&str] = &["allOf"];
+/// A field that is secret, or declared, in any branch is taken to be so.
+const POSSIBLE: &[&str] = &["allOf", "anyOf", "oneOf", "then", "else"];
+
+#[derive(Clone, Copy)]
+pub struct Shape<'a>(pub &'a Value);
+
+#[derive(Clone, Copy)]
+enum Place<'a> {
+    Field(&'a str),
+    Item(usize),
+}
+
+pub fn is_secret(schema: &Value) -> bool {
+    schema["writeOnly"] == true || schema["x-radius-sensitive"] == true
+}
+
+impl<'a> Shape<'a> {
+    /// Gives each missing field its default.
+    pub fn apply_defaults(self, value: &mut Value) -> Result<(), ApiError> {
+        let filled = self.fill(vec![self.0], value, 0, &mut { MAX_DEFAULT_BYTES });
+        filled.ok_or_else(|| invalid("The schema's defaults add over 1 MiB, or nest without end."))
+    }
+
+    fn fill(self, schemas: Vec<&'a Value>, value: &mut Value, depth: usize, room: &mut usize) -> Option<()> {
+        let schemas = self.expand(schemas, CERTAIN);
+        let descend = |place, inner, room: &mut usize| {
+            let applying = applying_at(&schemas, place);
+            if applying.is_empty() { Some(()) } else { self.fill(applying, inner, depth + 1, room) }
+        };
+        match value {
+            Value::Object(fields) => {
+                for (name, inner) in schemas.iter().filter_map(|schema| schema["properties"].as_object()).flatten() {
+                    let default = self.expand(vec![inner], CERTAIN).into_iter().find_map(|inner| inner.get("default"));
+                    if let Some(default) = default.filter(|_| !fields.contains_key(name)) {
+                        *room = room
+                            .checked_sub(name.len() + default.to_string().len())
+                            .filter(|_| depth < MAX_DEFAULT_DEPTH)?;
+                        fields.insert(name.clone(), default.clone());
+                    }
+                }
+                fields.iter_mut().try_for_each(|(name, inner)| descend(Place::Field(name), inner, room))
+            }
+            Value::Array(items) => {
+                items.iter_mut().enumerate().try_for_each(|(index, inner)| descend(Place::Item(index), inner, room))
+            }
+            _ => Some(()),
+        }
+    }
+
+    /// The JSON pointers of the write-only fields that `value` has. A list of secrets is one secret.
+    pub fn secrets(self, value: &Value) -> Vec<String> {
+        let mut found = Vec::new();
+        self.walk(value, |pointer, schemas, _| {
+            let items = self.expand(applying_at(schemas, Place::Item(usize::MAX)), POSSIBLE);
+            let is_hidden = schemas.iter().chain(&items).any(|schema| is_secret(schema));
+            found.extend(is_hidden.then(|| pointer.to_owned()));
+            !is_hidden
+        });
+        found
+    }
+
+    /// The JSON pointers of the fields of `value` that the schema names.
+    pub fn declared(self, value: &Value) -> BTreeSet<String> {
+        let mut found = BTreeSet::new();
+        self.walk(value, |pointer, _, is_named| {
+            found.extend(is_named.then(|| pointer.to_owned()));
+            true
+        });
+        found
+    }
+
+    /// Visits each part of `value` that a schema may apply to, and says whether `properties` names it.
+    /// `visit` returns whether to look inside.
+    fn walk(self, value: &Value, mut visit: impl FnMut(&str, &[&'a Value], bool) -> bool) {
+        let mut open = vec![(self.expand(vec![self.0], POSSIBLE), value, String::new())];
+        while let Some((schemas, value, pointer)) = open.pop() {
+            let fields = value.as_object().into_iter().flatten().map(|(name, inner)| (Place::Field(name), inner));
+            let items =
+                value.as_array().into_iter().flatten().enumerate().map(|(index, inner)| (Place::Item(index), inner));
+            for (place, inner) in fields.chain(items) {
+                let applying = self.expand(applying_at(&schemas, place), POSSIBLE);
+                let (pointer, is_named) = match place {
+                    _ if applying.is_empty() => continue,
+                    Place::Field(name) => {
+                        (step(&pointer, name), schemas.iter().any(|schema| schema["properties"].get(name).is_some()))
+                    }
+                    Place::Item(index) => (format!("{pointer}/{index}"), false),
+                };
+                if visit(&pointer, &applying, is_named) {
+                    open.push((applying, inner, pointer));
+                }
+            }
+        }
+    }
+
+    /// What a `$ref` points at.
+    pub fn referred(self, target: &str) -> Option<&'a Value> {
+        self.0.pointer(&percent_encoding::percent_decode_str(target.strip_prefix('#')?).decode_utf8().ok()?)
+    }
+
+    /// The schemas, with those that they refer to or combine.
+    fn expand(self, mut schemas: Vec<&'a Value>, combinators: &[&str]) -> Vec<&'a Value> {
+        let mut next = 0;
+        while let Some(schema) = schemas.get(next).copied() {
+            let combined = combinators.iter().filter_map(|name| schema.get(name));
+            let combined =
+                combined.flat_map(|inner| inner.as_array().map_or(std::slice::from_ref(inner), Vec::as_slice));
+            for inner in combined.chain(schema["$ref"].as_str().and_then(|target| self.referred(target))) {
+                if !schemas.iter().any(|known| std::ptr::eq(*known, inner)) {
+                    schemas.push(inner);
+                }
+            }
+            next += 1;
+        }
+        schemas
+    }
+}
+
+fn applying_at<'a>(schemas: &[&'a Value], place: Place) -> Vec<&'a Value> {
+    let mut applying = Vec::new();
+    for schema in schemas {
+        let before = applying.len();
+        let otherwise = match place {
+            Place::Field(name) => {
+                let patterned = schema["patternProperties"].as_object().into_iter().flatten();
+                applying.extend(schema["properties"].get(name));
+                applying.extend(patterned.filter(|(pattern, _)| is_match(pattern, name)).map(|(_, inner)| inner));
+                "additionalProperties"
+            }
+            Place::Item(index) => {
+                applying.extend(schema["prefixItems"].get(index));
+                "items"
+            }
+        };
+        let is_unmatched = applying.len() == before;
+        applying.extend(schema.get(otherwise).filter(|inner| is_unmatched && inner.is_object()));
+    }
+    applying
+}
+
+/// Patterns come from registrations, so there are few. One that does not compile matches all, and so hides too much.
+fn is_match(pattern: &str, name: &str) -> bool {
+    static COMPILED: LazyLock<Mutex<HashMap<String, Option<Regex>>>> = LazyLock::new(Mutex::default);
+    let mut compiled = COMPILED.lock();
+    compiled
+        .entry(pattern.to_owned())
+        .or_insert_with(|| Regex::new(pattern).ok())
+        .as_ref()
+        .is_none_or(|regex| regex.is_match(name))
+}
