@@ -76,7 +76,7 @@ def answer(method: str, path: str, query: str, if_match: str | None, body: Json)
         del resources[path.lower()]
         return 200, None, {}
 
-    base = old if old and method == "PATCH" else {"location": "global", "tags": {}, "properties": {}}
+    base: Json = old if old and method == "PATCH" else {"location": "global", "tags": {}, "properties": {}}
     spelled = old["id"] if old else path
     resource = resources[path.lower()] = {
         "id": spelled,
@@ -97,7 +97,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def reply(self) -> Reply:
         raw, token = self.rfile.read(int(self.headers.get("Content-Length", 0))), os.environ.get("PROVIDER_TOKEN")
-        if token and not hmac.compare_digest(self.headers.get("Authorization", "").encode(), f"Bearer {token}".encode()):
+        if token and not hmac.compare_digest(
+            self.headers.get("Authorization", "").encode(), f"Bearer {token}".encode()
+        ):
             return error(401, "InvalidProviderToken", "Only ucp may call this provider.")
         try:
             body = json.loads(raw or "{}")

@@ -34,7 +34,7 @@ async fn view(core: &Core, record: &Record) -> Result<Value, ApiError> {
     let mut view = record.view();
     if record.spec.kind() == Kind::Subscription {
         let delivery = core.store.reader().await?.job::<Delivery>(record.id.key()).await?;
-        view["properties"]["status"] = json!(delivery.map(|job| job.data));
+        view["properties"]["status"] = json!(delivery.map(|job| job.data.status));
     }
     Ok(view)
 }
@@ -131,7 +131,7 @@ pub async fn put(core: &Core, call: &Call, kind: Kind, id: &ResourceId) -> Resul
     let verb = if call.method == Method::PATCH { Verb::Patch } else { Verb::Put };
     // Before the head lock, so that a caller with no rights, or a bad body, holds up nobody.
     core.store.look_up(|catalog| call.caller.require(catalog, id, "write")).await?;
-    let Body { tags, properties } = message::parse(&call.body)?;
+    let Body { tags, properties } = message::convert(message::parse::<serde_json::Map<_, _>>(&call.body)?.into(), "")?;
     validation::check_tags(tags.as_ref())?;
     let mut properties = properties.unwrap_or_default();
     // Clients send back what they have read.
@@ -168,13 +168,15 @@ pub async fn put(core: &Core, call: &Call, kind: Kind, id: &ResourceId) -> Resul
 /// Stores a record that has been checked, and starts the job that goes with a new one.
 pub fn save(core: &Core, batch: &mut Batch, principal: &str, id: &ResourceId, tags: Tags, spec: Spec) -> Record {
     let old = core.store.catalog().record(spec.kind(), id.key()).cloned();
-    match spec.kind() {
+    let system = SystemData::after(old.as_ref().map(|old| &old.system), principal, timestamp(batch.at.now));
+    let record =
+        batch.put_record(Record { id: old.as_ref().map_or(id, |old| &old.id).clone(), etag: 0, tags, system, spec });
+    match record.spec.kind() {
         Kind::Provider if old.is_none() => Sweep::schedule(core, id, batch),
-        Kind::Subscription if old.is_none() => Delivery::start(id, batch),
+        Kind::Subscription if old.is_none() => Delivery::start(&record, batch),
         _ => {}
     }
-    let system = SystemData::after(old.as_ref().map(|old| &old.system), principal, timestamp(batch.at.now));
-    batch.put_record(Record { id: old.map_or(id.clone(), |old| old.id.clone()), etag: 0, tags, system, spec })
+    record
 }
 
 pub async fn delete(core: &Core, call: &Call, kind: Kind, id: &ResourceId) -> Result<Reply, ApiError> {
@@ -204,7 +206,8 @@ pub(super) fn remove(batch: &mut Batch, catalog: &Catalog, kind: Kind, id: &Reso
         batch.remove_record(gone);
         match Kind::of(gone) {
             Some(Kind::Provider) => batch.remove_job::<Sweep>(gone.key()),
-            Some(Kind::Subscription) => batch.remove_job::<Delivery>(gone.key()),
+            // One that goes with its group first delivers what is left.
+            Some(Kind::Subscription) if kind != Kind::Group => batch.remove_job::<Delivery>(gone.key()),
             _ => {}
         }
     }

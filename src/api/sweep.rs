@@ -24,7 +24,7 @@ use crate::model::routing::Route;
 use crate::model::spec::{Group, ResourceType};
 use crate::model::summary::Health;
 use crate::model::term;
-use crate::model::tracking::{Origin, Row};
+use crate::model::tracking::{ORPHANED, Origin, Row};
 use crate::proxy::queue::{Lease, Work};
 use crate::proxy::{Call, Core, monitor};
 use crate::store::{Batch, Job, JobData, Needs};
@@ -218,7 +218,7 @@ impl Pass<'_> {
                     return Ok(unreachable);
                 }
             }
-            findings.repaired += self.requery(differing, true).await?;
+            findings.repaired += self.requery(differing, true, &mut findings.unanswered).await?;
         }
 
         if !self.force && missing.len() > BRAKE_ROWS && missing.len() * 5 > findings.checked {
@@ -236,9 +236,15 @@ impl Pass<'_> {
             && let Some(mut ids) = self.next_ids(&mut rows).await?
         {
             ids.retain(|id| missing.remove(&fingerprint(id)));
-            findings.removed += self.requery(ids, false).await?;
+            findings.removed += self.requery(ids, false, &mut findings.unanswered).await?;
         }
-        Ok(unreachable)
+        let unanswered = || {
+            ErrorDetail::new(
+                "Unanswered",
+                format!("The provider gave no answer on {} resources; see `ucp operation list`.", findings.unanswered),
+            )
+        };
+        Ok(unreachable.or_else(|| (findings.unanswered > 0).then(unanswered)))
     }
 
     fn rows(&self) -> RoutedRows {
@@ -269,6 +275,9 @@ impl Pass<'_> {
             match self.read(&group, type_name, confirmed, findings).await? {
                 None => unlisted = None,
                 Some(error) if error.status == 404 => {}
+                Some(error) if error.status == 403 => findings
+                    .listing_errors
+                    .extend((findings.listing_errors.len() < MAX_NAMED).then(|| error.detail.about(&group))),
                 error => return Ok(error),
             }
         }
@@ -317,7 +326,7 @@ impl Pass<'_> {
             }
             unknown.extend(row.is_none().then_some(id));
         }
-        findings.adopted += self.requery(unknown, true).await?;
+        findings.adopted += self.requery(unknown, true, &mut findings.unanswered).await?;
         Ok(())
     }
 
@@ -350,9 +359,11 @@ impl Pass<'_> {
     }
 
     /// Returns how many turned out to exist, or not to.
-    async fn requery(&self, ids: Vec<ResourceId>, exists: bool) -> Result<usize, ApiError> {
+    async fn requery(&self, ids: Vec<ResourceId>, exists: bool, unanswered: &mut usize) -> Result<usize, ApiError> {
         let requeries: Vec<_> = ids.iter().map(|id| repair::requery(self.core, id, self.origin)).collect();
         let outcomes: Vec<_> = stream::iter(requeries).buffer_unordered(CALLS_AT_ONCE).try_collect().await?;
+        *unanswered +=
+            outcomes.iter().filter(|outcome| outcome.as_ref().is_err_and(|error| error.code != ORPHANED)).count();
         Ok(outcomes.iter().filter(|outcome| outcome.as_ref().is_ok_and(|item| item.is_some() == exists)).count())
     }
 }

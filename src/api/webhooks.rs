@@ -26,10 +26,20 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 /// After a crash, what was delivered since the last save is delivered again.
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 
-/// How far one subscription has got. Named by the subscription's key, and shown as its `status`.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+/// The tries that each event gets once the subscription has gone with its group: about ten minutes.
+const LAST_ATTEMPTS: u32 = 28;
+
+/// How far one subscription has got. Named by the subscription's key.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Delivery {
+    /// As last seen, so that a group's subscription can still tell of the group's end.
+    subscription: Record,
+    pub status: Status,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
     cursor: i64,
     failed_attempts: u32,
     last_delivery_time: Option<Timestamp>,
@@ -43,12 +53,26 @@ impl JobData for Delivery {
 
 impl Delivery {
     /// A subscription gets the changes that are committed after it.
-    pub fn start(id: &ResourceId, batch: &mut Batch) {
-        batch.put_job(id.key(), &Job::new(batch.at.now, Self { cursor: batch.at.number, ..Self::default() }));
+    pub fn start(subscription: &Record, batch: &mut Batch) {
+        let status = Status { cursor: batch.at.number, ..Status::default() };
+        batch.put_job(
+            subscription.id.key(),
+            &Job::new(batch.at.now, Self { subscription: subscription.clone(), status }),
+        );
     }
 
     fn note(&mut self, error: ErrorDetail) {
-        (self.last_error, self.last_error_time) = (Some(error), Some(Timestamp::now()));
+        (self.status.last_error, self.status.last_error_time) = (Some(error), Some(Timestamp::now()));
+    }
+
+    /// Takes up a change of the subscription. Returns whether it has gone with its group.
+    fn is_orphaned(&mut self, catalog: &Catalog) -> bool {
+        let current = catalog.record(Kind::Subscription, self.subscription.id.key());
+        current
+            .filter(|current| current.etag != self.subscription.etag)
+            .into_iter()
+            .for_each(|current| self.subscription = (**current).clone());
+        current.is_none()
     }
 
     async fn save(&self, lease: &Lease) -> Result<Instant, ApiError> {
@@ -64,41 +88,51 @@ impl Work for Delivery {
         let (store, mut saved) = (&lease.core.store, Instant::now());
         let mut newest = store.signals.events.subscribe();
         loop {
-            let Some(stretch) = store.follow(None, self.cursor).await? else {
+            let is_last_round = self.is_orphaned(&store.catalog());
+            let Some(stretch) = store.follow(None, self.status.cursor).await? else {
                 let head = store.reader().await?.head().await?;
-                self.cursor = self.cursor.clamp(head.horizon, head.number);
+                self.status.cursor = self.status.cursor.clamp(head.horizon, head.number);
                 self.note(ErrorDetail::new("EventsLost", "Some events expired before they could be delivered."));
                 saved = self.save(lease).await?;
                 continue;
             };
-            let before = self.last_delivery_time;
+            let before = self.status.last_delivery_time;
             for event in &stretch.events {
-                let Some(record) = store.catalog().record(Kind::Subscription, &lease.name).cloned() else {
-                    return Ok(());
-                };
-                let Some(subscription) = record.properties().filter(|it| wants(&store.catalog(), &record, it, event))
+                let (is_orphaned, record) = (self.is_orphaned(&store.catalog()), &self.subscription);
+                let Some(subscription) = record.properties().filter(|it| wants(&store.catalog(), record, it, event))
                 else {
                     continue;
                 };
-                let sent = send(&record, subscription, event).await;
+                let sent = send(record, subscription, event).await;
                 lease.core.metrics.delivery(sent.is_ok());
-                if let Err(Setback { error, retry_after }) = sent {
-                    let wait = retry_after.unwrap_or(backoff(self.failed_attempts, event.number));
-                    (self.cursor, self.failed_attempts) = (event.number - 1, self.failed_attempts.saturating_add(1));
+                if let Err(Setback { error, retry_after, .. }) = sent {
+                    let wait = retry_after.unwrap_or(backoff(self.status.failed_attempts, event.number));
+                    (self.status.cursor, self.status.failed_attempts) =
+                        (event.number - 1, self.status.failed_attempts.saturating_add(1));
                     self.note(error);
-                    return lease.finish(move |stored| Some(wait).inspect(|_| *stored = self)).await;
+                    return lease
+                        .finish(move |stored| {
+                            Some(wait)
+                                .filter(|_| !is_orphaned || self.status.failed_attempts < LAST_ATTEMPTS)
+                                .inspect(|_| *stored = self)
+                        })
+                        .await;
                 }
-                (self.cursor, self.failed_attempts, self.last_delivery_time) =
+                (self.status.cursor, self.status.failed_attempts, self.status.last_delivery_time) =
                     (event.number, 0, Some(Timestamp::now()));
                 if saved.elapsed() >= SAVE_EVERY {
                     saved = self.save(lease).await?;
                 }
             }
-            self.cursor = stretch.end;
-            if !stretch.events.is_empty() && (self.last_delivery_time != before || saved.elapsed() >= SAVE_EVERY) {
+            self.status.cursor = stretch.end;
+            if !stretch.events.is_empty() && (self.status.last_delivery_time != before || saved.elapsed() >= SAVE_EVERY)
+            {
                 saved = self.save(lease).await?;
             }
-            drop(newest.wait_for(|newest| *newest > self.cursor).await);
+            if is_last_round && stretch.is_last {
+                return lease.finish::<Self>(|_| None).await;
+            }
+            drop(tokio::time::timeout(TIMEOUT, newest.wait_for(|newest| *newest > self.status.cursor)).await);
         }
     }
 }
@@ -110,6 +144,8 @@ fn wants(catalog: &Catalog, record: &Record, subscription: &Subscription, event:
         && (resource_types.is_empty()
             || resource_types.iter().any(|name| name.eq_ignore_ascii_case(&event.subject.resource_type())))
         && !catalog.hides(event.subject.key())
+// Nothing of a later group of the same name.
+&& catalog.record(Kind::Group, record.id.scope_key()).is_none_or(|group| group.system.created_at <= record.system.created_at || event.time < group.system.created_at)
 }
 
 pub fn signing_key(secret: &str) -> Option<hmac::Key> {

@@ -53,7 +53,8 @@ impl Filter {
                 };
                 actual.to_lowercase() == *value
             }
-            Self::NameContains(part) => item.name.to_lowercase().contains(part),
+            // A sigma's lower case depends on where in a word it stands.
+            Self::NameContains(part) => item.name.to_lowercase().replace('ς', "σ").contains(&part.replace('ς', "σ")),
             Self::Tag { name, value } => item
                 .tags
                 .iter()

@@ -49,6 +49,11 @@ fn string(value: Value) -> Option<String> {
 }
 
 impl Fields<'_> {
+    fn are_any(&self) -> bool {
+        self.properties.is_some()
+            || [&self.id, &self.name, &self.location, &self.tags].iter().any(|field| !field.is_null())
+    }
+
     fn describe(&self, id: &ResourceId) -> bool {
         match (self.id.as_str(), self.name.as_str()) {
             (Some(own), _) => own == id.as_str() || own.to_lowercase() == id.key(),
@@ -167,17 +172,22 @@ pub enum Progress {
 pub struct Setback {
     pub error: ErrorDetail,
     pub retry_after: Option<Millis>,
+    /// A `Location` gives an operation's own 500 in the same way as a failure to read it.
+    pub may_be_outcome: bool,
 }
 
 impl Setback {
     fn of(reply: &Reply) -> Self {
-        Self { error: ErrorDetail::from_reply(reply.status(), reply.body()), retry_after: retry_after(reply.headers()) }
+        Self {
+            retry_after: retry_after(reply.headers()),
+            ..ErrorDetail::from_reply(reply.status(), reply.body()).into()
+        }
     }
 }
 
 impl From<ErrorDetail> for Setback {
     fn from(error: ErrorDetail) -> Self {
-        Self { error, retry_after: None }
+        Self { error, retry_after: None, may_be_outcome: false }
     }
 }
 
@@ -192,6 +202,9 @@ pub fn progress(style: PollStyle, reply: &Reply) -> Progress {
     if !status.is_success() {
         let setback = Setback::of(reply);
         return match (style, status.as_u16()) {
+            (PollStyle::Location, 500) if setback.retry_after.is_none() => {
+                Progress::Retry(Setback { may_be_outcome: true, ..setback })
+            }
             (_, 408 | 429 | 500..) => Progress::Retry(setback),
             _ if setback.retry_after.is_some() => Progress::Retry(setback),
             (PollStyle::Location, 400 | 402 | 406..=409 | 411..) => Progress::Failed(setback.error),
@@ -230,9 +243,9 @@ pub type Sighting = Result<Option<Envelope>, Setback>;
 pub fn sighting(reply: &Reply) -> Sighting {
     let body = reply.body().trim_ascii();
     match reply.status().as_u16() {
-        200 | 201 => match object::<Fields>(body) {
+        200 | 201 => match object::<Fields>(body).filter(Fields::are_any) {
             Some(fields) => Ok(Some(fields.envelope(reply.headers()))),
-            None => Err(ErrorDetail::new("InvalidResource", "The reply to a GET was not a JSON object.").into()),
+            None => Err(ErrorDetail::new("InvalidResource", "The reply to a GET was not a resource.").into()),
         },
         // A page of HTML comes from some load balancer, which knows nothing of the resource.
         404 if body.is_empty() || serde_json::from_slice::<&RawValue>(body).is_ok() => Ok(None),

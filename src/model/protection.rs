@@ -123,6 +123,10 @@ pub fn removal_reason(verb: Verb, current: &Value, body: &Value, replaced_if: &[
         Verb::Patch => {
             patched.clone_from(current);
             json_patch::merge(&mut patched, body);
+            // ARM replaces tags as a whole.
+            if let Some(tags) = body.get("tags").filter(|_| patched.is_object()) {
+                patched["tags"] = tags.clone();
+            }
             &patched
         }
     };

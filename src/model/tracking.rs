@@ -15,7 +15,7 @@ mod tests;
 use std::sync::Arc;
 
 pub use operation::{Intent, Moment, Operation, Origin, Phase, Verb};
-use operation::{LATE_LANDING, TIMED_OUT};
+use operation::{LATE_LANDING, POLLS_TRUSTED, TIMED_OUT};
 use serde::{Deserialize, Serialize};
 
 use crate::arm::reply::{Envelope, Poll, Progress, Sighting, Verdict};
@@ -25,7 +25,7 @@ use crate::arm::{Change, ErrorDetail, Item, ResourceId};
 /// How long a GET may contradict the provider's own report before it is believed.
 const DOUBT: Millis = 4 * SECOND;
 const DOUBT_INTERVAL: Millis = 250;
-const ORPHANED: &str = "Orphaned";
+pub const ORPHANED: &str = "Orphaned";
 /// A waiting client takes over a requery that has run this long, as its owner may be dead.
 const REQUERY_PATIENCE: Millis = 2 * SECOND;
 
@@ -136,7 +136,9 @@ impl Entry {
     /// Records a write before it is forwarded.
     pub fn open(&mut self, spelled: &ResourceId, intent: Intent, at: &mut Moment) -> Ticket {
         let verb = intent.verb;
-        if verb == Verb::Put && !self.pending.holds() {
+        if verb == Verb::Put
+            && !self.pending.operations.iter().any(|op| op.holds() && !matches!(op.phase, Phase::Unknown { .. }))
+        {
             self.pending.id = spelled.clone();
         }
         let mut operation = self.begin(intent, Phase::Forwarding, at);
@@ -199,7 +201,12 @@ impl Entry {
             Verdict::Running { poll, resource, retry_after } => {
                 let shown = resource.is_some();
                 operation.enter(
-                    poll.map_or(Phase::Watching, |poll| Phase::Polling { poll, retry_after, failing_since: None }),
+                    poll.map_or(Phase::Watching, |poll| Phase::Polling {
+                        poll,
+                        retry_after,
+                        failing_since: None,
+                        doubted: false,
+                    }),
                     at,
                 );
                 if operation.phase == Phase::Watching {
@@ -224,6 +231,7 @@ impl Entry {
             Some(seen) => {
                 operation.since = 0;
                 self.pending.operations.push(operation);
+                self.overtake(ticket, at);
                 self.store(ticket, seen, at);
                 None
             }
@@ -287,18 +295,19 @@ impl Entry {
 
     /// Acts on a poll, the monitor's or a client's.
     pub fn polled(&mut self, number: i64, progress: Progress, at: &mut Moment) {
-        let Some(Phase::Polling { mut poll, retry_after, failing_since }) =
+        let Some(Phase::Polling { mut poll, retry_after, failing_since, doubted }) =
             self.find(number).map(|op| op.phase.clone())
         else {
             return;
         };
         let Some(mut operation) = self.take(number) else { return };
-        let mut failure = None;
+        let (mut failure, mut is_unsure) = (None, false);
         match progress {
             Progress::Running { moved_to, retry_after: asked } => {
                 poll.url = moved_to.unwrap_or(poll.url);
                 let retry_after = asked.or(retry_after);
-                (operation.phase, operation.error) = (Phase::Polling { poll, retry_after, failing_since: None }, None);
+                (operation.phase, operation.error) =
+                    (Phase::Polling { poll, retry_after, failing_since: None, doubted: false }, None);
                 operation.retry(retry_after, at);
             }
             Progress::Succeeded => {
@@ -317,7 +326,9 @@ impl Entry {
                     operation.attempts = 0;
                 }
                 let since = failing_since.unwrap_or(at.now);
-                operation.phase = Phase::Polling { poll, retry_after, failing_since: Some(since) };
+                is_unsure = at.now - since >= POLLS_TRUSTED;
+                let doubted = doubted || (is_unsure && setback.may_be_outcome);
+                operation.phase = Phase::Polling { poll, retry_after, failing_since: Some(since), doubted };
                 if at.now - since > LATE_LANDING {
                     operation.lose(at.now, setback.error, at);
                 } else {
@@ -325,12 +336,10 @@ impl Entry {
                 }
             }
         }
-        // An error from a `Location` may be the operation's own, so the resource gets a say.
-        let unsure = matches!(operation.phase, Phase::Polling { .. }) && !operation.is_running(at.now);
         let intent = operation.intent.clone();
         self.keep(operation);
         failure.into_iter().for_each(|failure| self.keep(failure));
-        if unsure {
+        if is_unsure {
             self.refresh(intent.origin, &intent.version, at);
         }
     }
@@ -358,15 +367,12 @@ impl Entry {
                 }
             }
             Ok(seen) => {
-                // An operation that began before one which has succeeded is overtaken, though not yet polled.
-                let operations = || self.pending.operations.iter();
-                let succeeded = operations()
-                    .filter(|op| covers(ticket, op) && op.has_succeeded() && op.intent.verb != Verb::Action);
-                let newest = succeeded.map(|op| op.number).max().unwrap_or(0);
+                self.overtake(ticket, at);
                 let running = |verb: Option<Verb>| {
-                    operations().any(|op| {
-                        op.number > newest && op.is_running(at.now) && verb.is_none_or(|verb| verb == op.intent.verb)
-                    })
+                    self.pending
+                        .operations
+                        .iter()
+                        .any(|op| op.is_running() && verb.is_none_or(|verb| verb == op.intent.verb))
                 };
                 match seen {
                     None if running(None) => self.advance(ticket, at),
@@ -419,6 +425,21 @@ impl Entry {
         Some(Task::Requery { ticket, intent })
     }
 
+    /// An operation that began before a write which has succeeded is most likely over, so it is polled at once.
+    fn overtake(&mut self, ticket: Ticket, at: &Moment) {
+        let succeeded = self
+            .pending
+            .operations
+            .iter()
+            .filter(|op| covers(ticket, op) && op.has_succeeded() && op.intent.verb != Verb::Action);
+        let newest = succeeded.map(|op| op.number).max().unwrap_or(0);
+        for operation in self.pending.operations.iter_mut().filter(|op| op.number < newest) {
+            if let Phase::Polling { doubted: doubted @ false, .. } = &mut operation.phase {
+                (*doubted, operation.due) = (true, at.now);
+            }
+        }
+    }
+
     /// Whether a GET contradicts what the provider has just reported, with no other write to explain it.
     fn doubts(&self, ticket: Ticket, seen: &Option<Envelope>, now: Millis) -> bool {
         let settled = seen.as_ref().is_none_or(|resource| !resource.is_running());
@@ -464,7 +485,17 @@ impl Entry {
             return;
         };
         let wrote = |op: &&Operation| op.has_succeeded() && op.intent.verb != Verb::Delete;
-        let writers: Vec<Intent> = covered().filter(wrote).map(|op| op.intent.clone()).collect();
+        // With no ETag, nothing shows whether a lost write changed `properties`, so watchers are told once to look.
+        let may_have_written = |op: &&Operation| {
+            matches!(op.phase, Phase::Unknown { answered: false, last, .. } if ticket.began >= last)
+                && matches!(op.intent.verb, Verb::Put | Verb::Patch)
+                && self
+                    .row
+                    .as_ref()
+                    .is_some_and(|row| row.provider_etag.is_none() && row.item.changed_time <= timestamp(op.started))
+        };
+        let writers: Vec<Intent> =
+            covered().filter(|op| wrote(op) || may_have_written(op)).map(|op| op.intent.clone()).collect();
         let deleter =
             self.pending.operations.iter().rfind(|op| op.intent.verb == Verb::Delete && op.phase != Phase::Failed);
         let deleter = deleter.map(|op| op.intent.origin.clone());

@@ -10,13 +10,13 @@ use tokio::time::Instant;
 use super::links::{Link, Owner, Rewriter};
 use super::upstream::Failure;
 use super::{Call, Core, guard, monitor};
-use crate::arm::message::Reply;
-use crate::arm::reply::{Envelope, Verdict, classify};
+use crate::arm::message::{Reply, set};
+use crate::arm::reply::{Envelope, PollStyle, Verdict, classify};
 use crate::arm::{ApiError, ResourceId};
 use crate::model::catalog::Catalog;
 use crate::model::protection::Confirmed;
 use crate::model::routing::Route;
-use crate::model::tracking::{Entry, Intent, Ticket, Verb};
+use crate::model::tracking::{Entry, Intent, Operation, Phase, Ticket, Verb};
 use crate::store::{self, Batch};
 
 const COMMIT_RETRY: Duration = Duration::from_millis(500);
@@ -65,7 +65,11 @@ impl Write {
         if self.for_deletion.is_some() && self.for_deletion.as_ref() != deletion {
             return Err(ApiError::conflict("OperationCanceled", "The group's deletion has ended."));
         }
-        if deletion.is_some() && verb == Verb::Put && entry.row.is_none() {
+        let may_be_gone = || {
+            entry.row.is_none()
+                || entry.pending.operations.iter().any(|op| op.intent.verb == Verb::Delete && op.phase != Phase::Failed)
+        };
+        if deletion.is_some() && verb == Verb::Put && may_be_gone() {
             return Err(being_deleted(id));
         }
         catalog.check_locks(id, verb)?;
@@ -94,9 +98,9 @@ pub async fn write(core: &Arc<Core>, mut call: Call, write: Write) -> Result<Rep
     let request = call.forwarded(call.target(&write.target))?;
     // Taken before the record is written, so that it passes before the record is due.
     let deadline = core.deadline();
-    let (route, ticket) = open(core, write.clone()).await??;
+    let Opened { route, ticket, is_changing } = open(core, write.clone()).await??;
 
-    let mut outcome = forward(core, &write, &route, request, deadline).await;
+    let mut outcome = forward(core, &write, &route, is_changing, request, deadline).await;
     let mut verdict = match &outcome {
         Ok(reply) => match classify(&call.method, &write.resource, reply) {
             // A group goes only when a GET has confirmed that each of its resources has.
@@ -113,23 +117,32 @@ pub async fn write(core: &Arc<Core>, mut call: Call, write: Write) -> Result<Rep
         _ => Vec::new(),
     };
 
-    let id = write.resource.clone();
+    let (id, is_deleted) =
+        (write.resource.clone(), call.method == Method::DELETE && matches!(verdict, Verdict::Deleted | Verdict::Done));
     let settlement = Arc::new(Settlement { write, ticket, verdict, links, asked: call.body });
     match settle(core, settlement.clone()).await {
-        Ok(Some(requery)) => monitor::wait_for(core, &id, requery).await,
-        Ok(None) => {}
+        Ok(None) if !is_deleted => {}
+        Ok(requery) => Box::pin(monitor::wait_for(core, &id, requery, is_deleted)).await,
         // The open record would repair the row by itself, but knows no poll URL.
         Err(_) => drop(core.tasks.spawn(keep_trying(core.clone(), settlement, deadline))),
     }
     Ok(outcome?)
 }
 
+struct Opened {
+    route: Route,
+    ticket: Ticket,
+    /// Whether an earlier PUT or PATCH may still be running.
+    is_changing: bool,
+}
+
 /// Commits the record of this request. Nothing is forwarded without one.
-async fn open(core: &Core, write: Arc<Write>) -> Result<Result<(Route, Ticket), ApiError>, store::Error> {
+async fn open(core: &Core, write: Arc<Write>) -> Result<Result<Opened, ApiError>, store::Error> {
     let id = write.resource.clone();
     let open = move |entry: &mut Entry, batch: &mut Batch, catalog: &Catalog| {
         let route = write.admit(entry, catalog)?;
-        Ok((route, entry.open(&write.resource, write.intent.clone(), &mut batch.at)))
+        let is_changing = entry.pending.operations.iter().any(Operation::is_changing);
+        Ok(Opened { route, is_changing, ticket: entry.open(&write.resource, write.intent.clone(), &mut batch.at) })
     };
     core.store.update(&id, open).await
 }
@@ -138,11 +151,21 @@ async fn forward(
     core: &Core,
     write: &Write,
     route: &Route,
+    is_changing: bool,
     mut request: Request<Bytes>,
     deadline: Instant,
 ) -> Result<Reply, Failure> {
     if guard::applies(&core.store.catalog(), &write.resource, write.intent.verb) {
-        Box::pin(guard::check(core, &write.resource, &write.intent, &write.confirmed, &mut request, deadline)).await?;
+        Box::pin(guard::check(
+            core,
+            &write.resource,
+            &write.intent,
+            &write.confirmed,
+            is_changing,
+            &mut request,
+            deadline,
+        ))
+        .await?;
     }
     core.upstream.call(route, request, deadline).await
 }
@@ -161,6 +184,11 @@ fn rewrite(
     let mut rewriter = Rewriter::new(core, route, &call.root, &base);
     if let Verdict::Running { poll: Some(poll), .. } = verdict {
         poll.url = rewriter.target(&poll.url);
+        // Many frameworks answer a create with the resource's bare URL, which no ARM-RPC server would serve.
+        if poll.style == PollStyle::Location && poll.url.eq_ignore_ascii_case(&base) {
+            poll.url = write.resource.target(&write.intent.version);
+            set(reply.headers_mut(), http::header::LOCATION, &poll.url);
+        }
     }
     rewriter.headers(reply.status(), reply.headers_mut(), &write.resource);
     let (identity, resource, verb) = (call.caller.identity().to_owned(), write.resource.clone(), write.right.clone());

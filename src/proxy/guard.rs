@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::Core;
 use crate::arm::message::{parse, set};
 use crate::arm::reply::sighting;
-use crate::arm::{ApiError, ErrorDetail, ResourceId, header, precondition};
+use crate::arm::{ApiError, ErrorDetail, ResourceId, header, is_terminal, precondition};
 use crate::model::catalog::Catalog;
 use crate::model::protection::{Confirmed, DELETION_REASON, PROTECTED, is_retained, loss, refuse, removal_reason};
 use crate::model::shape::Shape;
@@ -45,6 +45,7 @@ pub async fn check(
     id: &ResourceId,
     intent: &Intent,
     confirmed: &Confirmed,
+    is_changing: bool,
     request: &mut Request<Bytes>,
     deadline: Instant,
 ) -> Result<(), ApiError> {
@@ -59,7 +60,15 @@ pub async fn check(
             json_patch::merge(&mut body, &json!({"properties": {}}));
             Shape(&json!(schema)).apply_defaults(&mut body["properties"])?;
         }
-        match current(core, id, &intent.version, &intent.origin, deadline).await? {
+        let found = current(core, id, &intent.version, &intent.origin, deadline).await?;
+        // What a running write will leave cannot be judged, unless it has visibly ended with the resource retained.
+        let is_settled = |resource: &Value| {
+            is_retained(resource) && resource["properties"]["provisioningState"].as_str().is_none_or(is_terminal)
+        };
+        if is_changing && !found.as_ref().is_some_and(|(resource, _)| is_settled(resource)) {
+            return Err(write_in_flight(id));
+        }
+        match found {
             Some((resource, etag)) => {
                 losses
                     .extend(removal_reason(intent.verb, &resource, &body, &replaced_if).map(|reason| loss(id, reason)));

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use http::HeaderMap;
 use http::header::{CONTENT_LENGTH, LOCATION};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use url::Url;
@@ -97,7 +98,8 @@ impl<'a> Rewriter<'a> {
         };
         let path = &path[self.prefixes.iter().find_map(|prefix| strip(path, prefix)).unwrap_or(0)..];
         let path = &path[strip(path, PATH_BASE).unwrap_or(0)..];
-        [if path.starts_with('/') { "" } else { "/" }, path, query].concat()
+        const NOT_IN_A_URL: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>');
+        format!("{}{path}{}", if path.starts_with('/') { "" } else { "/" }, utf8_percent_encode(query, NOT_IN_A_URL))
     }
 
     /// The ID that a target names, if a request for it would reach this provider.

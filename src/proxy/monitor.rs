@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::try_join_all;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::timeout;
 
@@ -14,13 +15,15 @@ use crate::arm::reply::{Progress, Setback, Sighting, progress, sighting};
 use crate::arm::{ApiError, ResourceId};
 use crate::model::catalog::Catalog;
 use crate::model::routing::{Route, provider_key};
-use crate::model::tracking::{Entry, Origin, Task, Ticket, Verb};
-use crate::store::{self, Batch};
+use crate::model::tracking::{Entry, Origin, Pending, Task, Ticket, Verb};
+use crate::store::{self, Batch, KeyRange};
 
 /// How long a reply waits for its row. After that it is relayed anyway, and the open record repairs the row.
 const PROMPT: Duration = Duration::from_secs(3);
 /// How often a waiting reply looks for a requery made by another replica.
 const RECHECK: Duration = Duration::from_millis(25);
+
+const BELOW_AT_ONCE: usize = 32;
 
 /// A leased call, and where it goes.
 pub struct Claim {
@@ -127,19 +130,32 @@ pub async fn get(
     call.await.map_err(|error: ApiError| Setback::from(*error.detail))
 }
 
-/// Waits, but not long, until a requery has settled this operation or failed. Replies that wait
-/// for one resource share its one GET.
-pub async fn wait_for(core: &Arc<Core>, id: &ResourceId, operation: i64) {
-    let _ = timeout(PROMPT, settled(core, id, operation)).await;
+/// Waits, but not long, until a requery has settled this operation or failed, and after a deletion
+/// those of the rows below too. Replies that wait for one resource share its one GET.
+pub async fn wait_for(core: &Arc<Core>, id: &ResourceId, operation: Option<i64>, is_deletion: bool) {
+    let wait = async {
+        if let Some(operation) = operation {
+            settled(core, id, operation).await?;
+        }
+        let mut range = KeyRange::below(id.key());
+        while is_deletion
+            && let below @ [_, ..] = &{ core.store.reader().await?.pending(&mut range, BELOW_AT_ONCE).await? }[..]
+        {
+            let newest = |pending: &'_ Pending| pending.operations.iter().map(|op| op.number).max().unwrap_or(0);
+            try_join_all(below.iter().map(|pending| settled(core, &pending.id, newest(pending))).collect::<Vec<_>>())
+                .await?;
+        }
+        Ok::<_, store::Error>(())
+    };
+    let _ = timeout(PROMPT, wait).await;
 }
 
 /// Tells the protocol of an end that a client's poll showed, and waits for the row.
-pub async fn report_end(core: &Arc<Core>, id: &ResourceId, operation: i64, end: Progress) {
-    let report = async {
-        core.store.update(id, move |entry, batch, _| entry.polled(operation, end, &mut batch.at)).await?;
-        settled(core, id, operation).await
-    };
-    let _ = timeout(PROMPT, report).await;
+pub async fn report_end(core: &Arc<Core>, id: &ResourceId, operation: i64, end: Progress, is_deletion: bool) {
+    let report = core.store.update(id, move |entry, batch, _| entry.polled(operation, end, &mut batch.at));
+    if let Ok(Ok(())) = timeout(PROMPT, report).await {
+        wait_for(core, id, Some(operation), is_deletion).await;
+    }
 }
 
 pub async fn settled(core: &Arc<Core>, id: &ResourceId, operation: i64) -> Result<(), store::Error> {

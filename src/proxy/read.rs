@@ -81,6 +81,31 @@ pub async fn poll(core: &Arc<Core>, call: Call, id: &ResourceId) -> Result<Strea
     relay(core, call, &route, id, target, link.ok().flatten()).await
 }
 
+/// Whether `id` is, or is an action of, an operation of the provider's that belongs to no resource.
+pub fn is_loose_operation(core: &Core, id: &ResourceId) -> bool {
+    (id.is_operation() || id.split_action().is_some_and(|(operation, _)| operation.is_operation()))
+        && id.route_key().1 == "locations"
+        && core.store.catalog().declared(id).is_none()
+}
+
+/// Forwards a write to such an operation, such as its cancellation. The monitor sees whatever comes of it.
+pub async fn steer(core: &Arc<Core>, call: Call, id: &ResourceId) -> Result<Streamed, ApiError> {
+    // Never by an old snapshot, in which a registered type could pass for an operation.
+    core.store.refresh().await?;
+    let route = core.store.look_up(|catalog| {
+        call.caller.require_at(catalog, &id.plane(), &format!("{}/write", id.resource_type()))?;
+        call.version(id)?;
+        catalog.check_locks(id, crate::model::tracking::Verb::Action)?;
+        if catalog.declared(id).is_some() {
+            Err(ApiError::unavailable("RouteChanged", "The registration has just changed."))
+        } else {
+            catalog.route_operation(id)
+        }
+    });
+    let (route, target) = (route.await?, call.target(id));
+    relay(core, call, &route, id, target, None).await
+}
+
 /// Forwards a request for a URL that stands in for one of a provider's.
 pub async fn relayed(core: &Arc<Core>, call: Call, id: &ResourceId) -> Result<Streamed, ApiError> {
     let link =
@@ -127,14 +152,10 @@ async fn relay(
     let mut reply = core.upstream.call(route, call.forwarded(target.clone())?, core.deadline()).await?;
     let ended = link.as_ref().filter(|_| call.method == http::Method::GET).and_then(|Link { style, owner, .. }| {
         let progress = progress((*style)?, &reply);
-        matches!(progress, Progress::Succeeded | Progress::Failed(_)).then_some((
-            &owner.resource,
-            owner.operation?,
-            progress,
-        ))
+        matches!(progress, Progress::Succeeded | Progress::Failed(_)).then_some((owner, owner.operation?, progress))
     });
-    if let Some((resource, operation, progress)) = ended {
-        monitor::report_end(core, resource, operation, progress).await;
+    if let Some((owner, operation, progress)) = ended {
+        monitor::report_end(core, &owner.resource, operation, progress, owner.verb == "delete").await;
     }
     let mut rewriter = Rewriter::new(core, route, &call.root, &target);
     rewriter.headers(reply.status(), reply.headers_mut(), link.as_ref().map_or(id, |link| &link.owner.resource));

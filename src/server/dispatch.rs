@@ -50,6 +50,9 @@ pub async fn dispatch(app: &Arc<App>, call: Call, destination: Destination) -> R
     match destination {
         Destination::Provider(id) if call.is_read() && id.is_operation() => Box::pin(read::poll(core, call, &id)).await,
         Destination::Provider(id) if call.is_read() => read::read(core, call, &id, &id, "read").await,
+        Destination::Provider(id) if read::is_loose_operation(core, &id) => {
+            Box::pin(read::steer(core, call, &id)).await
+        }
         Destination::Provider(id) => match id.split_action().filter(|_| call.method == Method::POST) {
             Some((resource, action)) if action.to_lowercase().starts_with("list") => {
                 Box::pin(read::read(core, call, &id, &resource, &format!("{action}/action"))).await

@@ -29,6 +29,7 @@ async fn children_go_first_and_everything_goes_despite_a_crash() {
     ucp.create(widget("late")).await.refused(409, "ResourceGroupBeingDeleted");
     ucp.settles("a:Succeeded p:Deleting").await;
     ucp.create(widget("a")).await.is(200);
+    ucp.create(widget("a/parts/p")).await.refused(409, "ResourceGroupBeingDeleted");
     assert_eq!(cascade(ucp).await.header("location"), accepted.header("location"));
     ucp.restart().await;
     provider.state().finish("Succeeded");
@@ -114,4 +115,16 @@ async fn a_deletion_ends_at_its_deadline_or_when_canceled() {
     ucp.create(widget("b")).await.is(201);
     eventually!(ucp.operations().await.iter().all(|operation| operation["status"] == "Failed"));
     assert_eq!(ucp.states().await, "a:Succeeded b:Succeeded");
+}
+
+#[tokio::test]
+async fn a_state_that_never_ends_does_not_stop_the_deletes() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    ucp.create(widget("stuck")).await.ok();
+    let mut is_first = true;
+    provider.script(move |state, seen| match seen.method.as_str() {
+        "DELETE" if std::mem::take(&mut is_first) => (state.start(seen, "", "1"), error(500, "Oops")).1,
+        _ => Act::Usual,
+    });
+    assert_eq!(ucp.outcome(&cascade(ucp).await).await["status"], "Succeeded");
 }

@@ -183,7 +183,7 @@ async fn schemathesis_finds_no_server_error() {
 #[tokio::test]
 #[ignore = "needs kube-apiserver, etcd, kubectl and helm"]
 async fn kubernetes_accepts_the_chart_and_a_crd_and_forwards_its_users() {
-    let cluster = Kubernetes::start(&[]).await;
+    let cluster = Kubernetes::start().await;
     let file = |name: &str| cluster.path().join(name).to_str().unwrap().to_owned();
     let (chart, helm) = (source("deploy/helm/ucp"), tool("conda/bin/helm"));
     let aggregated = "--set tlsSecret=tls,existingSecret=s,apiService.enabled=true --set-file apiService.caBundle=ca.crt,apiService.frontProxyCa=front.crt";

@@ -214,7 +214,7 @@ async fn case_is_ignored_and_kept_and_children_go_with_their_parent() {
     assert_eq!(ucp.states().await, "ÉTé:Succeeded ÉTé-2:Succeeded p:Succeeded");
     assert_eq!(ucp.items().await[2]["type"], "Acme.Shop/widgets/parts");
     ucp.delete(other).await.is(200);
-    ucp.settles("ÉTé-2:Succeeded").await;
+    assert_eq!(ucp.states().await, "ÉTé-2:Succeeded");
 }
 
 #[tokio::test]

@@ -57,3 +57,19 @@ async fn redirects_are_not_followed_and_bad_subscriptions_are_refused() {
     eventually!(ucp.get(hook(G, "h")).await.text.contains("answered 307"));
     assert!(bystander.state().log.is_empty());
 }
+
+#[tokio::test]
+async fn a_groups_subscription_tells_of_its_end_and_of_no_later_group() {
+    let (Stage { ucp, .. }, receiver) = (&Stage::new().await, Mock::start().await);
+    let gate = receiver.hold_first("POST", false);
+    ucp.put(hook(G, "h"), json!({"url": receiver.url, "secret": SECRET})).await.is(201);
+    ucp.create(widget("a")).await.ok();
+    ucp.outcome(&ucp.delete(format!("{G}?cascade=true")).await).await;
+    ucp.create(G).await.ok();
+    ucp.create(widget("later")).await.ok();
+    ucp.put(hook(G, "marker"), json!({"url": receiver.url, "secret": SECRET})).await.is(201);
+    gate.release();
+    eventually!(received(&receiver) == "created:a deleted:a");
+    ucp.create(widget("last")).await.ok();
+    eventually!(received(&receiver) == "created:a deleted:a created:last", "{}", received(&receiver));
+}

@@ -14,8 +14,8 @@ use crate::api::occupants::{self, Stranded};
 use crate::api::repair;
 use crate::arm::query::{API_VERSION, escape};
 use crate::arm::reply::retry_after;
-use crate::arm::time::{Millis, SECOND, duration};
-use crate::arm::{ApiError, ErrorDetail, ResourceId};
+use crate::arm::time::{MINUTE, Millis, SECOND, duration};
+use crate::arm::{ApiError, ErrorDetail, Item, ResourceId};
 use crate::model::protection::refuse;
 use crate::model::routing::provider_key;
 use crate::model::spec::ResourceType;
@@ -30,6 +30,8 @@ const MAX_NAMED: usize = 1000;
 /// Passes with no progress before giving up: few after plain refusals, more when a provider is in trouble.
 const IDLE_PASSES: u32 = 2;
 const IDLE_PASSES_IN_TROUBLE: u32 = 4;
+/// How long a state such as `Creating` keeps the passes going, with no URL to poll.
+const TRANSITION: Millis = 30 * MINUTE;
 
 /// A resource that is listed, or that a write may yet create.
 struct Occupant {
@@ -39,6 +41,8 @@ struct Occupant {
     is_busy: bool,
     /// Some operation on it is going somewhere.
     is_progressing: bool,
+    /// Its state says that the provider is at work, and nothing else will tell when that ends.
+    is_in_transition: bool,
     error: Option<ErrorDetail>,
 }
 
@@ -94,7 +98,11 @@ impl Emptying<'_> {
         let mut idle_passes = 0;
         loop {
             idle_passes = if self.pass().await? { 0 } else { idle_passes + 1 };
-            if self.survey().await?.is_empty() && !self.adopt(&providers).await? && self.remove_group().await? {
+            let left = self.survey().await?;
+            if left.values().any(|occupant| occupant.is_in_transition) {
+                idle_passes = idle_passes.min(IDLE_PASSES);
+            }
+            if left.is_empty() && !self.adopt(&providers).await? && self.remove_group().await? {
                 return Ok(true);
             }
             let trouble = self.refusals.values().filter_map(|refusal| refusal.trouble).max();
@@ -135,9 +143,15 @@ impl Emptying<'_> {
             tried.extend(ready.iter().map(|id| id.key().to_owned()));
             for (index, chunk) in ready.chunks(4 * PAGE).enumerate() {
                 self.report_progress(occupants.len() - index * 4 * PAGE).await?;
-                let deletes: Vec<_> = chunk.iter().map(|id| self.delete(id)).collect();
-                let refusals: Vec<_> = stream::iter(deletes).buffer_unordered(DELETES_AT_ONCE).collect().await;
-                self.refusals.extend(refusals.into_iter().flatten());
+                // Each provider at its own pace, so that a silent one delays no other.
+                let mut by_provider = HashMap::<_, Vec<_>>::new();
+                chunk.iter().for_each(|id| by_provider.entry(provider_key(id)).or_default().push(self.delete(id)));
+                let mut lanes = Vec::new();
+                for deletes in by_provider.into_values() {
+                    lanes.push(stream::iter(deletes).buffer_unordered(DELETES_AT_ONCE).collect::<Vec<_>>());
+                }
+                let refusals = futures_util::future::join_all(lanes).await;
+                self.refusals.extend(refusals.into_iter().flatten().flatten());
             }
             occupants = self.survey().await?;
         }
@@ -194,18 +208,32 @@ impl Emptying<'_> {
                     .filter(counts)
                     .any(|op| op.phase == Phase::Forwarding || op.intent.verb == Verb::Delete);
                 let is_progressing = progressing().any(|op| counts(&op));
+                let is_in_transition =
+                    pending.operations.iter().any(|op| op.phase == Phase::Watching && now - op.started < TRANSITION)
+                        && pending.operations.iter().all(|op| op.phase != Phase::Failed);
                 let (id, error) = (pending.id.clone(), pending.last_error().cloned());
                 unlisted.push((id.key().to_owned(), pending.holds(), progressing().next().is_some()));
-                occupants
-                    .insert(id.key().to_owned(), Occupant { id, is_listed: false, is_busy, is_progressing, error });
+                occupants.insert(
+                    id.key().to_owned(),
+                    Occupant { id, is_listed: false, is_busy, is_progressing, is_in_transition, error },
+                );
             }
         }
         let mut range = KeyRange::below(self.group.key());
         while let page @ [_, ..] = &reader.items(&mut range, PAGE).await?[..] {
-            for id in page.iter().map(|item| &item.id) {
-                let quiet =
-                    || Occupant { id: id.clone(), is_listed: true, is_busy: false, is_progressing: false, error: None };
-                occupants.entry(id.key().to_owned()).or_insert_with(quiet).is_listed = true;
+            for Item { id, provisioning_state: state, .. } in page {
+                let quiet = || Occupant {
+                    id: id.clone(),
+                    is_listed: true,
+                    is_busy: false,
+                    is_progressing: false,
+                    is_in_transition: false,
+                    error: None,
+                };
+                let occupant = occupants.entry(id.key().to_owned()).or_insert_with(quiet);
+                occupant.is_listed = true;
+                // Some providers rest in a state of their own, such as `Ready`.
+                occupant.is_in_transition &= state.ends_with("ing") || state == "Accepted";
             }
         }
         for (key, holds, is_progressing) in unlisted {

@@ -13,8 +13,8 @@ pub const LATE_LANDING: Millis = 10 * MINUTE;
 pub const TIMED_OUT: &str = "OperationTimedOut";
 /// How long a failure stays listed.
 const FAILURE_KEPT: Millis = DAY;
-/// After this long without a good poll, the operation is no longer taken to be running.
-const POLLS_TRUSTED: Millis = 8 * SECOND;
+/// After this long without a good poll, the resource is read too.
+pub const POLLS_TRUSTED: Millis = 8 * SECOND;
 
 /// The database's clock and counter during one commit, and the settings that the protocol needs.
 pub struct Moment {
@@ -78,8 +78,9 @@ pub struct Expectation {
 pub enum Phase {
     /// The request is on its way. Past due, its owner is taken to be dead.
     Forwarding,
-    /// The provider is working, and has given a URL to poll.
-    Polling { poll: Poll, retry_after: Option<Millis>, failing_since: Option<Millis> },
+    /// The provider is working, and has given a URL to poll. `doubted`: it may be over already, since a later
+    /// write has succeeded, or the polls' errors may be its own.
+    Polling { poll: Poll, retry_after: Option<Millis>, failing_since: Option<Millis>, doubted: bool },
     /// The provider is working, and only the resource's state tells for how long.
     Watching,
     /// The write is over, and one GET will settle it.
@@ -182,24 +183,32 @@ impl Operation {
     }
 
     /// Whether the provider is known to be working on it.
-    pub(super) fn is_running(&self, now: Millis) -> bool {
-        matches!(self.phase, Phase::Polling { failing_since, .. } if failing_since.is_none_or(|since| now - since < POLLS_TRUSTED))
+    pub(super) fn is_running(&self) -> bool {
+        matches!(self.phase, Phase::Polling { doubted: false, .. })
+    }
+
+    /// Whether it is a PUT or PATCH that the provider has accepted and is not known to have finished.
+    pub fn is_changing(&self) -> bool {
+        matches!(self.intent.verb, Verb::Put | Verb::Patch) && (self.is_running() || self.phase == Phase::Watching)
     }
 
     /// Whether it may yet show that the resource exists, and so holds up the deletion of its group or type.
     pub fn holds(&self) -> bool {
         match self.phase {
-            Phase::Forwarding | Phase::Polling { .. } => true,
+            Phase::Forwarding => true,
+            Phase::Polling { doubted, failing_since, .. } => {
+                self.intent.verb != Verb::Delete && !(doubted && failing_since.is_some())
+            }
             Phase::Watching | Phase::Confirming { .. } => matches!(self.intent.verb, Verb::Put | Verb::Patch),
             Phase::Unknown { answered, .. } => !answered,
             Phase::Failed => false,
         }
     }
 
-    /// Whether it is open, and the provider is answering, so that waiting for it is of use.
+    /// Whether it is open, and will end by itself soon or tell when it does, so that waiting for it is of use.
     pub fn is_progressing(&self, now: Millis) -> bool {
         match self.phase {
-            Phase::Failed | Phase::Unknown { answered: true, .. } => false,
+            Phase::Failed | Phase::Watching | Phase::Unknown { answered: true, .. } => false,
             Phase::Unknown { last, .. } => now < last + POLLS_TRUSTED,
             _ => self.error.is_none() || self.attempts < 5,
         }

@@ -123,10 +123,10 @@ fn a_poll_that_keeps_failing_leaves_it_to_the_resource() {
     let mut bench = Bench::new();
     bench.write(Verb::Delete, polling());
     let failed = Ok(Some(resource("x", "Failed")));
-    assert_eq!(bench.run(6 * SECOND, &Progress::Retry(down()), &failed), [0; 0]);
-    bench.run(15 * SECOND, &Progress::Retry(down()), &failed);
+    assert_eq!(bench.run(6 * SECOND, &Progress::Retry(Setback { may_be_outcome: true, ..down() }), &failed), [0; 0]);
+    bench.run(15 * SECOND, &Progress::Retry(Setback { may_be_outcome: true, ..down() }), &failed);
     assert_eq!(bench.state(), Some("Failed"));
-    bench.run(DAY, &Progress::Retry(down()), &failed);
+    bench.run(DAY, &Progress::Retry(Setback { may_be_outcome: true, ..down() }), &failed);
     assert_eq!(bench.0.pending.due(), None);
 }
 
@@ -139,5 +139,36 @@ fn a_find_whose_group_is_gone_is_reported_and_not_listed() {
     assert_eq!(
         (bench.state(), bench.0.pending.last_error().map(|error| error.code.as_str())),
         (None, Some("Orphaned"))
+    );
+}
+
+#[test]
+fn a_provider_that_cannot_be_polled_is_still_taken_to_be_working() {
+    let mut bench = Bench::new();
+    bench.write(Verb::Put, polling());
+    bench.run(5 * MINUTE, &Progress::Retry(down()), &Ok(None));
+    assert_eq!(bench.state(), Some("Accepted"));
+}
+
+#[test]
+fn an_overtaken_delete_no_longer_marks_the_row_and_is_polled_at_once() {
+    let mut bench = Bench::new();
+    bench.write(Verb::Delete, polling());
+    bench.write(Verb::Put, Verdict::Stored(resource("x", "Succeeded")));
+    assert_eq!(bench.0.pending.due(), Some(0));
+    bench.write(Verb::Action, Verdict::Done);
+    bench.run(0, &Progress::Retry(down()), &Ok(Some(resource("x", "Succeeded"))));
+    assert_eq!(bench.state(), Some("Succeeded"));
+}
+
+#[test]
+fn a_lost_write_that_nothing_shows_is_announced_once() {
+    let mut bench = Bench::new();
+    bench.write(Verb::Put, Verdict::Stored(resource("x", "Succeeded")));
+    bench.write(Verb::Put, Verdict::Unknown(down().error));
+    bench.run(DAY, &Progress::Succeeded, &Ok(Some(resource("x", "Succeeded"))));
+    assert_eq!(
+        bench.0.announcements.iter().map(|event| event.change).collect::<Vec<_>>(),
+        [Change::Created, Change::Updated]
     );
 }

@@ -14,7 +14,7 @@ pub struct Kubernetes {
 
 impl Kubernetes {
     /// The token `root` may do everything; `jo` is in the group `ops`. `ca.crt` also signed `ucp.crt`.
-    pub async fn start(wrapper: &[&str]) -> Self {
+    pub async fn start() -> Self {
         let folder = tempfile::tempdir().unwrap();
         certificates(folder.path(), "ca", &["api", "ucp"]);
         certificates(folder.path(), "front", &["front-proxy-client"]);
@@ -25,12 +25,8 @@ impl Kubernetes {
         .unwrap();
         let (store, peers, port) = (format!("http://127.0.0.1:{}", free_port()), free_port(), free_port());
         let start = |program: &str, flags: String| {
-            let mut command = Command::new("env");
-            command
-                .args(wrapper)
-                .arg(tool(&format!("conda/bin/{program}")))
-                .args(flags.split_whitespace())
-                .current_dir(&folder);
+            let mut command = Command::new(tool(&format!("conda/bin/{program}")));
+            command.args(flags.split_whitespace()).current_dir(&folder);
             Process::start(command)
         };
         let etcd = start(
