@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
+use aws_lc_rs::pbkdf2;
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -21,6 +22,15 @@ pub fn new_token() -> String {
 /// Compares in a time that tells nothing about where they differ.
 pub fn same_secret(a: &str, b: &str) -> bool {
     aws_lc_rs::constant_time::verify_slices_are_equal(a.as_bytes(), b.as_bytes()).is_ok()
+}
+
+/// A hash that is salted and slow, as for a password. `like` is an earlier one, whose salt is used again.
+pub fn seal(secret: &str, like: Option<&str>) -> String {
+    const ROUNDS: std::num::NonZeroU32 = std::num::NonZeroU32::new(100_000).unwrap();
+    let fresh = uuid::Uuid::new_v4().simple().to_string();
+    let (salt, mut hash) = (like.and_then(|seal| seal.split(':').next()).unwrap_or(&fresh), [0; 8]);
+    pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA512, ROUNDS, salt.as_bytes(), secret.as_bytes(), &mut hash);
+    format!("{salt}:{}", hex::encode(hash))
 }
 
 pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {

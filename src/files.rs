@@ -21,7 +21,8 @@ pub(crate) fn parse_all<T: DeserializeOwned>(text: &str) -> anyhow::Result<Vec<T
     let options = serde_saphyr::options! {
         strict_booleans: true, with_snippet: false, skip_null_documents: true, leading_zero_numbers_as_strings: true,
     };
-    Ok(serde_saphyr::from_str_multiple_with_options(text.trim_start_matches('\u{feff}'), options)?)
+    serde_saphyr::from_str_multiple_with_options(text.trim_start_matches('\u{feff}'), options)
+        .map_err(|error| anyhow::Error::msg(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))
 }
 
 /// Reads a YAML or JSON file with one document; `-` is standard input.

@@ -241,13 +241,20 @@ impl Provider for Kinds {
                     count if count >= MAX_FINALIZERS || !(1..=256).contains(&name.len()) => {
                         Err(invalid("A resource may have 32 finalizers of 1 to 256 bytes."))
                     }
-                    _ => Ok(resource.finalizers.push(name)),
+                    _ => {
+                        resource.finalizers.push(name);
+                        Ok(())
+                    }
                 };
                 self.amend(request, add).await
             }
             "removefinalizer" => {
                 let Finalizer { name } = request.json()?;
-                self.amend(request, move |_, resource| Ok(resource.finalizers.retain(|other| *other != name))).await
+                let remove = move |_: &Versions, resource: &mut Resource| {
+                    resource.finalizers.retain(|other| *other != name);
+                    Ok(())
+                };
+                self.amend(request, remove).await
             }
             _ => Err(no_such_action(request, name)),
         }

@@ -34,6 +34,20 @@ impl Redaction {
         self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, HIDDEN))
     }
 
+    pub fn is_in(&self, text: &str) -> bool {
+        self.0.iter().any(|secret| text.contains(secret))
+    }
+
+    /// Hides the secrets in each string of a value.
+    pub fn value(&self, value: &Value) -> Value {
+        match value {
+            Value::String(text) => self.text(text).into(),
+            Value::Array(items) => items.iter().map(|item| self.value(item)).collect(),
+            Value::Object(fields) => fields.iter().map(|(name, inner)| (name.clone(), self.value(inner))).collect(),
+            other => other.clone(),
+        }
+    }
+
     pub fn error(&self, error: ErrorDetail) -> ErrorDetail {
         let details = error.details.into_iter().map(|detail| self.error(detail)).collect();
         ErrorDetail { message: self.text(&error.message), details, ..error }

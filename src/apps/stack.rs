@@ -20,6 +20,7 @@ mod deployment;
 mod diff;
 mod graph;
 mod plan;
+mod planning;
 mod record;
 mod template;
 
@@ -32,7 +33,7 @@ pub use plan::{Action, Plan, Risk, Step};
 use record::Holder;
 use serde_json::Value;
 
-use crate::arm::{ApiError, ResourceId};
+use crate::arm::{ApiError, Item, ResourceId};
 pub use crate::model::spec::{Member, Stack as StackRecord, StackStatus};
 use crate::sdk::client::Client;
 
@@ -70,14 +71,18 @@ impl Stack {
         Ok(record::read(self).await?.map(|(record, _)| record))
     }
 
+    async fn inventory(&self) -> Result<Vec<Item>, crate::Error> {
+        self.client.list(&self.group, None).all().await
+    }
+
     /// What it would take to make the group as a deployment describes it. Nothing is written.
     pub async fn plan(&self, deployment: &Deployment) -> anyhow::Result<Plan> {
-        plan::make(self, Some(deployment), &deployment.retain, deployment.timeouts).await
+        planning::make(self, Some(deployment), &deployment.retain, deployment.timeouts).await
     }
 
     /// What it would take to delete every member, but those with these keys, and the stack itself.
     pub async fn plan_destroy(&self, retain: &[String], timeouts: Timeouts) -> anyhow::Result<Plan> {
-        plan::make(self, None, retain, timeouts).await
+        planning::make(self, None, retain, timeouts).await
     }
 
     /// Makes members of the resources with these keys, which exist already; with no keys, of all that do.
@@ -88,7 +93,7 @@ impl Stack {
             bail!("the file has no resource '{unknown}'");
         }
         wanted.retain(|resource| keys.is_empty() || keys.contains(&resource.key));
-        let mut owners = std::collections::HashMap::new();
+        let (mut owners, inventory) = (std::collections::HashMap::new(), self.inventory().await?);
         for other in Self::list(&self.client, &self.group).all().await? {
             let (id, record): (ResourceId, StackRecord) =
                 serde_json::from_value(serde_json::json!([other["id"], other["properties"]]))?;
@@ -96,7 +101,7 @@ impl Stack {
                 record
                     .members
                     .into_iter()
-                    .filter(|member| member.pending.is_none() || id != self.id)
+                    .filter(|member| (member.pending.is_none() || id != self.id) && !member.is_superseded(&inventory))
                     .map(|member| (member.id, id.clone())),
             );
         }
@@ -107,7 +112,8 @@ impl Stack {
             }
             let exists = self.client.get::<Value>(&resource.id, &resource.version).await?.is_some();
             ensure!(exists || keys.is_empty(), "{} does not exist, so there is nothing to import", resource.id);
-            adopted.extend(exists.then(|| resource.member(&[])));
+            let member = resource.member(&[]);
+            adopted.extend(exists.then(|| Member { created_time: member.listed_since(&inventory), ..member }));
         }
         let mut holder = Holder::acquire(self, None).await?;
         let (ids, status): (Vec<_>, _) =

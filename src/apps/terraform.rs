@@ -163,9 +163,19 @@ async fn install(config: &mut Config, name: &str, stopping: &CancellationToken) 
     let by_name = |name: &String| Ok((name.clone(), Source::parse(format!("$.properties['{name}']").into())?));
     let own =
         main.variables.keys().filter(|name| *name != "ownerPrincipals").map(by_name).collect::<anyhow::Result<_>>()?;
-    if let Some(unknown) = declared.variables.get_or_insert(own).keys().find(|name| !main.variables.contains_key(*name))
-    {
+    let sources = declared.variables.get_or_insert(own);
+    if let Some(unknown) = sources.keys().find(|name| !main.variables.contains_key(*name)) {
         anyhow::bail!("variables.{unknown}: the module declares no such variable");
+    }
+    for (name, variable) in &main.variables {
+        let is_given = sources.contains_key(name)
+            || (name == "ownerPrincipals" && declared.owners.is_some())
+            || std::env::var_os(format!("TF_VAR_{name}")).is_some();
+        ensure!(
+            is_given || variable.has_default || main.has_variable_files,
+            "variables.{name} is missing, and the module has no default for it"
+        );
+        declared.write_only.extend(sources.get(name).filter(|_| variable.is_sensitive).and_then(Source::property));
     }
     let has_backend = declared.backend.iter().all(|backend| backend.type_name.is_some() || main.backend.is_some());
     ensure!(has_backend, "backend: the module has no backend block; add one, or name its type here");

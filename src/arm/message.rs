@@ -77,8 +77,10 @@ pub fn convert<T: DeserializeOwned>(value: serde_json::Value, path: &str) -> Res
 }
 
 pub fn invalid(reason: impl std::fmt::Display) -> ApiError {
-    ApiError::new(StatusCode::BAD_REQUEST, "InvalidRequestContent", format!("The body is not valid. {reason}"))
+    ApiError::new(StatusCode::BAD_REQUEST, "InvalidRequestContent", format!("{INVALID}{reason}"))
 }
+
+pub const INVALID: &str = "The body is not valid. ";
 
 impl From<ApiError> for Reply {
     fn from(error: ApiError) -> Self {

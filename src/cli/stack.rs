@@ -1,6 +1,7 @@
 //! `ucp stack`.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, bail, ensure};
@@ -73,7 +74,7 @@ pub enum Command {
         #[command(flatten)]
         input: Input,
         /// Do exactly what a saved plan says, or nothing
-        #[arg(long, value_name = "FILE", conflicts_with_all = ["components", "values", "set", "retain"])]
+        #[arg(long, value_name = "FILE", conflicts_with_all = ["components", "retain"])]
         plan: Option<PathBuf>,
         #[command(flatten)]
         consent: Consent,
@@ -123,6 +124,8 @@ struct Saved {
     digest: String,
     components: Vec<String>,
     values: Value,
+    /// The names of those that must be given again.
+    sensitive_values: BTreeSet<String>,
     retain: Vec<String>,
     steps: Value,
 }
@@ -132,6 +135,9 @@ impl Input {
     async fn load(&self, saved: Option<&Saved>) -> anyhow::Result<Deployment> {
         let from_file =
             |path: &std::path::Path| anyhow::Ok(Deployment::new(Definition::load(path)?, &path.to_string_lossy()));
+        if let Some((saved, source)) = saved.zip(self.source.as_ref()) {
+            ensure!(*source == saved.source, "the plan is for {}; leave out --source", saved.source);
+        }
         let mut deployment = match (saved, &self.file, &self.source) {
             (Some(saved), ..) if saved.is_package => Deployment {
                 source: saved.source.clone(),
@@ -142,6 +148,7 @@ impl Input {
             (None, None, Some(source)) => self.trust.open(source).await?.into(),
             (None, None, None) => bail!("name the resources with -f FILE or --source PACKAGE"),
         };
+        deployment.values = saved.map_or(deployment.values, |saved| saved.values.clone());
         for (paths, values) in
             [(&self.values, &mut deployment.values), (&self.sensitive_values, &mut deployment.sensitive_values)]
         {
@@ -160,8 +167,13 @@ impl Input {
                 "{} has changed since the plan was made; plan again",
                 saved.source
             );
-            (deployment.values, deployment.components, deployment.retain) =
-                (saved.values.clone(), saved.components.clone(), saved.retain.clone());
+            ensure!(
+                deployment.sensitive_paths()? == saved.sensitive_values,
+                "give the sensitive values that the plan was made with, and no others: {}",
+                json!(saved.sensitive_values)
+            );
+            ensure!(deployment.public_values()? == saved.values, "these values are not the plan's; plan again");
+            (deployment.components, deployment.retain) = (saved.components.clone(), saved.retain.clone());
         }
         Ok(deployment)
     }
@@ -275,6 +287,7 @@ impl Command {
             Self::Plan { named, input, out } => {
                 let (stack, deployment) = (open(&named)?, input.load(None).await?);
                 let (plan, values) = (stack.plan(&deployment).await?, deployment.public_values()?);
+                let sensitive_values = deployment.sensitive_paths()?;
                 let Deployment { source, digest, components, retain, .. } = deployment;
                 let (stack, generation, is_package) =
                     (stack.id().clone(), plan.before.generation, input.source.is_some());
@@ -286,6 +299,7 @@ impl Command {
                     digest,
                     components,
                     values,
+                    sensitive_values,
                     retain,
                     steps: json!(plan.steps),
                 };

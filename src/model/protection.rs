@@ -108,7 +108,7 @@ pub fn is_retained(resource: &Value) -> bool {
     removal_policies(resource).reduce(|all, destroy| all && destroy) != Some(true)
 }
 
-pub const DELETION_REASON: &str = "it is stateful, and deleting it destroys its data";
+pub const DELETION_REASON: &str = "it is stateful, and is to be deleted";
 
 /// Why a write to a stateful resource needs confirmation, if it does. `current` is from the provider.
 pub fn removal_reason(verb: Verb, current: &Value, body: &Value, replaced_if: &[String]) -> Option<String> {

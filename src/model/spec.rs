@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::arm::{Change, ResourceId, null_as_default};
+use crate::arm::{Change, Item, ResourceId, null_as_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -220,4 +220,28 @@ pub struct Member {
     /// Until it is known to exist: the correlation ID with which the stack creates it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pending: Option<String>,
+    /// Its `createdTime` in the inventory, which tells it from a later resource of the same name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub created_time: Option<Timestamp>,
+    /// The location that was written, unless that was `global`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
+    /// A salted, slow hash of the write-only fields that were written, if the provider cannot show them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seal: Option<String>,
+    /// From the file, which no longer has the resource when this is needed.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "crate::files::duration")]
+    pub delete_timeout: Option<std::time::Duration>,
+}
+
+impl Member {
+    /// Whether it was deleted, and someone else has made one of its name. `inventory` is in the order of IDs.
+    pub(crate) fn is_superseded(&self, inventory: &[Item]) -> bool {
+        self.created_time.zip(self.listed_since(inventory)).is_some_and(|(recorded, listed)| recorded != listed)
+    }
+
+    pub(crate) fn listed_since(&self, inventory: &[Item]) -> Option<Timestamp> {
+        let found = inventory.binary_search_by_key(&self.id.key(), |item| item.id.key());
+        found.ok().map(|index| inventory[index].created_time)
+    }
 }

@@ -196,7 +196,7 @@ async fn a_reused_name_inherits_nothing_and_revocation_ends_streams() {
     ucp.delete(G).await.is(200);
     ucp.create(G).await.ok();
     of_group.get(G).await.is(403);
-    assert_eq!(ucp.principal("heir", "Reader", G).await.all(format!("{G}/changes?after=0")).await, [json!(0); 0]);
+    assert_eq!(ucp.principal("heir", "Reader", G).await.all(format!("{G}/changes?after=0")).await, Vec::<Value>::new());
     ucp.put(
         format!("{P}{AUTHORIZATION}/roleAssignments/wide"),
         json!({"principal": "token:x", "role": "Reader", "scope": G}),

@@ -108,6 +108,7 @@ async fn sensitive_values_are_used_but_never_shown_or_recorded() {
     for password in ["hunter2-a", "hunter2-b"] {
         stage.file("secret.yaml", format!("password: {password}"));
         printed += &stack(&stage, "plan --sensitive-values secret.yaml --out plan.json").await.unwrap();
+        assert!(stage.cli("stack apply s -g g1 --plan plan.json").await.unwrap_err().contains(r#"["password"]"#));
         printed +=
             &stage.cli("stack apply s -g g1 --plan plan.json --sensitive-values secret.yaml -o json").await.unwrap();
         assert_eq!(stage.ucp.post(format!("{DATABASE}/listSecrets")).await.body["password"], password);
@@ -175,4 +176,32 @@ async fn an_apply_that_is_killed_or_times_out_converges_and_two_never_interleave
     stage.ucp.restart().await;
     stack(&stage, "apply --yes").await.unwrap();
     stage.ucp.settles("b:Succeeded c:Succeeded").await;
+}
+
+#[tokio::test]
+async fn a_later_resource_of_a_members_name_is_not_the_stacks() {
+    let stage = Stage::new().await;
+    stage.file("s.yaml", "resources: {a: {type: Acme.Shop/widgets}}");
+    stack(&stage, "apply --yes").await.unwrap();
+    stage.cli("resource delete Acme.Shop/widgets a -g g1").await.unwrap();
+    stage.cli("stack apply other -g g1 -f s.yaml --yes").await.unwrap();
+    assert!(stack(&stage, "plan").await.unwrap_err().contains("is not in this stack"));
+    assert!(stack(&stage, "destroy --yes").await.unwrap().contains("detach a"));
+    assert_eq!(stage.ucp.states().await, "a:Succeeded");
+}
+
+#[tokio::test]
+async fn a_body_that_the_schema_refuses_stops_the_plan() {
+    let stage = shop().await;
+    stage.file("s.yaml", "resources: {db: {type: Acme.Apps/databases, properties: {engine: postgres, size: big}}}");
+    assert!(stack(&stage, "plan").await.unwrap_err().contains("db: properties.size"));
+}
+
+#[tokio::test]
+async fn a_member_that_has_left_the_file_keeps_its_delete_timeout() {
+    let stage = Stage::new().await;
+    stage.file("s.yaml", "resources: {a: {type: Acme.Shop/widgets, timeouts: {delete: 200ms}}}");
+    stack(&stage, "apply --yes").await.unwrap();
+    stage.provider.asynchronous("location", "1");
+    assert!(stack(&stage, "destroy --yes").await.unwrap_err().contains("timed out after 200ms"));
 }

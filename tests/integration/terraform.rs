@@ -13,6 +13,11 @@ const THINGS: &str = "/planes/radius/local/resourcegroups/g1/providers/Acme.Infr
 const MODULE: &str = r#"
 variable "name" { type = string }
 variable "data" { default = null }
+variable "key" {
+  default   = ""
+  sensitive = true
+}
+output "key_length" { value = nonsensitive(length(var.key)) }
 variable "picked" {
   type    = list(string)
   default = []
@@ -62,6 +67,7 @@ resource "terraform_data" "grant" {
 "#;
 
 async fn start(stage: &Stage, config: &str) -> Process {
+    // The package is filed under Terraform's default source, and OpenTofu looks under its own.
     let mirror = stage.folder.path().join("mirror/registry.opentofu.org");
     std::fs::create_dir_all(&mirror).unwrap();
     let installed = std::fs::read_dir(tool("conda/plugins")).unwrap().next().unwrap().unwrap().path();
@@ -87,7 +93,7 @@ async fn things(more: &str, of_type: &str) -> (Stage, Process) {
     let config = format!(
         "\u{feff}namespace: Acme.Infra\nlisten: 127.0.0.1:0\nbinary: tofu\ndataDir: state\nprincipals: {{command: [sed, 's/^/id:/']}}\n{more}\n\
          types:\n  things:\n    module: modules/thing\n    apiVersion: 2025-01-01\n    stateful: true\n    owners: $.properties.owners\n    {of_type}\n    \
-         variables: {{name: $.properties.name, data: $.properties.data, engine: $.properties.engine, command: $.properties.command, \
+         variables: {{name: $.properties.name, key: $.properties.login.key, data: $.properties.data, engine: $.properties.engine, command: $.properties.command, \
          journal: {}/journal, picked: \"$.properties.rules[?@.on == true].name\"}}\n",
         stage.folder.path().display()
     );
@@ -299,4 +305,23 @@ async fn the_example_runs_and_a_stack_asks_its_plan() {
         "{refused}"
     );
     stage.cli("stack apply s -g g1 -f s.yaml --set region=us --yes --allow-removal b").await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs OpenTofu"]
+async fn a_sensitive_variable_is_write_only_and_a_stack_can_change_it() {
+    let (stage, _provider) = things("", "").await;
+    stage.file("s.yaml", "resources: {a: {type: Acme.Infra/things, properties: {login: {key: '${values.key}'}}}}");
+    let apply = async |key: &str| stage.cli(&format!("stack apply s -g g1 -f s.yaml --yes --set key={key}")).await;
+    assert!(apply("k").await.unwrap_err().contains("nothing was changed"));
+    stage.file(
+        "s.yaml",
+        "resources: {a: {type: Acme.Infra/things, properties: {name: a, login: {key: '${values.key}'}}}}",
+    );
+    for key in ["secret", "secret-2"] {
+        assert!(!apply(key).await.unwrap().contains("secret"));
+        assert_eq!(outputs(&stage.ucp, "a").await["key_length"], key.len());
+    }
+    assert!(apply("secret-2").await.unwrap().contains("No changes."));
+    assert!(!stage.ucp.get(THINGS).await.is(200).text.contains("secret"));
 }

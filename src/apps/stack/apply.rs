@@ -1,6 +1,6 @@
 //! Carrying out a plan: record the members, write in the order of dependencies, then delete in the reverse.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::definition::limited;
 use super::plan::{Action, Known, Plan, Step};
 use super::record::{Holder, RENEW_EVERY, TRUSTED_FOR};
-use super::template::Rendered;
+use super::template::{Found, Reference, Rendered};
 use super::{Member, StackStatus, diff, graph};
 use crate::apps::redaction::HIDDEN;
 use crate::arm::{ResourceId, is_terminal};
@@ -51,15 +51,16 @@ impl Plan {
         if self.has_changes() {
             self.change(report).await?;
         }
-        let mut outputs = Rendered::of(&self.resolved.outputs, &mut |reference| self.find(reference))
+        let redaction = self.redaction();
+        let mut find = |reference: Reference| {
+            // A resource may give back, in any field, a sensitive value that it was sent.
+            let found = self.find(reference)?;
+            Ok(Found { value: found.value.map(|value| redaction.value(&value)), ..found })
+        };
+        let mut outputs = Rendered::of(&self.resolved.outputs, &mut find)
             .context("the resources are applied, but not the outputs")?;
         for pointer in &outputs.sensitive {
             outputs.value.pointer_mut(pointer).into_iter().for_each(|value| *value = json!(HIDDEN));
-        }
-        for pointer in diff::leaves(&outputs.value) {
-            if let Some(Value::String(text)) = outputs.value.pointer_mut(&pointer) {
-                *text = self.resolved.redaction.text(text);
-            }
         }
         Ok(outputs.value)
     }
@@ -89,6 +90,11 @@ impl Plan {
         };
         let outcome = tokio::join!(work, renew).0;
         holder.record.members = applying.members.into_inner().into_iter().flatten().collect();
+        // If this fails, the next apply notes the times.
+        let inventory = self.stack.inventory().await.unwrap_or_default();
+        for member in holder.record.members.iter_mut().filter(|member| member.pending.is_none()) {
+            member.created_time = member.created_time.or(member.listed_since(&inventory));
+        }
         let released = match (&outcome, self.source.clone()) {
             (Ok(()), None) => holder.delete().await,
             (Ok(()), Some(source)) => {
@@ -104,16 +110,19 @@ impl Plan {
         let (before, known): (HashMap<_, _>, _) =
             (self.before.members.iter().map(|member| (&member.id, member)).collect(), self.known.lock());
         let staying = self.resolved.resources.iter().zip(&*known).map(|(wanted, known)| {
+            let (old, mut member) = (before.get(&wanted.id), wanted.member(&self.resolved.resources));
+            member.fields = diff::fields(&known.wanted);
+            if known.live.is_null() {
+                member.pending = Some(old.and_then(|old| old.pending.clone()).unwrap_or(run.to_owned()));
+            } else if let Some(old) = old {
+                (member.created_time, member.location) = (old.created_time, old.location.clone());
+                member.seal = old.seal.clone().filter(|_| known.is_final);
+            }
             // Until the write is done, the resource may have the old fields or the new.
-            let old =
-                before.get(&wanted.id).filter(|_| !known.is_final).map(|old| old.fields.clone()).unwrap_or_default();
-            let mut fields = diff::fields(&known.wanted);
-            old.into_iter().for_each(|(pointer, was_sensitive)| *fields.entry(pointer).or_default() |= was_sensitive);
-            let pending = known
-                .live
-                .is_null()
-                .then(|| before.get(&wanted.id).and_then(|old| old.pending.clone()).unwrap_or(run.to_owned()));
-            Member { fields, pending, ..wanted.member(&self.resolved.resources) }
+            for (pointer, was_sensitive) in old.iter().filter(|_| !known.is_final).flat_map(|old| &old.fields) {
+                *member.fields.entry(pointer.clone()).or_default() |= was_sensitive;
+            }
+            member
         });
         staying.chain(self.leaving.iter().cloned()).map(Some).collect()
     }
@@ -195,14 +204,8 @@ impl<R: Fn(Report)> Applying<'_, R> {
                 && (was_running || !guessed.unknown.is_empty())
             {
                 live = plan.read(wanted, &body, Some(live)).await?;
-                let written: BTreeMap<_, _> = plan
-                    .before
-                    .members
-                    .iter()
-                    .filter(|old| old.id == wanted.id)
-                    .flat_map(|old| old.fields.clone())
-                    .collect();
-                if plan.compare(wanted, &body, &live, &written).is_empty() {
+                let old = plan.before.members.iter().find(|old| old.id == wanted.id);
+                if plan.compare(wanted, &body, &live, old).is_empty() {
                     return anyhow::Ok(live);
                 }
             }
@@ -217,7 +220,9 @@ impl<R: Fn(Report)> Applying<'_, R> {
         };
         let live =
             limited(if planned.is_null() { wanted.timeouts.create } else { wanted.timeouts.update }, write).await?;
-        self.members.lock()[index] = Some(Member { fields: diff::fields(&body), pending: None, ..member });
+        let (fields, location, seal) =
+            (diff::fields(&body), diff::place(&body.value), plan.seal(wanted, &body, &live, None));
+        self.members.lock()[index] = Some(Member { fields, location, seal, pending: None, ..member });
         plan.known.lock()[index] = Known { live, wanted: body, is_final: true };
         (self.report)(Report::Ended(step));
         Ok(())
@@ -230,7 +235,7 @@ impl<R: Fn(Report)> Applying<'_, R> {
             anyhow::Ok(self.client.delete(&member.id, &version, &self.begin(step)?).await?.wait().await?)
         };
         if step.action == Action::Delete {
-            limited(self.plan.timeouts.delete, delete).await?;
+            limited(member.delete_timeout.or(self.plan.timeouts.delete), delete).await?;
         }
         self.members.lock()[index] = None;
         (self.report)(Report::Ended(step));

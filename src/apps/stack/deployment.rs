@@ -1,8 +1,9 @@
 //! A definition with its values and choices, and the resources that these come to.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::{Value, json};
 
 use super::definition::{Declared, Definition, Timeouts};
@@ -10,6 +11,7 @@ use super::template::{Found, Reference, Rendered, text_of};
 use super::{Member, Stack, diff, graph};
 use crate::apps::redaction::Redaction;
 use crate::arm::ResourceId;
+use crate::arm::message::INVALID;
 use crate::arm::pointer::{self, from_dotted, touches};
 use crate::model::schema::Schema;
 use crate::model::summary::{ProviderSummary, TypeSummary};
@@ -50,6 +52,8 @@ pub(super) struct Wanted {
     /// Whether others refer to its secrets.
     pub shares_secrets: bool,
     pub timeouts: Timeouts,
+    /// As the file gives it, with no flag laid over.
+    delete_timeout: Option<Duration>,
 }
 
 /// A deployment that has been checked. Each resource stands after those that it depends on.
@@ -93,8 +97,9 @@ impl Deployment {
 
     /// The values with their defaults, and the pointers of those that are sensitive.
     fn checked_values(&self) -> anyhow::Result<(Value, Vec<String>)> {
-        let (schema, mut values) =
-            (Schema::compile(&self.definition.values_schema).context("valuesSchema")?, self.values.clone());
+        let schema = Schema::compile(&self.definition.values_schema)
+            .map_err(|error| anyhow!(error.detail.message.replacen(&format!("{INVALID}schema"), "valuesSchema", 1)))?;
+        let mut values = self.values.clone();
         json_patch::merge(&mut values, &self.sensitive_values);
         schema.shape().apply_defaults(&mut values)?;
         let errors: Vec<_> =
@@ -113,6 +118,12 @@ impl Deployment {
         let mut values = self.values.clone();
         self.checked_values()?.1.iter().for_each(|pointer| pointer::remove(&mut values, pointer));
         Ok(values)
+    }
+
+    /// Which sensitive values were given, rather than left to their defaults.
+    pub fn sensitive_paths(&self) -> anyhow::Result<BTreeSet<String>> {
+        let is_given = |at: &&String| self.values.pointer(at).or(self.sensitive_values.pointer(at)).is_some();
+        Ok(self.checked_values()?.1.iter().filter(is_given).map(|at| pointer::dotted(at)).collect())
     }
 
     fn selected(&self) -> anyhow::Result<(BTreeMap<&String, &Declared>, Properties)> {
@@ -144,10 +155,11 @@ impl Deployment {
         resolved.indexes = selected.keys().enumerate().map(|(index, key)| ((*key).clone(), index)).collect();
         let (mut shared, mut keys) = (BTreeSet::new(), HashMap::new());
         for (key, declared) in selected {
-            let timeouts = self.timeouts.or(declared.timeouts).or(self.definition.timeouts);
+            let timeouts = declared.timeouts.or(self.definition.timeouts);
             let mut wanted = resolved
                 .read(stack, key, declared, timeouts, &mut shared)
                 .with_context(|| format!("resources.{key}"))?;
+            wanted.timeouts = self.timeouts.or(timeouts);
             let provider = resolved.provider(stack, &wanted.id).await.with_context(|| format!("resources.{key}"))?;
             let versions = &provider.type_of(&wanted.id)?.api_versions;
             wanted.version = declared
@@ -261,6 +273,7 @@ impl Resolved {
             dependencies: needed.into_iter().collect(),
             shares_secrets: false,
             timeouts,
+            delete_timeout: timeouts.delete,
         })
     }
 
@@ -296,6 +309,10 @@ impl Wanted {
             depends_on,
             fields: BTreeMap::new(),
             pending: None,
+            created_time: None,
+            location: None,
+            seal: None,
+            delete_timeout: self.delete_timeout,
         }
     }
 }

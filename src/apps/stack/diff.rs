@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::Member;
 use super::template::Rendered;
 use crate::apps::redaction::{HIDDEN, Redaction};
 use crate::arm::pointer::{dotted, step, touches};
@@ -55,14 +56,19 @@ pub fn fields(wanted: &Rendered) -> BTreeMap<String, bool> {
     own.collect()
 }
 
+/// A resource's location in one spelling, unless it is `global`.
+pub fn place(resource: &Value) -> Option<String> {
+    resource["location"].as_str().map(|place| place.replace(' ', "").to_lowercase()).filter(|place| place != "global")
+}
+
 pub struct Comparison<'a> {
     pub wanted: &'a Rendered,
     /// The resource, with its secrets in place if the provider gives them.
     pub live: &'a Value,
     /// What the stack wrote last time.
-    pub written: &'a BTreeMap<String, bool>,
-    /// Write-only fields whose present value cannot be learned.
-    pub unreadable: &'a [String],
+    pub member: Option<&'a Member>,
+    /// Write-only fields whose present value cannot be learned, and which are as they were last written.
+    pub sealed: &'a [String],
     pub redaction: &'a Redaction,
 }
 
@@ -70,13 +76,10 @@ impl Comparison<'_> {
     /// The pointers of the fields that differ.
     pub fn differing(&self) -> Vec<String> {
         let (wanted, live, mut found) = (&self.wanted.value, self.live, Vec::new());
-        let place =
-            |resource: &Value| resource["location"].as_str().map(|location| location.replace(' ', "").to_lowercase());
-        // Radius's providers answer with their own location, whatever was sent.
-        if place(live).is_some_and(|location| location != "global")
-            && place(wanted).as_deref() != Some("global")
-            && place(live) != place(wanted)
-        {
+        // Radius's providers answer `global`, whatever was sent.
+        let has_drifted = place(live).is_some() && place(wanted).is_some();
+        let is_new = self.member.is_some_and(|member| member.location != place(wanted));
+        if (has_drifted || is_new) && place(live) != place(wanted) {
             found.push("/location".into());
         }
         let stale_tags =
@@ -96,19 +99,19 @@ impl Comparison<'_> {
                 && !touches(&found, at)
                 && !touches(&self.wanted.unknown, at)
         };
-        let dropped: Vec<_> = self.written.keys().filter(is_dropped).cloned().collect();
+        let dropped: Vec<_> = self.written().map(|(at, _)| at).filter(is_dropped).cloned().collect();
         found.extend(dropped);
         found
+    }
+
+    fn written(&self) -> impl Iterator<Item = (&String, &bool)> {
+        self.member.into_iter().flat_map(|member| &member.fields)
     }
 
     fn compare(&self, wanted: &Value, pointer: String, found: &mut Vec<String>) {
         match (wanted, self.live.pointer(&pointer)) {
             _ if self.wanted.unknown.contains(&pointer) => found.push(pointer),
-            (_, None | Some(Value::Null))
-                if self.unreadable.iter().any(|hidden| crate::arm::is_within(&pointer, hidden)) =>
-            {
-                found.extend((!touches(self.written.keys(), &pointer)).then_some(pointer));
-            }
+            _ if self.sealed.iter().any(|hidden| crate::arm::is_within(&pointer, hidden)) => {}
             (_, Some(live)) if self.wanted.sensitive.contains(&pointer) => {
                 found.extend((!same(wanted, live)).then_some(pointer))
             }
@@ -131,14 +134,10 @@ impl Comparison<'_> {
     }
 
     pub fn describe(&self, pointer: &str) -> FieldChange {
-        let was_sensitive = self.written.iter().filter(|(_, is_sensitive)| **is_sensitive).map(|(pointer, _)| pointer);
+        let was_sensitive = self.written().filter(|(_, is_sensitive)| **is_sensitive).map(|(pointer, _)| pointer);
         let is_hidden = touches(self.wanted.sensitive.iter().chain(was_sensitive), pointer);
         let shown = |value: &Value| {
-            if is_hidden || self.redaction.text(&value.to_string()) != value.to_string() {
-                json!(HIDDEN)
-            } else {
-                value.clone()
-            }
+            if is_hidden || self.redaction.is_in(&value.to_string()) { json!(HIDDEN) } else { value.clone() }
         };
         let after = if touches(&self.wanted.unknown, pointer) {
             Some(json!(UNKNOWN))

@@ -83,7 +83,7 @@ impl Terraform {
     ) -> Result<Resource, ApiError> {
         account.resource.set_state(state);
         (account.task, account.has_begun) = (Some(task), false);
-        let resource = account.resource.clone();
+        let resource = account.shown();
         ledger.save(account).await?;
         self.start(resource.id.clone());
         Ok(resource)
@@ -137,7 +137,7 @@ impl Terraform {
 
 impl Provider for Arc<Terraform> {
     async fn get(&self, request: &Request) -> Result<Option<Resource>, ApiError> {
-        Ok(self.ledger.lock().await.live(&request.id).map(|account| account.resource.clone()))
+        Ok(self.ledger.lock().await.live(&request.id).map(Account::shown))
     }
 
     async fn list(&self, request: &Request, after: &str, limit: usize) -> Result<Vec<Resource>, ApiError> {
@@ -145,10 +145,9 @@ impl Provider for Arc<Terraform> {
         let rest =
             ledger.accounts.range(after.to_owned()..).filter(|(key, account)| *key != after && !account.is_dropped);
         Ok(rest
-            .map(|(_, account)| &account.resource)
-            .filter(|resource| request.id.contains(&resource.id))
+            .filter(|(_, account)| request.id.contains(&account.resource.id))
             .take(limit)
-            .cloned()
+            .map(|(_, account)| account.shown())
             .collect())
     }
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 use serde_json_path::JsonPath;
 
+use crate::arm::pointer::{from_dotted, names};
 use crate::sdk::manifest::{Manifest, TypeManifest, VersionManifest};
 use crate::sdk::resource::{ABILITIES, CAN_KEEP_DATA, CAN_PLAN};
 
@@ -50,6 +51,9 @@ pub struct TypeConfig {
     pub owners: Option<Source>,
     pub variables: Option<BTreeMap<String, Source>>,
     pub backend: Option<Backend>,
+    /// Pointers to the properties that sensitive variables are taken from; known once the module is read.
+    #[serde(skip)]
+    pub write_only: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -80,6 +84,14 @@ impl Source {
             }
             _ => Ok(Self::Literal(value)),
         }
+    }
+
+    /// The pointer of the property that holds all that this selects: as far as the path is plain names.
+    pub fn property(&self) -> Option<String> {
+        let Self::Path(text, _) = self else { return None };
+        let dotted = text.replace("['", ".").replace("[\"", ".").replace("']", "").replace("\"]", "");
+        let plain = dotted.strip_prefix("$.properties.")?.split(['[', '*']).next()?.split("..").next()?;
+        Some(from_dotted(plain.trim_end_matches('.'))).filter(|_| !plain.is_empty())
     }
 }
 
@@ -117,14 +129,20 @@ impl Config {
     }
 
     pub fn manifest(&self) -> Manifest {
-        let schema =
-            Map::from_iter([("type".into(), json!("object")), (ABILITIES.into(), json!([CAN_PLAN, CAN_KEEP_DATA]))]);
+        let schema = |declared: &TypeConfig| {
+            let mut schema = json!({"type": "object", ABILITIES: [CAN_PLAN, CAN_KEEP_DATA]});
+            for pointer in &declared.write_only {
+                names(pointer).fold(&mut schema, |schema, name| &mut schema["properties"][name])["writeOnly"] =
+                    true.into();
+            }
+            serde_json::from_value::<Map<_, _>>(schema).unwrap_or_default()
+        };
         let describe = |declared: &TypeConfig| TypeManifest {
             description: declared.description.clone(),
             default_api_version: Some(declared.api_version.clone()),
             stateful: Some(declared.stateful),
             replaced_if: declared.stateful.then(Vec::new).map(|none| declared.replaced_if.clone().unwrap_or(none)),
-            api_versions: [(declared.api_version.clone(), VersionManifest { schema: schema.clone() })].into(),
+            api_versions: [(declared.api_version.clone(), VersionManifest { schema: schema(declared) })].into(),
             ..TypeManifest::default()
         };
         let types = self.types.iter().map(|(name, declared)| (name.clone(), describe(declared))).collect();

@@ -37,6 +37,7 @@ pub struct Inputs {
     pub owners: Option<String>,
     pub imports: Vec<Import>,
     pub skips_safety_checks: bool,
+    pub write_only: Vec<String>,
 }
 
 /// What a source gives for a resource. A path that can match several values gives a list, unless it
@@ -72,7 +73,7 @@ impl Inputs {
         declared: &TypeConfig,
         module: &Module,
     ) -> Result<Self, ApiError> {
-        let mut inputs = Self::default();
+        let mut inputs = Self { write_only: declared.write_only.clone(), ..Self::default() };
         for (name, source) in declared.variables.iter().flatten() {
             let Some(variable) = module.variables.get(name) else { continue };
             match select(source, resource, variable) {

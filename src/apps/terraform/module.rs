@@ -27,6 +27,7 @@ pub struct Module {
     /// A copy in which providers and modules have been installed, once, for all resources.
     pub installed: PathBuf,
     pub variables: BTreeMap<String, Variable>,
+    pub has_variable_files: bool,
     pub backend: Option<String>,
 }
 
@@ -55,6 +56,9 @@ impl Module {
             inside,
             data_dir,
             variables: BTreeMap::new(),
+            has_variable_files: fs::read_dir(&path)?
+                .flatten()
+                .any(|file| file.file_name().to_string_lossy().contains(".tfvars")),
             backend: None,
         };
         let files: Vec<_> =
@@ -81,9 +85,10 @@ impl Module {
             let variable = self.variables.entry(name.clone()).or_default();
             variable.has_default |= block.get("default").is_some();
             variable.is_sensitive |= block["sensitive"] == true;
+            let implied = if block["default"].is_array() { "list(any)" } else { "" };
             variable
                 .type_name
-                .extend(block["type"].as_str().unwrap_or_default().trim_start_matches("${").split_whitespace());
+                .extend(block["type"].as_str().unwrap_or(implied).trim_start_matches("${").split_whitespace());
         }
         let backend = blocks(&body["terraform"]).flat_map(|block| labeled(&block["backend"])).next();
         self.backend = backend.map(|(name, _)| name.clone()).or(self.backend.take());

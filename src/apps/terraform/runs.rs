@@ -14,7 +14,7 @@ use super::{Modules, Terraform};
 use crate::apps::redaction::Redaction;
 use crate::arm::ErrorDetail;
 use crate::model::protection::PROTECTED;
-use crate::sdk::resource::Properties;
+use crate::sdk::resource::{Properties, Resource};
 
 pub struct Run<'a> {
     pub provider: &'a Terraform,
@@ -143,7 +143,10 @@ impl Run<'_> {
         self.account.imported.extend(imports);
         self.account.publish_outputs();
         match self.account.principals.clone() {
-            Some(principals) => self.apply_acl(tool, &principals).await,
+            Some(principals) => self.apply_acl(tool, &principals).await.map_err(|error| ErrorDetail {
+                message: format!("The module was applied, but not its acl folder. {}", error.message),
+                ..error
+            }),
             None => Ok(()),
         }
     }
@@ -157,9 +160,12 @@ impl Run<'_> {
         variables.retain(|name, _| module.variables.contains_key(name));
         let workspace = self.open(tool, module, "acl", ACL_SUFFIX).await?;
         workspace.plan(&variables, &[], &[]).await?;
-        (self.account.acl, self.account.principals) = (Some(variables), Some(principals.to_owned()));
+        self.account.acl = Some(variables);
         self.save().await?;
-        workspace.apply().await
+        workspace.apply().await?;
+        // Only now, since each later PUT grants them again.
+        self.account.principals = Some(principals.to_owned());
+        Ok(())
     }
 
     async fn destroy(&mut self, tool: &Tool) -> Result<(), ErrorDetail> {
@@ -207,6 +213,13 @@ impl Run<'_> {
 }
 
 impl Account {
+    /// The resource without what its sensitive variables are taken from.
+    pub fn shown(&self) -> Resource {
+        let mut properties = Value::Object(self.resource.properties.clone());
+        self.inputs.write_only.iter().for_each(|pointer| crate::arm::pointer::remove(&mut properties, pointer));
+        Resource { properties: serde_json::from_value(properties).unwrap_or_default(), ..self.resource.clone() }
+    }
+
     pub fn outputs(&self, sensitive: bool) -> Properties {
         self.outputs
             .iter()

@@ -116,6 +116,14 @@ impl<'a> Workspace<'a> {
                     });
                 }
                 Some("change_summary") => removals = line["changes"]["remove"].as_u64(),
+                Some("outputs") if changes.iter().all(|change| change.action == "read") => {
+                    let outputs = line["outputs"].as_object().into_iter().flatten();
+                    changes.extend(outputs.filter(|(_, output)| output["action"] != "noop").map(|(name, _)| Planned {
+                        address: format!("output.{name}"),
+                        action: "update".into(),
+                        imported: false,
+                    }));
+                }
                 _ => {}
             }
         }

@@ -268,7 +268,7 @@ fn run(seed: u64, shortcut: Option<Shortcut>) -> Result<(), String> {
     let mut world = World {
         rng,
         shortcut,
-        has_faults: seed % 4 > 0,
+        has_faults: !seed.is_multiple_of(4),
         at: moment(),
         entry,
         truth,
