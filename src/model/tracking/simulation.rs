@@ -3,8 +3,9 @@
 
 use super::tests::{id, intent, moment, resource};
 use super::*;
-use crate::arm::reply::{PollStyle, Setback};
+use crate::arm::reply::{Poll, PollStyle, Setback};
 use crate::arm::time::MINUTE;
+use crate::arm::{Change, Item};
 
 const SCHEDULES: u64 = 20_000;
 

@@ -1,7 +1,8 @@
 //! The rules about time, which would be slow to show against a real server.
 
 use super::*;
-use crate::arm::reply::{PollStyle, Setback};
+use crate::arm::Change;
+use crate::arm::reply::{Poll, PollStyle, Setback};
 use crate::arm::time::{DAY, MINUTE};
 
 pub fn id() -> ResourceId {
