@@ -15,7 +15,7 @@ pub(crate) mod time;
 
 pub use error::{ApiError, ErrorDetail};
 pub use id::ResourceId;
-pub(crate) use id::{PATH_BASE, Path, is_within};
+pub(crate) use id::{PATH_BASE, Path, is_within, lineage};
 pub(crate) use item::null_as_default;
 pub use item::{Change, Event, Item, Page, Tags};
 pub use operation::{OpenOperation, OperationStatus, is_terminal};

@@ -37,7 +37,9 @@ impl<'a> View<'a> {
 
     pub fn may_read(&self, catalog: &Catalog, key: &str) -> bool {
         is_within(key, self.scope.key())
-            && (self.reads_all || key.parse().is_ok_and(|id| self.caller.may(catalog, &id, "read")))
+            && (self.reads_all
+                || self.caller.reads_all_at(catalog, key)
+                || key.parse().is_ok_and(|id| self.caller.may(catalog, &id, "read")))
     }
 
     /// A role on a group shows nothing of an earlier group of that name.

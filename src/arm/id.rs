@@ -48,7 +48,7 @@ impl Path {
         if !text.is_empty() && !text.starts_with('/') {
             return Err(ApiError::bad_request("A path or resource ID begins with a slash."));
         }
-        if text.split('/').skip(1).any(|segment| matches!(segment, "" | "." | "..")) {
+        if text.as_bytes().split(|byte| *byte == b'/').skip(1).any(|segment| matches!(segment, b"" | b"." | b"..")) {
             return Err(ambiguous("an empty, '.' or '..' segment"));
         }
         if text.chars().any(|c| c == '\\' || c.is_control()) {
@@ -79,7 +79,17 @@ fn ambiguous(what: &str) -> ApiError {
 }
 
 fn first(path: &str, segments: usize) -> &str {
-    path.match_indices('/').nth(segments).map_or(path, |(end, _)| &path[..end])
+    slashes(path).nth(segments).map_or(path, |end| &path[..end])
+}
+
+/// Segments are so short that this beats a search for each.
+fn slashes(path: &str) -> impl Iterator<Item = usize> {
+    path.bytes().enumerate().filter(|(_, byte)| *byte == b'/').map(|(at, _)| at)
+}
+
+/// The key of an ID, and those of everything that could be above it, outermost first.
+pub fn lineage(key: &str) -> impl Iterator<Item = &str> {
+    slashes(key).skip(3).step_by(2).map(|end| &key[..end]).chain([key])
 }
 
 /// The ID of a plane, a group, a resource or a collection of resources. IDs compare without case.
@@ -139,7 +149,7 @@ impl TryFrom<Path> for ResourceId {
         }
         // Radius's providers match the keywords with exact case.
         let spelled = || path.text.split('/').skip(1).zip(&parts).enumerate();
-        if spelled().any(|(at, (text, key))| keywords.contains(&at) && text != *key) {
+        if path.text != path.key && spelled().any(|(at, (text, key))| keywords.contains(&at) && text != *key) {
             path.text = spelled()
                 .flat_map(|(at, (text, key))| ["/", if keywords.contains(&at) { key } else { text }])
                 .collect();
@@ -259,14 +269,12 @@ impl ResourceId {
 
     /// The namespace and the top-level type, in lower case: what a request is routed by.
     pub(crate) fn route_key(&self) -> (&str, &str) {
-        let mut parts = self.key().split('/').skip(self.0.scope + 2);
+        let mut parts = self.key()[first(self.key(), self.0.scope + 1).len()..].split('/').skip(1);
         (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
     }
 
-    /// The keys of this ID and of everything that could be above it, outermost first.
     pub(crate) fn lineage(&self) -> impl Iterator<Item = &str> {
-        let key = self.key();
-        key.match_indices('/').skip(3).step_by(2).map(|(end, _)| &key[..end]).chain([key])
+        lineage(self.key())
     }
 
     /// Whether this is a provider's URL for an operation, which needs no registered type.

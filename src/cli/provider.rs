@@ -59,7 +59,7 @@ pub enum Command {
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
         #[command(flatten)]
-        log: Log,
+        log: Box<Log>,
     },
     /// Take a scratch resource through its life, and name each rule of the contract that the provider breaks
     Check {

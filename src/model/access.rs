@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::catalog::{Catalog, principal_key};
 use super::record::Record;
 use super::spec::{Assignment, Role};
-use crate::arm::{ApiError, ResourceId, is_within};
+use crate::arm::{ApiError, ResourceId, is_within, lineage};
 
 pub const BUILT_IN_ROLES: [&str; 3] = ["Reader", "Contributor", "Owner"];
 /// The principal of the listener for providers that send no token.
@@ -77,7 +77,7 @@ impl Caller {
     /// Whether it holds an action string at a scope.
     pub fn may_at(&self, catalog: &Catalog, scope: &ResourceId, action: &str) -> bool {
         let action = action.to_lowercase();
-        self.is_admin || self.held_at(catalog, scope).any(|assignment| allows(catalog, assignment, &action))
+        self.is_admin || self.held_at(catalog, scope.key()).any(|assignment| allows(catalog, assignment, &action))
     }
 
     pub fn require(&self, catalog: &Catalog, id: &ResourceId, verb: &str) -> Result<(), ApiError> {
@@ -98,21 +98,25 @@ impl Caller {
 
     /// Whether it may read every resource in `scope`, so that lists need not check each.
     pub fn reads_all(&self, catalog: &Catalog, scope: &ResourceId) -> bool {
+        self.reads_all_at(catalog, scope.key())
+    }
+
+    pub fn reads_all_at(&self, catalog: &Catalog, key: &str) -> bool {
         let built_in =
             |record: &Arc<Record>| record.properties::<Assignment>().is_some_and(|a| a.role_definition_id.is_none());
-        self.is_admin || self.held_at(catalog, scope).any(built_in)
+        self.is_admin || self.held_at(catalog, key).any(built_in)
     }
 
     /// The outermost scopes within `scope` in which it holds any role, in the order of their rows' keys.
     pub fn footholds(&self, catalog: &Catalog, scope: &ResourceId) -> Vec<ResourceId> {
-        if self.is_admin || self.held_at(catalog, scope).next().is_some() {
+        if self.is_admin || self.held_at(catalog, scope.key()).next().is_some() {
             return vec![scope.clone()];
         }
         let grants =
             self.principals.iter().filter(|_| self.belongs_in(scope.plane_key())).filter_map(|p| catalog.grants(p));
         let inside = grants.flat_map(|grants| grants.range(format!("{}/", scope.key())..format!("{}0", scope.key())));
-        let mut scopes: Vec<ResourceId> = inside.filter_map(|(_, held)| held.first()?.id.parent()).collect();
-        scopes.sort_by_cached_key(|scope| format!("{}/", scope.key()));
+        let mut scopes: Vec<ResourceId> = inside.map(|(_, (scope, _))| scope.clone()).collect();
+        scopes.sort_by_cached_key(|scope| [scope.key(), "/"].concat());
         scopes.dedup_by(|inner, outer| is_within(inner.key(), outer.key()));
         scopes
     }
@@ -127,10 +131,10 @@ impl Caller {
         self.is_admin || (self.belongs_in(plane) && grants.any(inside))
     }
 
-    fn held_at<'a>(&'a self, catalog: &'a Catalog, id: &'a ResourceId) -> impl Iterator<Item = &'a Arc<Record>> {
-        let grants =
-            self.principals.iter().filter(|_| self.belongs_in(id.plane_key())).filter_map(|p| catalog.grants(p));
-        grants.flat_map(|grants| id.lineage().filter_map(|scope| grants.get(scope))).flatten()
+    fn held_at<'a>(&'a self, catalog: &'a Catalog, key: &'a str) -> impl Iterator<Item = &'a Arc<Record>> {
+        let plane = lineage(key).next().unwrap_or_default();
+        let grants = self.principals.iter().filter(|_| self.belongs_in(plane)).filter_map(|p| catalog.grants(p));
+        grants.flat_map(|grants| lineage(key).filter_map(|scope| grants.get(scope))).flat_map(|(_, held)| held)
     }
 }
 

@@ -8,8 +8,8 @@ use super::record::{Kind, Properties, Record, Spec};
 use super::spec::{Assignment, Group, Plane, Token};
 use crate::arm::{ApiError, ResourceId};
 
-/// The assignments of one principal, by the key of their scope.
-pub type Grants = BTreeMap<String, Vec<Arc<Record>>>;
+/// The scopes at which one principal has assignments, and those, by the scope's key.
+pub type Grants = BTreeMap<String, (ResourceId, Vec<Arc<Record>>)>;
 
 #[derive(Default)]
 pub struct Catalog {
@@ -36,7 +36,9 @@ impl Catalog {
         match &record.spec {
             Spec::Assignment(Assignment { principal, .. }) => {
                 let grants = self.grants.entry(principal_key(principal)).or_default();
-                grants.entry(record.id.scope_key().to_owned()).or_default().push(record.clone());
+                if let Some(scope) = record.id.parent() {
+                    grants.entry(scope.key().to_owned()).or_insert((scope, Vec::new())).1.push(record.clone());
+                }
             }
             Spec::Token(Token { hash, .. }) => drop(self.tokens.insert(hash.clone(), record.clone())),
             Spec::ResourceType(declared) if declared.tracked == Some(false) => self.untracked_types += 1,
@@ -49,7 +51,7 @@ impl Catalog {
         match &old.spec {
             Spec::Assignment(Assignment { principal, .. }) => {
                 let grants = self.grants.entry(principal_key(principal)).or_default();
-                let held = grants.entry(old.id.scope_key().to_owned()).or_default();
+                let Some((_, held)) = grants.get_mut(old.id.scope_key()) else { return };
                 held.retain(|assignment| assignment.id != old.id);
                 if held.is_empty() {
                     grants.remove(old.id.scope_key());

@@ -25,7 +25,7 @@ variable "picked" {
 variable "engine" { default = "one" }
 variable "command" { default = "true" }
 variable "journal" {}
-module "shared" { source = "../shared" }
+module "shared" { source = "../common" }
 resource "random_integer" "port" {
   min = 1
   max = 10
@@ -89,7 +89,7 @@ async fn things(more: &str, of_type: &str) -> (Stage, Process) {
     let stage = Stage::with(&["--provider-timeout", "60s"]).await;
     stage.file("modules/thing/main.tf", MODULE);
     stage.file("modules/thing/acl/main.tf", ACL);
-    stage.file("modules/shared/main.tf", r#"output "word" { value = "neighbor" }"#);
+    stage.file("modules/common/main.tf", r#"output "word" { value = "neighbor" }"#);
     let config = format!(
         "\u{feff}namespace: Acme.Infra\nlisten: 127.0.0.1:0\nbinary: tofu\ndataDir: state\nprincipals: {{command: [sed, 's/^/id:/']}}\n{more}\n\
          types:\n  things:\n    module: modules/thing\n    apiVersion: 2025-01-01\n    stateful: true\n    owners: $.properties.owners\n    {of_type}\n    \
