@@ -265,7 +265,7 @@ class Rig(ExitStack):
 
         With a `count` it stops after about that many replies, and otherwise by the clock.
         """
-        script = self.folder / "load.lua"
+        script = self.folder / f"{uuid.uuid4().hex}.lua"
         script.write_text(
             f"""
             local n, replies, prefix = -1, 0, "{urlsplit(server.url).path}"

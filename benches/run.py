@@ -17,6 +17,7 @@ BENCHMARKS: list[Callable[[Rig], Iterator[str]]] = [
     compare.kubernetes,
     scale.idle,
     scale.contention,
+    scale.replicas,
     scale.watchers,
     scale.group_deletion,
     scale.stacks,

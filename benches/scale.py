@@ -1,6 +1,7 @@
 """Many resources, operations, writers and watchers, and the features that work on many at once."""
 
 import json
+import re
 import resource
 import selectors
 import shutil
@@ -9,6 +10,8 @@ import statistics
 import subprocess
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from rig import BODY, GROUP, PLANE, ROOT, VERSION, WIDGETS, Rig, Server, timed, tool, usage, wait_until
@@ -87,6 +90,17 @@ def contention(rig: Rig) -> Iterator[str]:
     yield f"64 writers on one resource: {writes.rate:,.0f}/s, the slowest {writes.slowest}, {log.count(' GET ') / log.count(' PUT '):.2f} GETs a write"
 
 
+def replicas(rig: Rig) -> Iterator[str]:
+    if not rig.postgres:
+        return
+    database = rig.database()
+    servers = [rig.prepare(rig.serve(database)), rig.serve(database), rig.serve(database)]
+    alone = rig.creates(servers[0], connections=192).rate
+    with ThreadPoolExecutor() as pool:
+        together = sum(load.rate for load in pool.map(rig.creates, servers))
+    yield f"192 writers: {alone:,.0f}/s on one replica, {together:,.0f}/s over three"
+
+
 def watchers(rig: Rig) -> Iterator[str]:
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     ucp, waiting = rig.ucp(), selectors.DefaultSelector()
@@ -112,7 +126,8 @@ def idle(rig: Rig) -> Iterator[str]:
     before = usage(ucp.pid)[0]
     time.sleep(10)
     spent, peak = usage(ucp.pid)
-    yield f"idle: {(spent - before) * 10:.2f}% of a core, {peak:.0f} MB"
+    own = int(re.findall(r"RssAnon:\s+(\d+)", Path(f"/proc/{ucp.pid}/status").read_text())[0]) / 1024
+    yield f"idle: {(spent - before) * 10:.2f}% of a core; {peak:.0f} MB resident, all but {own:.0f} of it mapped files"
 
 
 def group_deletion(rig: Rig) -> Iterator[str]:
