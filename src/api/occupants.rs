@@ -3,8 +3,9 @@
 use crate::arm::{ApiError, ErrorDetail, Item, ResourceId};
 use crate::model::catalog::Catalog;
 use crate::model::record::{Kind, Spec};
-use crate::model::routing::provider_key;
-use crate::model::spec::{Location, ResourceType};
+use crate::model::routing::{Route, provider_key};
+use crate::model::shape::secret_marks;
+use crate::model::spec::{ApiVersion, Location, ResourceType, ServedBy};
 use crate::model::term;
 use crate::proxy::{Call, Core};
 use crate::store::{self, Connection, FIRST_OF_TERM, KeyRange, TermPosition};
@@ -44,12 +45,21 @@ pub fn stranded_by(catalog: &Catalog, id: &ResourceId, old: Option<&Spec>, new: 
                 .collect(),
         ),
         (Some(Spec::ResourceType(_)), None) => Stranded::Types(vec![type_name.into()]),
-        (Some(Spec::ApiVersion(_)), None) => {
-            let is_last =
-                catalog.below(Kind::ApiVersion, &format!("{provider}/resourcetypes/{type_name}"), "").count() == 1;
+        (Some(Spec::ApiVersion(dropped)), None) => {
+            let owner = format!("{provider}/resourcetypes/{type_name}");
+            let others: Vec<_> = catalog.each::<ApiVersion>(&owner).filter(|(record, _)| record.id != *id).collect();
+            let route = catalog.route_to(provider);
             let has_other_route =
-                catalog.route_to(provider).is_some_and(|route| route.versions(type_name).any(|other| other != version));
-            if is_last || !has_other_route { Stranded::Types(vec![type_name.into()]) } else { Stranded::Nothing }
+                route.iter().flat_map(|route| route.versions(type_name)).any(|other| other != version);
+            // The built-in provider hides a stored field only while some version marks it.
+            let marked: Vec<_> = others.iter().flat_map(|(_, other)| secret_marks(&other.schema)).collect();
+            let reveals = route.as_ref().and_then(Route::location).is_some_and(|it| it.served_by == ServedBy::BuiltIn)
+                && secret_marks(&dropped.schema).iter().any(|mark| !marked.contains(mark));
+            if others.is_empty() || !has_other_route || reveals {
+                Stranded::Types(vec![type_name.into()])
+            } else {
+                Stranded::Nothing
+            }
         }
         _ => Stranded::Nothing,
     }
@@ -140,10 +150,10 @@ pub async fn refuse(
     }
     found.retain(|other| call.caller.may(&core.store.catalog(), other, "read"));
     let example = found.first().map(|first| format!(", such as {first}")).unwrap_or_default();
-    let advice = if Kind::of(id) == Some(Kind::Group) {
-        "Delete them first, or add cascade=true."
-    } else {
-        "Delete them first."
+    let advice = match Kind::of(id) {
+        Some(Kind::Group) => "Delete them first, or add cascade=true.",
+        Some(Kind::ApiVersion) => "Delete them first, or offer another version that has all of its writeOnly fields.",
+        _ => "Delete them first.",
     };
     let error =
         ApiError::conflict("Conflict", format!("{id} still has resources, or writes in flight{example}. {advice}"));

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use parking_lot::Mutex;
 use regex::Regex;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::arm::ApiError;
 use crate::arm::message::invalid;
@@ -29,6 +29,18 @@ enum Place<'a> {
 
 pub fn is_secret(schema: &Value) -> bool {
     schema["writeOnly"] == true || schema["x-radius-sensitive"] == true
+}
+
+/// The pointers of the places in a schema that mark something as secret.
+pub fn secret_marks(schema: &Map<String, Value>) -> Vec<String> {
+    let (root, mut found) = (Value::Object(schema.clone()), Vec::new());
+    let mut open = vec![(String::new(), &root)];
+    while let Some((pointer, inner)) = open.pop() {
+        open.extend(inner.as_object().into_iter().flatten().map(|(name, inner)| (step(&pointer, name), inner)));
+        open.extend(inner.as_array().into_iter().flatten().map(|inner| (pointer.clone(), inner)));
+        found.extend(is_secret(inner).then_some(pointer));
+    }
+    found
 }
 
 impl<'a> Shape<'a> {

@@ -130,7 +130,7 @@ impl Client {
             for (version, VersionManifest { schema }) in &declared.api_versions {
                 let placed = |error: ApiError| {
                     ApiError::bad_request(error.detail.message.replacen(
-                        "The body is not valid. ",
+                        crate::arm::message::INVALID,
                         &format!("types.{name}.apiVersions.{version}."),
                         1,
                     ))

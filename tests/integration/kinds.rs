@@ -108,6 +108,9 @@ async fn another_version_loses_no_field_and_lists_are_paged() {
         ["a", "b", "c"]
     );
     assert!(stage.cli("resource show Acme.Kinds/apps a -g g1").await.unwrap_err().contains("name one of: v1, v2"));
+    let version = |name: &str| format!("{}/resourcetypes/apps/apiversions/{name}", SHOP.replace("Shop", "Kinds"));
+    ucp.delete(version("v2")).await.is(409).says("writeOnly");
+    ucp.delete(version("v1")).await.is(200);
 }
 
 #[tokio::test]

@@ -191,6 +191,18 @@ async fn a_later_resource_of_a_members_name_is_not_the_stacks() {
 }
 
 #[tokio::test]
+async fn a_new_location_is_written_once() {
+    let stage = shop().await;
+    for (location, says) in
+        [("global", "1 create"), ("west", "location: \"global\" -> \"west\""), ("west", "No changes.")]
+    {
+        stage.file("s.yaml", format!("resources: {{a: {{type: Acme.Apps/sites, location: {location}}}}}"));
+        let applied = stack(&stage, "apply --yes").await.unwrap();
+        assert!(applied.contains(says), "{applied}");
+    }
+}
+
+#[tokio::test]
 async fn a_body_that_the_schema_refuses_stops_the_plan() {
     let stage = shop().await;
     stage.file("s.yaml", "resources: {db: {type: Acme.Apps/databases, properties: {engine: postgres, size: big}}}");

@@ -325,3 +325,40 @@ async fn a_sensitive_variable_is_write_only_and_a_stack_can_change_it() {
     assert!(apply("secret-2").await.unwrap().contains("No changes."));
     assert!(!stage.ucp.get(THINGS).await.is(200).text.contains("secret"));
 }
+
+#[tokio::test]
+#[ignore = "needs OpenTofu"]
+async fn a_stack_sees_what_only_the_module_knows_but_no_secret_in_it() {
+    let stage = Stage::with(&["--provider-timeout", "60s"]).await;
+    let config = "{namespace: Acme.Infra, listen: '127.0.0.1:0', binary: tofu, dataDir: state, \
+        types: {things: {module: thing, apiVersion: '2025-01-01', stateful: true}}}";
+    let module = |host: &str| {
+        let resource = r#"resource "terraform_data" "k" { for_each = toset([var.key]) }"#;
+        stage.file(
+            "thing/main.tf",
+            format!("variable \"key\" {{}}\n{resource}\noutput \"host\" {{ value = \"{host}\" }}"),
+        )
+    };
+    module("old");
+    let provider = start(&stage, &stage.file("provider.yaml", config)).await;
+    stage.file(
+        "s.yaml",
+        "resources: {a: {type: Acme.Infra/things, properties: {key: '${values.key}'}}, \
+         b: {type: Acme.Infra/things, properties: {key: '${resources.a.properties.outputs.host}'}}}",
+    );
+    let apply = async |key: &str, flags: &str| {
+        stage.file("secret.yaml", format!("key: {key}"));
+        stage.cli(&format!("stack apply s -g g1 -f s.yaml --sensitive-values secret.yaml --yes{flags}")).await
+    };
+    apply("hunter2-a", "").await.unwrap();
+    let refused = apply("hunter2-b", "").await.unwrap_err();
+    assert!(refused.contains("terraform_data.k[(sensitive)]") && !refused.contains("hunter2"), "{refused}");
+
+    drop(provider);
+    module("new");
+    let _provider = start(&stage, "provider.yaml").await;
+    let refused = apply("hunter2-a", "").await.unwrap_err();
+    assert!(refused.contains("output.host") && refused.contains("--allow-removal b"), "{refused}");
+    apply("hunter2-a", " --allow-removal b").await.unwrap();
+    assert_eq!(stage.ucp.get(format!("{THINGS}/b")).await.body["properties"]["key"], "new");
+}

@@ -76,6 +76,12 @@ impl Inputs {
         let mut inputs = Self { write_only: declared.write_only.clone(), ..Self::default() };
         for (name, source) in declared.variables.iter().flatten() {
             let Some(variable) = module.variables.get(name) else { continue };
+            if let Source::Path(_, path) = source
+                && variable.is_sensitive
+            {
+                let places = path.query_located(resource).into_iter().map(|found| found.location().to_json_pointer());
+                inputs.write_only.extend(places.filter_map(|at| at.strip_prefix("/properties").map(str::to_owned)));
+            }
             match select(source, resource, variable) {
                 Some(value) => drop(inputs.variables.insert(name.clone(), value)),
                 None if variable.has_default => {}
