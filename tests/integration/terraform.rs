@@ -11,6 +11,9 @@ use crate::peers::source;
 const THINGS: &str = "/planes/radius/local/resourcegroups/g1/providers/Acme.Infra/things";
 
 const MODULE: &str = r#"
+terraform {
+  required_providers { random = { source = "mirror.test/hashicorp/random" } }
+}
 variable "name" { type = string }
 variable "data" { default = null }
 variable "key" {
@@ -67,8 +70,7 @@ resource "terraform_data" "grant" {
 "#;
 
 async fn start(stage: &Stage, config: &str) -> Process {
-    // The package is filed under Terraform's default source, and OpenTofu looks under its own.
-    let mirror = stage.folder.path().join("mirror/registry.opentofu.org");
+    let mirror = stage.folder.path().join("mirror/mirror.test");
     std::fs::create_dir_all(&mirror).unwrap();
     let installed = std::fs::read_dir(tool("conda/plugins")).unwrap().next().unwrap().unwrap().path();
     run(std::process::Command::new("cp").arg("-r").args([installed.join("hashicorp"), mirror.clone()])).await.unwrap();
