@@ -205,7 +205,6 @@ pub(super) fn remove(batch: &mut Batch, catalog: &Catalog, kind: Kind, id: &Reso
     for gone in catalog.owned_by(id.key()).iter().chain([id]) {
         batch.remove_record(gone);
         match Kind::of(gone) {
-            Some(Kind::Provider) => batch.remove_job::<Sweep>(gone.key()),
             // One that goes with its group first delivers what is left.
             Some(Kind::Subscription) if kind != Kind::Group => batch.remove_job::<Delivery>(gone.key()),
             _ => {}
