@@ -6,7 +6,7 @@ use http::StatusCode;
 use jiff::Timestamp;
 
 use super::catalog::{Catalog, principal_key};
-use super::record::Record;
+use super::record::{Kind, Record};
 use super::spec::{Assignment, Role};
 use crate::arm::{ApiError, ResourceId, is_within, lineage};
 
@@ -32,12 +32,15 @@ pub struct Caller {
     plane: Option<String>,
     token_hash: Option<String>,
     expires: Option<Timestamp>,
+    /// The names of the console sessions that it depends on: those that its own was made from, and then its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    sessions: Vec<String>,
 }
 
 impl Caller {
     pub fn new(name: String, groups: impl IntoIterator<Item = String>, expires: Option<Timestamp>) -> Self {
         let principals = std::iter::once(principal_key(&name)).chain(groups).collect();
-        Self { name, principals, is_admin: false, plane: None, token_hash: None, expires }
+        Self { name, principals, is_admin: false, plane: None, token_hash: None, expires, sessions: Vec::new() }
     }
 
     pub fn admin(name: &str) -> Self {
@@ -58,6 +61,16 @@ impl Caller {
     /// The same caller, with a credential that ends no later than `time`.
     pub fn until(&self, time: Timestamp) -> Self {
         Self { expires: Some(self.expires.map_or(time, |expires| expires.min(time))), ..self.clone() }
+    }
+
+    /// The same caller, for as long as the session `name` lasts.
+    pub fn in_session(mut self, name: String) -> Self {
+        self.sessions.push(name);
+        self
+    }
+
+    pub fn sessions(&self) -> &[String] {
+        &self.sessions
     }
 
     /// Tells apart tokens of the same name, in different planes or at different times.
@@ -99,6 +112,11 @@ impl Caller {
     /// Whether it may read every resource in `scope`, so that lists need not check each.
     pub fn reads_all(&self, catalog: &Catalog, scope: &ResourceId) -> bool {
         self.reads_all_at(catalog, scope.key())
+    }
+
+    /// Whether it is a Reader, or more, of some whole plane.
+    pub fn reads_a_plane(&self, catalog: &Catalog) -> bool {
+        self.is_admin || catalog.below(Kind::Plane, "", "").any(|plane| self.reads_all(catalog, &plane.id))
     }
 
     pub fn reads_all_at(&self, catalog: &Catalog, key: &str) -> bool {

@@ -3,15 +3,19 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use http::{HeaderValue, Method};
+use http::{HeaderValue, Method, StatusCode};
 use serde_json::json;
 
 use super::listener::{Door, Peer};
 use super::routes::{Destination, Endpoint};
 use super::{App, console, openapi};
-use crate::api::{feed, groups, housekeeping, inventory, operations, providers, records, repair, sweep, tokens};
+use crate::api::{
+    feed, groups, housekeeping, inventory, operations, providers, records, repair, sessions, sweep, tokens,
+};
 use crate::arm::message::{self, Reply, Streamed, streamed};
 use crate::arm::{ApiError, Path, ResourceId};
+use crate::model::access::Caller;
+use crate::model::catalog::Catalog;
 use crate::model::record::Kind;
 use crate::model::routing::REGISTRY;
 use crate::proxy::{Call, Core, gateway, read};
@@ -36,6 +40,16 @@ pub async fn unguarded(
         Ok(Destination::Own(Endpoint::Console, path)) => console::file(path),
         _ => return None,
     })
+}
+
+/// The figures tell of every group and provider.
+fn require_plane_reader(catalog: &Catalog, caller: &Caller) -> Result<(), ApiError> {
+    if caller.reads_a_plane(catalog) {
+        return Ok(());
+    }
+    let message =
+        format!("{} needs Reader on a whole plane to read /metrics here; or use --metrics-listen.", caller.name);
+    Err(ApiError::new(StatusCode::FORBIDDEN, "AuthorizationFailed", message))
 }
 
 async fn metrics(core: &Core) -> Reply {
@@ -103,7 +117,11 @@ async fn own(app: &Arc<App>, call: Call, endpoint: Endpoint, path: Path) -> Resu
         Endpoint::Sync => sweep::request(core, &call, &owner()?).await?,
         Endpoint::ForgetProvider => repair::forget_provider(core, &call, &owner()?).await?,
         Endpoint::IssueTicket => app.auth.sessions(&core.store).issue_ticket(&call.caller).await?,
-        Endpoint::Metrics => metrics(core).await,
+        Endpoint::SignOut => sessions::sign_out(&core.store, &call.caller).await?,
+        Endpoint::Metrics => {
+            core.store.look_up(|catalog| require_plane_reader(catalog, &call.caller)).await?;
+            metrics(core).await
+        }
         Endpoint::OpenApi => message::ok(&openapi::document()?),
         Endpoint::Discovery => message::ok(&json!({
             "kind": "APIResourceList", "apiVersion": "v1alpha3", "groupVersion": "api.ucp.dev/v1alpha3", "resources": [],

@@ -5,7 +5,7 @@ description: >-
 endpoints:
   Alive: {summary: Whether the process runs, open: true}
   Ready: {summary: Whether to send it requests, open: true}
-  Metrics: {summary: Prometheus metrics}
+  Metrics: {summary: "Prometheus metrics, for a Reader of a whole plane"}
   OpenApi: {summary: This document}
   KubernetesOpenApi: {summary: "An empty document, v2 or v3, for Kubernetes API aggregation"}
   IssueTicket:
@@ -16,6 +16,7 @@ endpoints:
     open: true
     request: {type: object, required: [ticket], properties: {ticket: {type: string}}}
     response: {type: object, required: [token, principal]}
+  SignOut: {summary: "End the caller's session, and the tickets and sessions that were made from it"}
   DeleteGroup:
     summary: Delete an empty group; with cascade, all that it holds (202); with dryRun, only show that
     query: [cascade, dryRun, allowRemoval]

@@ -20,6 +20,7 @@ pub enum Endpoint {
     Console,
     IssueTicket,
     SignIn,
+    SignOut,
     List(Kind),
     Get(Kind),
     Put(Kind),
@@ -108,6 +109,7 @@ pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
         |method, template: &str, endpoint| routes.push(Route { method, template: template.to_owned(), endpoint });
     gets.iter().for_each(|(template, endpoint): &(String, _)| add(Method::GET, template, *endpoint));
     posts.iter().for_each(|(template, endpoint): &(String, _)| add(Method::POST, template, *endpoint));
+    add(Method::DELETE, "/sessions", SignOut);
     for (kind, template) in records {
         add(Method::GET, template.rsplit_once('/').unwrap_or_default().0, List(kind));
         add(Method::GET, &template, Get(kind));

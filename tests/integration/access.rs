@@ -264,3 +264,37 @@ async fn a_console_ticket_works_once_and_its_session_ends_with_the_token() {
     ucp.delete(format!("{P}{AUTHORIZATION}/tokens/ci")).await.is(200);
     browser.get(G).await.is(401);
 }
+
+async fn ticket_of(caller: &Api) -> Value {
+    caller.post("/sessions/tickets").await.is(200).body
+}
+
+async fn session_of(caller: &Api) -> Api {
+    let session = caller.anonymous().call("POST", "/sessions", ticket_of(caller).await).await.is(200);
+    caller.token(session.body["token"].as_str().unwrap())
+}
+
+#[tokio::test]
+async fn signing_out_ends_a_session_and_all_that_was_made_from_it() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    let bystander = session_of(ucp).await;
+    let browser = session_of(&bystander).await;
+    let child = session_of(&browser).await;
+    let grandchild = session_of(&child).await;
+    let ticket = ticket_of(&child).await;
+    grandchild.create(widget("a")).await.ok();
+
+    browser.delete("/sessions").await.is(204);
+    for ended in [&browser, &child, &grandchild] {
+        ended.create(widget("b")).await.is(401);
+    }
+    ucp.anonymous().call("POST", "/sessions", ticket).await.refused(401, "InvalidTicket");
+    bystander.create(widget("c")).await.ok();
+    ucp.delete("/sessions").await.is(400).says("not a session");
+
+    let mut last = bystander;
+    for _ in 1..8 {
+        last = session_of(&last).await;
+    }
+    last.post("/sessions/tickets").await.is(400).says("At most 8");
+}

@@ -87,8 +87,15 @@ await page.getByLabel("Destroy g1/Acme.Apps/databases/orders").check();
 await confirm.click();
 await see("g1 is deleted");
 
+const session = await page.evaluate(() => JSON.parse(localStorage.getItem("ucp-session")).token);
+const statusOfSession = async () => (await fetch(`${url}/planes`, { headers: { authorization: `Bearer ${session}` } })).status;
+await page.route("**/sessions", (route) => route.abort(), { times: 1 });
 await page.getByRole("button", { name: "Sign out" }).click();
+await see("You are still signed in");
+assert.equal(await statusOfSession(), 200);
+await page.getByRole("button", { name: "Try again" }).click();
 await see("paste a token");
+assert.equal(await statusOfSession(), 401);
 await page.goto(process.argv[2]);
 await see("This link was used");
 assert.deepEqual(faults, []);

@@ -32,12 +32,30 @@ export class Refusal extends Error {
 /** @returns {{token: string, principal: string} | null} */
 export const session = () => JSON.parse(localStorage.getItem(SESSION) ?? "null");
 
-export const signOut = () => localStorage.removeItem(SESSION);
+/** Ends a session on the server, unless it has ended already. @param {string} token */
+async function endSession(token) {
+  try {
+    await send("/sessions", { method: "DELETE", headers: { authorization: `Bearer ${token}` } });
+  } catch (error) {
+    const hadEnded = error instanceof Refusal && error.status === 401;
+    if (!hadEnded) throw error;
+  }
+}
+
+/** The session is kept if the server could not end it, so that the user can try again. */
+export async function signOut() {
+  const current = session();
+  if (current) await endSession(current.token);
+  localStorage.removeItem(SESSION);
+}
 
 /** @param {string} ticket */
 export async function signIn(ticket) {
   const response = await send("/sessions", { method: "POST", body: JSON.stringify({ ticket }) });
+  const replaced = session();
   localStorage.setItem(SESSION, await response.text());
+  // No button could end it later. A failure here must not undo the sign-in.
+  if (replaced) await endSession(replaced.token).catch(() => {});
 }
 
 /** @param {string} id */

@@ -16,6 +16,16 @@ const main = /** @type {HTMLElement} */ (document.querySelector("main"));
 let leaving = new AbortController();
 
 /** @param {View} view */
+async function leave(view) {
+  try {
+    await signOut();
+  } catch (error) {
+    return view.show(heading("You are still signed in"), problem(error), button("Try again", () => leave(view)));
+  }
+  await navigate();
+}
+
+/** @param {View} view */
 async function drawHeader(view) {
   const tabs = ["Groups", "Resources", "Operations", "Providers"].map((title) => {
     const page = title.toLowerCase();
@@ -24,7 +34,7 @@ async function drawHeader(view) {
   const planes = h("select", { ariaLabel: "Plane", hidden: true });
   planes.onchange = () => (location.hash = `#/${encodeURIComponent(planes.value)}/groups`);
   const who = session()?.principal;
-  const account = who ? [h("span", { className: "quiet" }, who), button("Sign out", () => (signOut(), navigate()))] : [];
+  const account = who ? [h("span", { className: "quiet" }, who), button("Sign out", () => leave(view))] : [];
   document.querySelector("header")?.replaceChildren(h("strong", {}, "ucp"), h("nav", {}, ...tabs), planes, ...account);
   /** @type {import("./api.js").Page<{name: string}>} */
   const { value } = await gather("/planes", view.signal);
