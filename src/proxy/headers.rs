@@ -51,8 +51,9 @@ fn strip(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
     }
 }
 
-pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
-    strip(headers, is_hop_by_hop);
+/// A provider's challenge is meant for `ucp`; a client would answer it with credentials of its own.
+pub fn clean_reply(headers: &mut HeaderMap) {
+    strip(headers, |name| is_hop_by_hop(name) || name == "www-authenticate");
 }
 
 fn identify(headers: &mut HeaderMap, root: &str, target: &str, origin: &Origin) {

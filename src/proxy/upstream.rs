@@ -34,10 +34,10 @@ const MAX_REPLY: usize = 16 << 20;
 /// A body this small goes to the client in one write with its headers.
 const SMALL_REPLY: u64 = 64 << 10;
 
-/// A call that got no reply.
+/// A call that got no reply for the caller.
 #[derive(Debug)]
 pub struct Failure {
-    /// Whether the provider may have received it.
+    /// Whether the provider may have acted on it.
     pub sent: bool,
     pub error: ApiError,
 }
@@ -193,7 +193,10 @@ impl Upstream {
                 return Ok(Answer::Whole((self.built_in)(request).await));
             };
             let mut response = remote.send(request, deadline, &mut sent).await?;
-            super::headers::strip_hop_by_hop(response.headers_mut());
+            if response.status() == StatusCode::UNAUTHORIZED {
+                return Err(remote.refusal());
+            }
+            super::headers::clean_reply(response.headers_mut());
             if stream && response.body().size_hint().exact().is_none_or(|size| size > SMALL_REPLY) {
                 return Ok(Answer::Arriving(response));
             }

@@ -27,6 +27,7 @@ use crate::arm::{ApiError, ErrorDetail, Page, ResourceId, header};
 use crate::telemetry::chain;
 
 const RETRIES: u32 = 4;
+pub(crate) const USER_AGENT: &str = concat!("ucp/", env!("CARGO_PKG_VERSION"));
 
 /// Why a call failed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -79,8 +80,10 @@ pub(crate) fn is_loopback(url: &Url) -> bool {
 
 /// An HTTP client for one origin that follows no redirect, so a credential goes nowhere else.
 pub(crate) fn http_client(url: &Url, ca: Option<&Path>) -> anyhow::Result<reqwest::ClientBuilder> {
-    let mut builder =
-        reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).connect_timeout(Duration::from_secs(10));
+    let mut builder = reqwest::Client::builder()
+        .user_agent(USER_AGENT)
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(Duration::from_secs(10));
     // Plain HTTP needs no roots, and reading the system's takes longer than most commands.
     if ca.is_some() || url.scheme() == "http" {
         let roots = ca.map(crate::crypto::certificates).transpose()?.unwrap_or_default();

@@ -60,6 +60,30 @@ async fn a_jwt_needs_the_right_key_issuer_audience_and_time() {
     assert_eq!((call(&new, "new", &good).await, call(&old, "old", &good).await), (200, 401));
 }
 
+#[tokio::test]
+async fn keys_are_fetched_through_a_few_redirects() {
+    let (issuer, keys) = (Mock::start().await, Mock::start().await);
+    let key = Ed25519KeyPair::generate().unwrap();
+    publish(&keys, "k", &key);
+    let redirect_to = |target: String| {
+        let discovery = json!({"issuer": issuer.url, "jwks_uri": format!("{}/keys", issuer.url)});
+        issuer.script(move |_, seen| match seen.path.as_str() {
+            "/keys" => reply(302, &[("location", &target)], ""),
+            _ => reply(200, &[], &discovery),
+        });
+    };
+    redirect_to("/keys".into());
+    let Stage { ucp, .. } = &Stage::with(&["--oidc-issuer", &issuer.url, "--oidc-audience", "ucp"]).await;
+    let claims = json!({"iss": issuer.url, "aud": "ucp", "sub": "jo", "exp": jiff::Timestamp::now().as_second() + 600});
+    let caller = ucp.token(&jwt(&key, json!({"alg": "EdDSA", "kid": "k"}), &claims));
+    caller.get("/planes").await.refused(503, "IssuerUnavailable");
+    ucp.process.prints("too many redirects").await;
+
+    redirect_to(format!("{}/moved", keys.url));
+    caller.get("/planes").await.is(200);
+    assert!(keys.calls("GET", "")[0].header("user-agent").starts_with("ucp/"));
+}
+
 /// A client that trusts `ca.crt`, and shows the certificate `own` if one is named.
 pub fn over_tls(url: &str, folder: &Path, own: Option<&str>) -> Api {
     let read = |name: String| std::fs::read(folder.join(name)).unwrap();
@@ -141,7 +165,7 @@ async fn a_provider_gets_our_certificate_and_the_token_of_its_location() {
     for (address, token, sent) in [
         (&provider.url, json!("s3cret"), "Bearer s3cret"),
         (&provider.url, Value::Null, "Bearer s3cret"),
-        (&moved, Value::Null, ""),
+        (&moved, json!(""), ""),
     ] {
         let location =
             json!({"address": address, "token": token, "resourceTypes": {"widgets": {"apiVersions": {VERSION: {}}}}});

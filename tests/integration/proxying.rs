@@ -193,3 +193,32 @@ async fn without_auth_a_web_page_is_refused() {
     open.with("origin", "https://evil.example").delete(widget("a")).await.refused(403, "ForeignOrigin");
     open.with("host", "evil.example").get(G).await.refused(403, "ForeignOrigin");
 }
+
+#[tokio::test]
+async fn a_providers_401_is_its_failure_and_not_the_callers() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    provider.script(|_, _| reply(401, &[("www-authenticate", "Basic")], json!({})));
+    for answer in [ucp.create(widget("a")).await, ucp.get(widget("a")).await, ucp.get(W).await] {
+        assert!(!answer.refused(502, "ProviderAuthenticationFailed").headers.contains_key("www-authenticate"));
+    }
+    assert_eq!((ucp.items().await, ucp.operations().await), (vec![], vec![]));
+    let health = ucp.get(format!("{P}/providers/Acme.Shop")).await.body["health"].take();
+    assert_eq!(health["lastError"]["code"], "ProviderAuthenticationFailed");
+    ucp.get("/metrics").await.says(r#"provider="acme.shop",outcome="ok"} 0"#);
+
+    provider.script(|_, _| reply(403, &[("www-authenticate", "Basic")], json!({})));
+    assert!(!ucp.get(widget("a")).await.is(403).headers.contains_key("www-authenticate"));
+}
+
+#[tokio::test]
+async fn every_call_to_a_provider_names_an_agent_and_asks_for_no_compression() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    ucp.with("user-agent", "rad/1").with("accept-encoding", "gzip").create(widget("a")).await.ok();
+    ucp.get(widget("a")).await.is(200);
+    ucp.post(format!("{P}/resources/refresh?resourceId={W}/a")).await.is(200);
+    assert_eq!(provider.calls("GET", "").len(), 2);
+    for seen in &provider.state().log {
+        let agent = if seen.method == "PUT" { "rad/1" } else { concat!("ucp/", env!("CARGO_PKG_VERSION")) };
+        assert_eq!((seen.header("user-agent"), seen.header("accept-encoding")), (agent, "identity"));
+    }
+}

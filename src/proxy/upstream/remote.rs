@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONNECTION, HOST};
+use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONNECTION, HOST, USER_AGENT};
 use http::{HeaderValue, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
@@ -18,6 +18,7 @@ use super::Failure;
 use super::pool::{Connection, Pool};
 use crate::arm::ApiError;
 use crate::arm::message::BoxError;
+use crate::sdk::client;
 use crate::telemetry::chain;
 
 pub struct Remote {
@@ -58,6 +59,9 @@ impl Remote {
         let (target, is_write) = (request.uri().clone(), !request.method().is_safe());
         let mut request = request.map(Full::new);
         request.headers_mut().extend(self.authorization.clone().map(|value| (AUTHORIZATION, value)));
+        // Replies are read here, and a request that names no encoding accepts any.
+        request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        request.headers_mut().entry(USER_AGENT).or_insert(HeaderValue::from_static(client::USER_AGENT));
         let mut may_reuse = true;
         loop {
             let (mut connection, reused) = match may_reuse.then(|| self.pool.take(is_write)).flatten() {
@@ -94,6 +98,16 @@ impl Remote {
                 }
             }
         }
+    }
+
+    /// What a 401 means. It is about `ucp`'s credentials, since the caller's never reach a provider.
+    pub fn refusal(&self) -> Failure {
+        let cause =
+            if self.authorization.is_some() { "refuses ucp's token" } else { "wants a token, and ucp has none" };
+        let message = format!(
+            "The provider answered 401: it {cause}. An Owner can set one with `ucp provider register --token-file`."
+        );
+        Failure { sent: false, error: ApiError::new(StatusCode::BAD_GATEWAY, "ProviderAuthenticationFailed", message) }
     }
 
     fn address<B>(

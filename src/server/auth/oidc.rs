@@ -4,13 +4,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use jsonwebtoken::{AlgorithmFamily, DecodingKey, Validation};
 use parking_lot::{Mutex, RwLock};
+use reqwest::redirect::Policy;
 use serde::Deserialize;
 use serde_json::Value;
+use url::Url;
 
 use super::unauthorized;
 use crate::arm::ApiError;
@@ -23,6 +25,7 @@ const KEYS_KEPT: Duration = Duration::from_secs(300);
 /// Made-up key IDs cannot make us ask the issuer more often than this.
 const BETWEEN_FETCHES: Duration = Duration::from_secs(1);
 const MAX_REMEMBERED: usize = 4096;
+const MAX_REDIRECTS: usize = 5;
 
 pub struct Oidc(Arc<Issuer>);
 
@@ -38,8 +41,26 @@ struct Issuer {
     verified: Mutex<HashMap<[u8; 32], Arc<Caller>>>,
 }
 
-fn is_safe(url: &str) -> bool {
-    url.parse().is_ok_and(|url: url::Url| url.scheme() == "https" || (url.scheme() == "http" && is_loopback(&url)))
+/// Whether keys of `issuer` may come from `next`, to which `previous` points.
+fn may_follow(issuer: &Url, previous: &Url, next: &Url) -> bool {
+    if is_loopback(next) && !is_loopback(issuer) {
+        return false;
+    }
+    let stays_plain_on_loopback = previous.scheme() == "http" && next.scheme() == "http" && is_loopback(next);
+    next.scheme() == "https" || stays_plain_on_loopback
+}
+
+fn redirects(issuer: Url) -> Policy {
+    Policy::custom(move |attempt| {
+        let previous = attempt.previous().last().unwrap_or(&issuer);
+        if attempt.previous().len() > MAX_REDIRECTS {
+            attempt.error("there are too many redirects")
+        } else if may_follow(&issuer, previous, attempt.url()) {
+            attempt.follow()
+        } else {
+            attempt.error("a redirect leads to plain HTTP, or to loopback from elsewhere")
+        }
+    })
 }
 
 impl Oidc {
@@ -47,8 +68,12 @@ impl Oidc {
         let Some((url, audience)) = settings.oidc_issuer.clone().zip(settings.oidc_audience.clone()) else {
             return Ok(None);
         };
-        ensure!(is_safe(&url), "--oidc-issuer must be an https URL, or on loopback");
-        let http = http_client(&url.parse()?, settings.oidc_ca.as_deref())?.timeout(Duration::from_secs(5)).build()?;
+        let parsed: Url = url.parse().context("--oidc-issuer must be a URL")?;
+        ensure!(may_follow(&parsed, &parsed, &parsed), "--oidc-issuer must be an https URL, or on loopback");
+        let http = http_client(&parsed, settings.oidc_ca.as_deref())?
+            .redirect(redirects(parsed))
+            .timeout(Duration::from_secs(5))
+            .build()?;
         let (keys, last_fetch, verified) = Default::default();
         let issuer = Arc::new(Issuer {
             url,
@@ -148,9 +173,12 @@ impl Issuer {
             keys: Vec<Value>,
         }
         let url = format!("{}/.well-known/openid-configuration", self.url.trim_end_matches('/'));
-        let Discovery { issuer, jwks_uri } = self.http.get(url).send().await?.error_for_status()?.json().await?;
+        let discovery = self.http.get(url).send().await?.error_for_status()?;
+        let found_at = discovery.url().clone();
+        let Discovery { issuer, jwks_uri } = discovery.json().await?;
         ensure!(issuer == self.url, "the issuer calls itself {issuer}, and --oidc-issuer must say exactly that");
-        ensure!(is_safe(&jwks_uri), "its jwks_uri is not https");
+        let is_safe = may_follow(&self.url.parse()?, &found_at, &jwks_uri.parse()?);
+        ensure!(is_safe, "its jwks_uri is not https, or is on loopback while the issuer is not");
         let KeySet { keys } = self.http.get(jwks_uri).send().await?.error_for_status()?.json().await?;
         let usable = |jwk: Value| {
             let jwk = serde_json::from_value::<Jwk>(jwk)
@@ -163,5 +191,26 @@ impl Issuer {
         *self.keys.write() = keys.into_iter().filter_map(usable).collect();
         self.verified.lock().clear();
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::may_follow;
+
+    #[test]
+    fn keys_never_come_by_a_weaker_way() {
+        for (issuer, previous, next, is_followed) in [
+            ("https://a.test", "https://a.test", "https://b.test", true),
+            ("https://a.test", "https://a.test", "http://a.test", false),
+            ("https://a.test", "https://a.test", "https://localhost", false),
+            ("https://localhost", "https://localhost", "http://localhost", false),
+            ("http://localhost", "http://localhost", "http://127.0.0.1:1", true),
+            ("http://localhost", "http://localhost", "http://a.test", false),
+            ("http://localhost", "https://a.test", "http://localhost", false),
+        ] {
+            let [issuer, previous, next] = [issuer, previous, next].map(|url| url.parse().unwrap());
+            assert_eq!(may_follow(&issuer, &previous, &next), is_followed, "{issuer} {previous} {next}");
+        }
     }
 }
