@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use ucp::{Client, ResourceId};
 
 use super::Context;
-use super::arguments::{Scope, scope_of, short};
+use super::arguments::{scope_of, short};
 use super::output::{note, text};
+use super::scope::Scope;
 
 const TOKENS: &str = "System.Authorization/tokens";
 const ASSIGNMENTS: &str = "System.Authorization/roleAssignments";
@@ -80,7 +81,7 @@ pub struct Grant {
     #[command(flatten)]
     scope: Scope,
     /// Apply to the registration of one provider
-    #[arg(long, value_name = "NAMESPACE", conflicts_with_all = ["group", "scope"])]
+    #[arg(long, value_name = "NAMESPACE", conflicts_with_all = ["group", "whole_plane", "scope"])]
     provider: Option<String>,
 }
 
@@ -189,13 +190,11 @@ impl Role {
                     .await
             }
             Self::Define { name, actions, not_actions, scope } => {
+                let scope = scope.id(client)?;
                 let role = client
-                    .put_record(
-                        &scope.id(client)?.resource(ROLES, &name)?,
-                        json!({"actions": actions, "notActions": not_actions}),
-                    )
+                    .put_record(&scope.resource(ROLES, &name)?, json!({"actions": actions, "notActions": not_actions}))
                     .await?;
-                output.done(&role, format_args!("Defined role {name}"))
+                output.done(&role, format_args!("Defined role {name} for {}", short(&scope)))
             }
             Self::Undefine { name, scope } => scope.delete(context, ROLES, "role", &name).await,
         }

@@ -1,8 +1,10 @@
 //! Arguments that several commands share.
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, bail, ensure};
 use clap::Args;
 use ucp::{Client, ResourceId, Tags};
+
+use super::scope::group_or_default;
 
 /// One resource.
 #[derive(Args)]
@@ -12,8 +14,8 @@ pub struct Target {
     type_or_id: Option<String>,
     /// The resource's name
     name: Option<String>,
-    /// Its group
-    #[arg(short, long, env = "UCP_GROUP")]
+    /// Its group [default: UCP_GROUP]
+    #[arg(short, long)]
     group: Option<String>,
     /// [default: the type's default version, or its only one]
     #[arg(long, value_name = "VERSION")]
@@ -22,8 +24,15 @@ pub struct Target {
 
 impl Target {
     pub fn id(&self, client: &Client) -> anyhow::Result<ResourceId> {
-        match (&self.type_or_id, &self.name, &self.group) {
-            (Some(id), None, _) if id.starts_with('/') => Ok(id.parse()?),
+        match (&self.type_or_id, &self.name, &group_or_default(self.group.as_deref())) {
+            (Some(id), None, _) if id.starts_with('/') => {
+                let id: ResourceId = id.parse()?;
+                if let Some(group) = &self.group {
+                    let is_inside = id.group_name().is_some_and(|own| own.to_lowercase() == group.to_lowercase());
+                    ensure!(is_inside, "{id} is not in the group '{group}'; leave out -g");
+                }
+                Ok(id)
+            }
             (Some(resource_type), Some(name), Some(group)) => Ok(client.group(group)?.resource(resource_type, name)?),
             _ => bail!("name the resource as TYPE NAME -g GROUP, or by its ID alone"),
         }
@@ -40,41 +49,6 @@ impl Target {
     /// Takes the last word for something else, when the resource is named by its ID.
     pub fn take_name_after_id(&mut self) -> Option<String> {
         self.name.take_if(|_| self.type_or_id.as_ref().is_some_and(|id| id.starts_with('/')))
-    }
-}
-
-/// A plane, group or resource. With no flag, the plane.
-#[derive(Args)]
-pub struct Scope {
-    /// Apply to a group, not the whole plane
-    #[arg(short, long, conflicts_with = "scope")]
-    group: Option<String>,
-    /// Apply to any scope, by its ID
-    #[arg(long, value_name = "ID")]
-    scope: Option<ResourceId>,
-}
-
-impl Scope {
-    pub fn id(&self, client: &Client) -> anyhow::Result<ResourceId> {
-        let group = self.group.as_ref().map(|name| client.group(name)).transpose()?;
-        Ok(self.scope.clone().or(group).unwrap_or_else(|| client.plane().clone()))
-    }
-
-    /// Deletes the record `name` of this type here; it is an error if there is none.
-    pub async fn delete(
-        &self,
-        context: &super::Context,
-        record_type: &str,
-        what: &str,
-        name: &str,
-    ) -> anyhow::Result<()> {
-        let (scope, client) = (self.id(&context.client)?, &context.client);
-        let id = scope.resource(record_type, name)?;
-        anyhow::ensure!(
-            client.delete_record(&id).await?,
-            "there is no {what} '{name}' at {scope}; name its scope with -g or --scope"
-        );
-        context.output.done(&serde_json::json!({"id": id, "deleted": true}), format_args!("Deleted {what} {name}"))
     }
 }
 

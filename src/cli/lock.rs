@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use super::Context;
-use super::arguments::{Scope, scope_of, short};
+use super::arguments::{scope_of, short};
 use super::output::text;
+use super::scope::Scope;
 
 const LOCKS: &str = "System.Authorization/locks";
 

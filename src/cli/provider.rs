@@ -1,6 +1,6 @@
 //! `ucp provider`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, ensure};
 use serde_json::{Value, json};
@@ -9,8 +9,10 @@ use ucp::{Finding, Manifest, ProviderSummary, ServedBy, SyncOptions, Tags, Terra
 use super::Context;
 use super::arguments::object;
 use super::confirm::Consent;
+use super::log::Log;
 use super::output::{self, Format, Table, ago, follow, line, note, text};
-use super::serve::{Log, stop_signal};
+use super::scope::group_or_default;
+use super::serve::stop_signal;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -25,6 +27,9 @@ pub enum Command {
         /// A file with the bearer token that ucp is to send to the provider
         #[arg(long, value_name = "FILE")]
         token_file: Option<PathBuf>,
+        /// Drop the provider's token; a new address takes this or --token-file if it has one
+        #[arg(long, conflicts_with = "token_file")]
+        no_token: bool,
         #[command(flatten)]
         consent: Consent,
     },
@@ -69,13 +74,20 @@ pub enum Command {
         /// Properties that the type requires, as JSON
         #[arg(short, long, value_name = "JSON", default_value = "{}", value_parser = object)]
         properties: Value,
-        /// The group to use [default: a scratch group]
+        /// The group to use [default: UCP_GROUP, or else a scratch group]
         #[arg(short, long)]
         group: Option<String>,
         /// [default: the type's default version, or its only one]
         #[arg(long, value_name = "VERSION")]
         api_version: Option<String>,
     },
+}
+
+fn read_token(path: &Path) -> anyhow::Result<String> {
+    let content = std::fs::read_to_string(path).with_context(|| format!("reading {}", path.display()))?;
+    let token = content.trim_start_matches('\u{feff}').trim();
+    ensure!(!token.is_empty(), "{} is empty; to drop the provider's token, use --no-token", path.display());
+    Ok(token.into())
 }
 
 fn served_by(summary: &ProviderSummary) -> String {
@@ -117,14 +129,9 @@ fn print_types(summary: &ProviderSummary) -> anyhow::Result<()> {
 impl Command {
     pub async fn run(self, context @ Context { client, output }: &Context) -> anyhow::Result<()> {
         match self {
-            Self::Register { file, address, token_file, consent } => {
-                let read = |path: PathBuf| {
-                    std::fs::read_to_string(&path).with_context(|| format!("reading {}", path.display()))
-                };
-                let token = token_file
-                    .map(read)
-                    .transpose()?
-                    .map(|token| token.trim_start_matches('\u{feff}').trim().to_owned());
+            Self::Register { file, address, token_file, no_token, consent } => {
+                let token =
+                    if no_token { Some(String::new()) } else { token_file.as_deref().map(read_token).transpose()? };
                 let mut summaries = std::collections::BTreeMap::new();
                 for manifest in Manifest::load(&file)? {
                     let manifest = Manifest {
@@ -139,7 +146,9 @@ impl Command {
                     {
                         note("The CEL rules in x-kubernetes-validations are kept, but not enforced.");
                     }
+                    let withdrawals = client.withdrawals(&manifest).await?;
                     let served_by = consent.attempt(async |allowed| client.register(&manifest, &allowed).await).await?;
+                    withdrawals.iter().for_each(note);
                     let is_new = summaries
                         .insert(manifest.namespace.clone(), client.provider(&manifest.namespace).await?)
                         .is_none();
@@ -244,7 +253,10 @@ async fn check(
     version: Option<String>,
 ) -> anyhow::Result<()> {
     let scratch = format!("check-{:08x}", fastrand::u32(..));
-    let id = client.group(group.as_ref().unwrap_or(&scratch))?.resource(resource_type, &scratch)?;
+    let group = group_or_default(group.as_deref());
+    let group_name = group.as_ref().unwrap_or(&scratch);
+    let id = client.group(group_name)?.resource(resource_type, &scratch)?;
+    note(format_args!("Checking in group {group_name}."));
     let version = if let Some(version) = version { version } else { client.default_version(&id).await? };
     if group.is_none() {
         client.create_group(&scratch, &Tags::new()).await?;

@@ -9,6 +9,7 @@ use super::Context;
 use super::arguments::{Body, Target, object, pair, short};
 use super::confirm::{Consent, ask};
 use super::output::{self, Table, follow, note};
+use super::scope::GroupOrPlane;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -65,7 +66,7 @@ pub enum Command {
         #[command(flatten)]
         target: Target,
         /// All rows of this provider, which is gone for good
-        #[arg(long, value_name = "NAMESPACE", conflicts_with = "type_or_id")]
+        #[arg(long, value_name = "NAMESPACE", conflicts_with_all = ["type_or_id", "group"])]
         provider: Option<String>,
         /// Do not ask
         #[arg(short, long)]
@@ -82,12 +83,8 @@ pub struct Waiting {
 
 #[derive(Args)]
 pub struct List {
-    /// Only this group [default: the whole plane]
-    #[arg(short, long, env = "UCP_GROUP")]
-    group: Option<String>,
-    /// The whole plane, whatever UCP_GROUP says
-    #[arg(short = 'A', long)]
-    all: bool,
+    #[command(flatten)]
+    scope: GroupOrPlane,
     /// Only this type
     #[arg(short = 't', long = "type", value_name = "TYPE")]
     resource_type: Option<String>,
@@ -216,7 +213,7 @@ impl Command {
             Self::Forget { target, provider, yes } => {
                 let id = provider.is_none().then(|| target.id(client)).transpose()?;
                 let namespace = provider.unwrap_or_default();
-                let what = id.as_ref().map_or(format!("every resource of {namespace}"), short);
+                let what = id.as_ref().map_or(format!("every resource of {namespace} in the whole plane"), short);
                 ask(
                     yes,
                     &format!("Drop {what} from the inventory? Nothing is deleted, and no group deletion will find it."),
@@ -247,8 +244,7 @@ impl List {
     }
 
     async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
-        let scope =
-            self.group.as_ref().filter(|_| !self.all).map_or(Ok(client.plane().clone()), |name| client.group(name))?;
+        let scope = self.scope.id(client)?;
         let (selector, hint) = (self.selector()?, "No resources match. Create one with `ucp resource create`.");
         let filter = selector.filter();
         match (self.watch, output.is_json()) {

@@ -1,17 +1,15 @@
-//! `ucp serve`, its config file and its log.
+//! `ucp serve` and its config file.
 
 use std::collections::BTreeMap;
-use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::Context as _;
-use clap::{Args, ValueEnum};
+use clap::Args;
 use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 use ucp::{Server, Settings};
 
+use super::log::Log;
 use super::output::{self, line, note};
 
 #[derive(Args)]
@@ -23,36 +21,6 @@ pub struct Serve {
     settings: Settings,
     #[command(flatten)]
     log: Log,
-}
-
-#[derive(Args)]
-pub struct Log {
-    /// How log lines are written
-    #[arg(long, env = "UCP_LOG_FORMAT", value_enum, default_value_t, ignore_case = true, help_heading = "Operation")]
-    log_format: LogFormat,
-    /// A level, with exceptions such as info,audit=off
-    #[arg(long, env = "UCP_LOG", default_value = "info", value_name = "LEVELS", help_heading = "Operation")]
-    log: Targets,
-}
-
-#[derive(Clone, Copy, Default, ValueEnum)]
-enum LogFormat {
-    #[default]
-    Text,
-    Json,
-}
-
-impl Log {
-    pub fn start(self) {
-        let layer =
-            tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
-        let layer = match self.log_format {
-            LogFormat::Text => layer.boxed(),
-            LogFormat::Json => layer.json().flatten_event(true).boxed(),
-        };
-        // PostgreSQL's notices, such as that a table exists, are of no use to anyone.
-        tracing_subscriber::registry().with(self.log.with_target("sqlx", tracing::Level::WARN)).with(layer).init();
-    }
 }
 
 /// Makes the config file's values the defaults of `serve`, so that variables and flags override them.
@@ -105,8 +73,7 @@ impl Serve {
         let limit = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 
-        let (is_text, no_auth, stop) =
-            (matches!(self.log.log_format, LogFormat::Text), self.settings.no_auth, stop_signal()?);
+        let (is_text, no_auth, stop) = (self.log.is_text(), self.settings.no_auth, stop_signal()?);
         self.log.start();
         let mut server = Server::start(self.settings).await?;
         // A container's home may be read-only, and its clients are elsewhere anyway.

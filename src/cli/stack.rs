@@ -16,14 +16,21 @@ use super::arguments::{pair, scope_of, short};
 use super::confirm::{Consent, Loss};
 use super::output::{self, Progress, Table, line, note, text};
 use super::package::Trust;
+use super::scope::{GroupOrPlane, group_or_default};
 
 #[derive(Args)]
 pub struct Named {
     /// The stack's name
     name: String,
-    /// Its group
-    #[arg(short, long, env = "UCP_GROUP")]
-    group: String,
+    /// Its group [default: UCP_GROUP]
+    #[arg(short, long)]
+    group: Option<String>,
+}
+
+impl Named {
+    fn group(&self) -> anyhow::Result<String> {
+        group_or_default(self.group.as_deref()).context("name the stack's group with -g GROUP, or UCP_GROUP")
+    }
 }
 
 #[derive(Args)]
@@ -97,11 +104,7 @@ pub enum Command {
     /// Show a stack and its members
     Show(Named),
     /// List the stacks
-    List {
-        /// Only this group [default: the whole plane]
-        #[arg(short, long, env = "UCP_GROUP")]
-        group: Option<String>,
-    },
+    List(GroupOrPlane),
     /// Adopt resources of the file that exist already, without changing them
     Import {
         #[command(flatten)]
@@ -282,7 +285,7 @@ async fn carry_out(
 
 impl Command {
     pub async fn run(self, context @ Context { client, output }: &Context) -> anyhow::Result<()> {
-        let open = |Named { name, group }: &Named| Stack::new(client, group, name);
+        let open = |named: &Named| anyhow::Ok(Stack::new(client, &named.group()?, &named.name)?);
         match self {
             Self::Plan { named, input, out } => {
                 let (stack, deployment) = (open(&named)?, input.load(None).await?);
@@ -338,7 +341,7 @@ impl Command {
                     "{}: {:?}, generation {}\nSource: {} ({})\n",
                     named.name, record.status, record.generation, record.source, record.digest
                 ))?;
-                let items = client.list(&client.group(&named.group)?, None).all().await?;
+                let items = client.list(&client.group(&named.group()?)?, None).all().await?;
                 let states: std::collections::HashMap<_, _> =
                     items.into_iter().map(|item| (item.id, item.provisioning_state)).collect();
                 let row = |Member { key, id, .. }: &Member| {
@@ -351,8 +354,8 @@ impl Command {
                 };
                 Table::new(["KEY", "TYPE", "NAME", "STATE"]).print(record.members.iter().map(row))
             }
-            Self::List { group } => {
-                let scope = group.map_or(Ok(client.plane().clone()), |name| client.group(&name))?;
+            Self::List(scope) => {
+                let scope = scope.id(client)?;
                 let row = |stack: &Value| {
                     let [name, status, generation, source] = [
                         &stack["name"],

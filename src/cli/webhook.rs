@@ -4,8 +4,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::Context;
-use super::arguments::{Scope, scope_of};
+use super::arguments::{scope_of, short};
 use super::output::{ago, note, text};
+use super::scope::Scope;
 
 const SUBSCRIPTIONS: &str = "System.Events/subscriptions";
 
@@ -57,6 +58,7 @@ impl Command {
                 let properties =
                     json!({"url": url, "secret": secret, "scope": scope, "resourceTypes": types, "eventTypes": events});
                 let webhook = client.put_record(&home.resource(SUBSCRIPTIONS, &name)?, properties).await?;
+                note(format_args!("Webhook {name} gets the changes of {}.", short(&scope)));
                 note("Deliveries are signed with this secret, which is not shown again.");
                 output.done(&json!({"id": webhook["id"], "secret": secret}), &secret)
             }

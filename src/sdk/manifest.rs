@@ -27,6 +27,7 @@ pub struct Manifest {
     /// By name.
     pub types: BTreeMap<String, TypeManifest>,
     /// The bearer token that `ucp` is to send to the provider. It is never read from a file.
+    /// With none, a provider keeps its token, and one that has a token cannot move. An empty one drops it.
     #[serde(skip)]
     pub token: Option<String>,
 }
@@ -104,9 +105,63 @@ impl Manifest {
     }
 }
 
+impl TypeManifest {
+    /// What `stored` declares that this leaves out or, for the default version, moves.
+    fn withdrawals(&self, stored: &Value) -> Vec<String> {
+        let declared = json!(self);
+        let is_declared = |value: &Value| !value.is_null() && *value != json!([]);
+        let mut withdrawn = Vec::new();
+        for field in ["description", "capabilities", "icon", "tracked", "stateful", "replacedIf"] {
+            if is_declared(&stored[field]) && declared[field].is_null() {
+                withdrawn.push(format!("no longer declares {field}"));
+            }
+        }
+        if stored["completedByOperator"] == true && !self.completed_by_operator {
+            withdrawn.push("no longer declares completedByOperator".into());
+        }
+        if let (Some(old), Some(new)) = (stored["defaultApiVersion"].as_str(), &self.default_api_version)
+            && old != new
+        {
+            withdrawn.push(format!("has the defaultApiVersion {new} in place of {old}"));
+        }
+        withdrawn
+    }
+}
+
 impl Client {
+    /// What registering a manifest would take from the types' present declarations, as sentences.
+    pub async fn withdrawals(&self, manifest: &Manifest) -> Result<Vec<String>, Error> {
+        let namespace = &manifest.namespace;
+        let mut sentences = Vec::new();
+        for (name, declared) in &manifest.types {
+            let id = self.registration(namespace)?.join(&format!("resourcetypes/{name}"))?;
+            let stored = self.record(&id).await?.unwrap_or_default();
+            let withdrawn = declared.withdrawals(&stored["properties"]);
+            sentences.extend(withdrawn.iter().map(|change| format!("{namespace}/{name} {change}.")));
+        }
+        Ok(sentences)
+    }
+
+    /// Versions stay registered when a manifest leaves them out, so the default among them stays too.
+    async fn keeping_default(
+        &self,
+        id: &ResourceId,
+        declared: &TypeManifest,
+        stored: &Value,
+    ) -> Result<TypeManifest, Error> {
+        let mut declared = declared.clone();
+        if declared.default_api_version.is_none()
+            && let Some(default) = stored["defaultApiVersion"].as_str()
+            && self.record(&id.join(&format!("apiversions/{default}"))?).await?.is_some()
+        {
+            declared.default_api_version = Some(default.into());
+        }
+        Ok(declared)
+    }
+
     /// Registers a manifest's types beside those that the provider has, and returns who serves them.
     /// `allow_removal` names the types whose protection may be weakened.
+    /// A type keeps its default version unless the manifest names one. [`Self::withdrawals`] are logged as warnings.
     pub async fn register(&self, manifest: &Manifest, allow_removal: &[ResourceId]) -> Result<ServedBy, Error> {
         let provider = self.registration(&manifest.namespace)?;
         let location = provider.join("locations/global")?;
@@ -144,7 +199,12 @@ impl Client {
                 allow_removal: allow_removal.iter().filter(|allowed| **allowed == id).cloned().collect(),
                 ..Default::default()
             };
-            self.put(&id, "2023-10-01-preview", &json!({"properties": declared}), &options).await?;
+            let stored = self.record(&id).await?.unwrap_or_default();
+            let properties = self.keeping_default(&id, declared, &stored["properties"]).await?;
+            self.put(&id, "2023-10-01-preview", &json!({"properties": properties}), &options).await?;
+            for change in declared.withdrawals(&stored["properties"]) {
+                tracing::warn!("{}/{name} {change}", manifest.namespace);
+            }
             for (version, VersionManifest { schema }) in &declared.api_versions {
                 let schema =
                     if served_by == ServedBy::DefaultProvider { with_radius_properties(schema) } else { json!(schema) };

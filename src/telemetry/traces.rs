@@ -6,11 +6,15 @@ use http::{HeaderMap, StatusCode};
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{Link, Span as _, SpanKind, Status, TraceContextExt, Tracer as _, TracerProvider};
 use opentelemetry::{Context, KeyValue};
+use opentelemetry_otlp::{Protocol, WithExportConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 
 use crate::arm::{header, message};
+
+const GENERAL_PROTOCOL: &str = "OTEL_EXPORTER_OTLP_PROTOCOL";
+const TRACES_PROTOCOL: &str = "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL";
 
 pub struct Tracer(Option<(SdkTracerProvider, SdkTracer)>);
 
@@ -33,16 +37,18 @@ impl Tracer {
         if !(has_endpoint || exporter == "otlp") || exporter == "none" || variable("OTEL_SDK_DISABLED") == "true" {
             return Ok(Self(None));
         }
-        let protocols = ["OTEL_EXPORTER_OTLP_PROTOCOL", "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"].map(variable);
+        let deciding = if variable(TRACES_PROTOCOL).is_empty() { GENERAL_PROTOCOL } else { TRACES_PROTOCOL };
+        let protocol = variable(deciding);
         anyhow::ensure!(
-            protocols.iter().all(|protocol| ["", "http/protobuf"].contains(&protocol.as_str())),
-            "traces are sent as http/protobuf only; unset OTEL_EXPORTER_OTLP_PROTOCOL, and use the collector's HTTP port"
+            matches!(protocol.as_str(), "" | "http/protobuf"),
+            "{deciding} is '{protocol}'; set {TRACES_PROTOCOL} to http/protobuf, and use the collector's HTTP port"
         );
         let mut resource = Resource::builder();
         if variable("OTEL_SERVICE_NAME").is_empty() && !variable("OTEL_RESOURCE_ATTRIBUTES").contains("service.name=") {
             resource = resource.with_service_name("ucp");
         }
-        let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build()?;
+        let exporter =
+            opentelemetry_otlp::SpanExporter::builder().with_http().with_protocol(Protocol::HttpBinary).build()?;
         let provider =
             SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(resource.build()).build();
         let tracer = provider.tracer("ucp");

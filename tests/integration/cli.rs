@@ -44,6 +44,7 @@ async fn with_no_settings_the_files_are_private_and_the_cli_finds_the_server() {
     let stranger = Mock::start().await;
     run(ucp("group list").env("HOME", &home).env("UCP_URL", &stranger.url)).await.unwrap_err();
     assert_eq!(stranger.calls("GET", "")[0].header("authorization"), "");
+    assert!(stranger.calls("GET", "")[0].header("user-agent").starts_with("ucp/"));
     server.kill();
     assert!(run(ucp("group list").env("HOME", &home)).await.unwrap_err().contains("ucp serve"));
 }
@@ -160,4 +161,122 @@ fn a_manifest_loads_the_same_however_it_was_saved() {
     {
         assert!(format!("{:#}", ucp::Manifest::parse(&wrong).unwrap_err()).contains(cause));
     }
+}
+
+/// Runs the CLI with `UCP_GROUP` set. Returns whether it succeeded, and all that it printed.
+async fn in_group(stage: &Stage, group: &str, words: &str) -> (bool, String) {
+    let mut command = stage.command(env!("CARGO_BIN_EXE_ucp"));
+    command.args(words.split(' ')).env("UCP_GROUP", group);
+    let output = tokio::process::Command::from(command).output().await.unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[tokio::test]
+async fn every_command_with_a_scope_obeys_the_group_in_the_environment() {
+    let stage = Stage::new().await;
+    let webhook = format!("webhook create h --url {}/hook", stage.provider.url);
+    for (group, words, succeeds, says) in [
+        ("g1", "provider check Acme.Shop/widgets", None, "Checking in group g1"),
+        ("g1", "role assign token:a Reader", Some(true), "Reader of g1"),
+        ("g1", "role assign token:b Reader --whole-plane", Some(true), "Reader of (plane)"),
+        ("", "role assign token:c Reader", Some(true), "Reader of (plane)"),
+        ("g1", "role assign token:d Reader --provider Acme.Shop", Some(true), "resourceproviders/Acme.Shop"),
+        ("g1", &format!("role assign token:e Reader --scope {P}"), Some(true), "Reader of (plane)"),
+        ("g1", "role assign token:f Reader -g ", Some(false), "not the name of a group"),
+        ("g1", "role remove token:b Reader", Some(false), "has no role"),
+        ("g1", "role define R --action x", Some(true), "for g1"),
+        ("g1", "lock create l", Some(true), "Locked g1"),
+        ("g1", "lock delete l", Some(true), "of g1"),
+        ("g1", &webhook, Some(true), "changes of g1"),
+        ("g1", "webhook list", Some(true), "Using group g1"),
+        ("g1", "stack list", Some(true), "Using group g1"),
+        ("none", "stack list -A", Some(true), "No stacks"),
+        ("", "stack list", Some(true), "No stacks"),
+        ("", "stack show s", Some(false), "-g GROUP"),
+        ("", "resource list -o json", Some(true), "["),
+        ("g1", "resource list -g ", Some(false), "not the name of a group"),
+        ("g1", &format!("resource delete {W}/a -g other"), Some(false), "not in the group"),
+        ("g1", "resource forget --provider Acme.Shop -g g1 -y", Some(false), "cannot be used with"),
+    ] {
+        let (succeeded, printed) = in_group(&stage, group, words).await;
+        assert!(succeeds.is_none_or(|succeeds| succeeds == succeeded) && printed.contains(says), "{words}: {printed}");
+    }
+    let assigned = stage.ucp.all(format!("{G}/providers/System.Authorization/roleAssignments")).await;
+    assert_eq!(texts(assigned.iter().map(|held| &held["properties"]), "principal"), ["token:a"]);
+}
+
+#[tokio::test]
+async fn a_misspelled_log_level_is_refused_and_a_quiet_one_keeps_the_audit() {
+    let stage = Stage::with(&["--log", "WARN"]).await;
+    stage.ucp.process.prints("resourcegroups/g1").await;
+    assert!(!stage.ucp.process.log().contains("serving"));
+    let silent = Stage::with(&["--log", "info, audit=off"]).await;
+    assert!(!silent.ucp.process.log().contains("resourcegroups/g1"));
+    for (levels, cause) in [
+        ("inof", "'inof' is not a level"),
+        ("info,audit=of", "'of' is not a level"),
+        ("info,audit=", "'' is not a level"),
+        ("", "'' is not a level"),
+        ("audit=off", "general level"),
+        ("info,off", "second general level"),
+        ("warn,audti=info", "'audti'"),
+    ] {
+        let config = stage.file("log.yaml", format!("log: '{levels}'"));
+        let mut by_variable = ucp("serve");
+        by_variable.env("UCP_LOG", levels);
+        for mut command in
+            [ucp(&format!("serve --log={levels}")), ucp(&format!("serve --config {config}")), by_variable]
+        {
+            // A server that took the level would stop at this database, and not run for ever.
+            let refusal = run(command.env("UCP_DATABASE", "none:").env("HOME", stage.folder.path())).await.unwrap_err();
+            assert!(refusal.contains(cause), "{command:?}: {refusal}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_protocol_for_traces_overrides_the_general_one() {
+    let collector = Mock::start().await;
+    collector.script(|_, _| reply(200, &[], ""));
+    let environment = |general, traces| {
+        [
+            ("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url.as_str()),
+            ("OTEL_BSP_SCHEDULE_DELAY", "50"),
+            ("OTEL_EXPORTER_OTLP_PROTOCOL", general),
+            ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", traces),
+        ]
+    };
+    let stage = Stage::on(None, &[], &environment("grpc", "http/protobuf")).await;
+    crate::eventually!(!collector.calls("POST", "/v1/traces").is_empty());
+    let mut command = ucp("serve --listen 127.0.0.1:0");
+    command.env("HOME", stage.folder.path()).envs(environment("http/protobuf", "grpc"));
+    assert!(run(&mut command).await.unwrap_err().contains("TRACES_PROTOCOL is 'grpc'"));
+}
+
+#[tokio::test]
+async fn registering_again_drops_nothing_without_a_word() {
+    let stage = Stage::new().await;
+    let register = async |declared: Value, flags: &str| {
+        let manifest = json!({"namespace": "Acme.Shop", "types": {"widgets": declared}});
+        in_group(&stage, "", &format!("provider register -f {}{flags}", stage.file("m.json", manifest.to_string())))
+            .await
+    };
+    let token_sent = async || {
+        stage.ucp.get(widget("a")).await.is(404);
+        stage.provider.calls("GET", "").pop().unwrap().header("authorization").to_owned()
+    };
+    let old = json!({"apiVersions": {VERSION: {"schema": {}}}});
+    let new = json!({"defaultApiVersion": "v2", "description": "Widgets", "apiVersions": {"v2": {"schema": {}}}});
+    assert!(register(new, &format!(" --token-file {}", stage.file("token", "s3cret\n"))).await.0);
+
+    let (_, printed) = register(old.clone(), "").await;
+    assert!(printed.contains("Acme.Shop/widgets no longer declares description."), "{printed}");
+    assert_eq!(stage.ucp.client().default_version(&widget("a").parse().unwrap()).await.unwrap(), "v2");
+    let (_, printed) = register(old.clone(), &format!(" --token-file {}", stage.file("empty", "\n"))).await;
+    assert!(printed.contains("is empty"), "{printed}");
+    assert_eq!(token_sent().await, "Bearer s3cret");
+
+    let moved = format!(" --no-token --address {}", stage.provider.url.replace("127.0.0.1", "localhost"));
+    assert!(register(old, &moved).await.0);
+    assert_eq!(token_sent().await, "");
 }
