@@ -15,7 +15,7 @@ const PAGES = new Map(Object.entries({ groups, resources, resource, operations, 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
 let leaving = new AbortController();
 
-/** @param {View} view */
+/** @param {View} view @returns {Promise<void>} */
 async function leave(view) {
   try {
     await signOut();
