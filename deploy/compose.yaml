@@ -12,7 +12,7 @@ x-replica: &replica
   depends_on:
     postgres: {condition: service_healthy}
   environment:
-    UCP_DATABASE: postgres://ucp:${POSTGRES_PASSWORD:?choose a password}@postgres/ucp
+    UCP_DATABASE: postgres://ucp:${POSTGRES_PASSWORD:?choose a password}@postgres/ucp?sslmode=disable
     UCP_ADMIN_TOKEN: ${UCP_ADMIN_TOKEN:?choose a token}
     UCP_ALLOW_PLAIN_HTTP: "true"
 

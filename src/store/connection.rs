@@ -6,34 +6,27 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, Row, SqliteConnection};
+use sqlx::{AssertSqlSafe, ConnectOptions, Row, SqliteConnection};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use super::Error;
+use super::database::{Cluster, Session};
 use super::sql::{Dialect, Rows, Statement, Table, Value, gather};
 
 /// The longest that anyone waits for the database.
 pub const PATIENCE: Duration = Duration::from_secs(6);
 
-/// A stalled replica must lose the head lock well within the others' patience. The planner is held to
-/// index scans, since plans are cached and a plan made for an empty table would outlive it.
-const POSTGRES_SESSION: &str = "
-    SET idle_in_transaction_session_timeout = '3s'; SET statement_timeout = '10s';
-    SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
-
 #[derive(Clone)]
 pub enum Target {
-    Sqlite(SqliteConnectOptions),
-    Postgres(PgConnectOptions),
+    Sqlite(Box<SqliteConnectOptions>),
+    Postgres(Arc<Cluster>),
 }
 
 enum Raw {
     Sqlite(SqliteConnection),
-    Postgres(PgConnection),
+    Postgres(Session),
 }
 
 pub struct Pool {
@@ -62,21 +55,39 @@ impl Pool {
         }
     }
 
-    async fn connect(&self) -> Result<Raw, sqlx::Error> {
+    async fn connect(&self) -> Result<Raw, Error> {
         match &self.target {
-            Target::Sqlite(options) => options.connect().await.map(Raw::Sqlite),
-            Target::Postgres(options) => {
-                let mut connection = options.connect().await?;
-                sqlx::raw_sql(POSTGRES_SESSION).execute(&mut connection).await?;
-                Ok(Raw::Postgres(connection))
-            }
+            Target::Sqlite(options) => Ok(Raw::Sqlite(options.connect().await?)),
+            Target::Postgres(cluster) => Ok(Raw::Postgres(cluster.session().await?)),
+        }
+    }
+
+    /// After a sign that the server is gone or demoted, no pool uses its present connections again.
+    fn distrust_connections(&self) {
+        if let Target::Postgres(cluster) = &self.target {
+            cluster.retire_sessions();
         }
     }
 }
 
 impl Raw {
-    /// Runs a statement, and returns the text in its last row.
+    async fn is_usable(&mut self) -> bool {
+        match self {
+            Self::Sqlite(_) => true,
+            Self::Postgres(session) => session.is_on_primary().await,
+        }
+    }
+
     async fn run(&mut self, text: Arc<str>, arguments: &[Value]) -> Result<String, sqlx::Error> {
+        let result = self.fetch(text, arguments).await;
+        if let (Self::Postgres(session), Err(error)) = (self, &result) {
+            session.failed(error);
+        }
+        result
+    }
+
+    /// Runs a statement, and returns the text in its last row.
+    async fn fetch(&mut self, text: Arc<str>, arguments: &[Value]) -> Result<String, sqlx::Error> {
         macro_rules! last {
             ($query:expr, $connection:expr) => {
                 $query.fetch_all($connection).await?.last().map_or(Ok(String::new()), |row| row.try_get(0))
@@ -93,15 +104,15 @@ impl Raw {
                 last!(query, connection)
             }
             // Only the simple protocol takes several statements in one round trip.
-            Self::Postgres(connection) if text.0.contains(';') => last!(sqlx::raw_sql(text), connection),
-            Self::Postgres(connection) => {
+            Self::Postgres(session) if text.0.contains(';') => last!(sqlx::raw_sql(text), &mut session.connection),
+            Self::Postgres(session) => {
                 let query = arguments.iter().fold(sqlx::query(text), |query, argument| match argument {
                     Value::Int(value) => query.bind(value),
                     Value::Text(value) => query.bind(value),
                     Value::Ints(values) => query.bind(values),
                     Value::Texts(values) => query.bind(values),
                 });
-                last!(query, connection)
+                last!(query, &mut session.connection)
             }
         }
     }
@@ -137,20 +148,27 @@ impl Connection {
     async fn attempt(&mut self, text: Arc<str>, arguments: &[Value], may_reconnect: bool) -> Result<Rows, Error> {
         let (pooled, pool) = (self.raw.take(), &self.pool);
         let work = async {
-            if let Some(mut raw) = pooled {
-                match raw.run(text.clone(), arguments).await {
-                    // It may have died while idle, and nothing has been changed yet.
-                    Err(_) if may_reconnect => {}
-                    result => return Ok((raw, result?)),
-                }
-            } else if !may_reconnect {
-                return Err(sqlx::Error::PoolClosed);
+            if !may_reconnect {
+                let mut raw = pooled.ok_or(sqlx::Error::PoolClosed)?;
+                let result = raw.run(text, arguments).await?;
+                return Ok::<_, Error>((raw, result));
+            }
+            // It may have died while idle. Nothing has been changed yet, so a new one may try again.
+            if let Some(mut raw) = pooled
+                && raw.is_usable().await
+                && let Ok(result) = raw.run(text.clone(), arguments).await
+            {
+                return Ok((raw, result));
             }
             let mut raw = pool.connect().await?;
             let result = raw.run(text, arguments).await?;
             Ok((raw, result))
         };
-        let (raw, result) = timeout(PATIENCE, work).await??;
+        let outcome = timeout(PATIENCE, work).await;
+        if outcome.is_err() {
+            pool.distrust_connections();
+        }
+        let (raw, result) = outcome??;
         self.raw = Some(raw);
         Ok(Rows(result))
     }

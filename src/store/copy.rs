@@ -1,6 +1,8 @@
 //! Moving a whole database to another.
 
-use anyhow::{bail, ensure};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
 
 use super::connection::{Connection, Pool};
 use super::database;
@@ -25,9 +27,11 @@ const ROWS_AT_ONCE: usize = 500;
 /// Copies every table into an unused database, in one transaction. Returns the rows of each.
 pub async fn copy(from: &str, to: &str) -> anyhow::Result<Vec<(&'static str, usize)>> {
     if let Some(path) = database::sqlite_path(from) {
+        database::refuse_parameters(path)?;
         ensure!(path.exists(), "{} does not exist", path.display());
     }
-    let ((source, _source_lock), (target, _target_lock)) = (database::open(from).await?, database::open(to).await?);
+    let (source, _source_lock) = database::open_within(from, Duration::ZERO).await.context("opening the source")?;
+    let (target, _target_lock) = database::open_within(to, Duration::ZERO).await.context("opening the destination")?;
     let (source, target) = (Pool::new(source, 1), Pool::new(target, 1));
     let (mut source, mut target) = (source.acquire().await?, target.acquire().await?);
     let head = source.lock_head().await?;

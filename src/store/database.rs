@@ -1,16 +1,26 @@
 //! Opening a database: its files, its settings and its schema.
 
+mod cluster;
+mod schema;
+mod session;
+mod url;
+
 use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, bail};
-use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::postgres::PgConnectOptions;
+use anyhow::{Context, bail, ensure};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
-use sqlx::{ConnectOptions, Connection, SqlSafeStr};
+use sqlx::{ConnectOptions, Connection};
 
+pub use self::cluster::{Cluster, Session};
+use self::url::PostgresUrl;
 use super::connection::Target;
+
+/// How long a server that is starting waits for PostgreSQL.
+const START_WAIT: Duration = Duration::from_secs(120);
 
 const SQLITE: &[&str] = &[include_str!("../../migrations/sqlite/0001_initial.sql")];
 const POSTGRES: &[&str] = &[include_str!("../../migrations/postgres/0001_initial.sql")];
@@ -26,17 +36,43 @@ pub fn sqlite_path(url: &str) -> Option<&Path> {
 
 /// Opens and migrates a database. For SQLite it also returns the lock that keeps a second server out.
 pub async fn open(url: &str) -> anyhow::Result<(Target, Option<File>)> {
+    open_within(url, START_WAIT).await
+}
+
+/// Like [`open`], with this long for PostgreSQL to come up.
+pub async fn open_within(url: &str, wait: Duration) -> anyhow::Result<(Target, Option<File>)> {
     if is_postgres(url) {
-        let options = url.parse::<PgConnectOptions>().context("reading the database URL")?.disable_statement_logging();
-        let place = format!("connecting to PostgreSQL at {}:{}", options.get_host(), options.get_port());
-        let connecting = tokio::time::timeout(super::connection::PATIENCE * 2, options.connect());
-        let mut connection = connecting.await.context(place.clone())?.context(place)?;
-        // The migrator takes an advisory lock, so replicas may start together.
-        explain(migrator(POSTGRES).run_direct(None, &mut connection, false).await)?;
-        connection.close().await?;
-        return Ok((Target::Postgres(options), None));
+        return Ok((open_postgres(url, wait).await?, None));
     }
     let Some(path) = sqlite_path(url) else { bail!("the database must be sqlite:PATH or postgres://…") };
+    open_sqlite(path).await
+}
+
+async fn open_postgres(url: &str, wait: Duration) -> anyhow::Result<Target> {
+    let url = PostgresUrl::parse(url, |name| std::env::var(name).ok()).context("reading the database URL")?;
+    let cluster = Cluster::new(url);
+    let mut connection = cluster.wait_for_primary(wait).await?;
+    let encoding: String = sqlx::query_scalar("SHOW server_encoding").fetch_one(&mut connection).await?;
+    ensure!(encoding == "UTF8", "the database's encoding is {encoding}; ucp needs one created with ENCODING 'UTF8'");
+    schema::migrate(&mut connection, POSTGRES).await?;
+    connection.close().await?;
+    Ok(Target::Postgres(Arc::new(cluster)))
+}
+
+/// Parameters would become part of the file's name. A file that has such a name is meant as it is.
+pub fn refuse_parameters(path: &Path) -> anyhow::Result<()> {
+    let text = path.to_string_lossy();
+    if let Some((_, query)) = text.split_once('?')
+        && let Some((name, _)) = query.split_once('=')
+        && !path.exists()
+    {
+        bail!("the parameter '{}' is not supported: sqlite:PATH takes none", name.escape_debug());
+    }
+    Ok(())
+}
+
+async fn open_sqlite(path: &Path) -> anyhow::Result<(Target, Option<File>)> {
+    refuse_parameters(path)?;
     let lock = lock(path).with_context(|| format!("opening {}", path.display()))?;
     let options = SqliteConnectOptions::new()
         .filename(path)
@@ -49,9 +85,9 @@ pub async fn open(url: &str) -> anyhow::Result<(Target, Option<File>)> {
         .pragma("temp_store", "memory")
         .disable_statement_logging();
     let mut connection = options.connect().await.with_context(|| format!("opening {}", path.display()))?;
-    explain(migrator(SQLITE).run_direct(None, &mut connection, false).await)?;
+    schema::migrate(&mut connection, SQLITE).await?;
     connection.close().await?;
-    Ok((Target::Sqlite(options), Some(lock)))
+    Ok((Target::Sqlite(Box::new(options)), Some(lock)))
 }
 
 /// Creates the database file, private to the user (SQLite gives its other files the same mode), and locks it.
@@ -72,18 +108,4 @@ fn lock(path: &Path) -> anyhow::Result<File> {
         }
         Err(TryLockError::Error(error)) => Err(error.into()),
     }
-}
-
-fn migrator(steps: &[&'static str]) -> Migrator {
-    let step = |(version, sql): (i64, &&'static str)| {
-        Migration::new(version, "ucp".into(), MigrationType::Simple, sql.into_sql_str(), false)
-    };
-    Migrator::with_migrations((1..).zip(steps).map(step).collect())
-}
-
-fn explain(migrated: Result<(), MigrateError>) -> anyhow::Result<()> {
-    if let Err(MigrateError::VersionMissing(version)) = migrated {
-        bail!("the database has schema version {version}, from a newer release of ucp; upgrade this one to open it");
-    }
-    migrated.context("migrating the database")
 }

@@ -10,6 +10,7 @@ mod harness;
 mod access;
 mod cli;
 mod console;
+mod databases;
 mod faults;
 mod feed;
 mod groups;

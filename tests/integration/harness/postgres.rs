@@ -42,15 +42,63 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn start() -> Self {
+        let server = Self::without_data();
+        succeed(server.program("initdb").args(["-A", "trust", "-E", "UTF8", "-U", "postgres", "-N", "-D", "data"]));
+        server.resume();
+        server
+    }
+
+    fn without_data() -> Self {
         let server = Self { folder: tempfile::tempdir().unwrap(), port: super::free_port() };
         super::certificates(server.folder.path(), "ca", &["server"]);
         std::fs::set_permissions(server.folder.path().join("server.key"), PermissionsExt::from_mode(0o600)).unwrap();
         if rustix::process::geteuid().is_root() {
             succeed(Command::new("chown").args(["-R", "postgres"]).arg(server.folder.path()));
         }
-        succeed(server.program("initdb").args(["-A", "trust", "-U", "postgres", "-N", "-D", "data"]));
-        server.resume();
         server
+    }
+
+    /// A server that streams from this one.
+    pub fn standby(&self) -> Self {
+        let standby = Self::without_data();
+        succeed(standby.program("pg_basebackup").args(["-d", &self.url(), "-D", "data", "-R", "-c", "fast", "-N"]));
+        standby.resume();
+        standby
+    }
+
+    pub fn promote(&self) {
+        succeed(self.program("pg_ctl").args(["-w", "-D", "data", "promote"]));
+    }
+
+    /// Restarts as a standby that follows nobody, so what it holds grows stale.
+    pub fn demote(&self) {
+        self.crash();
+        std::fs::write(self.folder.path().join("data/standby.signal"), "").unwrap();
+        self.resume();
+    }
+
+    pub fn sql(&self, statement: &str) -> String {
+        succeed(Command::new("psql").args([&self.url(), "-XAtc", statement]))
+    }
+
+    /// PgBouncer in session mode in front of this server, and its URL.
+    pub async fn pooler(&self) -> (super::Process, String) {
+        let port = super::free_port();
+        let settings = format!(
+            "[databases]\n* = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr=127.0.0.1\nlisten_port={port}\n\
+             unix_socket_dir=\npool_mode=session\nauth_type=trust\nauth_file=users\n",
+            self.port
+        );
+        std::fs::write(self.folder.path().join("pgbouncer.ini"), settings).unwrap();
+        std::fs::write(self.folder.path().join("users"), "\"postgres\" \"\"\n").unwrap();
+        let mut command = Command::new(super::tool("deb/usr/sbin/pgbouncer"));
+        if rustix::process::geteuid().is_root() {
+            command.args(["-u", "postgres"]);
+        }
+        command.arg("pgbouncer.ini").current_dir(&self.folder);
+        let process = super::Process::start(command);
+        process.listens_on(&format!("127.0.0.1:{port}")).await;
+        (process, format!("postgres://postgres@127.0.0.1:{port}/postgres"))
     }
 
     /// PostgreSQL refuses to run as root.
