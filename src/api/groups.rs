@@ -1,13 +1,17 @@
-//! Deleting a group with all that it holds: the preview, the start and the end. `emptying` does the work between.
+//! Deleting a group with all that it holds: the start and the end. `emptying` does the work between.
 
+mod absences;
+mod coverage;
 mod emptying;
+mod preview;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
+use self::coverage::{Coverage, OUTDATED};
+use self::preview::Survey;
 use super::reports::{self, Activity, Report};
 use super::{operations, records};
 use crate::arm::message::{self, Reply};
@@ -15,15 +19,13 @@ use crate::arm::time::Millis;
 use crate::arm::{ApiError, ErrorDetail, ResourceId};
 use crate::model::access::Caller;
 use crate::model::catalog::Catalog;
-use crate::model::protection::{Confirmed, PROTECTED, locked, refuse};
+use crate::model::protection::{Confirmed, PROTECTED, refuse};
 use crate::model::record::{Kind, Record, Spec};
 use crate::model::spec::Group;
-use crate::model::summary::DeletionPreview;
 use crate::model::tracking::{Origin, Verb};
-use crate::proxy::{Call, Core, guard};
-use crate::store::{Batch, Job, JobData, KeyRange};
+use crate::proxy::{Call, Core};
+use crate::store::{Batch, Job, JobData};
 
-const MAX_PREVIEWED: usize = 10_000;
 const PAGE: usize = 1000;
 
 /// A running deletion. Named by the group's key.
@@ -34,22 +36,35 @@ pub struct Deletion {
     origin: Arc<Origin>,
     confirmed: Confirmed,
     deadline: Millis,
+    /// All that it may remove, if it follows a preview.
+    #[serde(default)]
+    coverage: Option<Coverage>,
 }
 
 impl JobData for Deletion {
     const LANE: &'static str = "deletion";
 }
 
-/// More IDs than a URL can hold may be confirmed in the body.
 #[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 struct Body {
+    /// More IDs than a URL can hold may be confirmed here.
     allow_removal: Vec<ResourceId>,
+    /// The digest of a preview, outside which nothing may be deleted.
+    digest: Option<String>,
 }
 
 pub async fn delete(core: &Arc<Core>, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
     let (cascade, dry_run) = (call.query().flag("cascade")? == Some(true), call.query().flag("dryRun")? == Some(true));
+    let body = if call.body.is_empty() {
+        Body::default()
+    } else {
+        message::parse::<Option<_>>(&call.body)?.unwrap_or_default()
+    };
     if !cascade && !dry_run {
+        if body.digest.is_some() {
+            return Err(ApiError::bad_request("A preview's digest needs cascade=true."));
+        }
         return records::delete(core, call, Kind::Group, id).await;
     }
     core.store.refresh().await?;
@@ -60,63 +75,42 @@ pub async fn delete(core: &Arc<Core>, call: &Call, id: &ResourceId) -> Result<Re
     if let Some(running) = group.properties::<Group>().and_then(|group| group.deletion.as_ref()).filter(|_| !dry_run) {
         return Ok(reports::accepted(call, id, running));
     }
-    let body = if call.body.is_empty() {
-        Body::default()
-    } else {
-        message::parse::<Option<_>>(&call.body)?.unwrap_or_default()
-    };
     let confirmed = Confirmed::from_query(call.query()).with(&body.allow_removal);
 
-    let preview = preview(core, call, id, &confirmed).await?;
+    let mut survey = Survey::of(core, call, &group).await?;
+    // A deletion that follows no preview asks them once it is running.
+    if dry_run || body.digest.is_some() {
+        survey.ask_providers().await?;
+    }
+    let (preview, coverage) = survey.finish(&confirmed).await?;
+    let is_outdated = body.digest.as_ref().is_some_and(|digest| *digest != preview.digest);
+    let outdated = || {
+        ApiError::conflict(
+            OUTDATED,
+            "The group has changed since the preview, so nothing was deleted. Preview it again.",
+        )
+        .about(id)
+    };
+    if dry_run {
+        let mut preview = preview;
+        preview.blockers.extend(is_outdated.then(|| *outdated().detail));
+        return Ok(message::ok(&preview));
+    }
     match preview.blockers.iter().find(|blocker| blocker.code != PROTECTED) {
-        _ if dry_run => return Ok(message::ok(&preview)),
         Some(other) => {
             let status = if other.code == "AuthorizationFailed" { StatusCode::FORBIDDEN } else { StatusCode::CONFLICT };
             return Err(ApiError { status, detail: other.clone().into() });
         }
+        None if is_outdated => return Err(outdated()),
         None => refuse(preview.blockers)?,
     }
 
+    let coverage = body.digest.is_some().then_some(coverage);
     let mut transaction = core.store.begin().await?;
-    let operation = start(core, call, id, confirmed, &mut transaction.batch)?;
+    let operation = start(core, call, id, confirmed, coverage, &mut transaction.batch)?;
     transaction.commit().await?;
     Ok(operation
         .map_or_else(|| message::empty(StatusCode::NO_CONTENT), |operation| reports::accepted(call, id, &operation)))
-}
-
-async fn preview(
-    core: &Core,
-    call: &Call,
-    id: &ResourceId,
-    confirmed: &Confirmed,
-) -> Result<DeletionPreview, ApiError> {
-    let mut preview = DeletionPreview::default();
-    let (mut undeclared, mut forbidden, mut range) = (BTreeSet::new(), false, KeyRange::below(id.key()));
-    while let page @ [_, ..] = &core.store.reader().await?.items(&mut range, PAGE).await?[..] {
-        let catalog = core.store.catalog();
-        for item in page {
-            preview.count += 1;
-            // Its blockers and its failure would name the resource, so it takes the right to read too.
-            if !["read", "delete"].iter().all(|verb| call.caller.may(&catalog, &item.id, verb)) {
-                forbidden = true;
-                continue;
-            }
-            if catalog.declared(&item.id).is_none_or(|declared| declared.stateful.is_none()) {
-                undeclared.insert(item.resource_type.split('/').take(2).collect::<Vec<_>>().join("/"));
-            }
-            preview.resources.extend((preview.count <= MAX_PREVIEWED).then(|| item.id.clone()));
-        }
-    }
-    preview.undeclared_types.extend(undeclared);
-    if forbidden {
-        preview.blockers.push(*call.caller.refusal("reading and deleting every resource", id).detail);
-    } else {
-        preview.blockers.extend(
-            core.store.catalog().locks_against(id, Verb::Delete).into_iter().map(|(record, lock)| locked(record, lock)),
-        );
-        preview.blockers.extend(guard::retained_below(core, id, confirmed, &call.origin, true).await?);
-    }
-    Ok(preview)
 }
 
 /// Marks the group, which stops creates from this commit on. Returns the operation's name.
@@ -125,6 +119,7 @@ fn start(
     call: &Call,
     id: &ResourceId,
     confirmed: Confirmed,
+    coverage: Option<Coverage>,
     batch: &mut Batch,
 ) -> Result<Option<String>, ApiError> {
     let catalog = core.store.catalog();
@@ -136,7 +131,8 @@ fn start(
     let report = Report::begin(Activity::GroupDeletion, &group.id, (&call.caller.name, call.caller.identity()), batch);
     let (operation, deadline) = (Some(report.status.name.clone()), batch.at.now + core.group_deletion_timeout);
     batch.put_record(Record { spec: Spec::Group(Group { deletion: operation.clone() }), ..(*group).clone() });
-    let deletion = Deletion { report, caller: call.caller.clone(), origin: call.origin.clone(), confirmed, deadline };
+    let deletion =
+        Deletion { report, caller: call.caller.clone(), origin: call.origin.clone(), confirmed, deadline, coverage };
     batch.put_job(id.key(), &Job::new(batch.at.now, deletion));
     Ok(operation)
 }

@@ -2,20 +2,23 @@
 
 use std::collections::HashSet;
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::arm::reply::Envelope;
+use crate::arm::reply::{Envelope, Sighting, sighting};
 use crate::arm::{ApiError, ErrorDetail, Page, ResourceId, is_within};
 use crate::model::routing::Route;
+use crate::model::spec::ResourceType;
 use crate::model::term;
 use crate::model::tracking::Origin;
-use crate::proxy::Core;
 use crate::proxy::links::Rewriter;
+use crate::proxy::{Core, monitor};
 
 /// Links that never repeat may still never end.
 const MAX_PAGES: usize = 100_000;
 const MAX_PAGES_WITH_NOTHING_NEW: usize = 200;
+const TYPES_AT_ONCE: usize = 16;
 
 /// The pages of one type's collection in a plane or group.
 pub struct Listing<'a> {
@@ -82,4 +85,46 @@ impl<'a> Listing<'a> {
         self.stale_pages = if is_new { 0 } else { self.stale_pages + 1 };
         Ok(Some(found))
     }
+}
+
+/// The names of the types that a provider offers in some version.
+pub fn offered_types(core: &Core, route: &Route) -> Vec<String> {
+    let catalog = core.store.catalog();
+    let names = catalog.each::<ResourceType>(route.provider_key()).map(|(record, _)| record.id.name());
+    names.filter(|name| route.versions(name).next().is_some()).map(str::to_owned).collect()
+}
+
+/// What a provider lists in a group, as far as it can; nothing if none of its listings works.
+pub async fn in_group(
+    core: &Core,
+    provider_key: &str,
+    group: &ResourceId,
+    origin: &Origin,
+) -> Result<Option<Vec<ResourceId>>, ApiError> {
+    let Some(route) = core.store.catalog().route_to(provider_key) else { return Ok(None) };
+    let read = async |type_name: String| {
+        let mut listing = Listing::new(core, &route, origin, group, &type_name)?;
+        let mut ids = None;
+        while let Ok(Some(page)) = listing.next().await {
+            ids.get_or_insert_with(Vec::new).extend(page.into_iter().map(|(id, _)| id));
+        }
+        Ok::<_, ApiError>(ids)
+    };
+    let reads: Vec<_> = offered_types(core, &route).into_iter().map(read).collect();
+    let by_type: Vec<_> = stream::iter(reads).buffer_unordered(TYPES_AT_ONCE).try_collect().await?;
+    let working: Vec<_> = by_type.into_iter().flatten().collect();
+    Ok((!working.is_empty()).then(|| working.concat()))
+}
+
+/// Reads one resource, and stores nothing.
+pub async fn probe(
+    core: &Core,
+    purpose: &'static str,
+    route: &Route,
+    id: &ResourceId,
+    version: &str,
+    origin: &Origin,
+) -> Sighting {
+    let target = id.target(route.version_for(id, version));
+    sighting(&monitor::get(core, purpose, route, target, origin).await?)
 }

@@ -4,29 +4,33 @@
 //! listing confirmed, without storing anything, to learn how much would be removed. Every change is
 //! made by the ordinary requery, so a sweep cannot undo a write that runs beside it.
 
+mod abandoned;
+
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::listing::Listing;
+use super::listing::{self, Listing};
 use super::occupants::RoutedRows;
 use super::reports::{self, Activity, Report};
 use super::{records, repair, validation};
 use crate::arm::message::Reply;
-use crate::arm::reply::{Envelope, Sighting, sighting};
+use crate::arm::reply::{Envelope, Sighting};
 use crate::arm::time::{MINUTE, millis};
 use crate::arm::{ApiError, ErrorDetail, OperationStatus, ResourceId, Tags};
 use crate::model::catalog::Catalog;
+use crate::model::protection::{PROTECTED, is_retained_by};
 use crate::model::record::{Kind, Spec};
 use crate::model::routing::Route;
-use crate::model::spec::{Group, ResourceType};
+use crate::model::spec::Group;
 use crate::model::summary::Health;
 use crate::model::term;
 use crate::model::tracking::{ORPHANED, Origin, Row};
 use crate::proxy::queue::{Lease, Work};
-use crate::proxy::{Call, Core, monitor};
+use crate::proxy::{Call, Core};
 use crate::store::{Batch, Job, JobData, Needs};
 
 const CALLS_AT_ONCE: usize = 16;
@@ -35,6 +39,24 @@ const PAGE: usize = 256;
 const MAX_REMEMBERED: usize = 900_000;
 const MAX_NAMED: usize = 100;
 const BRAKE_ROWS: usize = 10;
+const CHECK_PROVIDER_EVERY: Duration = Duration::from_millis(200);
+
+/// Refuses to believe so many 404s that a wrong address is the likelier cause.
+pub(super) fn brake(namespace: &str, missing: usize, rows: usize) -> Result<(), ApiError> {
+    if missing <= BRAKE_ROWS || missing * 5 <= rows {
+        return Ok(());
+    }
+    let cause = format!("answers 404 for {missing} of {rows} resources");
+    Err(disbelief("TooManyRemovals", namespace, &cause))
+}
+
+fn disbelief(code: &str, namespace: &str, cause: &str) -> ApiError {
+    let message = format!(
+        "The provider {namespace} {cause}, so their rows were kept. Check its address; \
+         if they are really gone, run `ucp provider sync {namespace} --force`."
+    );
+    ApiError::conflict(code, message)
+}
 
 /// One provider's sweeps, and how it has been doing. Named by the provider's key.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -42,6 +64,9 @@ pub struct Sweep {
     pub health: Health,
     pub last: Option<OperationStatus>,
     requests: Vec<Request>,
+    /// Whether the syncs of an earlier provider of this name have yet to be ended.
+    #[serde(default)]
+    is_new: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -57,8 +82,24 @@ impl JobData for Sweep {
 }
 
 impl Sweep {
-    pub fn schedule(core: &Core, provider: &ResourceId, batch: &mut Batch) {
-        batch.put_job(provider.key(), &Job::new(batch.at.now + core.sweep_interval, Self::default()));
+    pub fn schedule(_: &Core, provider: &ResourceId, batch: &mut Batch) {
+        batch.put_job(provider.key(), &Job::new(batch.at.now, Self { is_new: true, ..Self::default() }));
+    }
+
+    /// Ends a run: the next is due at once if a request is waiting.
+    fn save(self, lease: &Lease, batch: &mut Batch) {
+        let wait = if self.requests.is_empty() { lease.core.sweep_interval } else { 0 };
+        batch.put_job(&lease.name, &Job::new(batch.at.now + wait, self));
+    }
+}
+
+fn registration(lease: &Lease) -> Option<ResourceId> {
+    lease.core.store.catalog().record(Kind::Provider, &lease.name).map(|record| record.id.clone())
+}
+
+async fn until_deleted(lease: &Lease) {
+    while registration(lease).is_some() {
+        tokio::time::sleep(CHECK_PROVIDER_EVERY).await;
     }
 }
 
@@ -105,6 +146,9 @@ impl Work for Sweep {
     const CAPACITY: usize = 8;
 
     async fn run(self, lease: &Lease) -> Result<(), ApiError> {
+        if self.is_new {
+            return abandoned::cancel_earlier(lease).await;
+        }
         let (core, request) = (&lease.core, self.requests.first());
         // Providers may be starting too, and a half-started one answers 404.
         let warm_up = core.sweep_interval.min(5 * MINUTE) - millis(core.started.elapsed());
@@ -113,30 +157,39 @@ impl Work for Sweep {
                 .finish(move |sweep: &mut Self| Some(if sweep.requests.is_empty() { warm_up } else { 0 }))
                 .await;
         }
-        let provider = core.store.catalog().record(Kind::Provider, &lease.name).map(|record| record.id.clone());
-        let Some(provider) = provider else { return lease.finish::<Self>(|_| None).await };
         let scheduled = || Origin {
             principal: "ucp:sweep".into(),
             correlation: uuid::Uuid::new_v4().to_string(),
             ..Origin::default()
         };
         let origin = request.map_or_else(|| Arc::new(scheduled()), |request| request.origin.clone());
-        let (route, mut findings) = (core.store.catalog().route_to(provider.key()), Findings::default());
-        let error = match &route {
-            Some(route) => {
-                let (force, create_groups) =
-                    request.map(|request| (request.force, request.create_groups)).unwrap_or_default();
-                Pass { core, provider: &provider, route, origin: &origin, force, create_groups }
-                    .run(&mut findings)
-                    .await?
+        let route = core.store.catalog().route_to(&lease.name);
+        let mut findings = Findings::default();
+        let outcome = match (registration(lease), &route) {
+            (Some(provider), Some(route)) => {
+                let force = request.is_some_and(|request| request.force);
+                let create_groups = request.is_some_and(|request| request.create_groups);
+                let pass = Pass { core, provider: &provider, route, origin: &origin, force, create_groups };
+                tokio::select! {
+                    outcome = pass.run(&mut findings) => outcome,
+                    () = until_deleted(lease) => Ok(None),
+                }
             }
-            None => None,
+            _ => Ok(None),
         };
 
         let mut transaction = core.store.begin().await?;
         transaction.load(Needs { jobs: vec![Self::key(&lease.name)], ..Needs::default() }).await?;
         let batch = &mut transaction.batch;
         let Some(mut job) = lease.held::<Self>(batch) else { return Ok(()) };
+        let Some(provider) = registration(lease) else {
+            for request in job.data.requests {
+                abandoned::cancel(request.report, batch);
+            }
+            batch.remove_job::<Self>(&lease.name);
+            return Ok(transaction.commit().await?);
+        };
+        let error = outcome?;
         let mut report = match request {
             Some(_) if !job.data.requests.is_empty() => job.data.requests.remove(0).report,
             _ => Report::begin(Activity::Sweep, &provider, (&origin.principal, ""), batch),
@@ -144,8 +197,7 @@ impl Work for Sweep {
         report.status.properties = Some(serde_json::json!(findings));
         report.end(error, batch);
         job.data.last = Some(report.status);
-        let due = batch.at.now + if job.data.requests.is_empty() { core.sweep_interval } else { 0 };
-        batch.put_job(&lease.name, &Job::new(due, job.data));
+        job.data.save(lease, batch);
         Ok(transaction.commit().await?)
     }
 }
@@ -163,6 +215,9 @@ struct Findings {
     without_group: usize,
     resources_without_group: Vec<ResourceId>,
     listing_errors: Vec<ErrorDetail>,
+    /// Whether a listing or a resource has shown that the provider is there, and not just some gateway.
+    #[serde(skip)]
+    is_present: bool,
 }
 
 struct Pass<'a> {
@@ -174,23 +229,16 @@ struct Pass<'a> {
     create_groups: bool,
 }
 
-fn fingerprint(id: &ResourceId) -> i64 {
-    term::hash(&[id.key()])
+fn fingerprint(key: &str) -> i64 {
+    term::hash(&[key])
 }
 
 impl Pass<'_> {
     /// Returns why the pass stopped early, if it did.
     async fn run(&self, findings: &mut Findings) -> Result<Option<ErrorDetail>, ApiError> {
         let mut confirmed = HashSet::new();
-        let types: Vec<_> = self
-            .core
-            .store
-            .catalog()
-            .each::<ResourceType>(self.provider.key())
-            .map(|(record, _)| record.id.name().to_owned())
-            .collect();
         let mut unreachable = None;
-        for type_name in types.iter().filter(|name| self.route.versions(name).next().is_some()) {
+        for type_name in &listing::offered_types(self.core, self.route) {
             let Some(error) = self.read_type(type_name, &mut confirmed, findings).await? else { continue };
             if matches!(error.detail.code.as_str(), "BadGateway" | "GatewayTimeout") {
                 unreachable = Some(*error.detail.clone());
@@ -199,17 +247,27 @@ impl Pass<'_> {
         }
 
         let (mut missing, mut rows, mut answered) = (HashSet::new(), self.rows(), 0);
+        // Retained rows that are missing, and those above them, whose removal would take them along.
+        let mut protected = HashSet::new();
         while let Some(mut ids) = self.next_ids(&mut rows).await? {
             findings.checked += ids.len();
-            ids.retain(|id| !confirmed.contains(&fingerprint(id)));
+            ids.retain(|id| !confirmed.contains(&fingerprint(id.key())));
             let probes: Vec<_> =
                 self.core.store.reader().await?.rows(&ids).await?.into_values().map(|row| self.probe(row)).collect();
             let (mut probes, mut differing) = (stream::iter(probes).buffer_unordered(CALLS_AT_ONCE), Vec::new());
             while let Some((row, sighting)) = probes.next().await {
                 answered += usize::from(sighting.is_ok());
                 match sighting {
-                    Ok(None) => drop(missing.insert(fingerprint(&row.item.id))),
-                    Ok(Some(resource)) => differing.extend(row.differs_from(&resource).then_some(row.item.id)),
+                    Ok(None) => {
+                        missing.insert(fingerprint(row.item.id.key()));
+                        if self.is_retained(&row) {
+                            protected.extend(row.item.id.lineage().map(fingerprint));
+                        }
+                    }
+                    Ok(Some(resource)) => {
+                        findings.is_present = true;
+                        differing.extend(row.differs_from(&resource).then_some(row.item.id));
+                    }
                     Err(setback) => {
                         (findings.unanswered, unreachable) = (findings.unanswered + 1, Some(setback.error.brief()))
                     }
@@ -221,21 +279,22 @@ impl Pass<'_> {
             findings.repaired += self.requery(differing, true, &mut findings.unanswered).await?;
         }
 
-        if !self.force && missing.len() > BRAKE_ROWS && missing.len() * 5 > findings.checked {
-            let message = format!(
-                "The provider answers 404 for {} of its {} resources, so nothing was removed. Check its address; \
-                 if they are really gone, run `ucp provider sync {} --force`.",
-                missing.len(),
-                findings.checked,
-                self.provider.name()
-            );
-            return Ok(Some(ErrorDetail::new("TooManyRemovals", message)));
+        if !self.force
+            && let Err(refusal) = brake(self.provider.name(), missing.len(), findings.checked)
+        {
+            return Ok(Some(*refusal.detail));
+        }
+        let mut withheld = None;
+        if !self.force && !findings.is_present && !protected.is_empty() {
+            missing.retain(|row| !protected.contains(row));
+            let cause = "answers 404 for stateful resources, and nothing shows that it is there";
+            withheld = Some(*disbelief(PROTECTED, self.provider.name(), cause).detail);
         }
         let mut rows = self.rows();
         while !missing.is_empty()
             && let Some(mut ids) = self.next_ids(&mut rows).await?
         {
-            ids.retain(|id| missing.remove(&fingerprint(id)));
+            ids.retain(|id| missing.remove(&fingerprint(id.key())));
             findings.removed += self.requery(ids, false, &mut findings.unanswered).await?;
         }
         let unanswered = || {
@@ -244,7 +303,11 @@ impl Pass<'_> {
                 format!("The provider gave no answer on {} resources; see `ucp operation list`.", findings.unanswered),
             )
         };
-        Ok(unreachable.or_else(|| (findings.unanswered > 0).then(unanswered)))
+        Ok(withheld.or(unreachable).or_else(|| (findings.unanswered > 0).then(unanswered)))
+    }
+
+    fn is_retained(&self, row: &Row) -> bool {
+        self.core.store.catalog().stateful(&row.item.id).is_some() && is_retained_by(&row.item.tags)
     }
 
     fn rows(&self) -> RoutedRows {
@@ -294,7 +357,10 @@ impl Pass<'_> {
         let mut listing = Listing::new(self.core, self.route, self.origin, scope, type_name)?;
         loop {
             match listing.next().await {
-                Ok(Some(page)) => self.compare(page, confirmed, findings).await?,
+                Ok(Some(page)) => {
+                    findings.is_present = true;
+                    self.compare(page, confirmed, findings).await?;
+                }
                 end => return Ok(end.err()),
             }
         }
@@ -312,7 +378,7 @@ impl Pass<'_> {
             let row = rows.get(id.key());
             if row.is_none_or(|row| !row.differs_from(&resource))
                 && confirmed.len() < MAX_REMEMBERED
-                && !confirmed.insert(fingerprint(&id))
+                && !confirmed.insert(fingerprint(id.key()))
             {
                 continue;
             }
@@ -353,9 +419,8 @@ impl Pass<'_> {
     }
 
     async fn probe(&self, row: Row) -> (Row, Sighting) {
-        let target = row.item.id.target(self.route.version_for(&row.item.id, &row.version));
-        let reply = monitor::get(self.core, "sweep", self.route, target, self.origin).await;
-        (row, reply.and_then(|reply| sighting(&reply)))
+        let sighting = listing::probe(self.core, "sweep", self.route, &row.item.id, &row.version, self.origin).await;
+        (row, sighting)
     }
 
     /// Returns how many turned out to exist, or not to.

@@ -76,6 +76,10 @@ impl Command {
     }
 }
 
+fn has_records(preview: &DeletionPreview) -> bool {
+    !preview.records.is_empty() || preview.unnamed_records > 0
+}
+
 fn describe(name: &str, preview: &DeletionPreview, limit: usize) -> String {
     let mut lines = vec![format!(
         "Deleting group {name} removes {} resource{}.",
@@ -85,6 +89,12 @@ fn describe(name: &str, preview: &DeletionPreview, limit: usize) -> String {
     lines.extend(preview.resources.iter().take(limit).map(|id| format!("  {}", short(id))));
     let unshown = preview.count - preview.resources.len().min(limit);
     lines.extend((unshown > 0).then(|| format!("  and {unshown} more")));
+    if has_records(preview) {
+        lines.push("These stacks, roles and webhooks go too:".into());
+        lines.extend(preview.records.iter().take(limit).map(|id| format!("  {}", short(id))));
+        let unshown = preview.records.len().saturating_sub(limit) + preview.unnamed_records;
+        lines.extend((unshown > 0).then(|| format!("  {unshown} not named here")));
+    }
     lines.extend(
         preview.undeclared_types.iter().map(|name| {
             format!("Undeclared: {name} does not say whether it is stateful, so nothing protects its data.")
@@ -125,20 +135,14 @@ async fn delete(
     if !firm.is_empty() {
         bail!("{}", firm.join("\n"));
     }
-    let deleted = || output.done(&json!({"id": id, "deleted": true}), format_args!("Deleted group {name}"));
-    if preview.count == 0 {
-        // Without cascade, so that nothing that has appeared since the preview goes unasked.
-        match client.delete_record(&id).await {
-            Err(error) if error.status() == Some(409) => {
-                note("The group has writes in flight, and whatever they create would go too.")
-            }
-            other => return other.map_err(Into::into).and_then(|_| deleted()),
-        }
+    let is_empty = preview.count == 0 && !has_records(&preview) && at_risk.is_empty();
+    let mut allowed = Vec::new();
+    if !is_empty {
+        note(describe(name, &preview, SHOWN));
+        allowed = consent.allow(&at_risk)?;
+        consent.ask("Delete the group?")?;
     }
-    note(describe(name, &preview, SHOWN));
-    let allowed = consent.allow(&at_risk)?;
-    consent.ask("Delete the group?")?;
-    let operation = client.delete_group(&id, &allowed).await?;
+    let operation = client.delete_previewed_group(&id, &preview, &allowed).await?;
     if no_wait {
         return output.done(
             &json!({"id": id, "deleted": false}),
@@ -146,5 +150,5 @@ async fn delete(
         );
     }
     follow(operation, &format!("Deleting group {name}")).await?;
-    deleted()
+    output.done(&json!({"id": id, "deleted": true}), format_args!("Deleted group {name}"))
 }

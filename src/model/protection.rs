@@ -1,5 +1,10 @@
 //! What may not be destroyed: whatever is locked, and stateful resources that were not named.
 
+#[allow(dead_code)]
+mod paths;
+
+#[allow(unused_imports)]
+pub use paths::uncomparable_path;
 use serde_json::Value;
 
 use super::catalog::Catalog;
@@ -7,7 +12,7 @@ use super::record::{Kind, Record};
 use super::spec::{Lock, LockLevel, ResourceType};
 use super::tracking::Verb;
 use crate::arm::query::{ALLOW_REMOVAL, Query};
-use crate::arm::{ApiError, ErrorDetail, ResourceId, is_within};
+use crate::arm::{ApiError, ErrorDetail, ResourceId, Tags, is_within};
 
 pub const PROTECTED: &str = "StatefulResourceProtected";
 
@@ -87,7 +92,7 @@ pub fn refuse(losses: Vec<ErrorDetail>) -> Result<(), ApiError> {
 }
 
 /// The values of the fields called `name`. Go and .NET providers read field names without case, so this does too.
-fn fields<'a>(object: &'a Value, name: &'a str) -> impl Iterator<Item = &'a Value> {
+fn fields<'a>(object: &'a Value, name: &str) -> impl Iterator<Item = &'a Value> {
     let fold = |text: &str| text.to_uppercase().to_lowercase();
     let by_name = object.as_object().into_iter().flatten().filter(move |(key, _)| fold(key) == fold(name));
     by_name.map(|(_, value)| value).chain(name.parse().ok().and_then(|index: usize| object.get(index)))
@@ -108,6 +113,12 @@ pub fn is_retained(resource: &Value) -> bool {
     removal_policies(resource).reduce(|all, destroy| all && destroy) != Some(true)
 }
 
+/// Whether a stateful resource is retained, going by the tags in its row.
+pub fn is_retained_by(tags: &Tags) -> bool {
+    is_retained(&serde_json::json!({"tags": tags}))
+}
+
+pub const UNSEEN_REASON: &str = "it is stateful and listed, and its provider's 404 does not prove that it is gone";
 pub const DELETION_REASON: &str = "it is stateful, and is to be deleted";
 
 /// Why a write to a stateful resource needs confirmation, if it does. `current` is from the provider.
@@ -130,17 +141,31 @@ pub fn removal_reason(verb: Verb, current: &Value, body: &Value, replaced_if: &[
             &patched
         }
     };
-    let changed = |path: &&String| {
-        let (old, new) = (values_at(current, path), values_at(wanted, path));
-        old.len() != new.len() || old.iter().zip(new).any(|(old, new)| !same(old, new))
-    };
-    let changed: Vec<&str> = replaced_if.iter().filter(changed).map(String::as_str).collect();
+    let changed = differing(current, wanted, replaced_if);
     if !changed.is_empty() {
         return Some(format!("changing {} requires a replacement", changed.join(" and ")));
     }
     removal_policies(wanted)
         .any(|destroy| destroy)
         .then(|| "changing removalPolicy to destroy ends its protection".into())
+}
+
+/// Why a PATCH needs confirmation if its provider may take it for a replacement, as Radius's do.
+pub fn omission_reason(current: &Value, body: &Value, replaced_if: &[String]) -> Option<String> {
+    let omitted = differing(current, body, replaced_if).join(" and ");
+    if omitted.is_empty() || !is_retained(current) {
+        return None;
+    }
+    Some(format!("its provider may treat a PATCH as a replacement, so the body must repeat {omitted}"))
+}
+
+fn differing<'a>(current: &Value, wanted: &Value, paths: &'a [String]) -> Vec<&'a str> {
+    let differs = |path: &&str| {
+        let old = values_at(current, path);
+        let new = values_at(wanted, path);
+        old.len() != new.len() || old.iter().zip(new).any(|(old, new)| !same(old, new))
+    };
+    paths.iter().map(String::as_str).filter(differs).collect()
 }
 
 /// Equality that takes 1 and 1.0 for the same number, as providers do.

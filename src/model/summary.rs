@@ -73,12 +73,21 @@ impl Health {
 pub struct DeletionPreview {
     /// How many resources would go.
     pub count: usize,
-    /// The first 10,000 of them.
+    /// The first 10,000 of them, beginning with those that only their provider knows.
     pub resources: Vec<ResourceId>,
     /// Their types that say neither that they hold data nor that they do not.
     pub undeclared_types: Vec<String>,
     /// Locks, missing rights, and retained resources that were not confirmed.
     pub blockers: Vec<ErrorDetail>,
+    /// The stacks, role assignments, role definitions and webhooks that go too, as far as the caller may read them.
+    #[serde(default)]
+    pub records: Vec<ResourceId>,
+    /// How many more of those there are.
+    #[serde(default)]
+    pub unnamed_records: usize,
+    /// Stands for all that would go, named or not. A deletion that is given it removes nothing else.
+    #[serde(default)]
+    pub digest: String,
 }
 
 impl ProviderSummary {

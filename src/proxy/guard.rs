@@ -1,4 +1,5 @@
 //! The guard on stateful resources. It judges by what the provider has now, as a row may be stale or missing.
+//! But a 404 may come from any gateway, so it never lifts the protection of a listed row.
 
 use std::sync::Arc;
 
@@ -14,8 +15,13 @@ use crate::arm::message::{parse, set};
 use crate::arm::reply::sighting;
 use crate::arm::{ApiError, ErrorDetail, ResourceId, header, is_terminal, precondition};
 use crate::model::catalog::Catalog;
-use crate::model::protection::{Confirmed, DELETION_REASON, PROTECTED, is_retained, loss, refuse, removal_reason};
+use crate::model::protection::{
+    Confirmed, DELETION_REASON, PROTECTED, UNSEEN_REASON, is_retained, is_retained_by, loss, omission_reason, refuse,
+    removal_reason,
+};
+use crate::model::routing::type_key;
 use crate::model::shape::Shape;
+use crate::model::spec::ApiVersion;
 use crate::model::tracking::{Intent, Origin, Verb};
 use crate::store::KeyRange;
 
@@ -52,14 +58,7 @@ pub async fn check(
     let replaced_if = core.store.catalog().stateful(id).map(<[String]>::to_vec);
     let (mut losses, mut removable) = (Vec::new(), confirmed.names(id));
     if let Some(replaced_if) = replaced_if.filter(|_| !removable) {
-        let mut body =
-            if intent.verb == Verb::Delete { Value::Null } else { parse::<Map<_, _>>(request.body())?.into() };
-        if let Some(schema) =
-            core.store.catalog().built_in_schema(id, &intent.version).filter(|_| intent.verb == Verb::Put)
-        {
-            json_patch::merge(&mut body, &json!({"properties": {}}));
-            Shape(&json!(schema)).apply_defaults(&mut body["properties"])?;
-        }
+        let body = if intent.verb == Verb::Delete { Value::Null } else { parse::<Map<_, _>>(request.body())?.into() };
         let found = current(core, id, &intent.version, &intent.origin, deadline).await?;
         // What a running write will leave cannot be judged, unless it has visibly ended with the resource retained.
         let is_settled = |resource: &Value| {
@@ -70,19 +69,21 @@ pub async fn check(
         }
         match found {
             Some((resource, etag)) => {
-                losses
-                    .extend(removal_reason(intent.verb, &resource, &body, &replaced_if).map(|reason| loss(id, reason)));
                 removable = !is_retained(&resource);
+                let reason = judge(&core.store.catalog(), id, intent, resource, body, &replaced_if)?;
+                losses.extend(reason.map(|reason| loss(id, reason)));
                 if let Some(etag) = etag.filter(|_| losses.is_empty()) {
                     precondition::check(request.headers(), Some(&etag))?;
                     set(request.headers_mut(), IF_MATCH, etag);
                 }
             }
+            None if is_listed_as_retained(core, id).await? => losses.push(loss(id, UNSEEN_REASON)),
             None => set(request.headers_mut(), IF_NONE_MATCH, "*"),
         }
     }
     if intent.verb == Verb::Delete {
-        losses.extend(retained_below(core, id, confirmed, &intent.origin, false).await?);
+        let below = stateful_below(core, id, confirmed, false).await?;
+        losses.extend(retained_among(core, below, confirmed, &intent.origin).await?);
     }
     if removable {
         request.headers_mut().insert(header::REMOVAL_ALLOWED, HeaderValue::from_static("true"));
@@ -90,20 +91,58 @@ pub async fn check(
     refuse(losses)
 }
 
-/// The retained resources below `scope` that were not confirmed. Unless the caller `will_wait` for
-/// writes in flight, one to a stateful resource is a conflict.
-pub async fn retained_below(
+/// Why a write to a resource that its provider shows needs confirmation, if it does.
+fn judge(
+    catalog: &Catalog,
+    id: &ResourceId,
+    intent: &Intent,
+    mut current: Value,
+    mut body: Value,
+    replaced_if: &[String],
+) -> Result<Option<String>, ApiError> {
+    let version = intent.version.to_lowercase();
+    let is_built_in = catalog.built_in_schema(id, &version).is_some();
+    let version = catalog.get::<ApiVersion>(&format!("{}/apiversions/{version}", type_key(id)));
+    if let Some(version) = version.filter(|_| intent.verb == Verb::Put) {
+        let schema = json!(version.schema);
+        fill_defaults(&schema, &mut body)?;
+        // An outside provider may or may not show the defaults that it applies.
+        if !is_built_in {
+            fill_defaults(&schema, &mut current)?;
+        }
+    }
+    let reason = removal_reason(intent.verb, &current, &body, replaced_if);
+    let may_replace = intent.verb == Verb::Patch && !is_built_in;
+    Ok(if reason.is_none() && may_replace { omission_reason(&current, &body, replaced_if) } else { reason })
+}
+
+fn fill_defaults(schema: &Value, resource: &mut Value) -> Result<(), ApiError> {
+    json_patch::merge(resource, &json!({"properties": {}}));
+    Shape(schema).apply_defaults(&mut resource["properties"])
+}
+
+async fn is_listed_as_retained(core: &Core, id: &ResourceId) -> Result<bool, ApiError> {
+    let rows = core.store.reader().await?.rows(std::slice::from_ref(id)).await?;
+    Ok(rows.get(id.key()).is_some_and(|row| is_retained_by(&row.item.tags)))
+}
+
+fn is_at_risk(core: &Core, id: &ResourceId, confirmed: &Confirmed) -> bool {
+    !confirmed.names(id) && core.store.catalog().stateful(id).is_some()
+}
+
+/// The stateful resources below `scope` that were not confirmed. Unless the caller `will_wait` for
+/// writes in flight, one to such a resource is a conflict.
+pub async fn stateful_below(
     core: &Core,
     scope: &ResourceId,
     confirmed: &Confirmed,
-    origin: &Arc<Origin>,
     will_wait: bool,
-) -> Result<Vec<ErrorDetail>, ApiError> {
+) -> Result<Vec<ResourceId>, ApiError> {
     if !core.store.catalog().has_stateful_types(scope.plane_key()) {
         return Ok(Vec::new());
     }
-    let at_risk = |id: &ResourceId| !confirmed.names(id) && core.store.catalog().stateful(id).is_some();
-    let mut candidates = std::collections::BTreeMap::new();
+    let at_risk = |id: &ResourceId| is_at_risk(core, id, confirmed);
+    let mut candidates = Vec::new();
     let mut reader = core.store.reader().await?;
     // Operations first: one that closes between the two reads has left a row.
     let mut range = KeyRange::below(scope.key());
@@ -112,21 +151,33 @@ pub async fn retained_below(
             if pending.is_forwarding() && !will_wait {
                 return Err(write_in_flight(&pending.id));
             }
-            candidates.insert(pending.id.key().to_owned(), pending.id.clone());
+            candidates.push(pending.id.clone());
         }
     }
     let mut range = KeyRange::below(scope.key());
     while let page @ [_, ..] = &reader.items(&mut range, PAGE).await?[..] {
-        candidates.extend(
-            page.iter().filter(|item| at_risk(&item.id)).map(|item| (item.id.key().to_owned(), item.id.clone())),
-        );
+        candidates.extend(page.iter().filter(|item| at_risk(&item.id)).map(|item| item.id.clone()));
     }
-    drop(reader);
+    Ok(candidates)
+}
+
+/// What deleting these resources would lose: those that are retained, and were not confirmed.
+pub async fn retained_among(
+    core: &Core,
+    mut ids: Vec<ResourceId>,
+    confirmed: &Confirmed,
+    origin: &Arc<Origin>,
+) -> Result<Vec<ErrorDetail>, ApiError> {
+    ids.retain(|id| is_at_risk(core, id, confirmed));
+    ids.sort_by(|a, b| a.key().cmp(b.key()));
+    ids.dedup_by(|a, b| a.key() == b.key());
     let judge = async |id: ResourceId| {
-        let found = current(core, &id, "", origin, core.deadline()).await?;
-        Ok(found.filter(|(resource, _)| is_retained(resource)).map(|_| loss(&id, DELETION_REASON)))
+        Ok(match current(core, &id, "", origin, core.deadline()).await? {
+            Some((resource, _)) => is_retained(&resource).then(|| loss(&id, DELETION_REASON)),
+            None => is_listed_as_retained(core, &id).await?.then(|| loss(&id, UNSEEN_REASON)),
+        })
     };
-    let judged = stream::iter(candidates.into_values().map(judge).collect::<Vec<_>>()).buffered(READS_AT_ONCE);
+    let judged = stream::iter(ids.into_iter().map(judge).collect::<Vec<_>>()).buffered(READS_AT_ONCE);
     judged.try_filter_map(|loss| std::future::ready(Ok(loss))).try_collect().await
 }
 

@@ -128,3 +128,115 @@ async fn a_state_that_never_ends_does_not_stop_the_deletes() {
     });
     assert_eq!(ucp.outcome(&cascade(ucp).await).await["status"], "Succeeded");
 }
+
+async fn preview(ucp: &Api) -> Value {
+    ucp.delete(format!("{G}?cascade=true&dryRun=true")).await.is(200).body
+}
+
+async fn cascade_within(ucp: &Api, preview: &Value) -> Answer {
+    ucp.call("DELETE", format!("{G}?cascade=true"), json!({"digest": preview["digest"]})).await
+}
+
+async fn create_many(ucp: &Api, count: usize) {
+    for n in 0..count {
+        ucp.create(widget(&n.to_string())).await.ok();
+    }
+}
+
+#[tokio::test]
+async fn a_preview_shows_what_providers_have_and_the_records_that_go_too() {
+    let stage = Stage::new().await;
+    let Stage { ucp, provider, .. } = &stage;
+    ucp.register("Acme.Shop", Some(&provider.url), json!({"widgets": {"stateful": true, "replacedIf": []}})).await;
+    ucp.principal("ann", "Reader", G).await;
+    assert!(stage.cli("group delete g1").await.unwrap_err().contains("--yes"));
+    ucp.tag(widget("a"), json!({"removalPolicy": "destroy"})).await.ok();
+    provider.state().can_list = true;
+    provider.state().plant(&widget("db"), json!({}));
+
+    let shown = preview(ucp).await;
+    assert_eq!(shown["resources"], json!([widget("db"), widget("a")]));
+    assert_eq!(texts(each(&shown["blockers"]), "target"), [widget("db")]);
+    assert_eq!(shown["records"], json!([format!("{G}/providers/System.Authorization/roleAssignments/ann")]));
+    assert_eq!(ucp.states().await, "a:Succeeded");
+    stage.cli("group delete g1 --yes --allow-removal db").await.unwrap();
+    assert!(provider.truth().is_empty());
+}
+
+#[tokio::test]
+async fn any_change_since_the_preview_stops_the_deletion_from_starting() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    provider.state().can_list = true;
+    ucp.create(widget("a")).await.ok();
+    for change in ["create", "plant", "recreate", "assign"] {
+        let shown = preview(ucp).await;
+        match change {
+            "create" => drop(ucp.create(widget("b")).await.ok()),
+            "plant" => drop(provider.state().plant(&widget("c"), json!({}))),
+            "recreate" => {
+                ucp.delete(widget("b")).await.ok();
+                ucp.create(widget("b")).await.ok();
+            }
+            _ => drop(ucp.principal("ann", "Reader", G).await),
+        }
+        cascade_within(ucp, &shown).await.refused(409, "PreviewOutdated");
+    }
+    ucp.call("DELETE", format!("{G}?cascade=true"), json!({"digets": "x"})).await.is(400).says("digets");
+    ucp.call("DELETE", G, json!({"digest": "x"})).await.is(400);
+    assert_eq!(provider.truth().len(), 3);
+}
+
+#[tokio::test]
+async fn what_a_write_in_flight_adds_is_not_deleted_unseen() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    let gate = provider.hold_first("PUT", false);
+    let delete = async {
+        gate.arrival().await;
+        let accepted = cascade_within(ucp, &preview(ucp).await).await.is(202);
+        gate.release();
+        ucp.outcome(&accepted).await
+    };
+    assert_eq!(tokio::join!(ucp.create(widget("late")), delete).1["error"]["code"], "PreviewOutdated");
+    assert_eq!(ucp.states().await, "late:Succeeded");
+}
+
+#[tokio::test]
+async fn what_a_provider_adds_is_not_deleted_unseen_even_after_a_crash() {
+    let Stage { ucp, provider, .. } = &mut Stage::new().await;
+    provider.state().can_list = true;
+    ucp.create(widget("a")).await.ok();
+    provider.asynchronous("location", "1");
+    let accepted = cascade_within(ucp, &preview(ucp).await).await.is(202);
+    ucp.settles("a:Deleting").await;
+    provider.state().plant(&widget("late"), json!({}));
+    ucp.restart().await;
+    provider.state().finish("Succeeded");
+    assert_eq!(ucp.outcome(&accepted).await["error"]["code"], "PreviewOutdated");
+    assert!(provider.calls("DELETE", "late").is_empty());
+}
+
+#[tokio::test]
+async fn the_brake_stops_a_cascade_that_meets_too_many_404s() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    create_many(ucp, 12).await;
+    provider.script(|_, _| error(404, "NoRoute"));
+    assert_eq!(ucp.outcome(&cascade(ucp).await).await["error"]["code"], "TooManyRemovals");
+    assert!(provider.calls("DELETE", "").is_empty());
+
+    // The address goes wrong only once the deletion is under way.
+    provider.behave();
+    for n in 0..12 {
+        ucp.create(widget(&format!("{n}/parts/p"))).await.ok();
+    }
+    let mut is_misrouted = false;
+    provider.script(move |_, seen| {
+        let act = if is_misrouted { error(404, "NoRoute") } else { Act::Usual };
+        is_misrouted |= seen.method == "DELETE";
+        act
+    });
+    assert_eq!(ucp.outcome(&cascade(ucp).await).await["error"]["code"], "TooManyRemovals");
+    assert!(ucp.items().await.len() >= 12);
+
+    provider.behave();
+    assert_eq!(ucp.outcome(&cascade(ucp).await).await["status"], "Succeeded");
+}

@@ -118,3 +118,58 @@ async fn yes_alone_never_destroys_a_stateful_resource() {
     assert_eq!(stage.cli("group delete g1 --yes --allow-removal db").await.unwrap(), "Deleted group g1\n");
     assert!(stage.provider.truth().is_empty());
 }
+
+#[tokio::test]
+async fn a_404_does_not_lift_the_protection_of_a_listed_row() {
+    let Stage { ucp, provider, .. } = &stateful().await;
+    let site = format!("{G}/providers/Acme.Shop/sites/s");
+    ucp.create(&site).await.ok();
+    ucp.create(format!("{site}/providers/Acme.Shop/widgets/attached")).await.ok();
+    ucp.tag(widget("cache"), json!({"removalPolicy": "destroy"})).await.ok();
+    provider.script(|_, _| error(404, "NoRoute"));
+    for refused in [
+        ucp.delete(widget("db")).await,
+        ucp.delete(&site).await,
+        ucp.put(widget("db"), json!({"engine": "two"})).await,
+        ucp.call("PATCH", widget("db"), json!({"tags": {}})).await,
+        ucp.delete(format!("{G}?cascade=true")).await,
+    ] {
+        refused.refused(409, PROTECTED).says("404");
+    }
+    let preview = ucp.delete(format!("{G}?cascade=true&dryRun=true")).await.is(200).body;
+    assert_eq!(each(&preview["blockers"]).count(), 2);
+
+    let swept = ucp.outcome(&ucp.post(format!("{SHOP}/sync")).await).await;
+    assert_eq!(swept["error"]["code"], PROTECTED);
+    assert_eq!(ucp.items().await.len(), 3);
+    provider.behave();
+    provider.state().resources.remove(&widget("db").to_lowercase());
+    assert_eq!(ucp.outcome(&ucp.post(format!("{SHOP}/sync")).await).await["properties"]["removed"], 1);
+}
+
+#[tokio::test]
+async fn a_patch_repeats_what_an_outside_provider_might_drop() {
+    let Stage { ucp, .. } = &stateful().await;
+    let tags = json!({"tags": {"a": "b"}});
+    ucp.call("PATCH", widget("db"), tags.clone()).await.refused(409, PROTECTED).says("repeat properties.engine");
+    ucp.call("PATCH", widget("db"), json!({"properties": {"engine": "one", "size": 2}})).await.is(200);
+    ucp.call("PATCH", widget(&format!("db?allowRemoval={W}/db")), tags.clone()).await.is(200);
+
+    ucp.register("Acme.Own", None, json!({"dbs": {"stateful": true, "replacedIf": ["properties.engine"]}})).await;
+    let own = format!("{G}/providers/Acme.Own/dbs/db");
+    ucp.put(&own, json!({"engine": "one"})).await.ok();
+    ucp.call("PATCH", &own, tags).await.is(200);
+}
+
+#[tokio::test]
+async fn an_omitted_field_counts_as_its_default() {
+    let Stage { ucp, provider, .. } = &stateful().await;
+    let schema = json!({"type": "object", "properties": {"engine": {"type": "string", "default": "one"}}});
+    ucp.put(format!("{SHOP}/resourcetypes/widgets/apiversions/{VERSION}"), json!({"schema": schema})).await.ok();
+    for _ in 0..2 {
+        ucp.put(widget("db"), json!({})).await.is(200);
+    }
+    assert_eq!(provider.calls("PUT", "/db")[1].body["properties"], json!({}));
+    ucp.put(widget("other"), json!({"engine": "two"})).await.is(201);
+    ucp.put(widget("other"), json!({})).await.refused(409, PROTECTED);
+}

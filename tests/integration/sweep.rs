@@ -112,3 +112,23 @@ async fn an_admin_sees_what_is_stuck_and_can_refresh_or_forget_it() {
     assert!(ucp.operations().await.is_empty());
     ucp.delete(SHOP).await.is(200);
 }
+
+#[tokio::test]
+async fn syncs_end_when_their_provider_goes() {
+    for ending in ["deleted", "registered again", "plane deleted"] {
+        let Stage { ucp, provider, .. } = &Stage::new().await;
+        let gate = provider.hold_first("GET", false);
+        let running = ucp.post(format!("{SHOP}/sync")).await.is(202);
+        gate.arrival().await;
+        let waiting = ucp.post(format!("{SHOP}/sync")).await.is(202);
+        ucp.delete(G).await.is(200);
+        ucp.delete(if ending == "plane deleted" { P } else { SHOP }).await.is(200);
+        if ending == "registered again" {
+            ucp.register("Acme.Shop", Some(&provider.url), json!({"widgets": {}})).await;
+            assert_eq!(sync(ucp, "").await["status"], "Succeeded");
+        }
+        for accepted in [running, waiting] {
+            assert_eq!(ucp.outcome(&accepted).await["status"], "Canceled", "{ending}");
+        }
+    }
+}

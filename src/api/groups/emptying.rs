@@ -5,11 +5,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::absences::Absences;
+use super::coverage::Coverage;
+use super::preview::next_rows;
 use super::{Deletion, PAGE, end};
-use crate::api::listing::Listing;
+use crate::api::listing;
 use crate::api::occupants::{self, Stranded};
 use crate::api::repair;
 use crate::arm::query::{API_VERSION, escape};
@@ -18,7 +22,6 @@ use crate::arm::time::{MINUTE, Millis, SECOND, duration};
 use crate::arm::{ApiError, ErrorDetail, Item, ResourceId};
 use crate::model::protection::refuse;
 use crate::model::routing::provider_key;
-use crate::model::spec::ResourceType;
 use crate::model::tracking::{Phase, Verb};
 use crate::proxy::gateway::{self, Write};
 use crate::proxy::queue::{Lease, Work};
@@ -39,6 +42,8 @@ struct Occupant {
     is_listed: bool,
     /// A write is in flight, or a DELETE is running: nothing more to send for now.
     is_busy: bool,
+    /// A DELETE may have reached the provider, so a 404 is no surprise.
+    may_be_deleted: bool,
     /// Some operation on it is going somewhere.
     is_progressing: bool,
     /// Its state says that the provider is at work, and nothing else will tell when that ends.
@@ -46,7 +51,20 @@ struct Occupant {
     error: Option<ErrorDetail>,
 }
 
+impl Occupant {
+    fn should_exist(&self) -> bool {
+        self.is_listed && !self.may_be_deleted && !self.is_progressing
+    }
+}
+
+enum Attempt<'a> {
+    /// With the resource's key and the refusal, if there was one.
+    Sent(Option<(String, Refusal)>),
+    Missing(&'a ResourceId),
+}
+
 struct Refusal {
+    status: http::StatusCode,
     error: ErrorDetail,
     /// The wait that a provider in trouble asks for, or 0; nothing if it plainly said no.
     trouble: Option<Millis>,
@@ -59,6 +77,9 @@ struct Emptying<'a> {
     group: &'a ResourceId,
     refusals: HashMap<String, Refusal>,
     total: usize,
+    coverage: Option<Coverage>,
+    /// By the provider's key.
+    absences: HashMap<String, Absences<'a>>,
 }
 
 impl Work for Deletion {
@@ -67,7 +88,16 @@ impl Work for Deletion {
     async fn run(self, lease: &Lease) -> Result<(), ApiError> {
         let (core, group) = (&lease.core, &self.report.subject);
         let left = self.deadline - core.store.reader().await?.head().await?.now;
-        let mut emptying = Emptying { core, lease, deletion: &self, group, refusals: HashMap::new(), total: 0 };
+        let mut emptying = Emptying {
+            core,
+            lease,
+            deletion: &self,
+            group,
+            refusals: HashMap::new(),
+            total: 0,
+            coverage: self.coverage.clone(),
+            absences: HashMap::new(),
+        };
         let error = match timeout(duration(left), emptying.run()).await {
             Ok(Ok(true)) => return Ok(()),
             Ok(Err(error)) if error.status.is_server_error() => return Err(error),
@@ -90,10 +120,13 @@ impl Emptying<'_> {
         }
         // What those writes made, and what was made behind our back, may be stateful too.
         providers.extend(occupants.values().map(|occupant| provider_key(&occupant.id)));
-        self.adopt(&providers).await?;
-        refuse(
-            guard::retained_below(self.core, self.group, &self.deletion.confirmed, &self.deletion.origin, true).await?,
-        )?;
+        let listed = self.list(&providers).await?;
+        self.adopt(&listed).await?;
+        self.check_coverage().await?;
+        let Deletion { confirmed, origin, .. } = self.deletion;
+        let stateful = guard::stateful_below(self.core, self.group, confirmed, true).await?;
+        refuse(guard::retained_among(self.core, stateful, confirmed, origin).await?)?;
+        self.check_absences(&listed).await?;
 
         let mut idle_passes = 0;
         loop {
@@ -102,7 +135,7 @@ impl Emptying<'_> {
             if left.values().any(|occupant| occupant.is_in_transition) {
                 idle_passes = idle_passes.min(IDLE_PASSES);
             }
-            if left.is_empty() && !self.adopt(&providers).await? && self.remove_group().await? {
+            if left.is_empty() && !self.adopt(&self.list(&providers).await?).await? && self.remove_group().await? {
                 return Ok(true);
             }
             let trouble = self.refusals.values().filter_map(|refusal| refusal.trouble).max();
@@ -143,18 +176,59 @@ impl Emptying<'_> {
             tried.extend(ready.iter().map(|id| id.key().to_owned()));
             for (index, chunk) in ready.chunks(4 * PAGE).enumerate() {
                 self.report_progress(occupants.len() - index * 4 * PAGE).await?;
+                self.check_coverage_of(chunk).await?;
                 // Each provider at its own pace, so that a silent one delays no other.
                 let mut by_provider = HashMap::<_, Vec<_>>::new();
-                chunk.iter().for_each(|id| by_provider.entry(provider_key(id)).or_default().push(self.delete(id)));
-                let mut lanes = Vec::new();
-                for deletes in by_provider.into_values() {
-                    lanes.push(stream::iter(deletes).buffer_unordered(DELETES_AT_ONCE).collect::<Vec<_>>());
+                for occupant in chunk.iter().filter_map(|id| occupants.get(id.key())) {
+                    by_provider.entry(provider_key(&occupant.id)).or_default().push(occupant);
                 }
-                let refusals = futures_util::future::join_all(lanes).await;
-                self.refusals.extend(refusals.into_iter().flatten().flatten());
+                let mut lanes = Vec::new();
+                for (provider, own) in by_provider {
+                    lanes.push(self.delete_all(self.absences.get(&provider), own));
+                }
+                for refusals in join_all(lanes).await {
+                    self.refusals.extend(refusals?);
+                }
             }
             occupants = self.survey().await?;
         }
+    }
+
+    /// Deletes resources of one provider. Those that it says are missing go last, if the brake allows.
+    async fn delete_all(
+        &self,
+        absences: Option<&Absences<'_>>,
+        occupants: Vec<&Occupant>,
+    ) -> Result<Vec<(String, Refusal)>, ApiError> {
+        let mut attempts = Vec::new();
+        for occupant in occupants {
+            attempts.push(async move {
+                if let Some(absences) = absences.filter(|_| occupant.should_exist())
+                    && absences.is_missing(&occupant.id).await == Ok(true)
+                {
+                    return Attempt::Missing(&occupant.id);
+                }
+                Attempt::Sent(self.delete(&occupant.id).await)
+            });
+        }
+        let mut refusals = Vec::new();
+        let mut postponed = Vec::new();
+        for attempt in stream::iter(attempts).buffer_unordered(DELETES_AT_ONCE).collect::<Vec<_>>().await {
+            match attempt {
+                Attempt::Sent(refusal) => refusals.extend(refusal),
+                Attempt::Missing(id) => postponed.push(self.delete(id)),
+            }
+        }
+        if let Some(absences) = absences {
+            // The address may have gone wrong between the GET and the DELETE.
+            for (key, _) in refusals.iter().filter(|(_, refusal)| refusal.status == 404) {
+                absences.note(key);
+            }
+            absences.check_midway().await?;
+        }
+        let late: Vec<_> = stream::iter(postponed).buffer_unordered(DELETES_AT_ONCE).collect().await;
+        refusals.extend(late.into_iter().flatten());
+        Ok(refusals)
     }
 
     /// Sends one DELETE down the same path as a client's.
@@ -188,7 +262,10 @@ impl Emptying<'_> {
         let trouble = (status.is_server_error() || matches!(status.as_u16(), 408 | 429))
             .then(|| retry_after(reply.headers()).unwrap_or(0));
         (!status.is_success()).then(|| {
-            (id.key().to_owned(), Refusal { error: ErrorDetail::from_reply(status, reply.body()).brief(), trouble })
+            (
+                id.key().to_owned(),
+                Refusal { status, error: ErrorDetail::from_reply(status, reply.body()).brief(), trouble },
+            )
         })
     }
 
@@ -211,11 +288,13 @@ impl Emptying<'_> {
                 let is_in_transition =
                     pending.operations.iter().any(|op| op.phase == Phase::Watching && now - op.started < TRANSITION)
                         && pending.operations.iter().all(|op| op.phase != Phase::Failed);
+                let may_be_deleted =
+                    pending.operations.iter().any(|op| op.intent.verb == Verb::Delete && op.phase != Phase::Failed);
                 let (id, error) = (pending.id.clone(), pending.last_error().cloned());
                 unlisted.push((id.key().to_owned(), pending.holds(), progressing().next().is_some()));
                 occupants.insert(
                     id.key().to_owned(),
-                    Occupant { id, is_listed: false, is_busy, is_progressing, is_in_transition, error },
+                    Occupant { id, is_listed: false, is_busy, may_be_deleted, is_progressing, is_in_transition, error },
                 );
             }
         }
@@ -226,6 +305,7 @@ impl Emptying<'_> {
                     id: id.clone(),
                     is_listed: true,
                     is_busy: false,
+                    may_be_deleted: false,
                     is_progressing: false,
                     is_in_transition: false,
                     error: None,
@@ -263,31 +343,65 @@ impl Emptying<'_> {
         self.lease.write::<Deletion>(move |batch: &mut Batch| report.save(batch)).await
     }
 
-    /// Requeries what these providers list in the group. Returns whether any of it exists.
-    async fn adopt(&self, providers: &BTreeSet<String>) -> Result<bool, ApiError> {
-        let mut found = false;
+    /// What these providers list in the group. One that cannot list still confirms each deletion by a GET.
+    async fn list(&self, providers: &BTreeSet<String>) -> Result<Vec<ResourceId>, ApiError> {
+        let mut listings = Vec::new();
         for provider in providers {
-            let Some(route) = self.core.store.catalog().route_to(provider) else { continue };
-            let types: Vec<_> = self
-                .core
-                .store
-                .catalog()
-                .each::<ResourceType>(provider)
-                .map(|(record, _)| record.id.name().to_owned())
-                .collect();
-            for type_name in types.iter().filter(|name| route.versions(name).next().is_some()) {
-                let mut listing = Listing::new(self.core, &route, &self.deletion.origin, self.group, type_name)?;
-                // A provider that cannot list still confirms each deletion by a GET.
-                while let Ok(Some(page)) = listing.next().await {
-                    let ids: Vec<_> = page.into_iter().map(|(id, _)| id).collect();
-                    let rows = self.core.store.reader().await?.rows(&ids).await?;
-                    for id in ids.iter().filter(|id| !rows.contains_key(id.key())) {
-                        found |= repair::requery(self.core, id, &self.deletion.origin).await? != Ok(None);
-                    }
-                }
+            listings.push(listing::in_group(self.core, provider, self.group, &self.deletion.origin));
+        }
+        Ok(try_join_all(listings).await?.into_iter().flatten().flatten().collect())
+    }
+
+    /// Requeries those that have no row. Returns whether any of them exists.
+    async fn adopt(&self, listed: &[ResourceId]) -> Result<bool, ApiError> {
+        let mut found = false;
+        for ids in listed.chunks(PAGE) {
+            let rows = self.core.store.reader().await?.rows(ids).await?;
+            for id in ids.iter().filter(|id| !rows.contains_key(id.key())) {
+                found |= repair::requery(self.core, id, &self.deletion.origin).await? != Ok(None);
             }
         }
         Ok(found)
+    }
+
+    /// Fails if the group holds anything that the preview did not cover.
+    async fn check_coverage(&mut self) -> Result<(), ApiError> {
+        let Some(coverage) = &mut self.coverage else { return Ok(()) };
+        coverage.check_records(&self.core.store.catalog(), self.group)?;
+        let mut range = KeyRange::below(self.group.key());
+        while let Some(rows) = next_rows(self.core, &mut range).await? {
+            rows.iter().try_for_each(|row| coverage.admit(row))?;
+        }
+        // It now knows the rows of what was adopted, which must outlast a crash.
+        let coverage = self.coverage.clone();
+        self.lease.save(move |deletion: &mut Deletion| deletion.coverage = coverage).await
+    }
+
+    async fn check_coverage_of(&mut self, ids: &[ResourceId]) -> Result<(), ApiError> {
+        let Some(coverage) = &mut self.coverage else { return Ok(()) };
+        let rows = self.core.store.reader().await?.rows(ids).await?;
+        rows.values().try_for_each(|row| coverage.admit(row))
+    }
+
+    /// Applies the brake to each provider. What it has just `listed` need not be asked for.
+    async fn check_absences(&mut self, listed: &[ResourceId]) -> Result<(), ApiError> {
+        let listed: HashSet<_> = listed.iter().map(ResourceId::key).collect();
+        let occupants = self.survey().await?;
+        let mut by_provider = HashMap::<_, Vec<_>>::new();
+        for occupant in occupants.values().filter(|occupant| occupant.should_exist()) {
+            by_provider.entry(provider_key(&occupant.id)).or_default().push(&occupant.id);
+        }
+        for (provider, ids) in &by_provider {
+            let absences = Absences::new(self.core, &self.deletion.origin, self.group, provider.clone(), ids.len());
+            self.absences.insert(provider.clone(), absences);
+        }
+        let mut checks = Vec::new();
+        for (provider, absences) in &self.absences {
+            let mut ids = by_provider.remove(provider).unwrap_or_default();
+            ids.retain(|id| !listed.contains(id.key()));
+            checks.push(absences.check_at_start(ids));
+        }
+        try_join_all(checks).await.map(drop)
     }
 
     async fn remove_group(&self) -> Result<bool, ApiError> {
@@ -296,6 +410,9 @@ impl Emptying<'_> {
             return Ok(false);
         }
         self.core.store.catalog().check_locks(self.group, Verb::Delete)?;
+        if let Some(coverage) = &self.coverage {
+            coverage.check_records(&self.core.store.catalog(), self.group)?;
+        }
         end(self.deletion.report.clone(), None, &mut transaction.batch, &self.core.store.catalog());
         transaction.commit().await?;
         Ok(true)

@@ -62,7 +62,21 @@ impl Client {
 
     /// Deletes a group with everything in it.
     pub async fn delete_group(&self, group: &ResourceId, allow_removal: &[ResourceId]) -> Result<Operation, Error> {
-        let body = json!({"allowRemoval": allow_removal});
+        self.cascade(group, json!({"allowRemoval": allow_removal})).await
+    }
+
+    /// Deletes a group, but nothing that `preview` did not cover. If the group holds more, this call or
+    /// its operation fails with `PreviewOutdated`.
+    pub async fn delete_previewed_group(
+        &self,
+        group: &ResourceId,
+        preview: &DeletionPreview,
+        allow_removal: &[ResourceId],
+    ) -> Result<Operation, Error> {
+        self.cascade(group, json!({"allowRemoval": allow_removal, "digest": preview.digest})).await
+    }
+
+    async fn cascade(&self, group: &ResourceId, body: Value) -> Result<Operation, Error> {
         let reply = self.send(Method::DELETE, &format!("{}?cascade=true", group.url_path()), Some(&body)).await?;
         Ok(Operation::new(self, Method::DELETE, group, group.url_path().into(), reply))
     }

@@ -6,11 +6,11 @@ import { short } from "./view.js";
 
 const SHOWN = 200;
 
-/** Shows what would go, and resolves with the stateful resources once the user has agreed. @param {import("./view.js").View} view */
+/** Shows what would go, and resolves with the body of the DELETE once the user has agreed. @param {import("./view.js").View} view */
 async function ask(view) {
   const response = await send(`${path(view.group)}?cascade=true&dryRun=true`, { method: "DELETE", signal: view.signal });
-  /** @type {{count: number, resources: string[], undeclaredTypes: string[], blockers: import("./api.js").Problem[]}} */
-  const { count, resources, undeclaredTypes, blockers } = await response.json();
+  /** @type {{count: number, resources: string[], records: string[], unnamedRecords: number, digest: string, undeclaredTypes: string[], blockers: import("./api.js").Problem[]}} */
+  const { count, resources, records, unnamedRecords, digest, undeclaredTypes, blockers } = await response.json();
   const firm = blockers.filter(({ code }) => code !== "StatefulResourceProtected");
   const boxes = blockers.filter((blocker) => !firm.includes(blocker)).map(({ target }) => h("input", { type: "checkbox", value: target ?? "" }));
   const choices = boxes.map((box) => h("label", { className: "choice" }, box, ` Destroy ${short(box.value)} and its data`));
@@ -21,17 +21,20 @@ async function ask(view) {
     boxes.length > 0 && h("div", {}, h("h2", {}, "These are stateful. Confirm each."), h("div", { className: "card" }, ...choices)),
     h("div", { className: "bar filters" }, h("label", {}, `Type ${view.name} to confirm`, name), submit, link("Keep it", view.href("groups", view.name))),
   );
+  const unshown = Math.max(records.length - SHOWN, 0) + unnamedRecords;
+  const others = [...records.slice(0, SHOWN).map(short), ...(unshown > 0 ? [`${unshown} not named here`] : [])];
   view.show(
     heading(`Delete ${view.name}`),
     ...firm.map(problem),
     ...undeclaredTypes.map((type) => notice(`${type} does not say whether it is stateful, so nothing protects its data.`, "busy")),
     firm.length === 0 && form,
     h("h2", {}, `${counted(count, "resource")} would be deleted`),
-    tableOr([count > SHOWN ? `The first ${SHOWN}` : "Resource"], resources.slice(0, SHOWN).map((id) => row(link(short(id), view.href("resource", id)))), "The group is empty."),
+    tableOr([count > SHOWN ? `The first ${SHOWN}` : "Resource"], resources.slice(0, SHOWN).map((id) => row(link(short(id), view.href("resource", id)))), "The group has no resources."),
+    others.length > 0 && tableOr(["Stacks, roles and webhooks that go too"], others.map((text) => row(text)), ""),
   );
   await new Promise((resolve) => (form.onsubmit = (event) => resolve(event.preventDefault())));
   submit.disabled = true;
-  return boxes.map((box) => box.value);
+  return { allowRemoval: boxes.map((box) => box.value), digest };
 }
 
 /** @param {import("./view.js").View} view */
@@ -41,7 +44,7 @@ export async function deletion(view) {
   // Asking again for a deletion that is running would begin a new one if it had just ended.
   let url = `${path(view.plane)}/providers/System.Resources/locations/global/operationStatuses/${properties.deletion}`;
   if (!properties.deletion) {
-    const body = JSON.stringify({ allowRemoval: await ask(view) });
+    const body = JSON.stringify(await ask(view));
     url = (await send(`${path(view.group)}?cascade=true`, { method: "DELETE", body })).headers.get("azure-asyncoperation") ?? url;
   }
   let status = await get(url, view.signal);
