@@ -5,6 +5,7 @@ mod coverage;
 mod emptying;
 mod preview;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use http::StatusCode;
@@ -39,6 +40,9 @@ pub struct Deletion {
     /// All that it may remove, if it follows a preview.
     #[serde(default)]
     coverage: Option<Coverage>,
+    /// The keys of the providers that have had rows in the group, which are asked to list it even once those are gone.
+    #[serde(default)]
+    providers: BTreeSet<String>,
 }
 
 impl JobData for Deletion {
@@ -131,8 +135,15 @@ fn start(
     let report = Report::begin(Activity::GroupDeletion, &group.id, (&call.caller.name, call.caller.identity()), batch);
     let (operation, deadline) = (Some(report.status.name.clone()), batch.at.now + core.group_deletion_timeout);
     batch.put_record(Record { spec: Spec::Group(Group { deletion: operation.clone() }), ..(*group).clone() });
-    let deletion =
-        Deletion { report, caller: call.caller.clone(), origin: call.origin.clone(), confirmed, deadline, coverage };
+    let deletion = Deletion {
+        report,
+        caller: call.caller.clone(),
+        origin: call.origin.clone(),
+        confirmed,
+        deadline,
+        coverage,
+        providers: BTreeSet::new(),
+    };
     batch.put_job(id.key(), &Job::new(batch.at.now, deletion));
     Ok(operation)
 }

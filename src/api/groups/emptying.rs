@@ -1,5 +1,5 @@
 //! Emptying a group, in passes. Each pass tries every resource once, children before their parents;
-//! passes go on for as long as one makes progress. All that must survive a crash is in the inventory.
+//! passes go on for as long as one makes progress. All that must survive a crash is in the inventory or the job.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -114,12 +114,15 @@ impl Work for Deletion {
 impl Emptying<'_> {
     /// Returns whether the group is gone.
     async fn run(&mut self) -> Result<bool, ApiError> {
-        let (mut occupants, mut providers) = (self.survey().await?, BTreeSet::new());
+        let mut occupants = self.survey().await?;
         while occupants.values().any(|occupant| occupant.is_busy && !occupant.is_listed) {
             occupants = self.survey_later().await?;
         }
         // What those writes made, and what was made behind our back, may be stateful too.
+        let mut providers = self.deletion.providers.clone();
         providers.extend(occupants.values().map(|occupant| provider_key(&occupant.id)));
+        let known = providers.clone();
+        self.lease.save(move |deletion: &mut Deletion| deletion.providers = known).await?;
         let listed = self.list(&providers).await?;
         self.adopt(&listed).await?;
         self.check_coverage().await?;
