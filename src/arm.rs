@@ -5,6 +5,7 @@ pub(crate) mod filter;
 pub(crate) mod header;
 mod id;
 mod item;
+pub(crate) mod json;
 pub(crate) mod message;
 mod operation;
 pub(crate) mod pointer;
@@ -16,8 +17,8 @@ pub(crate) mod time;
 pub use error::{ApiError, ErrorDetail};
 pub use id::ResourceId;
 pub(crate) use id::{PATH_BASE, Path, is_within, lineage};
-pub(crate) use item::null_as_default;
 pub use item::{Change, Event, Item, Page, Tags};
+pub(crate) use json::null_as_default;
 pub use operation::{OpenOperation, OperationStatus, is_terminal};
 
 /// The settings of every property test: the same cases on each run.

@@ -35,6 +35,7 @@ pub struct Core {
     pub url: String,
     pub sweep_interval: Millis,
     pub group_deletion_timeout: Millis,
+    pub stale_access_timeout: std::time::Duration,
     pub started: Instant,
     /// Work that shutdown waits for.
     pub tasks: TaskTracker,
@@ -42,6 +43,15 @@ pub struct Core {
 }
 
 impl Core {
+    /// Refuses a caller whose token or roles may have been revoked long ago, unknown to this replica.
+    pub fn require_fresh_access(&self, caller: &Caller) -> Result<(), ApiError> {
+        if caller.is_admin() || self.store.staleness() <= self.stale_access_timeout {
+            return Ok(());
+        }
+        let message = "The database has been away for too long to know whether your access still holds.";
+        Err(ApiError::unavailable("DatabaseUnavailable", message))
+    }
+
     /// When a call to a provider that begins now is given up.
     pub fn deadline(&self) -> Instant {
         Instant::now() + duration(self.store.limits.provider_timeout)

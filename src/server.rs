@@ -188,6 +188,7 @@ fn core(settings: &Settings, store: Arc<Store>, url: &str, buffers: Buffers) -> 
         url: settings.public_url.as_deref().unwrap_or(url).trim_end_matches('/').to_owned(),
         sweep_interval: if settings.sweep_interval.is_zero() { NEVER } else { millis(settings.sweep_interval) },
         group_deletion_timeout: millis(settings.group_deletion_timeout),
+        stale_access_timeout: settings.stale_access_timeout,
         started: Instant::now(),
         tasks: Default::default(),
         stopping: Default::default(),

@@ -1,6 +1,7 @@
 //! All SQL, for SQLite and PostgreSQL. The store loads rows and commits changes; it decides nothing.
 
 mod batch;
+mod clock;
 mod committer;
 mod connection;
 mod copy;
@@ -9,6 +10,7 @@ mod events;
 mod head;
 mod job;
 mod resources;
+mod running;
 mod sql;
 mod transaction;
 mod work;
@@ -26,6 +28,7 @@ pub use events::StoredEvent;
 pub use job::{Job, JobData};
 use parking_lot::{RwLock, RwLockReadGuard};
 pub use resources::{FIRST_OF_TERM, KeyRange, TermPosition};
+pub use running::Activity;
 use tokio::sync::{Mutex, Notify, mpsc, watch};
 pub use transaction::Needs;
 
@@ -110,7 +113,12 @@ pub struct Store {
     requests: mpsc::UnboundedSender<committer::Request>,
     catalog: RwLock<Catalog>,
     last_refresh: Mutex<Option<(Instant, Result<(), Error>)>>,
+    last_contact: parking_lot::Mutex<Instant>,
+    /// Why the last commit failed, until one works.
+    write_failure: parking_lot::Mutex<Option<Error>>,
     tail: Mutex<events::Tail>,
+    pub running: running::Running,
+    pub clock: clock::Clock,
     pub limits: Limits,
     pub signals: Signals,
     _sqlite_lock: Option<File>,
@@ -126,13 +134,18 @@ impl Store {
             requests,
             catalog: RwLock::default(),
             last_refresh: Mutex::default(),
+            last_contact: Instant::now().into(),
+            write_failure: Default::default(),
             tail: Mutex::default(),
+            running: Default::default(),
+            clock: Default::default(),
             limits,
             signals: Signals::default(),
             _sqlite_lock: lock,
         });
         tokio::spawn(committer::run(Arc::downgrade(&store), incoming));
         store.refresh().await?;
+        store.skip_numbers().await?;
         Ok(store)
     }
 
@@ -148,6 +161,13 @@ impl Store {
             return ask(&self.catalog());
         };
         Ok(found)
+    }
+
+    /// Whether the database can be read and written.
+    pub async fn check(&self) -> Result<(), Error> {
+        self.refresh().await?;
+        let has_failed = self.write_failure.lock().is_some();
+        if has_failed { self.skip_numbers().await } else { Ok(()) }
     }
 
     pub async fn reader(&self) -> Result<Connection, Error> {

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::inventory::View;
+use super::sessions;
 use crate::arm::message::{self, Reply, Streamed, set, streamed};
 use crate::arm::query::bad_skip_token;
 use crate::arm::{ApiError, Page, ResourceId, header};
@@ -27,7 +28,7 @@ const BUDGET: usize = 4000;
 
 fn gone() -> ApiError {
     let message =
-        "The changes after this cursor are no longer kept. List the resources again, and follow from that cursor.";
+        "The changes after this cursor are not all known. List the resources again, and follow from that cursor.";
     ApiError::new(StatusCode::GONE, "CursorExpired", message)
 }
 
@@ -43,23 +44,24 @@ pub async fn changes(core: &Arc<Core>, call: &Call, scope: &ResourceId) -> Resul
     let after = resumed.or(query.get("after")?).map(|cursor| cursor.parse::<u64>().map_err(bad_cursor)).transpose()?;
     let is_stream = header::text(&call.headers, &ACCEPT).is_some_and(|accepted| accepted.contains("text/event-stream"));
 
-    let mut reader = core.store.reader().await?;
     let start = match after {
         Some(after) => i64::try_from(after).map_err(|_| gone())?,
-        None => reader.head().await?.number,
+        None => core.store.reader().await?.head().await?.number,
     };
     let (mut events, mut cursor, mut spent) = (Vec::new(), start, 0);
     let has_more = loop {
         let limit = if is_stream { 1 } else { top - events.len() };
-        let stretch = reader.events(as_group(scope), cursor, limit).await?.ok_or_else(gone)?;
+        let stretch = core.store.events(as_group(scope), cursor, limit).await?.ok_or_else(gone)?;
         let catalog = core.store.catalog();
+        if start < catalog.feed_start(scope.plane_key()) {
+            return Err(gone());
+        }
         events.extend(stretch.events.into_iter().filter(|event| view.shows(&catalog, event)));
         (cursor, spent) = (stretch.end, spent + limit.max(50));
         if is_stream || stretch.is_last || events.len() == top || spent >= BUDGET {
             break !stretch.is_last;
         }
     };
-    drop(reader);
     // A group that has gone still tells of its last changes.
     if events.is_empty() {
         core.store.look_up(|catalog| catalog.require_scope(scope).map(drop)).await?;
@@ -93,7 +95,14 @@ impl Follower {
             }
             // A client that is cut off asks again, and learns the reason from the status.
             let stretch = self.core.store.follow(as_group(&self.scope), self.cursor).await.ok()??;
+            self.core.require_fresh_access(&self.caller).ok()?;
+            if sessions::has_ended(&self.core.store, &self.caller).await != Ok(false) {
+                return None;
+            }
             let catalog = self.core.store.catalog();
+            if self.cursor < catalog.feed_start(self.scope.plane_key()) {
+                return None;
+            }
             let view =
                 View::new(&catalog, &self.caller, &self.scope).ok().filter(|_| self.caller.is_valid(&catalog))?;
             for event in stretch.events.iter().filter(|event| view.shows(&catalog, event)) {

@@ -59,7 +59,7 @@ struct Body {
 }
 
 pub async fn delete(core: &Arc<Core>, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
-    let (cascade, dry_run) = (call.query().flag("cascade")? == Some(true), call.query().flag("dryRun")? == Some(true));
+    let (cascade, dry_run) = (call.query().flag("cascade")? == Some(true), call.query().is_dry_run()?);
     let body = if call.body.is_empty() {
         Body::default()
     } else {

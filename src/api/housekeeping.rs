@@ -32,7 +32,9 @@ pub async fn ensure_plane(core: &Core, id: &ResourceId) -> Result<(), ApiError> 
 }
 
 pub async fn run(core: Arc<Core>, retention: Millis) {
-    let all = async { tokio::join!(follow_catalog(&core), share_health(&core), prune(&core, retention)) };
+    let all = async {
+        tokio::join!(follow_catalog(&core), follow_running(&core), share_health(&core), prune(&core, retention))
+    };
     core.stopping.run_until_cancelled(all).await;
 }
 
@@ -40,12 +42,24 @@ async fn follow_catalog(core: &Core) {
     core.metrics.database_up.set(1);
     loop {
         sleep(REFRESH_EVERY).await;
-        let refreshed = core.store.refresh().await;
+        let refreshed = core.store.check().await;
         match (core.metrics.database_up.set(refreshed.is_ok().into()), refreshed) {
-            (1, Err(error)) => tracing::error!(%error, "the database is away; writes are refused until it is back"),
+            (1, Err(error)) => tracing::error!(%error, "the database fails; writes are refused until it is back"),
             (0, Ok(())) => tracing::info!("the database is back"),
             _ => {}
         }
+    }
+}
+
+async fn follow_running(core: &Core) {
+    let mut heard = None;
+    loop {
+        let more = match heard {
+            Some(after) => core.store.hear_of_running(after).await,
+            None => core.store.recall_running().await,
+        };
+        heard = more.ok().or(heard);
+        sleep(REFRESH_EVERY).await;
     }
 }
 
@@ -86,7 +100,7 @@ async fn prune(core: &Core, retention: Millis) {
 /// Sets the gauges that take a look at the database.
 pub async fn measure(core: &Core) -> Result<(), store::Error> {
     let mut reader = core.store.reader().await?;
-    let now = reader.head().await?.now;
+    let now = core.store.clock.now();
     let (mut open, mut failed, mut oldest) = (0, 0, now);
     let mut count = |started: Millis, has_failed: bool| {
         if has_failed { failed += 1 } else { (open, oldest) = (open + 1, oldest.min(started)) }
@@ -102,7 +116,10 @@ pub async fn measure(core: &Core) -> Result<(), store::Error> {
             .map(|(_, job)| &job.data.status)
             .filter(|status| status.end_time.is_none() || status.status == "Failed")
         {
-            count(status.start_time.unwrap_or_default().as_millisecond(), status.end_time.is_some());
+            count(
+                status.start_time.unwrap_or_default().as_millisecond() + core.store.clock.skew(),
+                status.end_time.is_some(),
+            );
         }
     }
     core.metrics.open_operations.set(open);

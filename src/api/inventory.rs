@@ -2,7 +2,6 @@
 
 use std::fmt::Write;
 
-use crate::arm::filter::Filter;
 use crate::arm::message::{self, JSON, Reply, to_json};
 use crate::arm::query::bad_skip_token;
 use crate::arm::{ApiError, ResourceId, is_within};
@@ -43,11 +42,11 @@ impl<'a> View<'a> {
     }
 
     /// A role on a group shows nothing of an earlier group of that name.
-    pub fn shows(&self, catalog: &Catalog, StoredEvent { subject, time, .. }: &StoredEvent) -> bool {
+    pub fn shows(&self, catalog: &Catalog, StoredEvent { subject, number, time, .. }: &StoredEvent) -> bool {
         let group = subject.group_key().and_then(|key| catalog.record(Kind::Group, key));
         self.may_read(catalog, subject.key())
             && !catalog.hides(subject.key())
-            && (group.is_none_or(|group| group.system.created_at <= *time)
+            && (group.is_none_or(|group| group.was_there_for(*number, *time))
                 || self.caller.reads_all(catalog, &subject.plane()))
     }
 
@@ -125,11 +124,10 @@ pub async fn list(core: &Core, call: &Call, scope: &ResourceId) -> Result<Reply,
         })
         .await?;
     let (query, top) = (call.query(), call.query().top()?);
-    let filter = query.filter()?.map(|text| Filter::parse(&text)).transpose()?;
+    let filter = query.filter()?;
     let terms = filter.as_ref().map(|filter| term::required_by(filter, scope.plane_key())).unwrap_or_default();
     let mut spans = Span::plan(&view, !terms.is_empty(), query.position()?)?.into_iter().peekable();
 
-    let mut reader = core.store.reader().await?;
     let (mut body, mut found, mut spent, mut cursor) = (String::from(r#"{"value":["#), 0, 0, None);
     // A position in a link shows a key, so a page never ends on a row that the caller may not read.
     let mut may_end = true;
@@ -138,6 +136,7 @@ pub async fn list(core: &Core, call: &Call, scope: &ResourceId) -> Result<Reply,
         && let Some(span) = spans.peek_mut()
     {
         let limit = if spent == 0 || (filter.is_none() && may_end) { top - found + 1 } else { SCAN_STEP };
+        let mut reader = core.store.reader().await?;
         let listing = match span {
             Span::Keys(range) => reader.by_key(range, limit).await?,
             Span::Terms { after, last_group } => {
@@ -145,6 +144,8 @@ pub async fn list(core: &Core, call: &Call, scope: &ResourceId) -> Result<Reply,
                 reader.by_term(term, *after, *last_group, limit).await?
             }
         };
+        drop(reader);
+        core.store.catch_up_with(listing.head).await?;
         cursor.get_or_insert(listing.head.number);
         body.reserve(listing.bytes());
         let (catalog, mut rows, mut last, mut seen) = (core.store.catalog(), listing.iter().peekable(), None, 0);
@@ -166,7 +167,7 @@ pub async fn list(core: &Core, call: &Call, scope: &ResourceId) -> Result<Reply,
             (_, None) => (_, may_end) = (spans.next(), true),
         }
     }
-    let cursor = if let Some(cursor) = cursor { cursor } else { reader.head().await?.number };
+    let cursor = if let Some(cursor) = cursor { cursor } else { core.store.reader().await?.head().await?.number };
     let _ = write!(body, r#"],"cursor":"{cursor}""#);
     if let Some(span) = spans.peek() {
         let _ = write!(

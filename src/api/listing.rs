@@ -68,7 +68,7 @@ impl<'a> Listing<'a> {
             });
         }
         let page: Page<&RawValue> =
-            serde_json::from_slice(reply.body()).map_err(|_| unusable("It is not a page with a 'value' list."))?;
+            crate::arm::json::decode(reply.body()).map_err(|_| unusable("It is not a page with a 'value' list."))?;
         let link = page.next_link.filter(|link| !link.is_empty());
         self.next = link.map(|link| Rewriter::new(self.core, self.route, &self.core.url, &target).target(&link));
         let belongs = |id: &ResourceId| {

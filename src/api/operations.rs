@@ -16,7 +16,7 @@ use crate::store::KeyRange;
 
 const REPORTS_AT_ONCE: usize = 2000;
 
-fn describe(id: &ResourceId, operation: &Operation, now: Millis) -> OpenOperation {
+fn describe(id: &ResourceId, operation: &Operation, now: Millis, skew: Millis) -> OpenOperation {
     let status = match operation.phase {
         Phase::Forwarding => "Forwarding",
         Phase::Polling { .. } | Phase::Watching => "Running",
@@ -30,10 +30,10 @@ fn describe(id: &ResourceId, operation: &Operation, now: Millis) -> OpenOperatio
         kind: format!("{:?}", operation.intent.verb),
         status: status.into(),
         principal: operation.intent.origin.principal.clone(),
-        start_time: timestamp(operation.started),
+        start_time: timestamp(operation.started - skew),
         age_seconds: (now - operation.started) / SECOND,
         attempts: operation.attempts,
-        next_attempt_time: (operation.phase != Phase::Failed).then(|| timestamp(operation.due)),
+        next_attempt_time: (operation.phase != Phase::Failed).then(|| timestamp(operation.due - skew)),
         last_error: operation.error.clone(),
     }
 }
@@ -77,7 +77,8 @@ pub async fn list(core: &Core, call: &Call, plane: &ResourceId) -> Result<Reply,
         )))
     };
     let mut reader = core.store.reader().await?;
-    let (now, mut found) = (reader.head().await?.now, Vec::new());
+    let (now, mut found) = (core.store.clock.now(), Vec::new());
+    let skew = core.store.clock.skew();
     if let Some(after) = position.strip_prefix("own") {
         let mut range = KeyRange { after: Report::name(plane, after), ..KeyRange::below(plane.key()) };
         for (index, (_, job)) in reader.jobs::<Report>(&mut range, REPORTS_AT_ONCE).await?.into_iter().enumerate() {
@@ -85,7 +86,7 @@ pub async fn list(core: &Core, call: &Call, plane: &ResourceId) -> Result<Reply,
             if matches!(job.data.status.status.as_str(), "InProgress" | "Failed")
                 && may_read(call, &core.store.catalog(), &job.data)
             {
-                found.push(describe_own(job.data, now));
+                found.push(describe_own(job.data, now - skew));
             }
             if found.len() == top || index + 1 == REPORTS_AT_ONCE {
                 return page(found, Some(position));
@@ -97,7 +98,7 @@ pub async fn list(core: &Core, call: &Call, plane: &ResourceId) -> Result<Reply,
     for mut range in view.ranges(position.starts_with('/').then_some(&position)) {
         while let pending @ [_, ..] = &reader.pending(&mut range, top).await?[..] {
             for pending in pending.iter().filter(|pending| view.may_read(&core.store.catalog(), pending.id.key())) {
-                found.extend(pending.operations.iter().map(|operation| describe(&pending.id, operation, now)));
+                found.extend(pending.operations.iter().map(|operation| describe(&pending.id, operation, now, skew)));
                 if found.len() >= top {
                     return page(found, Some(pending.id.key().to_owned()));
                 }

@@ -11,14 +11,16 @@ use super::sweep::Sweep;
 use super::webhooks::Delivery;
 use super::{occupants, validation};
 use crate::arm::message::{self, Reply};
-use crate::arm::time::timestamp;
 use crate::arm::{ApiError, Page, ResourceId, Tags, precondition};
 use crate::model::catalog::{Catalog, principal_key};
 use crate::model::record::{Kind, Record, Spec, SystemData};
-use crate::model::spec::{Assignment, Location};
+use crate::model::spec::{Assignment, FeedStart, Location};
 use crate::model::tracking::Verb;
 use crate::proxy::{Call, Core};
 use crate::store::Batch;
+
+/// Clients send these back with what they have read.
+const SET_BY_THE_SERVER: [&str; 6] = ["id", "name", "type", "location", "etag", "systemData"];
 
 #[derive(Deserialize)]
 struct Body {
@@ -33,7 +35,7 @@ fn may_read(call: &Call, catalog: &Catalog, id: &ResourceId) -> bool {
 async fn view(core: &Core, record: &Record) -> Result<Value, ApiError> {
     let mut view = record.view();
     if record.spec.kind() == Kind::Subscription {
-        let delivery = core.store.reader().await?.job::<Delivery>(record.id.key()).await?;
+        let delivery = core.store.reader().await?.job::<Delivery>(&Delivery::name(record)).await?;
         view["properties"]["status"] = json!(delivery.map(|job| job.data.status));
     }
     Ok(view)
@@ -67,8 +69,10 @@ pub(super) fn page(
     visible: impl Fn(&ResourceId) -> bool,
 ) -> Result<Page<Arc<Record>>, ApiError> {
     let (query, top) = (call.query(), call.query().top()?);
-    let mut records =
-        catalog.below(kind, scope, &query.position()?.unwrap_or_default()).filter(|record| visible(&record.id));
+    let filter = query.filter()?;
+    let is_match = |record: &Record| filter.as_ref().is_none_or(|filter| filter.matches(&record.item()));
+    let after = query.position()?.unwrap_or_default();
+    let mut records = catalog.below(kind, scope, &after).filter(|record| visible(&record.id) && is_match(record));
     let value: Vec<_> = records.by_ref().take(top).cloned().collect();
     let next_link = records.next().and(value.last()).map(|last| query.next_link(url, last.id.key()));
     Ok(Page::new(value, next_link))
@@ -131,7 +135,10 @@ pub async fn put(core: &Core, call: &Call, kind: Kind, id: &ResourceId) -> Resul
     let verb = if call.method == Method::PATCH { Verb::Patch } else { Verb::Put };
     // Before the head lock, so that a caller with no rights, or a bad body, holds up nobody.
     core.store.look_up(|catalog| call.caller.require(catalog, id, "write")).await?;
-    let Body { tags, properties } = message::convert(message::parse::<serde_json::Map<_, _>>(&call.body)?.into(), "")?;
+    let is_dry_run = call.query().is_dry_run()?;
+    let mut body: serde_json::Map<_, _> = message::parse(&call.body)?;
+    body.retain(|name, _| !SET_BY_THE_SERVER.contains(&name.as_str()));
+    let Body { tags, properties } = message::convert_exactly(body.into(), "")?;
     validation::check_tags(tags.as_ref())?;
     let mut properties = properties.unwrap_or_default();
     // Clients send back what they have read.
@@ -143,6 +150,8 @@ pub async fn put(core: &Core, call: &Call, kind: Kind, id: &ResourceId) -> Resul
     };
 
     let mut transaction = core.store.begin().await?;
+    let needs = Delivery::needs(&core.store.catalog(), id);
+    transaction.load(needs).await?;
     let (old, spec, stranded) = {
         let catalog = core.store.catalog();
         let old = admit(call, &catalog, kind, id, verb)?;
@@ -157,6 +166,9 @@ pub async fn put(core: &Core, call: &Call, kind: Kind, id: &ResourceId) -> Resul
     let tags =
         tags.or_else(|| old.as_ref().filter(|_| verb == Verb::Patch).map(|old| old.tags.clone())).unwrap_or_default();
     let record = save(core, &mut transaction.batch, &call.caller.name, id, tags, spec);
+    if is_dry_run {
+        return Ok(message::ok(&record.view()));
+    }
     transaction.commit().await?;
     if let Some(Assignment { principal: grantee, role, .. }) = record.properties() {
         tracing::info!(target: "audit", principal = call.caller.name, grantee, role, path = &*id.url_path(), correlation = call.origin.correlation);
@@ -168,23 +180,39 @@ pub async fn put(core: &Core, call: &Call, kind: Kind, id: &ResourceId) -> Resul
 /// Stores a record that has been checked, and starts the job that goes with a new one.
 pub fn save(core: &Core, batch: &mut Batch, principal: &str, id: &ResourceId, tags: Tags, spec: Spec) -> Record {
     let old = core.store.catalog().record(spec.kind(), id.key()).cloned();
-    let system = SystemData::after(old.as_ref().map(|old| &old.system), principal, timestamp(batch.at.now));
-    let record =
-        batch.put_record(Record { id: old.as_ref().map_or(id, |old| &old.id).clone(), etag: 0, tags, system, spec });
-    match record.spec.kind() {
-        Kind::Provider if old.is_none() => Sweep::schedule(core, id, batch),
-        Kind::Subscription if old.is_none() => Delivery::start(&record, batch),
+    let record = batch_record(batch, old.as_deref(), principal, id, tags, spec);
+    match (&record.spec, old.as_ref().map(|old| &old.spec)) {
+        (Spec::Provider(_), None) => Sweep::schedule(id, batch),
+        (Spec::Subscription(_), _) => Delivery::start(&record, batch),
+        (Spec::ResourceType(new), Some(Spec::ResourceType(old))) if new.is_tracked() != old.is_tracked() => {
+            if let Ok(start) = id.plane().resource(Kind::FeedStart.resource_type(), "default") {
+                batch_record(batch, None, principal, &start, Tags::new(), Spec::FeedStart(FeedStart {}));
+            }
+        }
         _ => {}
     }
     record
 }
 
+fn batch_record(
+    batch: &mut Batch,
+    old: Option<&Record>,
+    principal: &str,
+    id: &ResourceId,
+    tags: Tags,
+    spec: Spec,
+) -> Record {
+    let system = SystemData::after(old.map(|old| &old.system), principal, batch.at.time());
+    let born = old.map_or_else(|| batch.at.next(), |old| old.born);
+    batch.put_record(Record { id: old.map_or(id, |old| &old.id).clone(), etag: 0, born, tags, system, spec })
+}
+
 pub async fn delete(core: &Core, call: &Call, kind: Kind, id: &ResourceId) -> Result<Reply, ApiError> {
     core.store.look_up(|catalog| call.caller.require(catalog, id, "delete")).await?;
-    if call.query().flag("dryRun")? == Some(true) {
-        return Err(ApiError::bad_request("Only the deletion of a resource group has a dry run."));
-    }
+    let is_dry_run = call.query().is_dry_run()?;
     let mut transaction = core.store.begin().await?;
+    let needs = Delivery::needs(&core.store.catalog(), id);
+    transaction.load(needs).await?;
     let stranded = {
         let catalog = core.store.catalog();
         let Some(old) = admit(call, &catalog, kind, id, Verb::Delete)? else {
@@ -195,20 +223,18 @@ pub async fn delete(core: &Core, call: &Call, kind: Kind, id: &ResourceId) -> Re
         occupants::stranded_by(&catalog, id, Some(&old.spec), None)
     };
     occupants::refuse(core, call, &mut transaction.connection, id, stranded).await?;
-    remove(&mut transaction.batch, &core.store.catalog(), kind, id);
-    transaction.commit().await?;
+    if !is_dry_run {
+        remove(&mut transaction.batch, &core.store.catalog(), kind, id);
+        transaction.commit().await?;
+    }
     Ok(message::empty(StatusCode::OK))
 }
 
 /// Removes a record, those below it, and every mention of it, so that a reused name inherits nothing.
 pub(super) fn remove(batch: &mut Batch, catalog: &Catalog, kind: Kind, id: &ResourceId) {
+    Delivery::end(catalog, id, batch);
     for gone in catalog.owned_by(id.key()).iter().chain([id]) {
         batch.remove_record(gone);
-        match Kind::of(gone) {
-            // One that goes with its group first delivers what is left.
-            Some(Kind::Subscription) if kind != Kind::Group => batch.remove_job::<Delivery>(gone.key()),
-            _ => {}
-        }
     }
     match kind {
         Kind::Token => {

@@ -8,8 +8,10 @@ use serde_json::json;
 use super::occupants::RoutedRows;
 use super::validation::is_reserved_namespace;
 use crate::arm::message::{self, Reply};
+use crate::arm::reply::sighting;
 use crate::arm::{ApiError, ErrorDetail, Item, ResourceId};
 use crate::model::catalog::Catalog;
+use crate::model::protection::{Confirmed, loss, refuse};
 use crate::model::record::Kind;
 use crate::model::routing::provider_key;
 use crate::model::tracking::{Entry, Origin, Phase, Verb};
@@ -51,6 +53,20 @@ pub(super) async fn requery(
     core.store.update(id, outcome).await
 }
 
+/// A 404 may come from a gateway, so by itself it does not take a protected resource off the list.
+async fn refuse_unconfirmed_loss(core: &Core, call: &Call, id: &ResourceId) -> Result<(), ApiError> {
+    let is_retained = core.store.update(id, |entry, _, _| entry.is_retained()).await?;
+    if !is_retained || Confirmed::from_query(call.query()).names(id) {
+        return Ok(());
+    }
+    let route = core.store.catalog().route_operation(id)?;
+    let reply = monitor::get(core, "refresh", &route, id.target(route.version_for(id, "")), &call.origin).await;
+    if reply.and_then(|reply| sighting(&reply)) != Ok(None) {
+        return Ok(());
+    }
+    refuse(vec![loss(id, "it is stateful, and its provider answers 404, which a wrong address would do too")])
+}
+
 pub async fn refresh(core: &Arc<Core>, call: &Call, plane: &ResourceId) -> Result<Reply, ApiError> {
     let id = named_resource(core, call, plane).await?;
     core.store
@@ -59,6 +75,7 @@ pub async fn refresh(core: &Arc<Core>, call: &Call, plane: &ResourceId) -> Resul
             catalog.route(&id, catalog.route_operation(&id)?.version_for(&id, ""))
         })
         .await?;
+    refuse_unconfirmed_loss(core, call, &id).await?;
     let item = requery(core, &id, &call.origin).await?.map_err(|error| {
         ApiError::new(
             StatusCode::BAD_GATEWAY,

@@ -5,7 +5,7 @@ use http::header::{LOCATION, RETRY_AFTER};
 use serde::{Deserialize, Serialize};
 
 use crate::arm::message::{self, Reply, set};
-use crate::arm::time::{DAY, NEVER, timestamp};
+use crate::arm::time::{DAY, NEVER};
 use crate::arm::{ErrorDetail, OperationStatus, ResourceId, header};
 use crate::proxy::Call;
 use crate::store::{Batch, Job, JobData};
@@ -38,7 +38,7 @@ impl Report {
         (principal, identity): (&str, &str),
         batch: &mut Batch,
     ) -> Self {
-        let (name, start_time) = (uuid::Uuid::new_v4().to_string(), Some(timestamp(batch.at.now)));
+        let (name, start_time) = (uuid::Uuid::new_v4().to_string(), Some(batch.at.time()));
         let status = OperationStatus { name, status: "InProgress".into(), start_time, ..OperationStatus::default() };
         let report =
             Self { activity, subject: subject.clone(), principal: principal.into(), identity: identity.into(), status };
@@ -63,7 +63,7 @@ impl Report {
             Some(_) => "Failed",
         }
         .into();
-        (self.status.error, self.status.end_time) = (error, Some(timestamp(batch.at.now)));
+        (self.status.error, self.status.end_time) = (error, Some(batch.at.time()));
         self.save(batch);
         let (activity, subject, outcome) = (self.activity, self.subject.url_path(), &self.status.status);
         tracing::info!(target: "audit", principal = self.principal, ?activity, path = &*subject, outcome);

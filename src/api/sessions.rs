@@ -118,7 +118,7 @@ impl Sessions<'_> {
     async fn save(&self, secret: &str, caller: Caller, life: Millis) -> Result<(), ApiError> {
         let (name, own) = (self.name(secret), self.name(secret));
         let save = move |batch: &mut Batch, _: &Catalog| {
-            let caller = caller.until(timestamp(batch.at.now + SESSION_LIFE));
+            let caller = caller.until(timestamp(batch.at.time().as_millisecond() + SESSION_LIFE));
             batch.put_job(&own, &Job::new(batch.at.now + life, Session(caller)));
         };
         Ok(self.store.update_job::<Session, _>(&name, save).await?)

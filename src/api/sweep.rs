@@ -82,7 +82,7 @@ impl JobData for Sweep {
 }
 
 impl Sweep {
-    pub fn schedule(_: &Core, provider: &ResourceId, batch: &mut Batch) {
+    pub fn schedule(provider: &ResourceId, batch: &mut Batch) {
         batch.put_job(provider.key(), &Job::new(batch.at.now, Self { is_new: true, ..Self::default() }));
     }
 

@@ -1,12 +1,13 @@
 //! What each kind of record must satisfy: by itself, and together with the others.
 
+use super::webhooks::{may_reach_private_networks, targets};
 use super::{icon, occupants, webhooks};
 use crate::arm::message::invalid;
 use crate::arm::{ApiError, ResourceId, Tags, is_within};
 use crate::crypto::sha256_hex;
 use crate::model::access::{BUILT_IN_ROLES, PRINCIPAL_PREFIXES, UNAUTHENTICATED_PROVIDER};
 use crate::model::catalog::Catalog;
-use crate::model::protection::{Confirmed, loss, refuse, weakening};
+use crate::model::protection::{Confirmed, loss, refuse, uncomparable_path, weakening};
 use crate::model::record::{Kind, Record, Spec};
 use crate::model::schema::Schema;
 use crate::model::spec::*;
@@ -111,7 +112,7 @@ pub fn check(id: &ResourceId, mut spec: Spec) -> Result<Spec, ApiError> {
             )?;
         }
         Spec::Subscription(subscription) => {
-            webhooks::check_target(&subscription.url).map_err(|rule| invalid(format!("properties.url {rule}.")))?;
+            targets::check(&subscription.url).map_err(|rule| invalid(format!("properties.url {rule}.")))?;
             let inside = subscription.scope.iter().all(|scope| is_within(scope.key(), id.scope_key()));
             require(inside, "properties.scope", "must lie in the plane or group that the subscription is in")?;
             let usable = subscription.secret.iter().all(|secret| webhooks::signing_key(secret).is_some());
@@ -207,7 +208,10 @@ pub fn complete(
         (Spec::Location(location), old) => {
             location.served_by = if location.address.is_some() { ServedBy::Address } else { unaddressed };
             if let (None, Some(Spec::Location(old))) = (&location.token, old) {
-                location.token = old.token.clone().filter(|_| old.address == location.address);
+                let would_lose_token = old.token.is_some() && old.address != location.address;
+                let rule = "must be given again with a new address (--token-file), or dropped with \"\" (--no-token)";
+                require(!would_lose_token, "properties.token", rule)?;
+                location.token.clone_from(&old.token);
             }
             location.token.take_if(|token| token.is_empty());
             if location.served_by == ServedBy::BuiltIn {
@@ -220,10 +224,37 @@ pub fn complete(
                 subscription.secret.clone_from(&old.secret);
             }
             require(subscription.secret.is_some(), "properties.secret", "is required, to sign deliveries with")?;
+            let is_trusted = may_reach_private_networks(&call.caller, catalog, id);
+            if !is_trusted && targets::is_private(&subscription.url) {
+                let refusal = call.caller.refusal("webhooks to loopback or private networks", id.plane());
+                return Err(refusal.about("properties.url"));
+            }
+            subscription.private_networks = Some(is_trusted);
         }
         _ => {}
     }
+    if call.method != http::Method::PATCH {
+        check_replaced_if(catalog, id, &spec)?;
+    }
     Ok(spec)
+}
+
+/// Refuses a type, or a version of it, with which the guard could not compare a `replacedIf` value.
+fn check_replaced_if(catalog: &Catalog, id: &ResourceId, spec: &Spec) -> Result<(), ApiError> {
+    let (type_key, declared, new_schema) = match spec {
+        Spec::ResourceType(declared) => (id.key(), Some(declared), None),
+        Spec::ApiVersion(version) => {
+            let type_key = id.lineage().nth(3).unwrap_or_default();
+            (type_key, catalog.get::<ResourceType>(type_key), Some(&version.schema))
+        }
+        _ => return Ok(()),
+    };
+    let others = catalog.each::<ApiVersion>(type_key).filter(|(record, _)| record.id != *id);
+    let schemas = others.map(|(_, version)| &version.schema).chain(new_schema);
+    match declared.and_then(|declared| uncomparable_path(declared, schemas)) {
+        Some(reason) => Err(invalid(format!("The type's replacedIf path {reason}.")).about("properties.replacedIf")),
+        None => Ok(()),
+    }
 }
 
 /// Binds an assignment to the nearest role of that name, so that a later definition cannot change its meaning.

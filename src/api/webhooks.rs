@@ -1,39 +1,39 @@
-//! Delivering the change feed to subscriptions: at least once, in order, signed as Standard Webhooks specifies.
+//! Delivering the change feed to subscriptions: at least once, and in order.
 
-use std::net::IpAddr;
-use std::sync::{Arc, LazyLock};
+mod sending;
+pub mod targets;
+
+use std::sync::Arc;
 use std::time::Duration;
 
-use aws_lc_rs::hmac;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
-use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+pub use sending::{may_reach_private_networks, signing_key};
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
-use url::{Host, Url};
+use tokio::time::{Instant, timeout};
 
-use crate::arm::reply::{Setback, retry_after};
-use crate::arm::time::backoff;
+use crate::arm::reply::Setback;
+use crate::arm::time::{NEVER, backoff};
 use crate::arm::{ApiError, ErrorDetail, ResourceId, is_within};
 use crate::model::catalog::Catalog;
 use crate::model::record::{Kind, Record};
 use crate::model::spec::Subscription;
 use crate::proxy::queue::{Lease, Work};
-use crate::store::{Batch, Job, JobData, StoredEvent};
-use crate::telemetry::chain;
+use crate::store::{Batch, Job, JobData, Needs, StoredEvent};
 
-const TIMEOUT: Duration = Duration::from_secs(15);
+const LOOK_EVERY: Duration = Duration::from_secs(15);
 /// After a crash, what was delivered since the last save is delivered again.
 const SAVE_EVERY: Duration = Duration::from_secs(1);
-
 /// The tries that each event gets once the subscription has gone with its group: about ten minutes.
 const LAST_ATTEMPTS: u32 = 28;
 
-/// How far one subscription has got. Named by the subscription's key.
+/// How far one subscription has got.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Delivery {
-    /// As last seen, so that a group's subscription can still tell of the group's end.
+    /// A copy, so that a group's subscription can still tell of the group's end.
     subscription: Record,
+    /// Once it has gone with its group: the last number of that group's life.
+    #[serde(default)]
+    until: Option<i64>,
     pub status: Status,
 }
 
@@ -45,39 +45,109 @@ pub struct Status {
     last_delivery_time: Option<Timestamp>,
     last_error_time: Option<Timestamp>,
     last_error: Option<ErrorDetail>,
+    /// The receiver has asked for no more.
+    #[serde(default)]
+    stopped: bool,
 }
 
 impl JobData for Delivery {
     const LANE: &'static str = "delivery";
 }
 
+fn subscriptions<'a>(catalog: &'a Catalog, id: &ResourceId) -> impl Iterator<Item = &'a Arc<Record>> + use<'a> {
+    catalog.record(Kind::Subscription, id.key()).into_iter().chain(catalog.below(Kind::Subscription, id.key(), ""))
+}
+
 impl Delivery {
-    /// A subscription gets the changes that are committed after it.
+    /// The job's name, which a later subscription with the same ID does not share.
+    pub fn name(subscription: &Record) -> String {
+        match subscription.born {
+            0 => subscription.id.key().to_owned(),
+            born => format!("{}#{born}", subscription.id.key()),
+        }
+    }
+
+    /// The jobs that a change of this record may touch.
+    pub fn needs(catalog: &Catalog, id: &ResourceId) -> Needs {
+        let jobs = subscriptions(catalog, id).map(|record| Self::key(&Self::name(record))).collect();
+        Needs { jobs, ..Needs::default() }
+    }
+
+    /// A new subscription gets the changes that are committed after it. A changed one goes on from where it was.
     pub fn start(subscription: &Record, batch: &mut Batch) {
-        let status = Status { cursor: batch.at.number, ..Status::default() };
-        batch.put_job(
-            subscription.id.key(),
-            &Job::new(batch.at.now, Self { subscription: subscription.clone(), status }),
-        );
+        let name = Self::name(subscription);
+        let status = match batch.job::<Self>(&name) {
+            Some(job) => Status { stopped: false, ..job.data.status },
+            None => Status { cursor: batch.at.number, ..Status::default() },
+        };
+        batch.put_job(&name, &Job::new(batch.at.now, Self { subscription: subscription.clone(), until: None, status }));
+    }
+
+    /// Ends the deliveries at and below a record that is removed. Those of a group first deliver what is left.
+    pub fn end(catalog: &Catalog, removed: &ResourceId, batch: &mut Batch) {
+        for name in subscriptions(catalog, removed).map(|record| Self::name(record)) {
+            match batch.job::<Self>(&name) {
+                Some(mut job) if Kind::of(removed) == Some(Kind::Group) && !job.data.status.stopped => {
+                    job.data.until = Some(batch.at.number);
+                    batch.put_job(&name, &job);
+                }
+                _ => batch.remove_job::<Self>(&name),
+            }
+        }
     }
 
     fn note(&mut self, error: ErrorDetail) {
-        (self.status.last_error, self.status.last_error_time) = (Some(error), Some(Timestamp::now()));
+        self.status.last_error = Some(error);
+        self.status.last_error_time = Some(Timestamp::now());
     }
 
-    /// Takes up a change of the subscription. Returns whether it has gone with its group.
-    fn is_orphaned(&mut self, catalog: &Catalog) -> bool {
+    fn is_orphaned(&self, catalog: &Catalog) -> bool {
         let current = catalog.record(Kind::Subscription, self.subscription.id.key());
-        current
-            .filter(|current| current.etag != self.subscription.etag)
-            .into_iter()
-            .for_each(|current| self.subscription = (**current).clone());
-        current.is_none()
+        current.is_none_or(|current| current.born != self.subscription.born)
+    }
+
+    fn wants(&self, catalog: &Catalog, event: &StoredEvent) -> Option<&Subscription> {
+        let record = &self.subscription;
+        let subscription @ Subscription { scope, resource_types, event_types, .. } = record.properties()?;
+        let is_in_scope = is_within(event.subject.key(), scope.as_ref().map_or(record.id.scope_key(), ResourceId::key));
+        let has_change = event_types.is_empty() || event_types.contains(&event.change);
+        let has_type = resource_types.is_empty()
+            || resource_types.iter().any(|name| name.eq_ignore_ascii_case(&event.subject.resource_type()));
+        let is_wanted = is_in_scope && has_change && has_type && !catalog.hides(event.subject.key());
+        (is_wanted && self.is_of_own_group(catalog, event)).then_some(subscription)
+    }
+
+    fn is_of_own_group(&self, catalog: &Catalog, event: &StoredEvent) -> bool {
+        match self.until {
+            Some(until) => event.number <= until,
+            // Release 0.1.0 did not note where a group ended.
+            None if self.is_orphaned(catalog) => {
+                let successor = catalog.record(Kind::Group, self.subscription.id.scope_key());
+                successor.is_none_or(|group| !group.was_there_for(event.number, event.time))
+            }
+            None => true,
+        }
     }
 
     async fn save(&self, lease: &Lease) -> Result<Instant, ApiError> {
-        let progress = self.clone();
-        lease.save(|stored| *stored = progress).await.map(|()| Instant::now())
+        let status = self.status.clone();
+        lease.save(|stored: &mut Self| stored.status = status).await?;
+        Ok(Instant::now())
+    }
+
+    /// Ends this run at an event that was not delivered.
+    async fn put_off(mut self, lease: &Lease, event: &StoredEvent, setback: Setback) -> Result<(), ApiError> {
+        let wait = setback.retry_after.unwrap_or(backoff(self.status.failed_attempts, event.number));
+        self.status.failed_attempts = self.status.failed_attempts.saturating_add(1);
+        self.status.stopped = setback.error.code == sending::GONE;
+        self.note(setback.error);
+        let is_hopeless = self.status.stopped || self.status.failed_attempts >= LAST_ATTEMPTS;
+        let has_given_up = is_hopeless && self.is_orphaned(&lease.core.store.catalog());
+        let finish = move |stored: &mut Self| {
+            stored.status = self.status;
+            if has_given_up { None } else { Some(if stored.status.stopped { NEVER } else { wait }) }
+        };
+        lease.finish(finish).await
     }
 }
 
@@ -85,153 +155,50 @@ impl Work for Delivery {
     const CAPACITY: usize = 10_000;
 
     async fn run(mut self, lease: &Lease) -> Result<(), ApiError> {
-        let (store, mut saved) = (&lease.core.store, Instant::now());
+        let store = &lease.core.store;
+        let mut saved = Instant::now();
         let mut newest = store.signals.events.subscribe();
         loop {
-            let is_last_round = self.is_orphaned(&store.catalog());
             let Some(stretch) = store.follow(None, self.status.cursor).await? else {
-                let head = store.reader().await?.head().await?;
-                self.status.cursor = self.status.cursor.clamp(head.horizon, head.number);
+                self.status.cursor = store.reader().await?.next_valid_cursor(self.status.cursor).await?;
                 self.note(ErrorDetail::new("EventsLost", "Some events expired before they could be delivered."));
                 saved = self.save(lease).await?;
                 continue;
             };
-            let before = self.status.last_delivery_time;
+            // The catalog is now as new as these events, so it knows whether the group has gone.
+            let is_orphaned = self.is_orphaned(&store.catalog());
+            if is_orphaned && self.until.is_none() {
+                self.until = store.reader().await?.job::<Self>(&lease.name).await?.and_then(|job| job.data.until);
+            }
+            let mut has_delivered = false;
             for event in &stretch.events {
-                let (is_orphaned, record) = (self.is_orphaned(&store.catalog()), &self.subscription);
-                let Some(subscription) = record.properties().filter(|it| wants(&store.catalog(), record, it, event))
-                else {
-                    continue;
-                };
-                let sent = send(record, subscription, event).await;
+                let Some(subscription) = self.wants(&store.catalog(), event) else { continue };
+                let allows_private = sending::allows_private(&store.catalog(), &self.subscription, subscription);
+                let sent = sending::send(&self.subscription, subscription, allows_private, event).await;
                 lease.core.metrics.delivery(sent.is_ok());
-                if let Err(Setback { error, retry_after, .. }) = sent {
-                    let wait = retry_after.unwrap_or(backoff(self.status.failed_attempts, event.number));
-                    (self.status.cursor, self.status.failed_attempts) =
-                        (event.number - 1, self.status.failed_attempts.saturating_add(1));
-                    self.note(error);
-                    return lease
-                        .finish(move |stored| {
-                            Some(wait)
-                                .filter(|_| !is_orphaned || self.status.failed_attempts < LAST_ATTEMPTS)
-                                .inspect(|_| *stored = self)
-                        })
-                        .await;
+                if let Err(setback) = sent {
+                    return self.put_off(lease, event, setback).await;
                 }
-                (self.status.cursor, self.status.failed_attempts, self.status.last_delivery_time) =
-                    (event.number, 0, Some(Timestamp::now()));
+                has_delivered = true;
+                self.status.cursor = event.number;
+                self.status.failed_attempts = 0;
+                self.status.last_delivery_time = Some(Timestamp::now());
                 if saved.elapsed() >= SAVE_EVERY {
                     saved = self.save(lease).await?;
                 }
             }
             self.status.cursor = stretch.end;
-            if !stretch.events.is_empty() && (self.status.last_delivery_time != before || saved.elapsed() >= SAVE_EVERY)
-            {
-                saved = self.save(lease).await?;
-            }
-            if is_last_round && stretch.is_last {
+            let is_over = match self.until {
+                Some(until) => stretch.end >= until,
+                None => stretch.is_last && is_orphaned,
+            };
+            if is_over {
                 return lease.finish::<Self>(|_| None).await;
             }
-            drop(tokio::time::timeout(TIMEOUT, newest.wait_for(|newest| *newest > self.status.cursor)).await);
-        }
-    }
-}
-
-fn wants(catalog: &Catalog, record: &Record, subscription: &Subscription, event: &StoredEvent) -> bool {
-    let Subscription { scope, resource_types, event_types, .. } = subscription;
-    is_within(event.subject.key(), scope.as_ref().map_or(record.id.scope_key(), ResourceId::key))
-        && (event_types.is_empty() || event_types.contains(&event.change))
-        && (resource_types.is_empty()
-            || resource_types.iter().any(|name| name.eq_ignore_ascii_case(&event.subject.resource_type())))
-        && !catalog.hides(event.subject.key())
-// Nothing of a later group of the same name.
-&& catalog.record(Kind::Group, record.id.scope_key()).is_none_or(|group| group.system.created_at <= record.system.created_at || event.time < group.system.created_at)
-}
-
-pub fn signing_key(secret: &str) -> Option<hmac::Key> {
-    let bytes = BASE64_STANDARD.decode(secret.strip_prefix("whsec_")?).ok()?;
-    (24..=64).contains(&bytes.len()).then(|| hmac::Key::new(hmac::HMAC_SHA256, &bytes))
-}
-
-async fn send(record: &Record, subscription: &Subscription, event: &StoredEvent) -> Result<(), Setback> {
-    static CLIENT: LazyLock<reqwest::Result<reqwest::Client>> = LazyLock::new(|| {
-        let builder = reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
-        builder.no_proxy().dns_resolver(Arc::new(GuardedResolver)).build()
-    });
-    let failed = |cause: String| Setback::from(ErrorDetail::new("DeliveryFailed", cause));
-    let client = CLIENT.as_ref().map_err(|error| failed(chain(error)))?;
-    let key = subscription.secret.as_deref().and_then(signing_key).ok_or_else(|| failed("It has no secret.".into()))?;
-    // The same on each try, and different for each subscription, so that a receiver can drop repeats.
-    let id = format!("msg_{:x}_{}", crate::model::term::hash(&[record.id.key()]), event.number);
-    let (body, time) = (event.json.get(), Timestamp::now().as_second());
-    let signature = BASE64_STANDARD.encode(hmac::sign(&key, format!("{id}.{time}.{body}").as_bytes()));
-    let request = client
-        .post(&subscription.url)
-        .header("content-type", "application/cloudevents+json")
-        .header("webhook-id", id)
-        .header("webhook-timestamp", time)
-        .header("webhook-signature", format!("v1,{signature}"))
-        .body(body.to_owned());
-    let response = request.send().await.map_err(|error| failed(chain(&error.without_url())))?;
-    match response.status() {
-        status if status.is_success() => Ok(()),
-        status => Err(Setback {
-            retry_after: retry_after(response.headers()),
-            ..failed(format!("The receiver answered {status}."))
-        }),
-    }
-}
-
-/// Link-local addresses, where clouds keep their credential services, and the like.
-fn is_forbidden(address: IpAddr) -> bool {
-    let address = address.to_canonical();
-    address.is_unspecified()
-        || address.is_multicast()
-        || match address {
-            IpAddr::V4(address) => address.is_link_local() || address.octets() == [100, 100, 100, 200],
-            IpAddr::V6(address) => address.is_unicast_link_local() || address.segments()[..2] == [0xfd00, 0xec2],
-        }
-}
-
-/// The rule that a URL breaks, if any. A name is judged by what it resolves to, at each connection.
-pub fn check_target(url: &str) -> Result<(), &'static str> {
-    let url = Url::parse(url)
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https"))
-        .ok_or("must be an http or https URL")?;
-    match url.host() {
-        _ if url.password().is_some() => Err("must hold no password, as it is shown to admins"),
-        Some(Host::Ipv4(address)) if is_forbidden(address.into()) => Err(FORBIDDEN),
-        Some(Host::Ipv6(address)) if is_forbidden(address.into()) => Err(FORBIDDEN),
-        _ => Ok(()),
-    }
-}
-
-const FORBIDDEN: &str = "must not be a link-local, multicast or unspecified address";
-
-struct GuardedResolver;
-
-impl Resolve for GuardedResolver {
-    fn resolve(&self, name: Name) -> Resolving {
-        Box::pin(async move {
-            let addresses: Vec<_> = tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
-            if addresses.iter().any(|address| is_forbidden(address.ip())) {
-                return Err(format!("the receiver {FORBIDDEN}").into());
+            if has_delivered || (!stretch.events.is_empty() && saved.elapsed() >= SAVE_EVERY) {
+                saved = self.save(lease).await?;
             }
-            Ok(Box::new(addresses.into_iter()) as Addrs)
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::check_target;
-
-    #[test]
-    fn no_spelling_of_a_link_local_address_passes() {
-        for host in ["169.254.1.1", "0xa9fe0101", "2851995905", "[::ffff:169.254.1.1]", "[fe80::1]", "0.0.0.0"] {
-            assert!(check_target(&format!("http://{host}/")).is_err(), "{host}");
+            drop(timeout(LOOK_EVERY, newest.wait_for(|newest| *newest > self.status.cursor)).await);
         }
-        assert_eq!(check_target("https://hooks.example/in?key=1"), Ok(()));
     }
 }

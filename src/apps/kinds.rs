@@ -65,8 +65,8 @@ impl Kinds {
     }
 
     async fn load(&self, request: &Request) -> Result<Option<Resource>, ApiError> {
-        let range = KeyRange::only(&object_key(&request.id, request.id.key())?);
-        self.store.reader().await?.objects(&range, 1).await?.first().map(|(_, body)| read(body)).transpose()
+        let key = object_key(&request.id, request.id.key())?;
+        self.store.reader().await?.object(&key).await?.as_deref().map(read).transpose()
     }
 
     /// Changes one resource in one commit. Returns whether it existed, and what it is now, without its secrets.
@@ -90,7 +90,9 @@ impl Kinds {
             {
                 return Err(invalid("A resource may have 5 MiB, nested 64 deep."));
             }
-            batch.put_object(&own, body);
+            if !request.is_dry_run() {
+                batch.put_object(&own, body);
+            }
             next.iter_mut().for_each(|next| versions.hide_secrets(&mut next.properties));
             Ok((existed, next))
         };

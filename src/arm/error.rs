@@ -4,20 +4,25 @@ use std::fmt;
 
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::json::null_as_default;
 
 /// The `error` object of a failed reply or operation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ErrorDetail {
     /// A stable name in PascalCase, such as `ScopeLocked`.
+    #[serde(deserialize_with = "null_as_default")]
     pub code: String,
     /// What went wrong, for people.
+    #[serde(deserialize_with = "null_as_default")]
     pub message: String,
     /// The resource or field that the error is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
     /// The causes, where there are several.
-    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "super::item::null_as_default")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "null_as_default")]
     pub details: Vec<ErrorDetail>,
 }
 
@@ -34,13 +39,29 @@ impl ErrorDetail {
 
     /// Reads a reply's error. A body that is no envelope is left out, as it could hold anything.
     pub(crate) fn from_reply(status: StatusCode, body: &[u8]) -> Self {
-        #[derive(Deserialize)]
-        struct Envelope {
-            error: ErrorDetail,
-        }
-        match serde_json::from_slice::<Envelope>(body) {
-            Ok(Envelope { error }) if !error.code.is_empty() => error,
-            _ => Self::new(format!("Http{}", status.as_u16()), format!("The reply was {status}, with no error body.")),
+        let envelope: Value = super::json::decode(body).unwrap_or_default();
+        let unexplained = || format!("The reply was {status}, with no error body.");
+        Self::given(&envelope["error"]).unwrap_or_else(|| Self::new(format!("Http{}", status.as_u16()), unexplained()))
+    }
+
+    /// The error that a provider gave, if it has a code.
+    pub(crate) fn given(error: &Value) -> Option<Self> {
+        Some(Self::salvage(error)).filter(|error| !error.code.is_empty())
+    }
+
+    /// Takes what is usable, so that one odd field does not lose the rest.
+    fn salvage(error: &Value) -> Self {
+        let text = |name: &str| match &error[name] {
+            Value::String(text) => Some(text.clone()),
+            Value::Number(number) => Some(number.to_string()),
+            _ => None,
+        };
+        let details = error["details"].as_array().into_iter().flatten();
+        Self {
+            code: text("code").unwrap_or_default(),
+            message: text("message").unwrap_or_default(),
+            target: text("target"),
+            details: details.filter(|detail| detail.is_object()).map(Self::salvage).collect(),
         }
     }
 

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 use super::ResourceId;
+use super::json::null_as_default;
 
 /// A resource's tags.
 pub type Tags = BTreeMap<String, String>;
@@ -90,11 +91,4 @@ pub struct Event<Data = Item> {
     pub correlationid: String,
     /// The item after the change; for a deletion, as it was last listed.
     pub data: Data,
-}
-
-/// Go's encoder writes an empty list or map as `null`.
-pub(crate) fn null_as_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
-    from: D,
-) -> Result<T, D::Error> {
-    Ok(Option::deserialize(from)?.unwrap_or_default())
 }

@@ -8,6 +8,7 @@ use http_body_util::{BodyExt, Full};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::json::decode;
 use super::{ApiError, header};
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -59,21 +60,37 @@ pub fn streamed(reply: Reply) -> Streamed {
 
 /// Parses a request body; an error names the field.
 pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    let value: serde_json::Value =
-        serde_json::from_slice(body).map_err(|e| invalid(format!("It is not JSON: {e}.")))?;
+    let value = decode(body).map_err(|error| invalid(format!("It is not JSON: {error}.")))?;
     convert(value, "")
 }
 
 /// Gives a part of a request body, found at `path`, its type.
 pub fn convert<T: DeserializeOwned>(value: serde_json::Value, path: &str) -> Result<T, ApiError> {
-    serde_path_to_error::deserialize(value).map_err(|error| {
-        let field = format!("{path}.{}", error.path()).trim_matches('.').to_owned();
-        if field.is_empty() {
-            return invalid(format!("{}.", error.inner()));
-        }
-        invalid(format!("{field}: {}.", error.inner())).about(field)
-    })
+    serde_path_to_error::deserialize(value).map_err(|error| misfit(path, &error))
+}
+
+/// The same, but a field that the type does not have is refused.
+pub fn convert_exactly<T: DeserializeOwned>(value: serde_json::Value, path: &str) -> Result<T, ApiError> {
+    let mut unknown = Vec::new();
+    let mut note = |field: serde_ignored::Path| unknown.push(field.to_string());
+    let watched = serde_ignored::Deserializer::new(value, &mut note);
+    let converted = serde_path_to_error::deserialize(watched).map_err(|error| misfit(path, &error))?;
+    let Some(name) = unknown.first() else { return Ok(converted) };
+    // The library writes a question mark for each optional value on the way.
+    let field = field_at(path, name.replace(".?", ""));
+    Err(invalid(format!("There is no field {field}; check its spelling.")).about(field))
+}
+
+fn field_at(path: &str, inner: impl std::fmt::Display) -> String {
+    format!("{path}.{inner}").trim_matches('.').to_owned()
+}
+
+fn misfit(path: &str, error: &serde_path_to_error::Error<serde_json::Error>) -> ApiError {
+    let field = field_at(path, error.path());
+    if field.is_empty() {
+        return invalid(format!("{}.", error.inner()));
+    }
+    invalid(format!("{field}: {}.", error.inner())).about(field)
 }
 
 pub fn invalid(reason: impl std::fmt::Display) -> ApiError {

@@ -6,9 +6,11 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use url::form_urlencoded;
 
 use super::ApiError;
+use super::filter::Filter;
 
 pub const API_VERSION: &str = "api-version";
 pub const ALLOW_REMOVAL: &str = "allowRemoval";
+pub const DRY_RUN: &str = "dryRun";
 const DEFAULT_TOP: usize = 100;
 const MAX_TOP: usize = 1000;
 
@@ -42,6 +44,26 @@ impl<'a> Query<'a> {
         self.get(name)?.map(|value| value.to_lowercase().parse().map_err(unclear)).transpose()
     }
 
+    /// Whether a write is only to be checked. Other tools' spellings are refused, since the write would be made.
+    pub fn is_dry_run(self) -> Result<bool, ApiError> {
+        if let Some(near) = ["dry-run", "dry_run"].into_iter().find(|near| self.all(near).next().is_some()) {
+            return Err(ApiError::bad_request(format!("Write '{DRY_RUN}' in place of '{near}'.")));
+        }
+        Ok(self.flag(DRY_RUN)? == Some(true))
+    }
+
+    /// Refuses any parameter but these, which may be written without their dollar sign.
+    pub fn allow_only(self, known: &[&str]) -> Result<(), ApiError> {
+        let is_known = |name: &str| {
+            let mut spellings = known.iter().flat_map(|known| [*known, known.trim_start_matches('$')]);
+            name.eq_ignore_ascii_case(API_VERSION) || spellings.any(|known| known.eq_ignore_ascii_case(name))
+        };
+        let mut names = form_urlencoded::parse(self.0.as_bytes()).map(|(name, _)| name);
+        let Some(unknown) = names.find(|name| !is_known(name)) else { return Ok(()) };
+        let taken = if known.is_empty() { "none".into() } else { known.join(", ") };
+        Err(ApiError::bad_request(format!("This route has no parameter '{unknown}'. It takes: {taken}.")))
+    }
+
     /// ARM writes paging parameters with a dollar sign, Radius without.
     fn paging(self, name: &str) -> Result<Option<Cow<'a, str>>, ApiError> {
         Ok(self.get(name)?.or(self.get(&name[1..])?).filter(|value| !value.is_empty()))
@@ -55,8 +77,8 @@ impl<'a> Query<'a> {
         }
     }
 
-    pub fn filter(self) -> Result<Option<Cow<'a, str>>, ApiError> {
-        self.paging("$filter")
+    pub fn filter(self) -> Result<Option<Filter>, ApiError> {
+        self.paging("$filter")?.map(|text| Filter::parse(&text)).transpose()
     }
 
     /// Where the previous page ended.

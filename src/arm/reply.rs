@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::json::{content, decode};
 use super::message::Reply;
 use super::time::{MINUTE, Millis, SECOND};
 use super::{ErrorDetail, ResourceId, Tags, header, is_terminal};
@@ -37,8 +38,10 @@ struct Fields<'a> {
 
 fn object<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Option<T> {
     // serde would also fill a struct from an array.
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii_start();
-    body.starts_with(b"{").then(|| serde_json::from_slice(body).ok())?
+    if !content(body).starts_with(b"{") {
+        return None;
+    }
+    decode(body).ok()
 }
 
 fn string(value: Value) -> Option<String> {
@@ -228,7 +231,7 @@ pub fn progress(style: PollStyle, reply: &Reply) -> Progress {
     match word.to_lowercase().as_str() {
         "succeeded" => Progress::Succeeded,
         "failed" | "canceled" | "cancelled" => {
-            let given = serde_json::from_value::<ErrorDetail>(error).ok().filter(|error| !error.code.is_empty());
+            let given = ErrorDetail::given(&error);
             Progress::Failed(
                 given.unwrap_or_else(|| ErrorDetail::new(&word, format!("The operation ended as {word}."))),
             )
@@ -241,14 +244,14 @@ pub fn progress(style: PollStyle, reply: &Reply) -> Progress {
 pub type Sighting = Result<Option<Envelope>, Setback>;
 
 pub fn sighting(reply: &Reply) -> Sighting {
-    let body = reply.body().trim_ascii();
+    let body = content(reply.body());
     match reply.status().as_u16() {
         200 | 201 => match object::<Fields>(body).filter(Fields::are_any) {
             Some(fields) => Ok(Some(fields.envelope(reply.headers()))),
             None => Err(ErrorDetail::new("InvalidResource", "The reply to a GET was not a resource.").into()),
         },
         // A page of HTML comes from some load balancer, which knows nothing of the resource.
-        404 if body.is_empty() || serde_json::from_slice::<&RawValue>(body).is_ok() => Ok(None),
+        404 if body.is_empty() || decode::<&RawValue>(body).is_ok() => Ok(None),
         _ => Err(Setback::of(reply)),
     }
 }

@@ -75,7 +75,11 @@ impl Serve {
 
         let (is_text, no_auth, stop) = (self.log.is_text(), self.settings.no_auth, stop_signal()?);
         self.log.start();
-        let mut server = Server::start(self.settings).await?;
+        let mut stop = std::pin::pin!(stop);
+        let mut server = tokio::select! {
+            started = Server::start(self.settings) => started?,
+            () = &mut stop => return Ok(()),
+        };
         // A container's home may be read-only, and its clients are elsewhere anyway.
         if let Err(error) = server.publish() {
             tracing::debug!(%error, "local commands will need UCP_URL");

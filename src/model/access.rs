@@ -73,6 +73,10 @@ impl Caller {
         &self.sessions
     }
 
+    pub fn is_admin(&self) -> bool {
+        self.is_admin
+    }
+
     /// Tells apart tokens of the same name, in different planes or at different times.
     pub fn identity(&self) -> &str {
         self.token_hash.as_ref().unwrap_or(&self.name)

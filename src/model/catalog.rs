@@ -114,6 +114,11 @@ impl Catalog {
         self.untracked_types > 0
     }
 
+    /// The oldest cursor from which the plane's feed still adds up to its list.
+    pub fn feed_start(&self, plane_key: &str) -> i64 {
+        self.below(Kind::FeedStart, plane_key, "").next().map_or(0, |start| start.etag)
+    }
+
     /// Checks that the plane and the group of `id` exist, and returns the group if it names one.
     pub fn require_scope(&self, id: &ResourceId) -> Result<Option<&Group>, ApiError> {
         if self.get::<Plane>(id.plane_key()).is_none() {

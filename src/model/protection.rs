@@ -1,9 +1,7 @@
 //! What may not be destroyed: whatever is locked, and stateful resources that were not named.
 
-#[allow(dead_code)]
 mod paths;
 
-#[allow(unused_imports)]
 pub use paths::uncomparable_path;
 use serde_json::Value;
 

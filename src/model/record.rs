@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::spec::*;
-use crate::arm::message::convert;
-use crate::arm::{ApiError, ResourceId, Tags};
+use crate::arm::message::convert_exactly;
+use crate::arm::{ApiError, Item, ResourceId, Tags};
 
 /// Typed access to the properties of one kind of record.
 pub trait Properties: Sized {
@@ -31,7 +31,7 @@ macro_rules! kinds {
             }
 
             pub fn parse(self, properties: Value) -> Result<Spec, ApiError> {
-                match self { $(Self::$kind => convert(properties, "properties").map(Spec::$kind),)* }
+                match self { $(Self::$kind => convert_exactly(properties, "properties").map(Spec::$kind),)* }
             }
         }
 
@@ -67,6 +67,7 @@ kinds! {
     Token => "System.Authorization/tokens",
     Subscription => "System.Events/subscriptions",
     Stack => "System.Resources/stacks",
+    FeedStart => "System.Resources/feedStarts",
 }
 
 impl Kind {
@@ -111,6 +112,9 @@ impl SystemData {
 pub struct Record {
     pub id: ResourceId,
     pub etag: i64,
+    /// A number after every event from before it was created, and before every later one. Release 0.1.0 stored none.
+    #[serde(default)]
+    pub born: i64,
     pub tags: Tags,
     pub system: SystemData,
     pub spec: Spec,
@@ -125,13 +129,35 @@ impl Record {
         self.etag.to_string()
     }
 
+    /// Whether an event of this group, or below it, is of its present life and not of an earlier group of its name.
+    pub fn was_there_for(&self, event_number: i64, event_time: Timestamp) -> bool {
+        if self.born == 0 { self.system.created_at <= event_time } else { self.born < event_number }
+    }
+
+    fn state(&self) -> &'static str {
+        if matches!(self.spec, Spec::Group(Group { deletion: Some(_) })) { "Deleting" } else { "Succeeded" }
+    }
+
+    /// What a `$filter` judges.
+    pub fn item(&self) -> Item {
+        Item {
+            id: self.id.clone(),
+            name: self.id.name().to_owned(),
+            resource_type: self.spec.kind().resource_type().to_owned(),
+            location: Some("global".into()),
+            tags: self.tags.clone(),
+            provisioning_state: self.state().to_owned(),
+            created_time: self.system.created_at,
+            changed_time: self.system.last_modified_at,
+        }
+    }
+
     /// The record as clients see it: without its secrets.
     pub fn view(&self) -> Value {
         let mut properties = self.spec.properties();
         if let Some(fields) = properties.as_object_mut() {
             fields.retain(|name, _| !matches!(name.as_str(), "token" | "hash" | "secret"));
-            let deleting = matches!(self.spec, Spec::Group(Group { deletion: Some(_) }));
-            fields.insert("provisioningState".into(), json!(if deleting { "Deleting" } else { "Succeeded" }));
+            fields.insert("provisioningState".into(), json!(self.state()));
         }
         json!({
             "id": self.id,

@@ -29,6 +29,10 @@ impl Route {
         self.0.properties()
     }
 
+    pub fn is_built_in(&self) -> bool {
+        self.location().is_some_and(|location| location.served_by == ServedBy::BuiltIn)
+    }
+
     pub fn provider_key(&self) -> &str {
         self.0.id.key().strip_suffix("/locations/global").unwrap_or_default()
     }

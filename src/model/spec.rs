@@ -27,6 +27,10 @@ pub struct Group {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Provider {}
 
+/// Written whenever a type of the plane is hidden or shown, which no event tells of. Older cursors are void.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FeedStart {}
+
 /// What a provider declares about one resource type.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -58,6 +62,15 @@ pub struct ResourceType {
     /// For the built-in provider: a write runs until an operator reports its outcome.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub completed_by_operator: bool,
+    /// Its provider obeys `?dryRun=true`, so such requests are forwarded to it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
+}
+
+impl ResourceType {
+    pub(crate) fn is_tracked(&self) -> bool {
+        self.tracked != Some(false)
+    }
 }
 
 /// One API version of a resource type.
@@ -169,6 +182,9 @@ pub struct Subscription {
     /// Empty means all.
     #[serde(default)]
     pub event_types: Vec<Change>,
+    /// Whether it may deliver to loopback and private networks, since an Owner of the plane saved it. Set by the server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub private_networks: Option<bool>,
 }
 
 /// What the server keeps about a stack. It holds no value of any resource.

@@ -89,8 +89,10 @@ impl Entry {
         }
         let seen = match verdict {
             Verdict::Rejected { absent } => {
-                return (absent && self.row.is_some())
-                    .then(|| self.refresh(intent.origin.clone(), &intent.version, at));
+                // A DELETE has passed the guard. Any other 404 may come from a gateway, and must not end a protection.
+                let may_drop_row = intent.verb == Verb::Delete || !self.is_retained();
+                let is_hint = absent && self.row.is_some() && may_drop_row;
+                return is_hint.then(|| self.refresh(intent.origin.clone(), &intent.version, at));
             }
             Verdict::Unknown(error) => {
                 operation.lose(ticket.expires, error, at);
@@ -180,6 +182,19 @@ impl Entry {
             .then(|| self.start_requery(at))?
     }
 
+    /// Makes every poll due, since a client has seen the resource at rest. Returns whether the row says otherwise.
+    pub fn hasten(&mut self, at: &Moment) -> bool {
+        if !self.is_listed_as_running() {
+            return false;
+        }
+        for operation in &mut self.pending.operations {
+            if matches!(operation.phase, Phase::Polling { .. } | Phase::Watching) {
+                operation.due = at.now;
+            }
+        }
+        true
+    }
+
     /// Hands back a lease without having used it.
     pub fn release(&mut self, task: &Task, at: &Moment) {
         match task {
@@ -249,6 +264,14 @@ impl Entry {
         if !self.pending.operations.iter().any(|op| covers(ticket, op)) {
             return;
         }
+        let sighting = match sighting {
+            Ok(None) if self.is_retained() && !self.expects_absence(ticket) => {
+                let message =
+                    "The provider answers 404, and nothing deleted this stateful resource. Check its address.";
+                Err(ErrorDetail::new("UnexplainedAbsence", message).into())
+            }
+            other => other,
+        };
         match sighting {
             Err(setback) => {
                 for mut operation in std::mem::take(&mut self.pending.operations) {
@@ -337,6 +360,15 @@ impl Entry {
                 (*doubted, operation.due) = (true, at.now);
             }
         }
+    }
+
+    /// Whether more than a 404 says that the resource may be gone: a DELETE, the provider's own report on a write,
+    /// or someone who has looked into it and asked.
+    fn expects_absence(&self, ticket: Ticket) -> bool {
+        self.pending.operations.iter().any(|op| {
+            let is_deleting = op.intent.verb == Verb::Delete && op.phase != Phase::Failed;
+            is_deleting || (covers(ticket, op) && matches!(op.phase, Phase::Confirming { .. }))
+        })
     }
 
     /// Whether a GET contradicts what the provider has just reported, with no other write to explain it.

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Method, Request};
+use http::{Method, Request, StatusCode};
 use tokio::time::Instant;
 
 use super::links::{Link, Owner, Rewriter};
 use super::upstream::Failure;
 use super::{Call, Core, guard, monitor};
-use crate::arm::message::{Reply, set};
-use crate::arm::reply::{Envelope, PollStyle, Verdict, classify};
+use crate::arm::message::{self, Reply, set};
+use crate::arm::reply::{Envelope, POLL_HEADERS, PollStyle, Verdict, classify};
 use crate::arm::{ApiError, ResourceId};
 use crate::model::catalog::Catalog;
 use crate::model::protection::Confirmed;
@@ -58,7 +58,7 @@ impl Write {
     }
 
     /// Decides, against records that cannot change before the commit, whether the write may go ahead.
-    fn admit(&self, entry: &Entry, catalog: &Catalog) -> Result<Route, ApiError> {
+    fn admit(&self, entry: &Entry, catalog: &Catalog) -> Result<Admitted, ApiError> {
         let (id, verb) = (&self.resource, self.intent.verb);
         let route = catalog.route(id, &self.intent.version)?;
         let deletion = catalog.require_scope(id)?.and_then(|group| group.deletion.as_ref());
@@ -76,7 +76,7 @@ impl Write {
         if verb != Verb::Action && catalog.stateful(id).is_some() && entry.pending.is_forwarding() {
             return Err(guard::write_in_flight(id));
         }
-        Ok(route)
+        Ok(Admitted { route, is_changing: entry.pending.operations.iter().any(Operation::is_changing) })
     }
 }
 
@@ -89,7 +89,34 @@ pub fn being_deleted(id: &ResourceId) -> ApiError {
 pub async fn write_as_caller(core: &Arc<Core>, call: Call, target: &ResourceId) -> Result<Reply, ApiError> {
     let request = Write::new(&call, target)?;
     core.store.look_up(|catalog| call.caller.require(catalog, &request.resource, &request.right)).await?;
+    if call.query().is_dry_run()? {
+        return Box::pin(rehearse(core, call, request)).await;
+    }
     write(core, call, request).await
+}
+
+/// Makes every check of a write, and records nothing. Only a provider that obeys `dryRun` hears of it.
+async fn rehearse(core: &Core, mut call: Call, write: Write) -> Result<Reply, ApiError> {
+    let write = Arc::new(write);
+    let mut request = call.forwarded(call.target(&write.target))?;
+    let deadline = core.deadline();
+    let own = write.clone();
+    let admit = move |entry: &mut Entry, _: &mut Batch, catalog: &Catalog| own.admit(entry, catalog);
+    let admitted = core.store.update(&write.resource, admit).await??;
+    guard(core, &write, &admitted, &mut request, deadline).await?;
+
+    let obeys = core.store.catalog().declared(&write.resource).is_some_and(|declared| declared.dry_run);
+    if !obeys && !admitted.route.is_built_in() {
+        return Ok(message::ok(&serde_json::json!({})));
+    }
+    let mut reply = core.upstream.call(&admitted.route, request, deadline).await?;
+    if reply.status().is_success() {
+        *reply.status_mut() = StatusCode::OK;
+    }
+    for (name, _) in POLL_HEADERS {
+        reply.headers_mut().remove(name);
+    }
+    Ok(reply)
 }
 
 /// Makes a write. Run it on a task that outlives the client's connection, or the record must be recovered.
@@ -98,9 +125,9 @@ pub async fn write(core: &Arc<Core>, mut call: Call, write: Write) -> Result<Rep
     let request = call.forwarded(call.target(&write.target))?;
     // Taken before the record is written, so that it passes before the record is due.
     let deadline = core.deadline();
-    let Opened { route, ticket, is_changing } = open(core, write.clone()).await??;
+    let (admitted, ticket) = open(core, write.clone()).await??;
 
-    let mut outcome = forward(core, &write, &route, is_changing, request, deadline).await;
+    let mut outcome = forward(core, &write, &admitted, request, deadline).await;
     let mut verdict = match &outcome {
         Ok(reply) => match classify(&call.method, &write.resource, reply) {
             // A group goes only when a GET has confirmed that each of its resources has.
@@ -112,7 +139,7 @@ pub async fn write(core: &Arc<Core>, mut call: Call, write: Write) -> Result<Rep
     };
     let links = match &mut outcome {
         Ok(reply) if Rewriter::is_needed(reply.headers()) => {
-            rewrite(core, &route, &call, &write, ticket, reply, &mut verdict)
+            rewrite(core, &admitted.route, &call, &write, ticket, reply, &mut verdict)
         }
         _ => Vec::new(),
     };
@@ -129,45 +156,45 @@ pub async fn write(core: &Arc<Core>, mut call: Call, write: Write) -> Result<Rep
     Ok(outcome?)
 }
 
-struct Opened {
+struct Admitted {
     route: Route,
-    ticket: Ticket,
     /// Whether an earlier PUT or PATCH may still be running.
     is_changing: bool,
 }
 
 /// Commits the record of this request. Nothing is forwarded without one.
-async fn open(core: &Core, write: Arc<Write>) -> Result<Result<Opened, ApiError>, store::Error> {
+async fn open(core: &Core, write: Arc<Write>) -> Result<Result<(Admitted, Ticket), ApiError>, store::Error> {
     let id = write.resource.clone();
     let open = move |entry: &mut Entry, batch: &mut Batch, catalog: &Catalog| {
-        let route = write.admit(entry, catalog)?;
-        let is_changing = entry.pending.operations.iter().any(Operation::is_changing);
-        Ok(Opened { route, is_changing, ticket: entry.open(&write.resource, write.intent.clone(), &mut batch.at) })
+        let admitted = write.admit(entry, catalog)?;
+        Ok((admitted, entry.open(&write.resource, write.intent.clone(), &mut batch.at)))
     };
     core.store.update(&id, open).await
+}
+
+async fn guard(
+    core: &Core,
+    write: &Write,
+    admitted: &Admitted,
+    request: &mut Request<Bytes>,
+    deadline: Instant,
+) -> Result<(), ApiError> {
+    let Write { resource, intent, confirmed, .. } = write;
+    if !guard::applies(&core.store.catalog(), resource, intent.verb) {
+        return Ok(());
+    }
+    Box::pin(guard::check(core, resource, intent, confirmed, admitted.is_changing, request, deadline)).await
 }
 
 async fn forward(
     core: &Core,
     write: &Write,
-    route: &Route,
-    is_changing: bool,
+    admitted: &Admitted,
     mut request: Request<Bytes>,
     deadline: Instant,
 ) -> Result<Reply, Failure> {
-    if guard::applies(&core.store.catalog(), &write.resource, write.intent.verb) {
-        Box::pin(guard::check(
-            core,
-            &write.resource,
-            &write.intent,
-            &write.confirmed,
-            is_changing,
-            &mut request,
-            deadline,
-        ))
-        .await?;
-    }
-    core.upstream.call(route, request, deadline).await
+    guard(core, write, admitted, &mut request, deadline).await?;
+    core.upstream.call(&admitted.route, request, deadline).await
 }
 
 /// Points the reply's poll URLs at `ucp`, and the verdict's at the provider's registered address.

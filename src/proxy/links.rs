@@ -145,7 +145,7 @@ impl<'a> Rewriter<'a> {
             next_link: &'a RawValue,
         }
         let body = reply.body();
-        let Ok(Page { next_link: raw }) = serde_json::from_slice(body) else { return };
+        let Ok(Page { next_link: raw }) = crate::arm::json::decode(body) else { return };
         let Some(url) = serde_json::from_str::<Cow<str>>(raw.get()).ok().filter(|url| !url.is_empty()) else { return };
         let start = raw.get().as_ptr().addr() - body.as_ptr().addr();
         let target = self.target(&url);

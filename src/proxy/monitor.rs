@@ -158,6 +158,30 @@ pub async fn report_end(core: &Arc<Core>, id: &ResourceId, operation: i64, end: 
     }
 }
 
+/// Settles a row that is listed as running, since a client's read has shown the resource at rest.
+pub async fn report_rest(core: &Arc<Core>, id: &ResourceId, origin: &Arc<Origin>, is_deletion: bool) {
+    let (own_core, own_id, origin) = (core.clone(), id.clone(), origin.clone());
+    // On a task of its own, so that the leases are used even if the client hangs up.
+    let look = core.tasks.spawn(async move {
+        let hasten = |entry: &mut Entry, batch: &mut Batch, catalog: &Catalog| {
+            entry.hasten(&batch.at).then(|| claims(entry, batch, catalog, all_due))
+        };
+        let Some(claims) = own_core.store.update(&own_id, hasten).await? else {
+            own_core.store.running.forget(&own_id);
+            return Ok(());
+        };
+        perform(own_core.clone(), claims).await;
+        // An operation's status may end later than its resource does.
+        let requery = move |entry: &mut Entry, batch: &mut Batch, _: &Catalog| {
+            entry.is_listed_as_running().then(|| entry.refresh(origin.clone(), "", &mut batch.at))
+        };
+        let requery = own_core.store.update(&own_id, requery).await?;
+        wait_for(&own_core, &own_id, requery, is_deletion).await;
+        Ok::<_, store::Error>(())
+    });
+    let _ = timeout(PROMPT, look).await;
+}
+
 pub async fn settled(core: &Arc<Core>, id: &ResourceId, operation: i64) -> Result<(), store::Error> {
     loop {
         let look = move |entry: &mut Entry, batch: &mut Batch, catalog: &Catalog| {

@@ -99,7 +99,9 @@ async fn dispatch(
 ) -> Result<Millis, store::Error> {
     let (mut reader, mut wait, mut claims, mut taken) =
         (core.store.reader().await?, QUEUE_TICK, Vec::new(), Vec::new());
-    for (name, due_in) in reader.lanes().await? {
+    for (name, due) in reader.lanes().await? {
+        let now = core.store.clock.now();
+        let due_in = due - now;
         let lane = if name.starts_with('/') { Some(&MONITORS) } else { jobs.iter().find(|lane| lane.name == name) };
         let Some(lane) = lane else { continue };
         let slots = slots.entry(name.clone()).or_insert_with(|| Arc::new(Semaphore::new(lane.capacity)));
@@ -108,7 +110,7 @@ async fn dispatch(
             wait = wait.min(due_in);
         }
         if due_in <= 0 && slots.available_permits() > 0 {
-            for key in reader.due(&name, slots.available_permits()).await? {
+            for key in reader.due(&name, now, slots.available_permits()).await? {
                 let Ok(slot) = slots.clone().try_acquire_owned() else { break };
                 claims.push((lane.claim)(core.clone(), key));
                 taken.push(slot);

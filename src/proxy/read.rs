@@ -5,18 +5,19 @@ use std::time::Duration;
 
 use super::links::{Link, Owner, Rewriter, name_of_operation};
 use super::{Call, Core, monitor};
-use crate::arm::message::{Streamed, streamed};
-use crate::arm::reply::{Progress, progress};
+use crate::arm::message::{Reply, Streamed, streamed};
+use crate::arm::reply::{Progress, progress, sighting};
 use crate::arm::{ApiError, ResourceId};
 use crate::model::access::Caller;
 use crate::model::catalog::Catalog;
 use crate::model::routing::Route;
-use crate::store;
+use crate::store::{self, Activity};
 
 /// A poll is relayed without its link rather than wait long for a database that is away.
 const LINK_PATIENCE: Duration = Duration::from_secs(1);
 
-/// Forwards a request for `target`, which needs the right `verb` on `subject`. It touches no database.
+/// Forwards a request for `target`, which needs the right `verb` on `subject`. It touches no database,
+/// unless it shows the end of an operation that is still listed as running.
 pub async fn read(
     core: &Arc<Core>,
     mut call: Call,
@@ -36,6 +37,13 @@ pub async fn read(
         let (mut reply, mut rewriter) = (core.upstream.call(&route, request, core.deadline()).await?, rewriter());
         rewriter.next_link(&mut reply);
         (streamed(reply), Some(rewriter))
+    } else if let Some(activity) = core.store.running.activity(target) {
+        let reply = core.upstream.call(&route, request, core.deadline()).await?;
+        if shows_end(activity, &reply) {
+            Box::pin(monitor::report_rest(core, target, &call.origin, reply.status() == 404)).await;
+        }
+        let needed = Rewriter::is_needed(reply.headers());
+        (streamed(reply), needed.then(rewriter))
     } else {
         let response = core.upstream.stream(&route, request, core.deadline()).await?;
         let needed = Rewriter::is_needed(response.headers());
@@ -52,6 +60,17 @@ pub async fn read(
         Box::pin(save(core, rewriter.into_links(&owner))).await?;
     }
     Ok(response)
+}
+
+/// Whether a client that waits by reading the resource would take this reply for the end.
+fn shows_end(activity: Activity, reply: &Reply) -> bool {
+    match (activity, sighting(reply)) {
+        (Activity::Changing, Ok(Some(resource))) => !resource.is_running(),
+        // Some providers show `Succeeded` for as long as a DELETE runs.
+        (Activity::Deleting, Ok(Some(resource))) => matches!(resource.state.as_deref(), Some("Failed" | "Canceled")),
+        (Activity::Deleting, Ok(None)) => true,
+        _ => false,
+    }
 }
 
 /// Forwards a poll of a provider's own URL for an operation.
@@ -90,6 +109,9 @@ pub fn is_loose_operation(core: &Core, id: &ResourceId) -> bool {
 
 /// Forwards a write to such an operation, such as its cancellation. The monitor sees whatever comes of it.
 pub async fn steer(core: &Arc<Core>, call: Call, id: &ResourceId) -> Result<Streamed, ApiError> {
+    if call.query().is_dry_run()? {
+        return Err(ApiError::bad_request("A provider's operations have no dry run."));
+    }
     // Never by an old snapshot, in which a registered type could pass for an operation.
     core.store.refresh().await?;
     let route = core.store.look_up(|catalog| {

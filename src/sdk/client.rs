@@ -249,7 +249,7 @@ pub(crate) fn successful(reply: Reply) -> Result<Reply, Error> {
 /// An empty body reads as `null`.
 fn decode<T: DeserializeOwned>(reply: &Reply) -> Result<T, Error> {
     let body = if reply.body().is_empty() { &b"null"[..] } else { reply.body() };
-    serde_json::from_slice(body)
+    crate::arm::json::decode(body)
         .map_err(|error| Error::Transport(format!("the reply is not what was expected: {error}")))
 }
 

@@ -197,19 +197,26 @@ impl<P: Provider> Service<P> {
     }
 
     async fn page(&self, request: &Request) -> Result<Reply, ApiError> {
-        let (query, top) = (Query(&request.query), Query(&request.query).top()?);
+        let query = Query(&request.query);
+        let top = query.top()?;
+        let filter = query.filter()?;
         let found = self.provider.list(request, &query.position()?.unwrap_or_default(), top + 1).await?;
-        let (mut value, mut bytes) = (Vec::new(), 0);
+        let mut value = Vec::new();
+        let mut bytes = 0;
+        let mut seen = 0;
         for resource in found.iter().take(top) {
-            if bytes < PAGE_BYTES {
-                value.push(
-                    serde_json::value::to_raw_value(resource)
-                        .inspect(|json| bytes += json.get().len())
-                        .map_err(ApiError::internal)?,
-                );
+            if bytes >= PAGE_BYTES {
+                break;
+            }
+            seen += 1;
+            if filter.as_ref().is_none_or(|filter| filter.matches(&resource.item())) {
+                let json = serde_json::value::to_raw_value(resource).map_err(ApiError::internal)?;
+                bytes += json.get().len();
+                value.push(json);
             }
         }
-        let last = found.get(value.len()).and(found.get(value.len().saturating_sub(1)));
+        let has_more = seen < found.len();
+        let last = if has_more { found[..seen].last() } else { None };
         let next_link =
             last.map(|last| query.next_link(&[root(request), &request.id.url_path()].concat(), last.id.key()));
         Ok(message::ok(&Page::new(value, next_link)))

@@ -46,6 +46,8 @@ pub struct TypeManifest {
     pub replaced_if: Option<Vec<String>>,
     #[serde(default)]
     pub completed_by_operator: bool,
+    #[serde(default)]
+    pub dry_run: bool,
     #[serde(skip_serializing)]
     pub api_versions: BTreeMap<String, VersionManifest>,
 }
@@ -118,6 +120,9 @@ impl TypeManifest {
         }
         if stored["completedByOperator"] == true && !self.completed_by_operator {
             withdrawn.push("no longer declares completedByOperator".into());
+        }
+        if stored["dryRun"] == true && !self.dry_run {
+            withdrawn.push("no longer declares dryRun".into());
         }
         if let (Some(old), Some(new)) = (stored["defaultApiVersion"].as_str(), &self.default_api_version)
             && old != new
@@ -201,7 +206,13 @@ impl Client {
             };
             let stored = self.record(&id).await?.unwrap_or_default();
             let properties = self.keeping_default(&id, declared, &stored["properties"]).await?;
-            self.put(&id, "2023-10-01-preview", &json!({"properties": properties}), &options).await?;
+            // A new `replacedIf` path may name a field that only the new schemas have, so it follows them.
+            let mut first = json!({"properties": properties});
+            if let Some(Value::Array(paths)) = first["properties"].get_mut("replacedIf") {
+                let known = stored["properties"]["replacedIf"].as_array();
+                paths.retain(|path| known.is_some_and(|known| known.contains(path)));
+            }
+            self.put(&id, "2023-10-01-preview", &first, &options).await?;
             for change in declared.withdrawals(&stored["properties"]) {
                 tracing::warn!("{}/{name} {change}", manifest.namespace);
             }
@@ -215,6 +226,10 @@ impl Client {
                     .unwrap_or(name)
                     .clone();
                 offered[spelled]["apiVersions"][version] = json!({});
+            }
+            let whole = json!({"properties": properties});
+            if whole != first {
+                self.put(&id, "2023-10-01-preview", &whole, &options).await?;
             }
         }
         put_location(&offered).await

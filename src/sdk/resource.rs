@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::arm::{ErrorDetail, ResourceId, Tags, is_terminal, null_as_default};
+use crate::arm::{ErrorDetail, Item, ResourceId, Tags, is_terminal, null_as_default};
 
 /// A resource's `properties`, untyped.
 pub type Properties = Map<String, Value>;
@@ -63,6 +63,21 @@ impl Resource {
     /// `properties.provisioningState`.
     pub fn state(&self) -> &str {
         self.properties.get(STATE).and_then(Value::as_str).unwrap_or("Succeeded")
+    }
+
+    /// What a `$filter` judges.
+    pub(crate) fn item(&self) -> Item {
+        let time = |name| self.system_data[name].as_str().and_then(|time| time.parse().ok()).unwrap_or_default();
+        Item {
+            id: self.id.clone(),
+            name: self.name.clone(),
+            resource_type: self.resource_type.clone(),
+            location: self.location.clone(),
+            tags: self.tags.clone(),
+            provisioning_state: self.state().to_owned(),
+            created_time: time("createdAt"),
+            changed_time: time("lastModifiedAt"),
+        }
     }
 
     /// Whether an operation on it is still running.

@@ -20,9 +20,9 @@ fn record(kind: Kind) -> Value {
 fn describe(endpoint: Endpoint, method: &str, described: &Value) -> Value {
     let named = |kind: Kind| kind.resource_type().rsplit('/').next().unwrap_or_default();
     let page = |item| json!({"allOf": [reference("Page"), {"properties": {"value": {"items": item}}}]});
-    match endpoint {
+    let mut description = match endpoint {
         Endpoint::List(kind) => {
-            json!({"summary": format!("List {}", named(kind)), "query": ["$top", "$skipToken"], "response": page(record(kind))})
+            json!({"summary": format!("List {}", named(kind)), "response": page(record(kind))})
         }
         Endpoint::Get(kind) => json!({"summary": format!("Read one of {}", named(kind)), "response": record(kind)}),
         Endpoint::Delete(kind) => json!({"summary": format!("Delete one of {}; 204 if it was absent", named(kind))}),
@@ -30,10 +30,12 @@ fn describe(endpoint: Endpoint, method: &str, described: &Value) -> Value {
             json!({"summary": "Replace the tags", "request": reference("Record"), "response": record(kind)})
         }
         Endpoint::Put(kind) => {
-            json!({"summary": format!("Create or replace one of {}", named(kind)), "query": ["allowRemoval"], "request": record(kind), "response": record(kind)})
+            json!({"summary": format!("Create or replace one of {}", named(kind)), "request": record(kind), "response": record(kind)})
         }
         other => described[format!("{other:?}")].clone(),
-    }
+    };
+    description["query"] = json!(endpoint.parameters());
+    description
 }
 
 fn operation(template: &str, description: &Value, parameters: &Value) -> Value {

@@ -19,8 +19,7 @@ endpoints:
   SignOut: {summary: "End the caller's session, and the tickets and sessions that were made from it"}
   DeleteGroup:
     summary: Delete an empty group; with cascade, all that it holds (202); with dryRun, only show that
-    query: [cascade, dryRun, allowRemoval]
-    request: {type: object, properties: {allowRemoval: {type: array, items: {type: string}}}}
+    request: {type: object, additionalProperties: false, properties: {allowRemoval: {type: array, items: {type: string}}, digest: {type: string}}}
     response: {$ref: "#/components/schemas/DeletionPreview"}
   IssueToken:
     summary: Issue a token, which is shown only now
@@ -28,29 +27,24 @@ endpoints:
     response: {type: object, required: [token, principal]}
   Summaries:
     summary: List providers with their types
-    query: [$top, $skipToken]
     response: {$ref: "#/components/schemas/Page", properties: {value: {items: {$ref: "#/components/schemas/Summary"}}}}
-  Summary: {summary: Read a provider with its types, query: [includeIcons], response: {$ref: "#/components/schemas/Summary"}}
+  Summary: {summary: Read a provider with its types, response: {$ref: "#/components/schemas/Summary"}}
   Icon: {summary: "A type's icon, as SVG"}
-  Sync: {summary: Sweep a provider now (202), query: [force, createGroups]}
+  Sync: {summary: Sweep a provider now (202)}
   ForgetProvider: {summary: Drop every row of a provider, response: {type: object, required: [forgotten]}}
   Resources:
     summary: List the inventory
-    query: [$filter, $top, $skipToken]
     response: {$ref: "#/components/schemas/Page", required: [cursor], properties: {value: {items: {$ref: "#/components/schemas/Item"}}}}
-  Refresh: {summary: Requery one resource now, query: [resourceId], response: {type: object, required: [exists, item]}}
-  Forget: {summary: Drop one row and those below it, query: [resourceId], response: {type: object, required: [forgotten]}}
+  Refresh: {summary: Requery one resource now, response: {type: object, required: [exists, item]}}
+  Forget: {summary: Drop one row and those below it, response: {type: object, required: [forgotten]}}
   Changes:
     summary: "Read the change feed; a stream with Accept: text/event-stream"
-    query: [after, $top]
     response: {$ref: "#/components/schemas/Page", required: [cursor], properties: {value: {items: {$ref: "#/components/schemas/Event"}}}}
   History:
     summary: "One resource's events, newest first"
-    query: [resourceId, $top, $skipToken]
     response: {$ref: "#/components/schemas/Page", properties: {value: {items: {$ref: "#/components/schemas/Event"}}}}
   Operations:
     summary: List open and recently failed operations
-    query: [$top, $skipToken]
     response: {$ref: "#/components/schemas/Page", properties: {value: {items: {$ref: "#/components/schemas/OpenOperation"}}}}
   Cancel: {summary: Stop the deletion of a group}
   Status: {summary: The status of a group deletion or sweep, response: {$ref: "#/components/schemas/OperationStatus"}}
@@ -59,7 +53,7 @@ endpoints:
   ProxiedRead: {summary: Forwarded to the provider, query: [api-version]}
   ProxiedWrite:
     summary: "Recorded, forwarded to the provider, and settled in the inventory"
-    query: [api-version, allowRemoval]
+    query: [api-version, allowRemoval, dryRun]
     request: {type: object}
 
 parameters:
@@ -114,7 +108,7 @@ schemas:
   DeletionPreview:
     type: object
     required: [count, resources, undeclaredTypes, blockers]
-    properties: {count: {type: integer}, resources: *texts, undeclaredTypes: *texts, blockers: {type: array, items: {$ref: "#/components/schemas/Error"}}}
+    properties: {count: {type: integer}, resources: *texts, records: *texts, unnamedRecords: {type: integer}, digest: *text, undeclaredTypes: *texts, blockers: {type: array, items: {$ref: "#/components/schemas/Error"}}}
   Summary:
     type: object
     required: [name, locations, resourceTypes, health, lastSweep]
@@ -143,6 +137,7 @@ schemas:
       stateful: {type: boolean}
       replacedIf: *texts
       completedByOperator: {type: boolean}
+      dryRun: {type: boolean}
   ApiVersion: {type: object, properties: {schema: {type: object}}}
   Location:
     type: object
@@ -164,6 +159,7 @@ schemas:
       scope: *text
       resourceTypes: *texts
       eventTypes: {type: array, items: *change}
+      privateNetworks: {type: boolean, readOnly: true}
       status: {type: object, readOnly: true}
   Stack:
     type: object

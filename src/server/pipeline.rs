@@ -96,6 +96,7 @@ async fn handle(
         ApiError::unavailable("ServerBusy", format!("The server has as many {limit} as it takes. Retry shortly."))
     })?;
     if destination.as_ref().is_ok_and(Destination::is_sign_in) {
+        Query(query).allow_only(&[])?;
         let body = read_body(app, &parts.headers, &mut body, 1024).await?;
         return Box::pin(app.auth.sessions(&app.core.store).redeem(&body)).await.map(streamed);
     }
@@ -107,10 +108,12 @@ async fn handle(
     };
     let host = host.map_err(|_| ApiError::bad_request("The Host header is not valid."))?;
     let caller = trail.caller.insert(app.auth.identify(&app.core.store, peer, &host, &parts.headers).await?).clone();
+    app.core.require_fresh_access(&caller)?;
     if let Some(limit) = &app.rate_limit {
         limit.admit(&caller).inspect_err(|_| app.core.metrics.shed("rate"))?;
     }
     let destination = destination?;
+    destination.check_query(Query(query))?;
     let body = read_body(app, &parts.headers, &mut body, MAX_REQUEST).await?;
 
     let base = if based { PATH_BASE } else { "" };

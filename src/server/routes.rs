@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use http::{Method, StatusCode};
 
 use crate::api::is_reserved_namespace;
+use crate::arm::query::Query;
 use crate::arm::{ApiError, Path, ResourceId};
 use crate::model::record::Kind;
 
@@ -42,6 +43,25 @@ pub enum Endpoint {
     Status,
     Result,
     Relay,
+}
+
+impl Endpoint {
+    /// The query parameters that it reads.
+    pub fn parameters(self) -> &'static [&'static str] {
+        match self {
+            Self::List(_) | Self::Summaries | Self::Resources => &["$filter", "$top", "$skipToken"],
+            Self::Put(_) | Self::Delete(_) => &["dryRun", "allowRemoval"],
+            Self::DeleteGroup => &["cascade", "dryRun", "allowRemoval"],
+            Self::Summary => &["includeIcons"],
+            Self::Sync => &["force", "createGroups"],
+            Self::Refresh => &["resourceId", "allowRemoval"],
+            Self::Forget => &["resourceId"],
+            Self::Changes => &["after", "$top"],
+            Self::History => &["resourceId", "$top", "$skipToken"],
+            Self::Operations => &["$top", "$skipToken"],
+            _ => &[],
+        }
+    }
 }
 
 pub struct Route {
@@ -172,6 +192,16 @@ impl Destination {
                 Err(ApiError::new(StatusCode::BAD_REQUEST, "InvalidPlaneType", message))
             }
             None => Err(ApiError::not_found(format!("The route {}", path.as_str()))),
+        }
+    }
+
+    /// Refuses a parameter that one of `ucp`'s own routes would ignore.
+    pub fn check_query(&self, query: Query) -> Result<(), ApiError> {
+        use Endpoint::{Discovery, KubernetesOpenApi, Metrics, Relay};
+        match self {
+            // A relay's query is the provider's, and Kubernetes and Prometheus add parameters of their own.
+            Self::Provider(_) | Self::Own(Relay | Discovery | KubernetesOpenApi | Metrics, _) => Ok(()),
+            Self::Own(endpoint, _) => query.allow_only(endpoint.parameters()),
         }
     }
 

@@ -95,6 +95,10 @@ pub struct Settings {
     )]
     pub front_proxy_names: Vec<String>,
 
+    /// How long to honour tokens and roles while the database cannot be reached
+    #[arg(long, env = "UCP_STALE_ACCESS_TIMEOUT", default_value = "5m", value_parser = span, value_name = "TIME", help_heading = "Access")]
+    pub stale_access_timeout: Duration,
+
     /// Open connections
     #[arg(long, env = "UCP_MAX_CONNECTIONS", default_value_t = 10_000, value_parser = count, value_name = "N", help_heading = "Limits")]
     pub max_connections: usize,

@@ -53,6 +53,7 @@ impl Batch {
             (id.key().to_owned(), Loaded { entry, stored_row: None, stored_state: None })
         });
         loaded.entry.has_home = catalog.require_scope(id).is_ok() && catalog.declared(id).is_some();
+        loaded.entry.is_stateful = catalog.stateful(id).is_some();
         let result = work(&mut loaded.entry, self);
         self.entries.insert(key, loaded);
         result
@@ -97,7 +98,7 @@ impl Batch {
     pub(super) fn changes(&mut self) -> Changes {
         let mut changes = Changes::default();
         for (key, loaded) in self.entries.drain() {
-            changes.add_entry(key, loaded, self.at.now);
+            changes.add_entry(key, loaded, self.at.now - self.at.skew);
         }
         for (key, job) in self.jobs.drain() {
             match job {

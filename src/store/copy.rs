@@ -9,7 +9,8 @@ use super::database;
 use super::sql::{Statement, Table, Value};
 
 /// Each table, the statement that fills it, the width of its primary key, and its columns. Text columns are starred.
-const TABLES: [(&str, &str, usize, &[&str]); 6] = [
+const TABLES: [(&str, &str, usize, &[&str]); 7] = [
+    ("gaps", "INSERT INTO gaps SELECT * FROM {rows}", 1, &["high", "low"]),
     ("records", "INSERT INTO records SELECT * FROM {rows}", 1, &["*key", "version", "*body"]),
     ("resources", "INSERT INTO resources SELECT * FROM {rows}", 1, &["number", "*key", "*source", "*item"]),
     ("terms", "INSERT INTO terms SELECT * FROM {rows}", 3, &["term", "grp", "number"]),
@@ -43,8 +44,8 @@ pub async fn copy(from: &str, to: &str) -> anyhow::Result<Vec<(&'static str, usi
         counts.push((name, copy_table(&mut source, &mut target, name, insert, key_width, columns).await?));
     }
     let mut row = Table::default();
-    row.push([head.number, head.records, head.horizon].map(Value::Int));
-    let update = ("UPDATE head SET number = a, records = b, horizon = c FROM {rows}", row);
+    row.push([head.number, head.records, head.horizon, head.clock.last_commit, head.clock.skew].map(Value::Int));
+    let update = ("UPDATE head SET number = a, records = b, horizon = c, time = d, skew = e FROM {rows}", row);
     target.commit(Statement::changes(target.dialect(), [update])).await?;
     Ok(counts)
 }

@@ -22,8 +22,14 @@ use super::connection::Target;
 /// How long a server that is starting waits for PostgreSQL.
 const START_WAIT: Duration = Duration::from_secs(120);
 
-const SQLITE: &[&str] = &[include_str!("../../migrations/sqlite/0001_initial.sql")];
-const POSTGRES: &[&str] = &[include_str!("../../migrations/postgres/0001_initial.sql")];
+const SQLITE: &[&str] = &[
+    include_str!("../../migrations/sqlite/0001_initial.sql"),
+    include_str!("../../migrations/sqlite/0002_shared.sql"),
+];
+const POSTGRES: &[&str] = &[
+    include_str!("../../migrations/postgres/0001_initial.sql"),
+    include_str!("../../migrations/postgres/0002_shared.sql"),
+];
 
 pub fn is_postgres(url: &str) -> bool {
     url.starts_with("postgres://") || url.starts_with("postgresql://")

@@ -1,9 +1,9 @@
 //! The head row, and keeping the in-memory catalog level with it.
 
+use super::clock::Reading;
 use super::connection::Connection;
 use super::sql::{Dialect, Fields, Rows, Value, gather};
 use super::{Error, Store};
-use crate::arm::time::Millis;
 use crate::model::catalog::Catalog;
 use crate::model::record::Record;
 
@@ -15,19 +15,25 @@ pub struct Head {
     pub records: i64,
     /// Events, and the tombstones of records, up to this number are gone.
     pub horizon: i64,
-    pub now: Millis,
+    pub(super) clock: Reading,
 }
 
 impl Head {
     fn read(rows: &Rows) -> Result<Self, Error> {
         let mut fields: Fields = rows.iter().next().ok_or_else(|| Error::new("the head row is missing"))?;
-        Ok(Self { number: fields.int()?, records: fields.int()?, horizon: fields.int()?, now: fields.int()? })
+        Ok(Self {
+            number: fields.int()?,
+            records: fields.int()?,
+            horizon: fields.int()?,
+            clock: Reading { last_commit: fields.int()?, skew: fields.int()?, wall: fields.int()? },
+        })
     }
 }
 
 impl Connection {
     fn head_from(&self, source: &str) -> String {
-        format!("(SELECT number || '\t' || records || '\t' || horizon || '\t' || {} FROM {source})", self.clock())
+        let columns = ["number", "records", "horizon", "time", "skew", self.clock()];
+        format!("(SELECT {} FROM {source})", columns.join(" || '\t' || "))
     }
 
     pub async fn head(&mut self) -> Result<Head, Error> {
@@ -71,9 +77,23 @@ impl Store {
             let mut connection = self.reader().await?;
             let known = self.catalog().version;
             let head = connection.head().await?;
-            self.catch_up(&mut connection, head, known).await
+            self.clock.set(head.clock, began);
+            self.catch_up(&mut connection, head, known).await?;
+            *self.last_contact.lock() = began;
+            Ok(())
         };
         last.insert((began, result.await)).1.clone()
+    }
+
+    /// Makes the catalog at least as new as rows that were read with this head.
+    pub async fn catch_up_with(&self, head: Head) -> Result<(), Error> {
+        let is_behind = head.records > self.catalog().version;
+        if is_behind { self.refresh().await } else { Ok(()) }
+    }
+
+    /// How long ago the catalog was last known to agree with the database.
+    pub fn staleness(&self) -> std::time::Duration {
+        self.last_contact.lock().elapsed()
     }
 
     /// `known` is the catalog's version from before `head` was read.

@@ -130,6 +130,12 @@ impl Connection {
         count.0.parse().map_err(Error::new)
     }
 
+    /// The body of one of the built-in provider's resources.
+    pub async fn object(&mut self, key: &str) -> Result<Option<String>, Error> {
+        let rows = self.select(&["body"], "FROM objects WHERE key = $1", &[key.into()]).await?;
+        Ok(Some(rows.0).filter(|body| !body.is_empty()))
+    }
+
     /// The keys and bodies of the built-in provider's resources.
     pub async fn objects(&mut self, range: &KeyRange, limit: usize) -> Result<Vec<(String, String)>, Error> {
         let source = "FROM objects WHERE key > $1 AND key < $2 ORDER BY key LIMIT $3";

@@ -32,10 +32,19 @@ impl Store {
     pub async fn begin(&self) -> Result<Transaction<'_>, Error> {
         let mut connection = self.writer.acquire().await?;
         let known = self.catalog().version;
-        let head = connection.lock_head().await?;
+        let asked = std::time::Instant::now();
+        let head =
+            connection.lock_head().await.inspect_err(|error| *self.write_failure.lock() = Some(error.clone()))?;
+        self.clock.set(head.clock, asked);
         self.catch_up(&mut connection, head, known).await?;
         let (provider_timeout, give_up_after) = (self.limits.provider_timeout, self.limits.give_up_after);
-        let batch = Batch::new(Moment { now: head.now, number: head.number, provider_timeout, give_up_after });
+        let batch = Batch::new(Moment {
+            now: self.clock.now(),
+            skew: self.clock.skew(),
+            number: head.number,
+            provider_timeout,
+            give_up_after,
+        });
         Ok(Transaction { store: self, head, connection, batch })
     }
 }
@@ -87,6 +96,9 @@ impl Transaction<'_> {
     pub async fn commit(mut self) -> Result<(), Error> {
         self.follow_removals().await?;
         let dialect = self.connection.dialect();
+        for event in self.batch.entries.values().flat_map(|loaded| &loaded.entry.announcements) {
+            self.store.running.announced(event);
+        }
         let changes = self.batch.changes();
         let (earliest_due, has_events) = (changes.earliest_due(), changes.has_events());
         let mut statements = changes.into_statements(dialect);
@@ -95,12 +107,15 @@ impl Transaction<'_> {
         }
         let (number, records) = (self.batch.at.number, std::mem::take(&mut self.batch.records));
         let mut head = Table::default();
-        head.push([number.into(), if records.is_empty() { self.head.records } else { number }.into()]);
-        statements.push(("UPDATE head SET number = a, records = b FROM {rows}", head));
-        self.connection.commit(Statement::changes(dialect, statements)).await?;
+        let last_record = if records.is_empty() { self.head.records } else { number };
+        head.push([number, last_record, self.batch.at.now, self.batch.at.skew].map(Into::into));
+        statements.push(("UPDATE head SET number = a, records = b, time = c, skew = d FROM {rows}", head));
+        let committed = self.connection.commit(Statement::changes(dialect, statements)).await;
+        *self.store.write_failure.lock() = committed.clone().err();
+        committed?;
 
         self.store.apply_records(number, records.into_iter().map(|(key, record)| (key, number, record)));
-        self.store.signals.committed(number, has_events, earliest_due - self.head.now);
+        self.store.signals.committed(number, has_events, earliest_due - self.batch.at.now);
         Ok(())
     }
 

@@ -9,24 +9,23 @@ use crate::arm::time::Millis;
 use crate::model::tracking::Pending;
 
 impl Connection {
-    /// Each lane that has work, and how long it is until the first is due.
+    /// Each lane that has work, and when the first is due.
     pub async fn lanes(&mut self) -> Result<Vec<(String, Millis)>, Error> {
         // Hops from lane to lane through the index, however much work each has.
         let hop = "WITH RECURSIVE lanes (name) AS (
             SELECT (SELECT lane FROM work ORDER BY lane LIMIT 1) UNION ALL
             SELECT (SELECT lane FROM work WHERE lane > name ORDER BY lane LIMIT 1) FROM lanes WHERE name IS NOT NULL)";
-        let wait = format!("((SELECT due FROM work WHERE lane = name ORDER BY lane, due LIMIT 1) - {})", self.clock());
+        let first_due = "(SELECT due FROM work WHERE lane = name ORDER BY lane, due LIMIT 1)";
         let rows = self
-            .run(format!("{hop} SELECT {}", gather(&["name", &wait], "FROM lanes WHERE name IS NOT NULL")), &[])
+            .run(format!("{hop} SELECT {}", gather(&["name", first_due], "FROM lanes WHERE name IS NOT NULL")), &[])
             .await?;
         rows.iter().map(|mut fields| Ok((fields.text()?.to_owned(), fields.int()?))).collect()
     }
 
     /// The keys of work that is due, oldest first.
-    pub async fn due(&mut self, lane: &str, limit: usize) -> Result<Vec<String>, Error> {
-        let source =
-            format!("FROM work WHERE lane = $1 AND due <= (SELECT {}) ORDER BY lane, due LIMIT $2", self.clock());
-        let rows = self.select(&["key"], &source, &[lane.into(), limit.into()]).await?;
+    pub async fn due(&mut self, lane: &str, now: Millis, limit: usize) -> Result<Vec<String>, Error> {
+        let source = "FROM work WHERE lane = $1 AND due <= $2 ORDER BY lane, due LIMIT $3";
+        let rows = self.select(&["key"], source, &[lane.into(), now.into(), limit.into()]).await?;
         rows.iter().map(|mut fields| fields.text().map(str::to_owned)).collect()
     }
 
@@ -49,7 +48,8 @@ impl Connection {
     }
 
     pub async fn job<T: JobData>(&mut self, name: &str) -> Result<Option<Job<T>>, Error> {
-        Ok(self.jobs(&mut KeyRange::only(name), 1).await?.pop().map(|(_, job)| job))
+        let rows = self.select(&["state"], "FROM work WHERE key = $1", &[T::key(name).into()]).await?;
+        rows.iter().next().map(|mut fields| fields.json()).transpose()
     }
 
     async fn work<T: serde::de::DeserializeOwned>(

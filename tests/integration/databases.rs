@@ -158,3 +158,11 @@ async fn the_migrations_of_another_application_are_left_alone() {
     postgres.sql("INSERT INTO _ucp_migrations VALUES (99, 'ucp', now(), true, '', 0)");
     assert!(refusal(&postgres.url()).await.contains("newer release"));
 }
+
+#[tokio::test]
+async fn sigterm_ends_the_wait_for_a_database() {
+    let mut process = serve(&format!("postgres://postgres@127.0.0.1:{}/postgres", free_port()));
+    process.prints("waiting for the database").await;
+    process.signal(rustix::process::Signal::TERM);
+    assert!(process.ends().await.success());
+}

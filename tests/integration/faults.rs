@@ -222,7 +222,40 @@ async fn a_full_disk_refuses_writes_and_loses_nothing() {
         join_all(names.by_ref().take(8).map(|id| ucp.create(id))).await.iter().any(|answer| answer.status == 503)
     );
     ucp.get(widget("0")).await.is(200);
+    eventually!({
+        ucp.create(names.next().unwrap()).await;
+        ucp.get("/metrics").await.text.contains("ucp_database_up 0")
+    });
+    assert!(ucp.process.log().contains("disk is full"));
     std::fs::remove_file(disk.0.path().join("ballast")).unwrap();
     ucp.create(widget("after")).await.is(201);
     eventually!(Mock::listed(&ucp.items().await) == provider.truth());
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_replica_that_is_cut_off_stops_honouring_tokens() {
+    let postgres = Postgres::start();
+    let Stage { ucp, .. } = &Stage::on(Some(&postgres.url()), &["--stale-access-timeout", "2s"], &[]).await;
+    let reader = ucp.principal("reader", "Reader", G).await;
+    ucp.create(widget("a")).await.ok();
+    let changes = reader.with("accept", "text/event-stream").request("GET", &format!("{G}/changes"));
+    let mut stream = changes.send().await.unwrap();
+    postgres.crash();
+    eventually!(reader.get(widget("a")).await.status == 503);
+    while stream.chunk().await.unwrap().is_some() {}
+    ucp.get(widget("a")).await.is(200);
+    postgres.resume();
+    eventually!(reader.get(widget("a")).await.status == 200);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_replica_that_has_heard_of_an_operation_settles_it_before_relaying_its_end() {
+    let (stage, _postgres) = cluster().await;
+    let (other, provider) = (stage.another_replica().await, &stage.provider);
+    provider.asynchronous("azure-asyncoperation", "600");
+    stage.ucp.create(widget("a")).await.is(201);
+    provider.state().finish("Succeeded");
+    eventually!(other.get(widget("a")).await.status == 200 && other.states().await == "a:Succeeded");
 }

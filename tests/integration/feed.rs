@@ -123,3 +123,71 @@ pub async fn replay_equals_inventory(apis: &[&Api]) {
 async fn listing_and_then_following_leaves_no_gap() {
     replay_equals_inventory(&[&Stage::new().await.ucp]).await;
 }
+
+async fn cursor(ucp: &Api) -> String {
+    ucp.get(format!("{G}/resources")).await.body["cursor"].as_str().unwrap().to_owned()
+}
+
+#[tokio::test]
+async fn a_cursor_from_before_a_type_was_hidden_or_shown_is_gone() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    ucp.create(widget("a")).await.ok();
+    for tracked in [false, true] {
+        let changes = format!("{G}/changes?after={}", cursor(ucp).await);
+        let mut stream = ucp.with("accept", "text/event-stream").request("GET", &changes).send().await.unwrap();
+        ucp.put(format!("{SHOP}/resourcetypes/widgets"), json!({"tracked": tracked})).await.ok();
+        ucp.get(&changes).await.refused(410, "CursorExpired");
+        while stream.chunk().await.unwrap().is_some() {}
+        ucp.get(format!("{G}/changes?after={}", cursor(ucp).await)).await.is(200);
+    }
+}
+
+#[tokio::test]
+async fn a_cursor_from_after_a_restored_backup_is_gone() {
+    let Stage { ucp, folder, .. } = &mut Stage::on(None, &[], &[]).await;
+    let copy = |from: &str, to: &str| {
+        for suffix in ["", "-wal"] {
+            std::fs::copy(folder.path().join(from.to_owned() + suffix), folder.path().join(to.to_owned() + suffix))
+                .unwrap();
+        }
+    };
+    let before = cursor(ucp).await;
+    ucp.process.signal(rustix::process::Signal::STOP);
+    copy("ucp.db", "backup");
+    ucp.process.signal(rustix::process::Signal::CONT);
+    ucp.create(widget("lost")).await.ok();
+    let after = cursor(ucp).await;
+    ucp.process.kill();
+    copy("backup", "ucp.db");
+    ucp.restart().await;
+    for name in ["a", "b", "c"] {
+        ucp.create(widget(name)).await.ok();
+    }
+    ucp.get(format!("{G}/changes?after={after}")).await.refused(410, "CursorExpired");
+    assert_eq!(summary(&ucp.all(format!("{G}/changes?after={before}")).await), "created:a created:b created:c");
+}
+
+#[tokio::test]
+#[ignore = "needs faketime"]
+async fn a_clock_that_steps_back_stalls_no_monitor_and_hides_no_event() {
+    let offset = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&offset, "+0").unwrap();
+    let library = run(std::process::Command::new("faketime").args(["now", "printenv", "LD_PRELOAD"])).await.unwrap();
+    let environment = [
+        ("LD_PRELOAD", library.trim()),
+        ("FAKETIME_TIMESTAMP_FILE", offset.path().to_str().unwrap()),
+        ("FAKETIME_NO_CACHE", "1"),
+        ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
+    ];
+    let Stage { ucp, provider, .. } = &Stage::on(None, &[], &environment).await;
+    let reader = ucp.principal("reader", "Reader", G).await;
+    provider.asynchronous("location", "1");
+    ucp.create(widget("a")).await.is(202);
+    std::fs::write(&offset, "-1h").unwrap();
+    ucp.create(widget("b")).await.is(202);
+    provider.state().finish("Succeeded");
+    ucp.settles("a:Succeeded b:Succeeded").await;
+    let items = ucp.items().await;
+    assert!(items[1]["createdTime"].as_str() < items[0]["createdTime"].as_str(), "the clock did step back");
+    assert_eq!(reader.all(format!("{G}/changes?after=0")).await.len(), 4);
+}

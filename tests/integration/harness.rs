@@ -218,7 +218,9 @@ impl Api {
         self.create(&root).await.ok();
         let mut offered = BTreeMap::new();
         for (name, declared) in types.as_object().unwrap() {
-            self.put(format!("{root}/resourcetypes/{name}"), declared.clone()).await.ok();
+            let mut own = declared.clone();
+            own.as_object_mut().unwrap().remove("schema");
+            self.put(format!("{root}/resourcetypes/{name}"), own).await.ok();
             self.put(
                 format!("{root}/resourcetypes/{name}/apiversions/{VERSION}"),
                 json!({"schema": declared["schema"]}),

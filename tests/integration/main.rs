@@ -11,6 +11,7 @@ mod access;
 mod cli;
 mod console;
 mod databases;
+mod dry_runs;
 mod faults;
 mod feed;
 mod groups;

@@ -173,3 +173,20 @@ async fn an_omitted_field_counts_as_its_default() {
     ucp.put(widget("other"), json!({"engine": "two"})).await.is(201);
     ucp.put(widget("other"), json!({})).await.refused(409, PROTECTED);
 }
+
+#[tokio::test]
+async fn a_path_that_the_guard_cannot_compare_is_refused_and_a_new_field_may_bring_its_path() {
+    let stage = Stage::new().await;
+    let register = async |fields: Value, paths: Value| {
+        let version = json!({VERSION: {"schema": {"type": "object", "properties": fields}}});
+        let things = json!({"stateful": true, "replacedIf": paths, "apiVersions": version});
+        stage.file("m.json", json!({"namespace": "Acme.Kinds", "types": {"things": things}}).to_string());
+        stage.cli("provider register -f m.json").await
+    };
+    let fields = json!({"engine": {}, "key": {"writeOnly": true}});
+    for path in ["properties.enginee", "properties.key"] {
+        assert!(register(fields.clone(), json!([path])).await.unwrap_err().contains(path));
+    }
+    register(fields, json!(["properties.engine"])).await.unwrap();
+    register(json!({"engine": {}, "zone": {}}), json!(["properties.engine", "properties.zone"])).await.unwrap();
+}

@@ -107,3 +107,53 @@ async fn a_location_with_no_address_goes_to_the_default_provider() {
     ucp.create(widget("a")).await.is(201);
     assert_eq!(default.calls("PUT", "").len(), 1);
 }
+
+#[tokio::test]
+async fn a_filter_or_parameter_is_obeyed_or_refused() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    ucp.register("Acme.Kinds", None, json!({"notes": {}})).await;
+    let filter = encode("tagName eq 'team' and tagValue eq 'pay'");
+    for collection in [format!("{P}/resourcegroups"), format!("{G}/providers/Acme.Kinds/notes")] {
+        ucp.tag(format!("{collection}/other"), json!({"team": "web"})).await.ok();
+        ucp.tag(format!("{collection}/pay"), json!({"team": "pay"})).await.ok();
+        assert_eq!(texts(&ucp.all(format!("{collection}?$top=1&$filter={filter}")).await, "name"), ["pay"]);
+        ucp.get(format!("{collection}?$filter=garbage")).await.is(400).says("$filter");
+    }
+    for (target, name) in
+        [("changes", "since"), ("changes", "$filter"), ("operations", "$filter"), ("resources", "tag")]
+    {
+        ucp.get(format!("{P}/{target}?{name}=x")).await.is(400).says(name);
+    }
+}
+
+#[tokio::test]
+async fn a_field_that_nobody_knows_is_refused_and_what_was_read_may_be_sent_back() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    let (location, widgets) = (format!("{SHOP}/locations/global"), format!("{SHOP}/resourcetypes/widgets"));
+    ucp.put(&location, json!({"adress": provider.url})).await.is(400).says("properties.adress");
+    ucp.put(&location, json!({"resourceTypes": {"widgets": {"versions": {}}}})).await.is(400).says("widgets.versions");
+    ucp.put(&widgets, json!({"statefull": true})).await.is(400).says("statefull");
+    ucp.call("PUT", &location, json!({"address": provider.url})).await.is(400).says("address");
+    for record in [P, G, SHOP, &location, &widgets] {
+        ucp.call("PUT", record, ucp.get(record).await.body).await.is(200);
+    }
+}
+
+#[tokio::test]
+async fn a_key_is_not_looked_up_as_a_range() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    ucp.register("Acme.Kinds", None, json!({"notes": {}})).await;
+    let notes = format!("{G}/providers/Acme.Kinds/notes");
+    ucp.create(format!("{notes}/da%F4%8F%BF%BFx")).await.ok();
+    ucp.get(format!("{notes}/db")).await.is(404);
+}
+
+#[tokio::test]
+async fn a_new_address_neither_gets_the_token_nor_drops_it_unasked() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    let location = format!("{SHOP}/locations/global");
+    let at = |address: &str, token: Value| json!({"address": address, "token": token});
+    ucp.put(&location, at(&provider.url, json!("secret"))).await.ok();
+    ucp.put(&location, at("http://127.0.0.1:1", Value::Null)).await.is(400).says("properties.token");
+    ucp.put(&location, at("http://127.0.0.1:1", json!(""))).await.ok();
+}

@@ -284,3 +284,50 @@ async fn after_a_storm_the_inventory_equals_the_provider() {
     let Stage { ucp, provider, .. } = &mut Stage::new().await;
     storm(provider, &mut [ucp], 1).await;
 }
+
+#[tokio::test]
+async fn a_client_that_reads_the_end_from_the_resource_finds_it_listed_even_after_a_restart() {
+    let Stage { ucp, provider, .. } = &mut Stage::new().await;
+    provider.asynchronous("azure-asyncoperation", "600");
+    ucp.create(widget("a")).await.is(201);
+    ucp.get(widget("a")).await.says("Updating");
+    assert_eq!(provider.calls("GET", "").len(), 1, "a read that shows no end costs nothing more");
+    provider.state().finish("Succeeded");
+    ucp.get(widget("a")).await.says("Succeeded");
+    assert_eq!(ucp.states().await, "a:Succeeded");
+
+    ucp.delete(widget("a")).await.is(202);
+    ucp.restart().await;
+    assert_eq!(ucp.states().await, "a:Deleting");
+    provider.state().finish("Succeeded");
+    ucp.get(widget("a")).await.is(404);
+    assert_eq!(ucp.states().await, "");
+}
+
+#[tokio::test]
+async fn a_byte_order_mark_or_a_null_message_loses_nothing_of_a_reply() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    ucp.create(widget("a")).await.ok();
+    let error = json!({"error": {"code": "Broken", "message": "why", "details": [{"code": "Inner", "message": null}]}});
+    provider.script(move |_, _| reply(500, &[], format!("\u{feff}{error}")));
+    ucp.post(format!("{P}/resources/refresh?resourceId={W}/a")).await.is(502).says("Broken");
+    provider.script(|_, _| reply(200, &[], "\u{feff}{\"value\": [], \"nextLink\": \"http://elsewhere.invalid/next\"}"));
+    ucp.get(W).await.says(&ucp.url);
+    provider.script(|_, _| reply(404, &[], "\u{feff}{}"));
+    ucp.settles("").await;
+}
+
+#[tokio::test]
+async fn a_404_after_a_refused_or_lost_write_keeps_a_retained_row() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    ucp.register("Acme.Shop", Some(&provider.url), json!({"widgets": {"stateful": true, "replacedIf": []}})).await;
+    ucp.create(widget("db")).await.ok();
+    provider.script(|_, seen| if seen.key.ends_with("/lost") { Act::Drop } else { reply(404, &[], "{}") });
+    ucp.post(widget("db/restart")).await.is(404);
+    ucp.post(widget("db/lost")).await.is(502);
+    eventually!(ucp.operations().await[0]["lastError"]["code"] == "UnexplainedAbsence");
+    let refresh = format!("{P}/resources/refresh?resourceId={W}/db");
+    ucp.post(&refresh).await.refused(409, "StatefulResourceProtected");
+    assert_eq!(ucp.states().await, "db:Succeeded");
+    assert_eq!(ucp.post(format!("{refresh}&allowRemoval={W}/db")).await.is(200).body["exists"], false);
+}

@@ -73,3 +73,48 @@ async fn a_groups_subscription_tells_of_its_end_and_of_no_later_group() {
     ucp.create(widget("last")).await.ok();
     eventually!(received(&receiver) == "created:a deleted:a created:last", "{}", received(&receiver));
 }
+
+#[tokio::test]
+async fn a_receiver_that_was_down_hears_nothing_of_a_group_that_came_and_went_since() {
+    let (Stage { ucp, .. }, receiver) = (&Stage::new().await, Mock::start().await);
+    receiver.script(|_, _| error(500, "Down"));
+    ucp.put(hook(G, "h"), json!({"url": receiver.url, "secret": SECRET})).await.is(201);
+    for name in ["first", "second"] {
+        ucp.create(widget(name)).await.ok();
+        ucp.outcome(&ucp.delete(format!("{G}?cascade=true")).await).await;
+        ucp.create(G).await.ok();
+    }
+    ucp.put(hook(G, "h"), json!({"url": receiver.url, "secret": SECRET})).await.is(201);
+    receiver.behave();
+    eventually!(received(&receiver) == "created:first deleted:first", "{}", received(&receiver));
+    ucp.create(widget("third")).await.ok();
+    eventually!(received(&receiver) == "created:first deleted:first created:third", "{}", received(&receiver));
+}
+
+#[tokio::test]
+async fn only_an_owner_of_the_plane_aims_at_loopback() {
+    let (Stage { ucp, .. }, receiver) = (&Stage::new().await, Mock::start().await);
+    let (of_group, of_plane) = (ucp.principal("team", "Owner", G).await, ucp.principal("platform", "Owner", P).await);
+    for url in [receiver.url.clone(), receiver.url.replace("127.0.0.1", "localhost")] {
+        let webhook = json!({"url": url, "secret": SECRET, "privateNetworks": true});
+        of_group.put(hook(G, "h"), webhook.clone()).await.refused(403, "AuthorizationFailed").says("private");
+        of_plane.put(hook(G, "h"), webhook).await.ok();
+    }
+    ucp.create(widget("a")).await.ok();
+    eventually!(received(&receiver) == "created:a");
+    assert!(receiver.calls("POST", "")[0].header("user-agent").starts_with("ucp/"));
+}
+
+#[tokio::test]
+async fn a_410_stops_deliveries_until_the_webhook_is_saved_again() {
+    let (Stage { ucp, .. }, receiver) = (&Stage::new().await, Mock::start().await);
+    receiver.script(|_, _| reply(410, &[], ""));
+    ucp.put(hook(G, "h"), json!({"url": receiver.url, "secret": SECRET})).await.is(201);
+    ucp.create(widget("a")).await.ok();
+    eventually!(ucp.get(hook(G, "h")).await.body["properties"]["status"]["stopped"] == true);
+    receiver.behave();
+    ucp.create(widget("b")).await.ok();
+    ucp.put(hook(G, "h"), json!({"url": receiver.url})).await.is(200);
+    eventually!(received(&receiver) == "created:a created:b");
+    assert_eq!(receiver.calls("POST", "").len(), 3);
+}

@@ -87,7 +87,7 @@ impl Work for Deletion {
 
     async fn run(self, lease: &Lease) -> Result<(), ApiError> {
         let (core, group) = (&lease.core, &self.report.subject);
-        let left = self.deadline - core.store.reader().await?.head().await?.now;
+        let left = self.deadline - core.store.clock.now();
         let mut emptying = Emptying {
             core,
             lease,
@@ -274,7 +274,7 @@ impl Emptying<'_> {
 
     async fn survey(&self) -> Result<BTreeMap<String, Occupant>, ApiError> {
         let (mut reader, mut occupants) = (self.core.store.reader().await?, BTreeMap::new());
-        let (now, mut range) = (reader.head().await?.now, KeyRange::below(self.group.key()));
+        let (now, mut range) = (self.core.store.clock.now(), KeyRange::below(self.group.key()));
         let mut unlisted = Vec::new();
         // Operations first: one that closes between the two reads has left a row.
         while let page @ [_, ..] = &reader.pending(&mut range, PAGE).await?[..] {
@@ -409,6 +409,8 @@ impl Emptying<'_> {
 
     async fn remove_group(&self) -> Result<bool, ApiError> {
         let mut transaction = self.core.store.begin().await?;
+        let needs = crate::api::webhooks::Delivery::needs(&self.core.store.catalog(), self.group);
+        transaction.load(needs).await?;
         if !occupants::find(&mut transaction.connection, self.group, &Stranded::Scope).await?.is_empty() {
             return Ok(false);
         }

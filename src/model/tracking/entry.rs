@@ -73,6 +73,8 @@ pub struct Entry {
     pub pending: Pending,
     /// Whether the resource's group and type still exist. A find without them is reported, not listed.
     pub has_home: bool,
+    /// Whether its type is stateful.
+    pub is_stateful: bool,
     pub announcements: Vec<Announcement>,
     /// Set when the rows below this one may have gone with it.
     pub requery_below: Option<Arc<Origin>>,
@@ -105,7 +107,17 @@ impl Pending {
 
 impl Entry {
     pub fn new(row: Option<Row>, pending: Pending) -> Self {
-        Self { row, pending, has_home: true, announcements: Vec::new(), requery_below: None }
+        Self { row, pending, has_home: true, is_stateful: false, announcements: Vec::new(), requery_below: None }
+    }
+
+    pub fn is_listed_as_running(&self) -> bool {
+        self.row.as_ref().is_some_and(|row| !crate::arm::is_terminal(&row.item.provisioning_state))
+    }
+
+    /// Whether it is listed, and its data is protected.
+    pub fn is_retained(&self) -> bool {
+        let is_retained = |row: &Row| crate::model::protection::is_retained_by(&row.item.tags);
+        self.is_stateful && self.row.as_ref().is_some_and(is_retained)
     }
 
     /// The ID in the spelling that the provider first saw.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::arm::ErrorDetail;
 use crate::arm::reply::{Poll, Setback};
-use crate::arm::time::{DAY, MINUTE, Millis, SECOND, backoff};
+use crate::arm::time::{DAY, MINUTE, Millis, SECOND, backoff, timestamp};
 
 /// How long a write with an unknown outcome may still land.
 pub const LATE_LANDING: Millis = 10 * MINUTE;
@@ -18,7 +18,9 @@ pub const POLLS_TRUSTED: Millis = 8 * SECOND;
 
 /// The database's clock and counter during one commit, and the settings that the protocol needs.
 pub struct Moment {
+    /// The time by which work falls due. It never goes back, and so may be `skew` ahead of the calendar.
     pub now: Millis,
+    pub skew: Millis,
     /// The last number handed out. ETags, operations and events all draw from this one sequence.
     pub number: i64,
     pub provider_timeout: Millis,
@@ -29,6 +31,11 @@ impl Moment {
     pub fn next(&mut self) -> i64 {
         self.number += 1;
         self.number
+    }
+
+    /// The time by the calendar.
+    pub fn time(&self) -> jiff::Timestamp {
+        timestamp(self.now - self.skew)
     }
 
     /// When a call that begins now is over for certain.

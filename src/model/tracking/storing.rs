@@ -51,10 +51,9 @@ impl Entry {
         let may_have_written = |op: &&Operation| {
             matches!(op.phase, Phase::Unknown { answered: false, last, .. } if ticket.began >= last)
                 && matches!(op.intent.verb, Verb::Put | Verb::Patch)
-                && self
-                    .row
-                    .as_ref()
-                    .is_some_and(|row| row.provider_etag.is_none() && row.item.changed_time <= timestamp(op.started))
+                && self.row.as_ref().is_some_and(|row| {
+                    row.provider_etag.is_none() && row.item.changed_time <= timestamp(op.started - at.skew)
+                })
         };
         let writers: Vec<Intent> =
             covered().filter(|op| wrote(op) || may_have_written(op)).map(|op| op.intent.clone()).collect();
@@ -132,7 +131,8 @@ impl Entry {
             return;
         };
         let (id, old) = (self.id().clone(), self.row.take());
-        let changed = old.as_ref().map_or(at.now, |old| at.now.max(old.item.changed_time.as_millisecond() + 1));
+        let now = at.time().as_millisecond();
+        let changed = old.as_ref().map_or(now, |old| now.max(old.item.changed_time.as_millisecond() + 1));
         let row = Row {
             number: old.as_ref().map_or(at.number + 1, |old| old.number),
             item: Item {

@@ -12,7 +12,7 @@ pub fn id() -> ResourceId {
 }
 
 pub fn moment() -> Moment {
-    Moment { now: 0, number: 0, provider_timeout: MINUTE, give_up_after: DAY }
+    Moment { now: 0, skew: 0, number: 0, provider_timeout: MINUTE, give_up_after: DAY }
 }
 
 pub fn intent(verb: Verb) -> Intent {

@@ -52,6 +52,12 @@ impl Request {
         self.headers.contains_key(header::REMOVAL_ALLOWED)
     }
 
+    /// Whether the caller asks only whether this would work. Only a type that says `dryRun: true` gets such calls,
+    /// and it must change nothing.
+    pub fn is_dry_run(&self) -> bool {
+        crate::arm::query::Query(&self.query).is_dry_run() != Ok(false)
+    }
+
     /// Whether this is a PATCH, which changes only what its body names.
     pub fn is_patch(&self) -> bool {
         self.method == Method::PATCH
