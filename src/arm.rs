@@ -14,11 +14,13 @@ pub(crate) mod query;
 pub(crate) mod reply;
 pub(crate) mod time;
 
+pub(crate) use error::chain;
 pub use error::{ApiError, ErrorDetail};
 pub use id::ResourceId;
 pub(crate) use id::{PATH_BASE, Path, is_within, lineage};
 pub use item::{Change, Event, Item, Page, Tags};
 pub(crate) use json::null_as_default;
+pub(crate) use operation::Verb;
 pub use operation::{OpenOperation, OperationStatus, is_terminal};
 
 /// The settings of every property test: the same cases on each run.

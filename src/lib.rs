@@ -17,34 +17,24 @@
 // Each module imports only from those listed after it.
 mod server;
 
-mod api;
-mod apps;
+pub mod stack;
+mod terraform;
 
-mod proxy;
 mod sdk;
 
-mod store;
-
-mod model;
-
-mod buffers;
-mod crypto;
-pub mod files;
-mod telemetry;
+mod schema;
 
 mod arm;
 
-pub use apps::stack;
-pub use apps::terraform::TerraformProvider;
 pub use arm::{ApiError, Change, ErrorDetail, Event, Item, OpenOperation, OperationStatus, ResourceId, Tags};
-pub use crypto::new_token;
-pub use model::spec::{ApiVersion, ResourceType, ServedBy};
-pub use model::summary::{DeletionPreview, Health, LocationSummary, ProviderSummary, TypeSummary};
 pub use sdk::check::Finding;
 pub use sdk::client::{Changes, Client, Error, Operation, Pages, SyncOptions, WriteOptions};
+pub use sdk::crypto::new_token;
 pub use sdk::manifest::{Manifest, TypeManifest, VersionManifest};
+pub use sdk::registration::{ApiVersion, ResourceType, ServedBy};
 pub use sdk::resource::{Properties, Resource};
 pub use sdk::selector::Selector;
-pub use sdk::{kit, operator};
-pub use server::{Server, Settings};
-pub use store::copy as copy_database;
+pub use sdk::summary::{DeletionPreview, Health, LocationSummary, ProviderSummary, TypeSummary};
+pub use sdk::{files, kit, operator};
+pub use server::{Server, Settings, copy_database};
+pub use terraform::TerraformProvider;

@@ -1,11 +1,19 @@
 //! What programs outside the server use: the client, the provider kit and the operator library.
 
+pub mod body_budget;
 pub mod check;
 pub mod client;
 mod crd;
+pub mod crypto;
+pub mod files;
 pub mod kit;
 pub(crate) mod local;
 pub mod manifest;
 pub mod operator;
+pub mod redaction;
+pub mod registration;
 pub mod resource;
 pub mod selector;
+pub mod stack_record;
+pub mod stateful;
+pub mod summary;

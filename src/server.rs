@@ -1,15 +1,15 @@
 //! The server: wires the store, the proxy and the API together behind its listeners.
 
-mod auth;
+mod api;
 mod console;
-mod dispatch;
-mod listener;
-mod openapi;
-mod pipeline;
-mod rate;
-mod routes;
+mod http;
+mod jobs;
+mod kinds;
+mod model;
+mod proxy;
 mod settings;
-mod tls;
+mod store;
+mod telemetry;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -17,33 +17,23 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use self::http::listener::{self, Door};
+use self::http::{App, auth, rate, tls};
 use anyhow::{Context, ensure};
-use listener::Door;
 pub use settings::Settings;
+pub use store::copy as copy_database;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::api::{self, housekeeping};
-use crate::apps::kinds;
 use crate::arm::time::{NEVER, millis};
-use crate::buffers::Buffers;
-use crate::proxy::upstream::{self, Upstream};
-use crate::proxy::{Core, queue};
+use crate::sdk::body_budget::Buffers;
 use crate::sdk::local::Home;
-use crate::store::{self, Limits, Store};
-use crate::telemetry::{Metrics, Tracer};
-use crate::{crypto, files};
-
-/// What the listeners share.
-struct App {
-    core: Arc<Core>,
-    settings: Settings,
-    auth: auth::Authenticator,
-    in_flight: Semaphore,
-    buffers: Buffers,
-    rate_limit: Option<rate::RateLimit>,
-    is_draining: AtomicBool,
-}
+use crate::sdk::{crypto, files};
+use jobs::{housekeeping, queue};
+use proxy::Core;
+use proxy::upstream::{self, Upstream};
+use store::{Limits, Store};
+use telemetry::{Metrics, Tracer};
 
 /// A running `ucp`. Dropping it stops it without waiting.
 pub struct Server {

@@ -10,6 +10,17 @@ pub fn is_terminal(state: &str) -> bool {
     ["Succeeded", "Failed", "Canceled"].iter().any(|terminal| terminal.eq_ignore_ascii_case(state))
 }
 
+/// What an operation does to its resource.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Verb {
+    Put,
+    Patch,
+    Delete,
+    Action,
+    /// No write: a sweep, a hint, a parent's removal or an admin wants the row checked.
+    Refresh,
+}
+
 /// The body behind an `Azure-AsyncOperation` URL.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

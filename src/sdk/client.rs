@@ -23,8 +23,7 @@ use super::local::Home;
 use crate::arm::message::Reply;
 use crate::arm::reply::retry_after;
 use crate::arm::time::duration;
-use crate::arm::{ApiError, ErrorDetail, Page, ResourceId, header};
-use crate::telemetry::chain;
+use crate::arm::{ApiError, ErrorDetail, Page, ResourceId, chain, header};
 
 const RETRIES: u32 = 4;
 pub(crate) const USER_AGENT: &str = concat!("ucp/", env!("CARGO_PKG_VERSION"));
@@ -86,7 +85,7 @@ pub(crate) fn http_client(url: &Url, ca: Option<&Path>) -> anyhow::Result<reqwes
         .connect_timeout(Duration::from_secs(10));
     // Plain HTTP needs no roots, and reading the system's takes longer than most commands.
     if ca.is_some() || url.scheme() == "http" {
-        let roots = ca.map(crate::crypto::certificates).transpose()?.unwrap_or_default();
+        let roots = ca.map(crate::sdk::crypto::certificates).transpose()?.unwrap_or_default();
         builder = builder.tls_certs_only(
             roots.iter().map(|der| reqwest::Certificate::from_der(der)).collect::<Result<Vec<_>, _>>()?,
         );

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::manifest::{Manifest, TypeManifest, VersionManifest};
-use crate::model::schema::each_subschema;
-use crate::model::summary::{ProviderSummary, TypeSummary};
+use super::summary::{ProviderSummary, TypeSummary};
+use crate::schema::each_subschema;
 
 const ANNOTATION: &str = "ucp.dev/resource-type";
 const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";

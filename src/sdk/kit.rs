@@ -16,11 +16,11 @@ pub use request::Request;
 use serde_json::Value;
 use tokio::net::TcpListener;
 
+use super::body_budget::{Buffers, MAX_REQUEST};
 use super::resource::Resource;
 use crate::arm::message::{self, Reply, set};
 use crate::arm::query::{API_VERSION, Query, escape};
 use crate::arm::{ApiError, ErrorDetail, OperationStatus, Page, Path, ResourceId, header, precondition};
-use crate::buffers::{Buffers, MAX_REQUEST};
 
 /// A page ends early once it is this large, to stay under ARM-RPC's limit on replies.
 const PAGE_BYTES: usize = 3 << 20;
@@ -134,11 +134,9 @@ impl<P: Provider> Service<P> {
     }
 
     fn authenticate(&self, headers: &http::HeaderMap) -> Result<(), ApiError> {
-        if self
-            .token
-            .as_ref()
-            .is_none_or(|token| header::bearer(headers).is_some_and(|given| crate::crypto::same_secret(given, token)))
-        {
+        if self.token.as_ref().is_none_or(|token| {
+            header::bearer(headers).is_some_and(|given| crate::sdk::crypto::same_secret(given, token))
+        }) {
             return Ok(());
         }
         Err(ApiError::new(

@@ -43,7 +43,7 @@ impl Home {
 
     /// Publishes a server's URL until the returned file is closed.
     pub fn publish(&self, url: &str) -> anyhow::Result<std::fs::File> {
-        crate::files::write_private(&self.url_file(), url)?;
+        crate::sdk::files::write_private(&self.url_file(), url)?;
         let file = std::fs::File::open(self.url_file())?;
         file.lock()?;
         Ok(file)

@@ -8,11 +8,10 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::client::{Client, Error, WriteOptions};
-use super::crd;
+use super::registration::ServedBy;
+use super::{crd, files};
 use crate::arm::{ApiError, ResourceId, null_as_default};
-use crate::files;
-use crate::model::schema::Schema;
-use crate::model::spec::ServedBy;
+use crate::schema::Schema;
 
 /// A provider's namespace, address and types.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::{Client, Error, Operation, Pages, found};
 use crate::arm::query::escape;
 use crate::arm::{ApiError, OpenOperation, ResourceId, Tags};
-use crate::model::routing::REGISTRY;
-use crate::model::summary::{DeletionPreview, ProviderSummary};
+use crate::sdk::registration::REGISTRY;
+use crate::sdk::summary::{DeletionPreview, ProviderSummary};
 
 /// What a sweep may do beyond its usual work.
 #[derive(Clone, Copy, Debug, Default)]

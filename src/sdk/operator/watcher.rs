@@ -11,6 +11,7 @@ use super::Api;
 use crate::arm::ResourceId;
 use crate::arm::time::{backoff, duration};
 use crate::sdk::client::{Changes, Error};
+use crate::sdk::crypto::fingerprint;
 use crate::sdk::resource::Resource;
 use crate::sdk::selector::Selector;
 
@@ -160,7 +161,7 @@ impl<P: DeserializeOwned> Watcher<P> {
         let Some(mut body) = body.filter(serde_json::Value::is_object) else {
             return self.ready.extend(cache.remove(&id).map(|gone| WatchEvent::Deleted(gone.resource)));
         };
-        let fingerprint = crate::model::term::hash(&[&body.to_string()]);
+        let fingerprint = fingerprint(&[&body.to_string()]);
         if cache.get(&id).is_some_and(|cached| cached.fingerprint == fingerprint) {
             return;
         }

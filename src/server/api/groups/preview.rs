@@ -1,0 +1,153 @@
+//! What deleting a group would remove. It asks the providers, and records nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use aws_lc_rs::digest::{Context, SHA256};
+use futures_util::future::try_join_all;
+
+use super::PAGE;
+use super::coverage::{Coverage, life, records_in};
+use crate::arm::{ApiError, ResourceId, Verb};
+use crate::sdk::summary::DeletionPreview;
+use crate::server::model::protection::{Confirmed, locked};
+use crate::server::model::record::Record;
+use crate::server::model::routing::provider_key;
+use crate::server::model::tracking::Row;
+use crate::server::proxy::{Call, Core, guard, listing};
+use crate::server::store::KeyRange;
+
+const MAX_NAMED: usize = 10_000;
+
+/// A preview in the making.
+pub struct Survey<'a> {
+    core: &'a Core,
+    call: &'a Call,
+    group: &'a ResourceId,
+    preview: DeletionPreview,
+    coverage: Coverage,
+    digest: Context,
+    /// The keys of the providers that have rows or operations in the group.
+    providers: BTreeSet<String>,
+    unlisted: Vec<ResourceId>,
+    undeclared: BTreeSet<String>,
+    is_forbidden: bool,
+}
+
+/// The next page of the rows in a range, in key order; nothing after the last.
+pub async fn next_rows(core: &Core, range: &mut KeyRange) -> Result<Option<Vec<Row>>, ApiError> {
+    let mut reader = core.store.reader().await?;
+    let ids: Vec<_> = reader.items(range, PAGE).await?.into_iter().map(|item| item.id).collect();
+    if ids.is_empty() {
+        return Ok(None);
+    }
+    let mut rows = reader.rows(&ids).await?;
+    Ok(Some(ids.iter().filter_map(|id| rows.remove(id.key())).collect()))
+}
+
+impl<'a> Survey<'a> {
+    /// Begins with what the inventory has.
+    pub async fn of(core: &'a Core, call: &'a Call, group: &'a Record) -> Result<Self, ApiError> {
+        let mut survey = Self {
+            core,
+            call,
+            group: &group.id,
+            preview: DeletionPreview::default(),
+            coverage: Coverage::default(),
+            digest: Context::new(&SHA256),
+            providers: BTreeSet::new(),
+            unlisted: Vec::new(),
+            undeclared: BTreeSet::new(),
+            is_forbidden: false,
+        };
+        survey.mark(&life(group));
+        let mut range = KeyRange::below(group.id.key());
+        while let page @ [_, ..] = &core.store.reader().await?.pending(&mut range, PAGE).await?[..] {
+            survey.providers.extend(page.iter().map(|pending| provider_key(&pending.id)));
+        }
+        let mut range = KeyRange::below(group.id.key());
+        while let Some(rows) = next_rows(core, &mut range).await? {
+            for row in &rows {
+                survey.providers.insert(provider_key(&row.item.id));
+                survey.coverage.add_row(row);
+                survey.add_resource(&row.item.id, row.number);
+            }
+        }
+        survey.add_records();
+        Ok(survey)
+    }
+
+    /// Adds what was made behind our back.
+    pub async fn ask_providers(&mut self) -> Result<(), ApiError> {
+        let ask = |provider| listing::in_group(self.core, provider, self.group, &self.call.origin);
+        let listings = try_join_all(self.providers.iter().map(String::as_str).map(ask).collect::<Vec<_>>()).await?;
+        let listed: Vec<_> = listings.into_iter().flatten().flatten().collect();
+        let mut unlisted = BTreeMap::new();
+        for ids in listed.chunks(PAGE) {
+            let rows = self.core.store.reader().await?.rows(ids).await?;
+            unlisted.extend(ids.iter().filter(|id| !rows.contains_key(id.key())).map(|id| (id.key(), id)));
+        }
+        // These are the surprises, so they come first.
+        let known = std::mem::take(&mut self.preview.resources);
+        for id in unlisted.into_values() {
+            self.coverage.add_unlisted(id);
+            self.add_resource(id, 0);
+            self.unlisted.push(id.clone());
+        }
+        self.preview.resources.extend(known);
+        self.preview.resources.truncate(MAX_NAMED);
+        Ok(())
+    }
+
+    /// Ends by finding what stands in the way.
+    pub async fn finish(self, confirmed: &Confirmed) -> Result<(DeletionPreview, Coverage), ApiError> {
+        let Self { core, call, group, mut preview, .. } = self;
+        preview.undeclared_types.extend(self.undeclared);
+        if self.is_forbidden {
+            preview.blockers.push(*call.caller.refusal("reading and deleting every resource", group).detail);
+            return Ok((preview, self.coverage));
+        }
+        preview.digest = hex::encode(self.digest.finish());
+        for (record, lock) in core.store.catalog().locks_against(group, Verb::Delete) {
+            preview.blockers.push(locked(record, lock));
+        }
+        let mut candidates = guard::stateful_below(core, group, confirmed, true).await?;
+        candidates.extend(self.unlisted);
+        preview.blockers.extend(guard::retained_among(core, candidates, confirmed, &call.origin).await?);
+        Ok((preview, self.coverage))
+    }
+
+    fn mark(&mut self, text: &str) {
+        self.digest.update(&(text.len() as u64).to_be_bytes());
+        self.digest.update(text.as_bytes());
+    }
+
+    fn add_resource(&mut self, id: &ResourceId, row_number: i64) {
+        self.mark(&format!("{} {row_number}", id.key()));
+        self.preview.count += 1;
+        let catalog = self.core.store.catalog();
+        // Its blockers and its failure would name the resource, so it takes the right to read too.
+        if !["read", "delete"].iter().all(|verb| self.call.caller.may(&catalog, id, verb)) {
+            self.is_forbidden = true;
+            return;
+        }
+        if catalog.declared(id).is_none_or(|declared| declared.stateful.is_none()) {
+            self.undeclared.insert(id.resource_type().split('/').take(2).collect::<Vec<_>>().join("/"));
+        }
+        if self.preview.resources.len() < MAX_NAMED {
+            self.preview.resources.push(id.clone());
+        }
+    }
+
+    fn add_records(&mut self) {
+        let catalog = self.core.store.catalog();
+        for record in records_in(&catalog, self.group) {
+            self.mark(&life(record));
+            self.coverage.add_record(record);
+            if self.call.caller.may(&catalog, &record.id, "read") && self.preview.records.len() < MAX_NAMED {
+                self.preview.records.push(record.id.clone());
+            } else {
+                self.preview.unnamed_records += 1;
+            }
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Showing what is open or stuck, and the status of `ucp`'s own operations.
+
+use http::StatusCode;
+use http::header::RETRY_AFTER;
+
+use super::inventory::View;
+use crate::arm::message::{self, Reply};
+use crate::arm::query::bad_skip_token;
+use crate::arm::time::{Millis, SECOND, timestamp};
+use crate::arm::{ApiError, OpenOperation, Page, ResourceId};
+use crate::server::jobs::reports::{self, Activity, Report};
+use crate::server::model::catalog::Catalog;
+use crate::server::model::tracking::{Operation, Phase};
+use crate::server::proxy::{Call, Core};
+use crate::server::store::KeyRange;
+
+const REPORTS_AT_ONCE: usize = 2000;
+
+fn describe(id: &ResourceId, operation: &Operation, now: Millis, skew: Millis) -> OpenOperation {
+    let status = match operation.phase {
+        Phase::Forwarding => "Forwarding",
+        Phase::Polling { .. } | Phase::Watching => "Running",
+        Phase::Confirming { .. } => "Confirming",
+        Phase::Unknown { .. } => "Unknown",
+        Phase::Failed => "Failed",
+    };
+    OpenOperation {
+        name: operation.number.to_string(),
+        resource_id: id.clone(),
+        kind: format!("{:?}", operation.intent.verb),
+        status: status.into(),
+        principal: operation.intent.origin.principal.clone(),
+        start_time: timestamp(operation.started - skew),
+        age_seconds: (now - operation.started) / SECOND,
+        attempts: operation.attempts,
+        next_attempt_time: (operation.phase != Phase::Failed).then(|| timestamp(operation.due - skew)),
+        last_error: operation.error.clone(),
+    }
+}
+
+fn describe_own(Report { activity, subject, principal, status, .. }: Report, now: Millis) -> OpenOperation {
+    let start_time = status.start_time.unwrap_or_default();
+    OpenOperation {
+        name: status.name,
+        resource_id: subject,
+        kind: format!("{activity:?}"),
+        status: if status.end_time.is_some() { "Failed" } else { "Running" }.into(),
+        principal,
+        start_time,
+        age_seconds: (now - start_time.as_millisecond()) / SECOND,
+        attempts: 1,
+        next_attempt_time: None,
+        last_error: status.error,
+    }
+}
+
+/// A report names resources anywhere in its group or, for a sweep, in its plane.
+fn may_read(call: &Call, catalog: &Catalog, report: &Report) -> bool {
+    let reach = if report.activity == Activity::Sweep { &report.subject.plane() } else { &report.subject };
+    call.caller.reads_all(catalog, reach)
+}
+
+/// `ucp`'s own operations come first, then those on resources, by key.
+pub async fn list(core: &Core, call: &Call, plane: &ResourceId) -> Result<Reply, ApiError> {
+    let view = core
+        .store
+        .look_up(|catalog| {
+            View::new(catalog, &call.caller, plane).and_then(|view| catalog.require_scope(plane).map(|_| view))
+        })
+        .await?;
+    let (query, top) = (call.query(), call.query().top()?);
+    let position = query.position()?.unwrap_or("own".into());
+    let page = |value, position: Option<String>| {
+        Ok(message::ok(&Page::new(
+            value,
+            position.map(|position| query.next_link(&(call.url(plane) + "/operations"), &position)),
+        )))
+    };
+    let mut reader = core.store.reader().await?;
+    let (now, mut found) = (core.store.clock.now(), Vec::new());
+    let skew = core.store.clock.skew();
+    if let Some(after) = position.strip_prefix("own") {
+        let mut range = KeyRange { after: Report::name(plane, after), ..KeyRange::below(plane.key()) };
+        for (index, (_, job)) in reader.jobs::<Report>(&mut range, REPORTS_AT_ONCE).await?.into_iter().enumerate() {
+            let position = format!("own{}", job.data.status.name);
+            if matches!(job.data.status.status.as_str(), "InProgress" | "Failed")
+                && may_read(call, &core.store.catalog(), &job.data)
+            {
+                found.push(describe_own(job.data, now - skew));
+            }
+            if found.len() == top || index + 1 == REPORTS_AT_ONCE {
+                return page(found, Some(position));
+            }
+        }
+    } else if !position.starts_with('/') {
+        return Err(bad_skip_token());
+    }
+    for mut range in view.ranges(position.starts_with('/').then_some(&position)) {
+        while let pending @ [_, ..] = &reader.pending(&mut range, top).await?[..] {
+            for pending in pending.iter().filter(|pending| view.may_read(&core.store.catalog(), pending.id.key())) {
+                found.extend(pending.operations.iter().map(|operation| describe(&pending.id, operation, now, skew)));
+                if found.len() >= top {
+                    return page(found, Some(pending.id.key().to_owned()));
+                }
+            }
+        }
+    }
+    page(found, None)
+}
+
+pub async fn report(core: &Core, call: &Call, plane: &ResourceId, operation: &str) -> Result<Report, ApiError> {
+    let found = core.store.reader().await?.job::<Report>(&Report::name(plane, operation)).await?.map(|job| job.data);
+    let refusal = || call.caller.refusal("System.Resources/operations/read", plane);
+    core.store
+        .look_up(|catalog| match found.clone() {
+            Some(report) if call.caller.reads_all(catalog, plane) => Ok(report),
+            // Its roles may have gone with the group, so it sees how its operation ended, but not what else is there.
+            Some(mut report) if call.caller.identity() == report.identity => {
+                if !may_read(call, catalog, &report) {
+                    report.status.properties = None;
+                    report.status.error.iter_mut().for_each(|error| error.details.clear());
+                }
+                Ok(report)
+            }
+            None if call.caller.reads_all(catalog, plane) => {
+                Err(ApiError::not_found(format!("The operation '{operation}'")))
+            }
+            _ => Err(refusal()),
+        })
+        .await
+}
+
+/// The target of `Azure-AsyncOperation`.
+pub async fn status(core: &Core, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
+    let status = report(core, call, &id.plane(), id.name()).await?.status;
+    let mut reply = message::ok(&status);
+    if status.end_time.is_none() {
+        message::set(reply.headers_mut(), RETRY_AFTER, "1");
+    }
+    Ok(reply)
+}
+
+/// The target of `Location`.
+pub async fn result(core: &Core, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
+    let status = report(core, call, &id.plane(), id.name()).await?.status;
+    match status.error {
+        Some(error) => Err(ApiError { status: StatusCode::CONFLICT, detail: error.into() }),
+        None if status.end_time.is_some() => Ok(message::empty(StatusCode::NO_CONTENT)),
+        None => Ok(reports::accepted(call, id, &status.name)),
+    }
+}

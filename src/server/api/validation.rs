@@ -1,0 +1,292 @@
+//! What each kind of record must satisfy: by itself, and together with the others.
+
+use super::{icon, occupants};
+use crate::arm::message::invalid;
+use crate::arm::{ApiError, ResourceId, Tags, is_within};
+use crate::schema::Schema;
+use crate::sdk::crypto::sha256_hex;
+use crate::sdk::registration::{ApiVersion, ResourceType, ServedBy};
+use crate::sdk::stateful::loss;
+use crate::server::jobs::webhooks::{self, may_reach_private_networks, targets};
+use crate::server::model::access::{BUILT_IN_ROLES, PRINCIPAL_PREFIXES, UNAUTHENTICATED_PROVIDER};
+use crate::server::model::catalog::Catalog;
+use crate::server::model::properties::{Assignment, Group};
+use crate::server::model::protection::{Confirmed, refuse, uncomparable_path, weakening};
+use crate::server::model::record::{Kind, Record, Spec};
+use crate::server::proxy::gateway::being_deleted;
+use crate::server::proxy::{Call, Core};
+
+const MAX_TAGS: usize = 50;
+const MAX_ROLE_ACTIONS: usize = 500;
+
+fn require(holds: bool, field: &str, rule: &str) -> Result<(), ApiError> {
+    if holds { Ok(()) } else { Err(invalid(format!("{field} {rule}.")).about(field)) }
+}
+
+pub fn is_reserved_namespace(namespace: &str) -> bool {
+    ["system.resources", "system.authorization", "system.events", "system.radius"]
+        .iter()
+        .any(|own| own.eq_ignore_ascii_case(namespace))
+}
+
+pub fn check_tags(tags: Option<&Tags>) -> Result<(), ApiError> {
+    let fits =
+        |(name, value): (&String, &String)| (1..=512).contains(&name.chars().count()) && value.chars().count() <= 256;
+    let holds = tags.is_none_or(|tags| tags.len() <= MAX_TAGS && tags.iter().all(fits));
+    require(holds, "tags", "may be 50, with names of 1 to 512 characters and values of up to 256")
+}
+
+pub fn check_name(kind: Kind, name: &str) -> Result<(), ApiError> {
+    let is_word = |word: &str| {
+        word.starts_with(|c: char| c.is_ascii_alphabetic())
+            && !word.ends_with('-')
+            && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+    };
+    let (holds, rule) = match kind {
+        Kind::Plane | Kind::ResourceType | Kind::Location => {
+            (is_word(name) && name.len() <= 63, "up to 63 letters, digits and inner hyphens, beginning with a letter")
+        }
+        Kind::Provider => (
+            name.contains('.') && name.split('.').all(is_word) && name.len() <= 63 && !is_reserved_namespace(name),
+            "words joined by a dot, such as Acme.Shop, of up to 63 characters, and not one of ucp's own System namespaces",
+        ),
+        Kind::ApiVersion => {
+            (is_api_version(name), "a date such as 2025-01-01 or 2025-01-01-preview, or like v1 or v1beta1")
+        }
+        _ => (
+            name.chars().count() <= 90
+                && !name.ends_with('.')
+                && name.chars().all(|c| c.is_alphanumeric() || "-_.(){}[]".contains(c)),
+            "up to 90 letters, digits and characters of -_.(){}[], with no dot at the end",
+        ),
+    };
+    if holds { Ok(()) } else { Err(ApiError::bad_request(format!("'{name}' is not a valid name. It must be {rule}."))) }
+}
+
+fn is_api_version(name: &str) -> bool {
+    let mut shape: Vec<char> = name.chars().map(|c| if c.is_ascii_digit() { '0' } else { c }).collect();
+    let dated: String = shape.iter().collect();
+    shape.dedup();
+    let suffixes = ["", "-preview", "-alpha", "-beta", "-rc", "-privatepreview"];
+    dated.strip_prefix("0000-00-00").is_some_and(|suffix| suffixes.contains(&suffix))
+        || (name.len() <= 20 && ["v0", "v0alpha0", "v0beta0"].contains(&String::from_iter(shape).as_str()))
+}
+
+/// The checks that need no other record.
+pub fn check(id: &ResourceId, mut spec: Spec) -> Result<Spec, ApiError> {
+    check_name(spec.kind(), id.name())?;
+    match &mut spec {
+        Spec::ResourceType(declared) => check_type(declared)?,
+        Spec::Location(location) => {
+            location.address.take_if(|address| address.is_empty());
+            let rule = "must be an http or https URL with no user, query or fragment";
+            require(location.address.as_deref().is_none_or(is_address), "properties.address", rule)?;
+            let printable =
+                location.token.iter().all(|token| token.len() <= 4096 && token.chars().all(|c| c.is_ascii_graphic()));
+            require(printable, "properties.token", "must be up to 4,096 ASCII characters with no spaces")?;
+            for (name, offered) in &location.resource_types {
+                check_name(Kind::ResourceType, name)?;
+                offered.api_versions.keys().try_for_each(|version| check_name(Kind::ApiVersion, version))?;
+            }
+        }
+        Spec::Lock(lock) => require(
+            lock.notes.iter().all(|notes| notes.chars().count() <= 512),
+            "properties.notes",
+            "may have 512 characters",
+        )?,
+        Spec::Role(role) => {
+            let is_built_in = BUILT_IN_ROLES.iter().any(|name| name.eq_ignore_ascii_case(id.name()));
+            require(!is_built_in, "name", "is that of a built-in role")?;
+            let patterns = || role.actions.iter().chain(&role.not_actions);
+            let fits =
+                patterns().count() <= MAX_ROLE_ACTIONS && patterns().all(|pattern| (1..=256).contains(&pattern.len()));
+            require(fits, "properties.actions", "may hold 500 action strings of 1 to 256 characters")?;
+        }
+        Spec::Assignment(Assignment { principal, .. }) => {
+            let named =
+                |prefix: &&str| principal.strip_prefix(prefix).is_some_and(|name| (1..=512).contains(&name.len()));
+            let rule =
+                format!("must be a name after one of {}, or {UNAUTHENTICATED_PROVIDER}", PRINCIPAL_PREFIXES.join(" "));
+            require(
+                PRINCIPAL_PREFIXES.iter().any(named) || principal == UNAUTHENTICATED_PROVIDER,
+                "properties.principal",
+                &rule,
+            )?;
+        }
+        Spec::Subscription(subscription) => {
+            targets::check(&subscription.url).map_err(|rule| invalid(format!("properties.url {rule}.")))?;
+            let inside = subscription.scope.iter().all(|scope| is_within(scope.key(), id.scope_key()));
+            require(inside, "properties.scope", "must lie in the plane or group that the subscription is in")?;
+            let usable = subscription.secret.iter().all(|secret| webhooks::signing_key(secret).is_some());
+            require(usable, "properties.secret", "must be whsec_ and the base64 of 24 to 64 random bytes")?;
+        }
+        _ => {}
+    }
+    Ok(spec)
+}
+
+fn check_type(declared: &mut ResourceType) -> Result<(), ApiError> {
+    if let Some(other) = declared.capabilities.iter().find(|name| *name != "ManualResourceProvisioning") {
+        return Err(ApiError::bad_request(format!(
+            "'{other}' is not a capability; the only one is ManualResourceProvisioning."
+        )));
+    }
+    declared.default_api_version.iter().try_for_each(|version| check_name(Kind::ApiVersion, version))?;
+    declared.icon.take_if(|icon| icon.is_empty());
+    declared.icon.as_deref().map(icon::check).transpose()?;
+    declared.icon_hash = declared.icon.as_ref().map(sha256_hex);
+    let (field, stateful) = ("properties.replacedIf", declared.stateful == Some(true));
+    require(
+        !stateful || declared.replaced_if.is_some(),
+        field,
+        "is required of a stateful type; [] says that no change replaces it",
+    )?;
+    let is_path = |path: &String| {
+        let top = path.split('.').next().unwrap_or_default();
+        path.split('.').all(|name| !name.is_empty() && !name.contains(['[', '*', '/']))
+            && ["properties", "location", "tags", "sku", "kind", "plan", "identity", "zones"].contains(&top)
+    };
+    require(
+        declared.replaced_if.iter().flatten().all(is_path),
+        field,
+        "must hold field names joined by dots, such as properties.engine",
+    )
+}
+
+pub fn is_address(address: &str) -> bool {
+    address.parse().is_ok_and(|url: url::Url| {
+        matches!(url.scheme(), "http" | "https")
+            && url.username().is_empty()
+            && url.password().or(url.query()).or(url.fragment()).is_none()
+    })
+}
+
+/// Checks that whatever holds records of this kind exists.
+pub fn require_owner(catalog: &Catalog, kind: Kind, owner: &ResourceId) -> Result<(), ApiError> {
+    catalog.require_scope(owner)?;
+    let owner_kind = match kind {
+        Kind::ResourceType | Kind::Location => Kind::Provider,
+        Kind::ApiVersion => Kind::ResourceType,
+        _ => return Ok(()),
+    };
+    catalog.record(owner_kind, owner.key()).map(drop).ok_or_else(|| ApiError::not_found(owner).about(owner))
+}
+
+/// The checks across records. Fills in what the server decides, whatever the client sent for it.
+pub fn complete(
+    core: &Core,
+    call: &Call,
+    catalog: &Catalog,
+    id: &ResourceId,
+    old: Option<&Spec>,
+    mut spec: Spec,
+) -> Result<Spec, ApiError> {
+    id.parent().map(|owner| require_owner(catalog, spec.kind(), &owner)).transpose()?;
+    let unaddressed =
+        if core.upstream.default_provider.is_some() { ServedBy::DefaultProvider } else { ServedBy::BuiltIn };
+    let (provider, ..) = occupants::registration_parts(id);
+    let compile = |version: &ApiVersion, id: &ResourceId| {
+        Schema::compile(&version.schema).map(drop).map_err(|error| {
+            ApiError::new(error.status, &error.detail.code, format!("{} It is that of {id}.", error.detail.message))
+                .about(id)
+        })
+    };
+    match (&mut spec, old) {
+        (Spec::Group(_), Some(Spec::Group(Group { deletion: Some(_) }))) => return Err(being_deleted(id)),
+        (Spec::Group(group), _) => group.deletion = None,
+        _ if call.method == http::Method::PATCH => {}
+        (Spec::ResourceType(new), Some(Spec::ResourceType(old))) if !Confirmed::from_query(call.query()).names(id) => {
+            refuse(weakening(old, new).map(|reason| loss(id, reason)).into_iter().collect())?;
+        }
+        // Other providers read their schemas in their own dialects.
+        (Spec::ApiVersion(version), _) => {
+            let route = catalog.route_to(provider);
+            if route.as_ref().and_then(|route| route.location()).map_or(unaddressed, |location| location.served_by)
+                == ServedBy::BuiltIn
+            {
+                compile(version, id)?;
+            }
+        }
+        (Spec::Location(location), old) => {
+            location.served_by = if location.address.is_some() { ServedBy::Address } else { unaddressed };
+            if let (None, Some(Spec::Location(old))) = (&location.token, old) {
+                let would_lose_token = old.token.is_some() && old.address != location.address;
+                let rule = "must be given again with a new address (--token-file), or dropped with \"\" (--no-token)";
+                require(!would_lose_token, "properties.token", rule)?;
+                location.token.clone_from(&old.token);
+            }
+            location.token.take_if(|token| token.is_empty());
+            if location.served_by == ServedBy::BuiltIn {
+                catalog.each::<ApiVersion>(provider).try_for_each(|(record, version)| compile(version, &record.id))?;
+            }
+        }
+        (Spec::Assignment(assignment), _) => resolve_role(catalog, id, assignment)?,
+        (Spec::Subscription(subscription), old) => {
+            if let (None, Some(Spec::Subscription(old))) = (&subscription.secret, old) {
+                subscription.secret.clone_from(&old.secret);
+            }
+            require(subscription.secret.is_some(), "properties.secret", "is required, to sign deliveries with")?;
+            let is_trusted = may_reach_private_networks(&call.caller, catalog, id);
+            if !is_trusted && targets::is_private(&subscription.url) {
+                let refusal = call.caller.refusal("webhooks to loopback or private networks", id.plane());
+                return Err(refusal.about("properties.url"));
+            }
+            subscription.private_networks = Some(is_trusted);
+        }
+        _ => {}
+    }
+    if call.method != http::Method::PATCH {
+        check_replaced_if(catalog, id, &spec)?;
+    }
+    Ok(spec)
+}
+
+/// Refuses a type, or a version of it, with which the guard could not compare a `replacedIf` value.
+fn check_replaced_if(catalog: &Catalog, id: &ResourceId, spec: &Spec) -> Result<(), ApiError> {
+    let (type_key, declared, new_schema) = match spec {
+        Spec::ResourceType(declared) => (id.key(), Some(declared), None),
+        Spec::ApiVersion(version) => {
+            let type_key = id.lineage().nth(3).unwrap_or_default();
+            (type_key, catalog.get::<ResourceType>(type_key), Some(&version.schema))
+        }
+        _ => return Ok(()),
+    };
+    let others = catalog.each::<ApiVersion>(type_key).filter(|(record, _)| record.id != *id);
+    let schemas = others.map(|(_, version)| &version.schema).chain(new_schema);
+    match declared.and_then(|declared| uncomparable_path(declared, schemas)) {
+        Some(reason) => Err(invalid(format!("The type's replacedIf path {reason}.")).about("properties.replacedIf")),
+        None => Ok(()),
+    }
+}
+
+/// Binds an assignment to the nearest role of that name, so that a later definition cannot change its meaning.
+fn resolve_role(catalog: &Catalog, id: &ResourceId, assignment: &mut Assignment) -> Result<(), ApiError> {
+    if let Some(name) = BUILT_IN_ROLES.iter().find(|name| name.eq_ignore_ascii_case(&assignment.role)) {
+        (assignment.role, assignment.role_definition_id) = ((*name).into(), None);
+        return Ok(());
+    }
+    let name = assignment.role.to_lowercase();
+    let defined_at =
+        |scope| catalog.record(Kind::Role, &format!("{scope}/providers/system.authorization/roledefinitions/{name}"));
+    assignment.role_definition_id = id.lineage().filter_map(defined_at).last().map(|role| role.id.clone());
+    let rule = format!("must be {}, or a role that is defined at or above this scope", BUILT_IN_ROLES.join(", "));
+    require(assignment.role_definition_id.is_some(), "properties.role", &rule)
+}
+
+/// Refuses to remove a record that others depend on.
+pub fn check_removal(catalog: &Catalog, record: &Record) -> Result<(), ApiError> {
+    let id = &record.id;
+    let dependant = match &record.spec {
+        Spec::Group(Group { deletion: Some(_) }) => return Err(being_deleted(id)),
+        Spec::Plane(_) => catalog.below(Kind::Group, id.key(), "").next().map(|group| &**group),
+        Spec::Role(_) => catalog
+            .each::<Assignment>(id.scope_key())
+            .find(|(_, held)| held.role_definition_id.as_ref() == Some(id))
+            .map(|found| found.0),
+        _ => None,
+    };
+    dependant.map_or(Ok(()), |other| {
+        Err(ApiError::conflict("Conflict", format!("{id} is still needed by {}. Delete that first.", other.id))
+            .about(id))
+    })
+}

@@ -1,0 +1,30 @@
+//! Listeners, TLS, and the way of a request from its connection to its handler.
+
+pub mod auth;
+mod dispatch;
+pub mod listener;
+mod openapi;
+mod pipeline;
+pub mod rate;
+mod routes;
+pub mod tls;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use tokio::sync::Semaphore;
+
+use crate::sdk::body_budget::Buffers;
+use crate::server::proxy::Core;
+use crate::server::settings::Settings;
+
+/// What the listeners share.
+pub struct App {
+    pub core: Arc<Core>,
+    pub settings: Settings,
+    pub auth: auth::Authenticator,
+    pub in_flight: Semaphore,
+    pub buffers: Buffers,
+    pub rate_limit: Option<rate::RateLimit>,
+    pub is_draining: AtomicBool,
+}

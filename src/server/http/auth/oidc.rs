@@ -1,0 +1,216 @@
+//! JWTs of one OpenID Connect issuer.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use jiff::Timestamp;
+use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
+use jsonwebtoken::{AlgorithmFamily, DecodingKey, Validation};
+use parking_lot::{Mutex, RwLock};
+use reqwest::redirect::Policy;
+use serde::Deserialize;
+use serde_json::Value;
+use url::Url;
+
+use super::unauthorized;
+use crate::arm::ApiError;
+use crate::sdk::client::{http_client, is_loopback};
+use crate::server::model::access::Caller;
+use crate::server::settings::Settings;
+
+/// A key that the issuer withdraws works for about this long more.
+const KEYS_KEPT: Duration = Duration::from_secs(300);
+/// Made-up key IDs cannot make us ask the issuer more often than this.
+const BETWEEN_FETCHES: Duration = Duration::from_secs(1);
+const MAX_REMEMBERED: usize = 4096;
+const MAX_REDIRECTS: usize = 5;
+
+pub struct Oidc(Arc<Issuer>);
+
+struct Issuer {
+    url: String,
+    audience: String,
+    groups_claim: String,
+    http: reqwest::Client,
+    keys: RwLock<Vec<(Option<String>, DecodingKey)>>,
+    /// When the last fetch began, and whether it worked. Held during a fetch.
+    last_fetch: tokio::sync::Mutex<Option<(Instant, bool)>>,
+    /// Tokens that were verified with the present keys, since a signature costs more than the rest of a request.
+    verified: Mutex<HashMap<[u8; 32], Arc<Caller>>>,
+}
+
+/// Whether keys of `issuer` may come from `next`, to which `previous` points.
+fn may_follow(issuer: &Url, previous: &Url, next: &Url) -> bool {
+    if is_loopback(next) && !is_loopback(issuer) {
+        return false;
+    }
+    let stays_plain_on_loopback = previous.scheme() == "http" && next.scheme() == "http" && is_loopback(next);
+    next.scheme() == "https" || stays_plain_on_loopback
+}
+
+fn redirects(issuer: Url) -> Policy {
+    Policy::custom(move |attempt| {
+        let previous = attempt.previous().last().unwrap_or(&issuer);
+        if attempt.previous().len() > MAX_REDIRECTS {
+            attempt.error("there are too many redirects")
+        } else if may_follow(&issuer, previous, attempt.url()) {
+            attempt.follow()
+        } else {
+            attempt.error("a redirect leads to plain HTTP, or to loopback from elsewhere")
+        }
+    })
+}
+
+impl Oidc {
+    pub fn new(settings: &Settings) -> anyhow::Result<Option<Self>> {
+        let Some((url, audience)) = settings.oidc_issuer.clone().zip(settings.oidc_audience.clone()) else {
+            return Ok(None);
+        };
+        let parsed: Url = url.parse().context("--oidc-issuer must be a URL")?;
+        ensure!(may_follow(&parsed, &parsed, &parsed), "--oidc-issuer must be an https URL, or on loopback");
+        let http = http_client(&parsed, settings.oidc_ca.as_deref())?
+            .redirect(redirects(parsed))
+            .timeout(Duration::from_secs(5))
+            .build()?;
+        let (keys, last_fetch, verified) = Default::default();
+        let issuer = Arc::new(Issuer {
+            url,
+            audience,
+            groups_claim: settings.oidc_groups_claim.clone(),
+            http,
+            keys,
+            last_fetch,
+            verified,
+        });
+        let weak = Arc::downgrade(&issuer);
+        tokio::spawn(async move {
+            while let Some(issuer) = weak.upgrade() {
+                issuer.refresh().await;
+                drop(issuer);
+                tokio::time::sleep(KEYS_KEPT).await;
+            }
+        });
+        Ok(Some(Self(issuer)))
+    }
+
+    /// The caller's own expiry is checked on each use.
+    pub async fn identify(&self, token: &str) -> Result<Arc<Caller>, ApiError> {
+        let issuer = &self.0;
+        let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, token.as_bytes())
+            .as_ref()
+            .try_into()
+            .map_err(ApiError::internal)?;
+        if let Some(caller) = issuer.verified.lock().get(&digest) {
+            return Ok(caller.clone());
+        }
+        let refused = |reason: &dyn std::fmt::Display| unauthorized(format!("The JWT is refused: {reason}."));
+        let header = jsonwebtoken::decode_header(token).map_err(|error| refused(&error))?;
+        let candidates = || -> Vec<DecodingKey> {
+            let fits = |id: &Option<String>, key: &DecodingKey| {
+                key.family().algorithms().contains(&header.alg) && (header.kid.is_none() || *id == header.kid)
+            };
+            issuer.keys.read().iter().filter(|(id, key)| fits(id, key)).map(|(_, key)| key.clone()).collect()
+        };
+        if candidates().is_empty() && !issuer.refresh().await {
+            return Err(ApiError::unavailable("IssuerUnavailable", "The OIDC issuer's keys could not be fetched."));
+        }
+        let mut validation = Validation::new(header.alg);
+        validation.set_issuer(&[&issuer.url]);
+        validation.set_audience(&[&issuer.audience]);
+        validation.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
+        validation.validate_nbf = true;
+        let decoded =
+            candidates().iter().map(|key| jsonwebtoken::decode::<Value>(token, key, &validation)).reduce(Result::or);
+        let claims =
+            decoded.ok_or_else(|| refused(&"the issuer has no such key"))?.map_err(|error| refused(&error))?.claims;
+        let caller = Arc::new(issuer.caller(&claims).ok_or_else(|| refused(&"its 'sub' or 'exp' is not usable"))?);
+        let mut verified = issuer.verified.lock();
+        if verified.len() >= MAX_REMEMBERED {
+            verified.clear();
+        }
+        verified.insert(digest, caller.clone());
+        Ok(caller)
+    }
+}
+
+impl Issuer {
+    fn caller(&self, claims: &Value) -> Option<Caller> {
+        let subject =
+            claims["sub"].as_str().filter(|subject| !subject.is_empty() && !subject.contains(char::is_control))?;
+        let expires = Timestamp::from_second(claims["exp"].as_f64()? as i64).ok()?;
+        let groups = &claims[&self.groups_claim];
+        let groups =
+            groups.as_array().map_or(std::slice::from_ref(groups), Vec::as_slice).iter().filter_map(Value::as_str);
+        Some(Caller::new(format!("oidc:{subject}"), groups.map(|group| format!("oidc-group:{group}")), Some(expires)))
+    }
+
+    /// Fetches the keys as they are after this call began. Returns whether that worked; the old ones stay if not.
+    async fn refresh(&self) -> bool {
+        let (asked, mut last) = (Instant::now(), self.last_fetch.lock().await);
+        match *last {
+            Some((began, worked)) if began >= asked => return worked,
+            Some((began, _)) => tokio::time::sleep_until((began + BETWEEN_FETCHES).into()).await,
+            None => {}
+        }
+        let began = Instant::now();
+        let fetched = self
+            .fetch()
+            .await
+            .inspect_err(|error| tracing::warn!(error = format!("{error:#}"), "the OIDC keys were not fetched"));
+        last.insert((began, fetched.is_ok())).1
+    }
+
+    async fn fetch(&self) -> anyhow::Result<()> {
+        #[derive(Deserialize)]
+        struct Discovery {
+            issuer: String,
+            jwks_uri: String,
+        }
+        #[derive(Deserialize)]
+        struct KeySet {
+            keys: Vec<Value>,
+        }
+        let url = format!("{}/.well-known/openid-configuration", self.url.trim_end_matches('/'));
+        let discovery = self.http.get(url).send().await?.error_for_status()?;
+        let found_at = discovery.url().clone();
+        let Discovery { issuer, jwks_uri } = discovery.json().await?;
+        ensure!(issuer == self.url, "the issuer calls itself {issuer}, and --oidc-issuer must say exactly that");
+        let is_safe = may_follow(&self.url.parse()?, &found_at, &jwks_uri.parse()?);
+        ensure!(is_safe, "its jwks_uri is not https, or is on loopback while the issuer is not");
+        let KeySet { keys } = self.http.get(jwks_uri).send().await?.error_for_status()?.json().await?;
+        let usable = |jwk: Value| {
+            let jwk = serde_json::from_value::<Jwk>(jwk)
+                .ok()
+                .filter(|jwk| jwk.common.public_key_use != Some(PublicKeyUse::Encryption))?;
+            // Anyone can read the key set, so a shared secret in it would let anyone sign.
+            let key = DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
+            Some((jwk.common.key_id, key))
+        };
+        *self.keys.write() = keys.into_iter().filter_map(usable).collect();
+        self.verified.lock().clear();
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::may_follow;
+
+    #[test]
+    fn keys_never_come_by_a_weaker_way() {
+        for (issuer, previous, next, is_followed) in [
+            ("https://a.test", "https://a.test", "https://b.test", true),
+            ("https://a.test", "https://a.test", "http://a.test", false),
+            ("https://a.test", "https://a.test", "https://localhost", false),
+            ("https://localhost", "https://localhost", "http://localhost", false),
+            ("http://localhost", "http://localhost", "http://127.0.0.1:1", true),
+            ("http://localhost", "http://localhost", "http://a.test", false),
+            ("http://localhost", "https://a.test", "http://localhost", false),
+        ] {
+            let [issuer, previous, next] = [issuer, previous, next].map(|url| url.parse().unwrap());
+            assert_eq!(may_follow(&issuer, &previous, &next), is_followed, "{issuer} {previous} {next}");
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! The table of `ucp`'s own routes. Dispatch and the OpenAPI document are both made from it.
+
+use std::sync::LazyLock;
+
+use http::{Method, StatusCode};
+
+use crate::arm::query::Query;
+use crate::arm::{ApiError, Path, ResourceId};
+use crate::server::api::is_reserved_namespace;
+use crate::server::model::record::Kind;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Endpoint {
+    Alive,
+    Ready,
+    Metrics,
+    OpenApi,
+    Discovery,
+    KubernetesOpenApi,
+    Home,
+    Console,
+    IssueTicket,
+    SignIn,
+    SignOut,
+    List(Kind),
+    Get(Kind),
+    Put(Kind),
+    Delete(Kind),
+    DeleteGroup,
+    IssueToken,
+    Summaries,
+    Summary,
+    Icon,
+    Sync,
+    ForgetProvider,
+    Resources,
+    Refresh,
+    Forget,
+    Changes,
+    History,
+    Operations,
+    Cancel,
+    Status,
+    Result,
+    Relay,
+}
+
+impl Endpoint {
+    /// The query parameters that it reads.
+    pub fn parameters(self) -> &'static [&'static str] {
+        match self {
+            Self::List(_) | Self::Summaries | Self::Resources => &["$filter", "$top", "$skipToken"],
+            Self::Put(_) | Self::Delete(_) => &["dryRun", "allowRemoval"],
+            Self::DeleteGroup => &["cascade", "dryRun", "allowRemoval"],
+            Self::Summary => &["includeIcons"],
+            Self::Sync => &["force", "createGroups"],
+            Self::Refresh => &["resourceId", "allowRemoval"],
+            Self::Forget => &["resourceId"],
+            Self::Changes => &["after", "$top"],
+            Self::History => &["resourceId", "$top", "$skipToken"],
+            Self::Operations => &["$top", "$skipToken"],
+            _ => &[],
+        }
+    }
+}
+
+pub struct Route {
+    pub method: Method,
+    /// `{name}` matches one segment. A leading `{scope}` matches a plane, a group or a resource.
+    pub template: String,
+    pub endpoint: Endpoint,
+}
+
+pub const PLANE: &str = "/planes/radius/{plane}";
+pub const GROUP: &str = "/planes/radius/{plane}/resourcegroups/{group}";
+
+pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
+    use Endpoint::*;
+    let system = format!("{PLANE}/providers/System.Resources");
+    let provider = format!("{system}/resourceproviders/{{namespace}}");
+    let gets = [
+        ("/healthz".into(), Alive),
+        ("/readyz".into(), Ready),
+        ("/metrics".into(), Metrics),
+        ("/openapi.json".into(), OpenApi),
+        ("/openapi/{version}".into(), KubernetesOpenApi),
+        ("/planes".into(), List(Kind::Plane)),
+        (format!("{PLANE}/resources"), Resources),
+        (format!("{GROUP}/resources"), Resources),
+        (format!("{PLANE}/changes"), Changes),
+        (format!("{GROUP}/changes"), Changes),
+        (format!("{PLANE}/history"), History),
+        (format!("{system}/stacks"), List(Kind::Stack)),
+        (format!("{PLANE}/operations"), Operations),
+        (format!("{PLANE}/providers"), Summaries),
+        (format!("{PLANE}/providers/{{namespace}}"), Summary),
+        (format!("{provider}/resourcetypes/{{type}}/icons/{{hash}}"), Icon),
+        (format!("{system}/locations/{{location}}/operationStatuses/{{operation}}"), Status),
+        (format!("{system}/locations/{{location}}/operationResults/{{operation}}"), Result),
+        (format!("{PLANE}/{}/{{name}}", crate::server::proxy::links::RELAYS), Relay),
+    ];
+    let posts = [
+        ("/sessions/tickets".into(), IssueTicket),
+        ("/sessions".into(), SignIn),
+        (format!("{PLANE}/resources/refresh"), Refresh),
+        (format!("{PLANE}/resources/forget"), Forget),
+        (format!("{PLANE}/operations/{{operation}}/cancel"), Cancel),
+        (format!("{provider}/sync"), Sync),
+        (format!("{provider}/forget"), ForgetProvider),
+        (format!("{PLANE}/providers/System.Authorization/tokens/{{name}}/issue"), IssueToken),
+    ];
+    let records = [
+        (Kind::Plane, PLANE.into()),
+        (Kind::Group, GROUP.into()),
+        (Kind::Provider, provider.clone()),
+        (Kind::ResourceType, format!("{provider}/resourcetypes/{{type}}")),
+        (Kind::ApiVersion, format!("{provider}/resourcetypes/{{type}}/apiversions/{{version}}")),
+        (Kind::Location, format!("{provider}/locations/{{location}}")),
+        (Kind::Stack, format!("{GROUP}/providers/System.Resources/stacks/{{name}}")),
+        (Kind::Lock, "{scope}/providers/System.Authorization/locks/{name}".into()),
+        (Kind::Role, "{scope}/providers/System.Authorization/roleDefinitions/{name}".into()),
+        (Kind::Assignment, "{scope}/providers/System.Authorization/roleAssignments/{name}".into()),
+        (Kind::Token, format!("{PLANE}/providers/System.Authorization/tokens/{{name}}")),
+        (Kind::Subscription, format!("{PLANE}/providers/System.Events/subscriptions/{{name}}")),
+        (Kind::Subscription, format!("{GROUP}/providers/System.Events/subscriptions/{{name}}")),
+    ];
+    let mut routes = Vec::new();
+    let mut add =
+        |method, template: &str, endpoint| routes.push(Route { method, template: template.to_owned(), endpoint });
+    gets.iter().for_each(|(template, endpoint): &(String, _)| add(Method::GET, template, *endpoint));
+    posts.iter().for_each(|(template, endpoint): &(String, _)| add(Method::POST, template, *endpoint));
+    add(Method::DELETE, "/sessions", SignOut);
+    for (kind, template) in records {
+        add(Method::GET, template.rsplit_once('/').unwrap_or_default().0, List(kind));
+        add(Method::GET, &template, Get(kind));
+        add(Method::DELETE, &template, if kind == Kind::Group { DeleteGroup } else { Delete(kind) });
+        if kind != Kind::Token {
+            [Method::PUT, Method::PATCH].into_iter().for_each(|method| add(method, &template, Put(kind)));
+        }
+    }
+    routes
+});
+
+impl Route {
+    fn fits(&self, key: &str) -> bool {
+        let mut segments = key.rsplit('/');
+        for wanted in self.template.rsplit('/') {
+            match segments.next() {
+                _ if wanted == "{scope}" => return key.starts_with("/planes/radius/"),
+                Some(segment)
+                    if wanted.eq_ignore_ascii_case(segment) || (wanted.starts_with('{') && !segment.is_empty()) => {}
+                _ => return false,
+            }
+        }
+        true
+    }
+}
+
+pub enum Destination {
+    Provider(ResourceId),
+    Own(Endpoint, Path),
+}
+
+impl Destination {
+    /// `based`: whether the path came after the path base.
+    pub fn of(method: &Method, path: Path, based: bool) -> Result<Self, ApiError> {
+        let key = path.key();
+        if let Some((_, last)) = key.rsplit_once("/providers/").filter(|_| key.starts_with("/planes/radius/"))
+            && last.split_once('/').is_some_and(|(namespace, _)| !is_reserved_namespace(namespace))
+        {
+            return Ok(Self::Provider(path.try_into()?));
+        }
+        let method = if method == Method::HEAD { &Method::GET } else { method };
+        let page = match key {
+            "" if based => Some(Endpoint::Discovery),
+            "" => Some(Endpoint::Home),
+            _ => crate::arm::is_within(key, "/console").then_some(Endpoint::Console),
+        };
+        let mut fitting = ROUTES.iter().filter(|route| route.fits(key)).peekable();
+        let is_known = page.is_some() || fitting.peek().is_some();
+        match page
+            .filter(|_| method == Method::GET)
+            .or(fitting.find(|route| route.method == method).map(|route| route.endpoint))
+        {
+            Some(endpoint) => Ok(Self::Own(endpoint, path)),
+            None if is_known => Err(ApiError::method_not_allowed(method, path.as_str())),
+            None if key.starts_with("/planes/") && !crate::arm::is_within(key, "/planes/radius") => {
+                let message = format!(
+                    "Planes of type '{}' are not supported; only 'radius' is.",
+                    key.split('/').nth(2).unwrap_or_default()
+                );
+                Err(ApiError::new(StatusCode::BAD_REQUEST, "InvalidPlaneType", message))
+            }
+            None => Err(ApiError::not_found(format!("The route {}", path.as_str()))),
+        }
+    }
+
+    /// Refuses a parameter that one of `ucp`'s own routes would ignore.
+    pub fn check_query(&self, query: Query) -> Result<(), ApiError> {
+        use Endpoint::{Discovery, KubernetesOpenApi, Metrics, Relay};
+        match self {
+            // A relay's query is the provider's, and Kubernetes and Prometheus add parameters of their own.
+            Self::Provider(_) | Self::Own(Relay | Discovery | KubernetesOpenApi | Metrics, _) => Ok(()),
+            Self::Own(endpoint, _) => query.allow_only(endpoint.parameters()),
+        }
+    }
+
+    pub fn is_sign_in(&self) -> bool {
+        matches!(self, Self::Own(Endpoint::SignIn, _))
+    }
+
+    /// The `route` label of the metrics.
+    pub fn label(&self, method: &Method) -> &'static str {
+        match self {
+            Self::Provider(_) if method.is_safe() => "proxy_read",
+            Self::Provider(_) => "proxy_write",
+            Self::Own(Endpoint::Resources, _) => "inventory",
+            Self::Own(Endpoint::Changes | Endpoint::History, _) => "feed",
+            Self::Own(Endpoint::Alive | Endpoint::Ready | Endpoint::Metrics, _) => "probe",
+            Self::Own(..) => "admin",
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The status of `ucp`'s own long operations: group deletions and sweeps.
+
+use http::StatusCode;
+use http::header::{LOCATION, RETRY_AFTER};
+use serde::{Deserialize, Serialize};
+
+use crate::arm::message::{self, Reply, set};
+use crate::arm::time::{DAY, NEVER};
+use crate::arm::{ErrorDetail, OperationStatus, ResourceId, header};
+use crate::server::proxy::Call;
+use crate::server::store::{Batch, Job, JobData};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Activity {
+    GroupDeletion,
+    Sweep,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub activity: Activity,
+    /// The group or provider.
+    pub subject: ResourceId,
+    pub principal: String,
+    /// Of the caller who may follow it whatever its roles.
+    pub identity: String,
+    pub status: OperationStatus,
+}
+
+impl JobData for Report {
+    const LANE: &'static str = "report";
+}
+
+impl Report {
+    pub fn begin(
+        activity: Activity,
+        subject: &ResourceId,
+        (principal, identity): (&str, &str),
+        batch: &mut Batch,
+    ) -> Self {
+        let (name, start_time) = (uuid::Uuid::new_v4().to_string(), Some(batch.at.time()));
+        let status = OperationStatus { name, status: "InProgress".into(), start_time, ..OperationStatus::default() };
+        let report =
+            Self { activity, subject: subject.clone(), principal: principal.into(), identity: identity.into(), status };
+        report.save(batch);
+        report
+    }
+
+    /// The name under which the report of an operation in the plane of `id` is stored.
+    pub fn name(id: &ResourceId, operation: &str) -> String {
+        format!("{}/{}", id.plane_key(), operation.to_lowercase())
+    }
+
+    pub fn save(&self, batch: &mut Batch) {
+        let due = if self.status.end_time.is_some() { batch.at.now + DAY } else { NEVER };
+        batch.put_job(&Self::name(&self.subject, &self.status.name), &Job::new(due, self.clone()));
+    }
+
+    pub fn end(&mut self, error: Option<ErrorDetail>, batch: &mut Batch) {
+        self.status.status = match &error {
+            None => "Succeeded",
+            Some(error) if error.code == "OperationCanceled" => "Canceled",
+            Some(_) => "Failed",
+        }
+        .into();
+        (self.status.error, self.status.end_time) = (error, Some(batch.at.time()));
+        self.save(batch);
+        let (activity, subject, outcome) = (self.activity, self.subject.url_path(), &self.status.status);
+        tracing::info!(target: "audit", principal = self.principal, ?activity, path = &*subject, outcome);
+    }
+}
+
+/// The 202 that sends a client to an operation's status.
+pub fn accepted(call: &Call, subject: &ResourceId, operation: &str) -> Reply {
+    let mut reply = message::empty(StatusCode::ACCEPTED);
+    let root = call.url(&subject.plane()) + "/providers/System.Resources/locations/global";
+    for (name, collection) in [(header::ASYNC_OPERATION, "operationStatuses"), (LOCATION, "operationResults")] {
+        set(reply.headers_mut(), name, format!("{root}/{collection}/{operation}?api-version=2023-10-01-preview"));
+    }
+    set(reply.headers_mut(), RETRY_AFTER, "1");
+    reply
+}

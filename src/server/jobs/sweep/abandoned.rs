@@ -1,0 +1,44 @@
+//! Ending the syncs of a provider that has been deleted.
+
+use super::Sweep;
+use crate::arm::{ApiError, ErrorDetail, ResourceId};
+use crate::server::jobs::queue::Lease;
+use crate::server::jobs::reports::{Activity, Report};
+use crate::server::store::{Batch, Job, JobData, KeyRange, Needs};
+
+const PAGE: usize = 1000;
+
+pub fn cancel(mut report: Report, batch: &mut Batch) {
+    report.end(Some(ErrorDetail::new("OperationCanceled", "The provider was deleted.")), batch);
+}
+
+/// The first run of a new provider's job. That job may have taken the place of an earlier provider's,
+/// whose requests are now known only by their reports.
+pub async fn cancel_earlier(lease: &Lease) -> Result<(), ApiError> {
+    let core = &lease.core;
+    let provider: ResourceId = lease.name.parse()?;
+    let mut open = Vec::new();
+    let mut range = KeyRange::below(provider.plane_key());
+    while let page @ [_, ..] = &core.store.reader().await?.jobs::<Report>(&mut range, PAGE).await?[..] {
+        for (_, Job { data: report, .. }) in page {
+            let is_own = report.activity == Activity::Sweep && report.subject.key() == provider.key();
+            if is_own && report.status.end_time.is_none() {
+                open.push(report.clone());
+            }
+        }
+    }
+
+    let mut transaction = core.store.begin().await?;
+    transaction.load(Needs { jobs: vec![Sweep::key(&lease.name)], ..Needs::default() }).await?;
+    let batch = &mut transaction.batch;
+    let Some(Job { data: mut sweep, .. }) = lease.held::<Sweep>(batch) else { return Ok(()) };
+    for report in open {
+        let is_waiting = sweep.requests.iter().any(|request| request.report.status.name == report.status.name);
+        if !is_waiting {
+            cancel(report, batch);
+        }
+    }
+    sweep.is_new = false;
+    sweep.save(lease, batch);
+    Ok(transaction.commit().await?)
+}

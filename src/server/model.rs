@@ -1,0 +1,10 @@
+//! The rules, as pure functions over plain data. The store loads that data and commits what they change.
+
+pub mod access;
+pub mod catalog;
+pub mod properties;
+pub mod protection;
+pub mod record;
+pub mod routing;
+pub mod search_index;
+pub mod tracking;

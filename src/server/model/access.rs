@@ -1,0 +1,201 @@
+//! Who may do what. Everything is denied unless a role assigned at or above its scope allows it.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+use jiff::Timestamp;
+
+use super::catalog::{Catalog, principal_key};
+use super::properties::{Assignment, Role};
+use super::record::{Kind, Record};
+use crate::arm::{ApiError, ResourceId, is_within, lineage};
+
+pub const BUILT_IN_ROLES: [&str; 3] = ["Reader", "Contributor", "Owner"];
+/// The principal of the listener for providers that send no token.
+pub const UNAUTHENTICATED_PROVIDER: &str = "listener:providers";
+/// Each source of identity has a prefix of its own, so that names from two sources never collide.
+pub const PRINCIPAL_PREFIXES: [&str; 5] = ["token:", "oidc:", "oidc-group:", "k8s:", "k8s-group:"];
+/// What only an Owner may change, whatever a custom role says: whoever has these can grant themselves the rest.
+const ACCESS: [&str; 2] = ["system.authorization/role*", "system.authorization/tokens*"];
+/// What a Contributor may not change.
+const ADMINISTRATION: [&str; 4] =
+    ["system.authorization/*", "system.resources/resourceproviders/*", "system.events/*", "system.radius/*"];
+
+/// An authenticated caller.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Caller {
+    pub name: String,
+    /// The keys under which it may hold roles: its own, and its groups'.
+    principals: Vec<String>,
+    is_admin: bool,
+    /// A token is issued in one plane, and has no rights in another that uses the same name.
+    plane: Option<String>,
+    token_hash: Option<String>,
+    expires: Option<Timestamp>,
+    /// The names of the console sessions that it depends on: those that its own was made from, and then its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    sessions: Vec<String>,
+}
+
+impl Caller {
+    pub fn new(name: String, groups: impl IntoIterator<Item = String>, expires: Option<Timestamp>) -> Self {
+        let principals = std::iter::once(principal_key(&name)).chain(groups).collect();
+        Self { name, principals, is_admin: false, plane: None, token_hash: None, expires, sessions: Vec::new() }
+    }
+
+    pub fn admin(name: &str) -> Self {
+        Self { is_admin: true, ..Self::new(name.into(), [], None) }
+    }
+
+    pub fn of_token(record: &Record, token: &super::properties::Token) -> Self {
+        let (plane, token_hash) = (Some(record.id.plane_key().to_owned()), Some(token.hash.clone()));
+        Self { plane, token_hash, ..Self::new(format!("token:{}", record.id.name()), [], token.expires_at) }
+    }
+
+    /// Whether its credential still holds. Streams ask again and again.
+    pub fn is_valid(&self, catalog: &Catalog) -> bool {
+        self.expires.is_none_or(|expires| Timestamp::now() < expires)
+            && self.token_hash.as_ref().is_none_or(|hash| catalog.token(hash).is_some())
+    }
+
+    /// The same caller, with a credential that ends no later than `time`.
+    pub fn until(&self, time: Timestamp) -> Self {
+        Self { expires: Some(self.expires.map_or(time, |expires| expires.min(time))), ..self.clone() }
+    }
+
+    /// The same caller, for as long as the session `name` lasts.
+    pub fn in_session(mut self, name: String) -> Self {
+        self.sessions.push(name);
+        self
+    }
+
+    pub fn sessions(&self) -> &[String] {
+        &self.sessions
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.is_admin
+    }
+
+    /// Tells apart tokens of the same name, in different planes or at different times.
+    pub fn identity(&self) -> &str {
+        self.token_hash.as_ref().unwrap_or(&self.name)
+    }
+
+    fn belongs_in(&self, plane_key: &str) -> bool {
+        self.plane.as_deref().is_none_or(|own| own == plane_key)
+    }
+
+    /// Whether it may do `verb` (`read`, `write`, `delete` or `{name}/action`) to `id`.
+    pub fn may(&self, catalog: &Catalog, id: &ResourceId, verb: &str) -> bool {
+        self.is_admin || self.may_at(catalog, id, &format!("{}/{verb}", id.resource_type()))
+    }
+
+    /// Whether it holds an action string at a scope.
+    pub fn may_at(&self, catalog: &Catalog, scope: &ResourceId, action: &str) -> bool {
+        let action = action.to_lowercase();
+        self.is_admin || self.held_at(catalog, scope.key()).any(|assignment| allows(catalog, assignment, &action))
+    }
+
+    pub fn require(&self, catalog: &Catalog, id: &ResourceId, verb: &str) -> Result<(), ApiError> {
+        if self.may(catalog, id, verb) {
+            return Ok(());
+        }
+        Err(self.refusal(&format!("{}/{verb}", id.resource_type()), id))
+    }
+
+    pub fn require_at(&self, catalog: &Catalog, scope: &ResourceId, action: &str) -> Result<(), ApiError> {
+        if self.may_at(catalog, scope, action) { Ok(()) } else { Err(self.refusal(action, scope)) }
+    }
+
+    pub fn refusal(&self, action: &str, scope: impl std::fmt::Display) -> ApiError {
+        let message = format!("{} has no role that allows {action} on {scope}. An Owner can assign one.", self.name);
+        ApiError::new(StatusCode::FORBIDDEN, "AuthorizationFailed", message).about(scope)
+    }
+
+    /// Whether it may read every resource in `scope`, so that lists need not check each.
+    pub fn reads_all(&self, catalog: &Catalog, scope: &ResourceId) -> bool {
+        self.reads_all_at(catalog, scope.key())
+    }
+
+    /// Whether it is a Reader, or more, of some whole plane.
+    pub fn reads_a_plane(&self, catalog: &Catalog) -> bool {
+        self.is_admin || catalog.below(Kind::Plane, "", "").any(|plane| self.reads_all(catalog, &plane.id))
+    }
+
+    pub fn reads_all_at(&self, catalog: &Catalog, key: &str) -> bool {
+        let built_in =
+            |record: &Arc<Record>| record.properties::<Assignment>().is_some_and(|a| a.role_definition_id.is_none());
+        self.is_admin || self.held_at(catalog, key).any(built_in)
+    }
+
+    /// The outermost scopes within `scope` in which it holds any role, in the order of their rows' keys.
+    pub fn footholds(&self, catalog: &Catalog, scope: &ResourceId) -> Vec<ResourceId> {
+        if self.is_admin || self.held_at(catalog, scope.key()).next().is_some() {
+            return vec![scope.clone()];
+        }
+        let grants =
+            self.principals.iter().filter(|_| self.belongs_in(scope.plane_key())).filter_map(|p| catalog.grants(p));
+        let inside = grants.flat_map(|grants| grants.range(format!("{}/", scope.key())..format!("{}0", scope.key())));
+        let mut scopes: Vec<ResourceId> = inside.map(|(_, (scope, _))| scope.clone()).collect();
+        scopes.sort_by_cached_key(|scope| [scope.key(), "/"].concat());
+        scopes.dedup_by(|inner, outer| is_within(inner.key(), outer.key()));
+        scopes
+    }
+
+    /// Whether it holds any role in the plane of `id`.
+    pub fn is_known_in(&self, catalog: &Catalog, id: &ResourceId) -> bool {
+        let plane = id.plane_key();
+        let mut grants = self.principals.iter().filter_map(|principal| catalog.grants(principal));
+        let inside = |grants: &super::catalog::Grants| {
+            grants.contains_key(plane) || grants.range(format!("{plane}/")..format!("{plane}0")).next().is_some()
+        };
+        self.is_admin || (self.belongs_in(plane) && grants.any(inside))
+    }
+
+    fn held_at<'a>(&'a self, catalog: &'a Catalog, key: &'a str) -> impl Iterator<Item = &'a Arc<Record>> {
+        let plane = lineage(key).next().unwrap_or_default();
+        let grants = self.principals.iter().filter(|_| self.belongs_in(plane)).filter_map(|p| catalog.grants(p));
+        grants.flat_map(|grants| lineage(key).filter_map(|scope| grants.get(scope))).flat_map(|(_, held)| held)
+    }
+}
+
+fn allows(catalog: &Catalog, record: &Record, action: &str) -> bool {
+    let Some(assignment) = record.properties::<Assignment>() else { return false };
+    let among = |patterns: &[&str]| patterns.iter().any(|pattern| matches(pattern, action));
+    // A webhook's URL is often a secret, so even reading one is for those who manage them.
+    let plain_read = action.ends_with("/read") && !action.starts_with("system.events/");
+    match (&assignment.role_definition_id, assignment.role.as_str()) {
+        (None, "Owner") => true,
+        (None, "Contributor") => plain_read || !among(&ADMINISTRATION),
+        (None, _) => plain_read,
+        (Some(id), _) => catalog.get::<Role>(id.key()).is_some_and(|role| {
+            let listed = |patterns: &[String]| patterns.iter().any(|pattern| matches(&pattern.to_lowercase(), action));
+            listed(&role.actions) && !listed(&role.not_actions) && (plain_read || !among(&ACCESS))
+        }),
+    }
+}
+
+/// Matches an action string against a pattern in which `*` stands for any text, in linear time.
+fn matches(pattern: &str, action: &str) -> bool {
+    let mut pieces = pattern.split('*');
+    let Some(rest) = pieces.next().and_then(|first| action.strip_prefix(first)) else { return false };
+    let Some(last) = pieces.next_back() else { return rest.is_empty() };
+    let rest = pieces.try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1));
+    rest.is_some_and(|rest| rest.ends_with(last))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::matches;
+
+    #[test]
+    fn a_wildcard_spans_segments() {
+        for pattern in ["*", "*/read", "a.b/*", "a.b/*/read", "a.b/c/d/read", "*c*d*"] {
+            assert!(matches(pattern, "a.b/c/d/read"), "{pattern}");
+        }
+        for pattern in ["", "a.b", "*/write", "a.b/c/read", "*d/read*/read", "b/*"] {
+            assert!(!matches(pattern, "a.b/c/d/read"), "{pattern}");
+        }
+    }
+}

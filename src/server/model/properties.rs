@@ -1,0 +1,126 @@
+//! The `properties` of each kind of record, as clients send them and as they are stored.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::arm::{Change, ResourceId, null_as_default};
+use crate::sdk::registration::ServedBy;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Plane {
+    /// Kept for Radius's clients; routing reads locations instead.
+    #[serde(deserialize_with = "null_as_default")]
+    pub resource_providers: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Group {
+    /// The name of the operation that is deleting the group. Set by the server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Provider {}
+
+/// Written whenever a type of the plane is hidden or shown, which no event tells of. Older cursors are void.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FeedStart {}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Location {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub resource_types: BTreeMap<String, OfferedType>,
+    /// Set by the server.
+    pub served_by: ServedBy,
+    /// Sent to the provider as a bearer token, and never returned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct OfferedType {
+    #[serde(deserialize_with = "null_as_default")]
+    pub api_versions: BTreeMap<String, serde_json::Map<String, Value>>,
+}
+
+impl Location {
+    pub fn offered(&self, name: &str) -> Option<&OfferedType> {
+        self.resource_types
+            .iter()
+            .find_map(|(offered, versions)| offered.eq_ignore_ascii_case(name).then_some(versions))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum LockLevel {
+    CanNotDelete,
+    ReadOnly,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lock {
+    pub level: LockLevel,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub notes: Option<String>,
+}
+
+/// Roles, assignments and subscriptions are strict, since a field that was ignored would widen them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Role {
+    pub actions: Vec<String>,
+    #[serde(default)]
+    pub not_actions: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Assignment {
+    pub principal: String,
+    pub role: String,
+    /// The custom role that `role` named when it was assigned. Set by the server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role_definition_id: Option<ResourceId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Token {
+    /// SHA-256 of the token. Never returned.
+    pub hash: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Subscription {
+    pub url: String,
+    /// Signs deliveries, and is never returned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
+    /// Narrows the subscription to part of the plane or group that it is in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<ResourceId>,
+    /// Empty means all.
+    #[serde(default)]
+    pub resource_types: Vec<String>,
+    /// Empty means all.
+    #[serde(default)]
+    pub event_types: Vec<Change>,
+    /// Whether it may deliver to loopback and private networks, since an Owner of the plane saved it. Set by the server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub private_networks: Option<bool>,
+}

@@ -1,0 +1,96 @@
+//! What may not be destroyed: whatever is locked, and stateful resources that were not named.
+
+mod paths;
+
+pub use paths::uncomparable_path;
+
+use super::catalog::Catalog;
+use super::properties::{Lock, LockLevel};
+use super::record::{Kind, Record};
+use crate::arm::query::{ALLOW_REMOVAL, Query};
+use crate::arm::{ApiError, ErrorDetail, ResourceId, Verb, is_within};
+use crate::sdk::registration::ResourceType;
+use crate::sdk::stateful::PROTECTED;
+
+impl Catalog {
+    /// The locks that forbid a write: those above it and, for a DELETE, those below it too.
+    pub fn locks_against(&self, id: &ResourceId, verb: Verb) -> Vec<(&Record, &Lock)> {
+        if !self.has_any(Kind::Lock) {
+            return Vec::new();
+        }
+        let at = |scope: &str| self.each::<Lock>(&format!("{scope}/providers/system.authorization/locks"));
+        let above = id.lineage().flat_map(at).filter(|(record, _)| is_within(id.key(), record.id.scope_key()));
+        if verb != Verb::Delete {
+            return above.filter(|(_, lock)| lock.level == LockLevel::ReadOnly).collect();
+        }
+        above.filter(|(record, _)| record.id.scope_key() != id.key()).chain(self.each(id.key())).collect()
+    }
+
+    pub fn check_locks(&self, id: &ResourceId, verb: Verb) -> Result<(), ApiError> {
+        let Some(&(record, lock)) = self.locks_against(id, verb).first() else { return Ok(()) };
+        Err(ApiError::conflict("ScopeLocked", locked(record, lock).message).about(id))
+    }
+
+    /// The `replacedIf` paths of a resource's type, if that is stateful. A child is retained but has no paths.
+    pub fn stateful(&self, id: &ResourceId) -> Option<&[String]> {
+        let declared = self.declared(id).filter(|declared| declared.stateful == Some(true))?;
+        Some(declared.replaced_if.as_deref().filter(|_| !id.is_child()).unwrap_or_default())
+    }
+
+    pub fn has_stateful_types(&self, plane_key: &str) -> bool {
+        self.each::<ResourceType>(plane_key).any(|(_, declared)| declared.stateful == Some(true))
+    }
+}
+
+pub fn locked(record: &Record, lock: &Lock) -> ErrorDetail {
+    let message = format!("The {:?} lock {} forbids this. Delete the lock first.", lock.level, record.id);
+    ErrorDetail::new("ScopeLocked", message).about(&record.id)
+}
+
+/// The IDs whose removal the caller has confirmed, in lower case.
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Confirmed(std::collections::BTreeSet<String>);
+
+impl Confirmed {
+    pub fn from_query(query: Query) -> Self {
+        Self(query.all(ALLOW_REMOVAL).filter_map(|id| Some(id.parse::<ResourceId>().ok()?.key().to_owned())).collect())
+    }
+
+    pub fn with(mut self, more: &[ResourceId]) -> Self {
+        self.0.extend(more.iter().map(|id| id.key().to_owned()));
+        self
+    }
+
+    pub fn names(&self, id: &ResourceId) -> bool {
+        self.0.contains(id.key())
+    }
+
+    /// The part that concerns `id` and what is below it.
+    pub fn within(&self, id: &ResourceId) -> Self {
+        let following = self.0.range(id.key().to_owned()..).take_while(|key| key.starts_with(id.key()));
+        Self(following.filter(|key| is_within(key, id.key())).cloned().collect())
+    }
+}
+
+/// The refusal for a list of losses, if there are any.
+pub fn refuse(losses: Vec<ErrorDetail>) -> Result<(), ApiError> {
+    let Some(first) = losses.first() else { return Ok(()) };
+    let target = first.target.clone().unwrap_or_default();
+    let others = if losses.len() > 1 { format!(", and {} more", losses.len() - 1) } else { String::new() };
+    let message =
+        format!("{target} is protected: {}{others}. To confirm, add {ALLOW_REMOVAL}={{id}} for each.", first.message);
+    Err(ApiError::conflict(PROTECTED, message).about(target).with_details(losses))
+}
+
+/// Why a change of a type's declaration needs confirmation, if it does.
+pub fn weakening(old: &ResourceType, new: &ResourceType) -> Option<String> {
+    if old.stateful != Some(true) {
+        return None;
+    }
+    if new.stateful != Some(true) {
+        return Some("it would no longer be stateful".into());
+    }
+    let dropped =
+        old.replaced_if.iter().flatten().find(|path| !new.replaced_if.iter().flatten().any(|kept| kept == *path));
+    dropped.map(|path| format!("{path} would be taken from replacedIf"))
+}

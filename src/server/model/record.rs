@@ -1,0 +1,174 @@
+//! The small records that `ucp` itself serves: planes, groups, registrations, locks, roles and subscriptions.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::properties::{Assignment, FeedStart, Group, Location, Lock, Plane, Provider, Role, Subscription, Token};
+use crate::arm::message::convert_exactly;
+use crate::arm::{ApiError, Item, ResourceId, Tags};
+use crate::sdk::registration::{ApiVersion, ResourceType};
+use crate::sdk::stack_record::Stack;
+
+/// Typed access to the properties of one kind of record.
+pub trait Properties: Sized {
+    const KIND: Kind;
+    fn of(spec: &Spec) -> Option<&Self>;
+}
+
+macro_rules! kinds {
+    ($($kind:ident => $resource_type:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub enum Kind { $($kind,)* }
+
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(tag = "kind", content = "properties")]
+        pub enum Spec { $($kind($kind),)* }
+
+        impl Kind {
+            pub const ALL: &[Self] = &[$(Self::$kind,)*];
+
+            pub fn resource_type(self) -> &'static str {
+                match self { $(Self::$kind => $resource_type,)* }
+            }
+
+            pub fn parse(self, properties: Value) -> Result<Spec, ApiError> {
+                match self { $(Self::$kind => convert_exactly(properties, "properties").map(Spec::$kind),)* }
+            }
+        }
+
+        impl Spec {
+            pub fn kind(&self) -> Kind {
+                match self { $(Self::$kind(_) => Kind::$kind,)* }
+            }
+
+            fn properties(&self) -> Value {
+                match self { $(Self::$kind(properties) => json!(properties),)* }
+            }
+        }
+
+        $(impl Properties for $kind {
+            const KIND: Kind = Kind::$kind;
+            fn of(spec: &Spec) -> Option<&Self> {
+                if let Spec::$kind(properties) = spec { Some(properties) } else { None }
+            }
+        })*
+    };
+}
+
+kinds! {
+    Plane => "System.Radius/planes",
+    Group => "System.Resources/resourceGroups",
+    Provider => "System.Resources/resourceProviders",
+    ResourceType => "System.Resources/resourceProviders/resourceTypes",
+    ApiVersion => "System.Resources/resourceProviders/resourceTypes/apiVersions",
+    Location => "System.Resources/resourceProviders/locations",
+    Lock => "System.Authorization/locks",
+    Role => "System.Authorization/roleDefinitions",
+    Assignment => "System.Authorization/roleAssignments",
+    Token => "System.Authorization/tokens",
+    Subscription => "System.Events/subscriptions",
+    Stack => "System.Resources/stacks",
+    FeedStart => "System.Resources/feedStarts",
+}
+
+impl Kind {
+    /// The kind of record, or of collection, that `id` names. Each kind has the scopes that it may stand in.
+    pub fn of(id: &ResourceId) -> Option<Self> {
+        let resource_type = id.resource_type();
+        let kind = *Self::ALL.iter().find(|kind| kind.resource_type().eq_ignore_ascii_case(&resource_type))?;
+        let in_plane = id.scope_key() == id.plane_key();
+        let fits = match kind {
+            Self::Plane | Self::Group => id.is_scope(),
+            Self::Lock | Self::Role | Self::Assignment => true,
+            Self::Subscription => in_plane || id.group_key() == Some(id.scope_key()),
+            Self::Stack => id.group_key() == Some(id.scope_key()) || (in_plane && id.is_collection()),
+            _ => in_plane,
+        };
+        fits.then_some(kind)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SystemData {
+    pub created_at: Timestamp,
+    pub created_by: String,
+    pub last_modified_at: Timestamp,
+    pub last_modified_by: String,
+}
+
+impl SystemData {
+    /// The data of something that `principal` writes at `time`.
+    pub fn after(previous: Option<&Self>, principal: &str, time: Timestamp) -> Self {
+        Self {
+            created_at: previous.map_or(time, |previous| previous.created_at),
+            created_by: previous.map_or(principal, |previous| &previous.created_by).to_owned(),
+            last_modified_at: time,
+            last_modified_by: principal.to_owned(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub id: ResourceId,
+    pub etag: i64,
+    /// A number after every event from before it was created, and before every later one. Release 0.1.0 stored none.
+    #[serde(default)]
+    pub born: i64,
+    pub tags: Tags,
+    pub system: SystemData,
+    pub spec: Spec,
+}
+
+impl Record {
+    pub fn properties<T: Properties>(&self) -> Option<&T> {
+        T::of(&self.spec)
+    }
+
+    pub fn etag(&self) -> String {
+        self.etag.to_string()
+    }
+
+    /// Whether an event of this group, or below it, is of its present life and not of an earlier group of its name.
+    pub fn was_there_for(&self, event_number: i64, event_time: Timestamp) -> bool {
+        if self.born == 0 { self.system.created_at <= event_time } else { self.born < event_number }
+    }
+
+    fn state(&self) -> &'static str {
+        if matches!(self.spec, Spec::Group(Group { deletion: Some(_) })) { "Deleting" } else { "Succeeded" }
+    }
+
+    /// What a `$filter` judges.
+    pub fn item(&self) -> Item {
+        Item {
+            id: self.id.clone(),
+            name: self.id.name().to_owned(),
+            resource_type: self.spec.kind().resource_type().to_owned(),
+            location: Some("global".into()),
+            tags: self.tags.clone(),
+            provisioning_state: self.state().to_owned(),
+            created_time: self.system.created_at,
+            changed_time: self.system.last_modified_at,
+        }
+    }
+
+    /// The record as clients see it: without its secrets.
+    pub fn view(&self) -> Value {
+        let mut properties = self.spec.properties();
+        if let Some(fields) = properties.as_object_mut() {
+            fields.retain(|name, _| !matches!(name.as_str(), "token" | "hash" | "secret"));
+            fields.insert("provisioningState".into(), json!(self.state()));
+        }
+        json!({
+            "id": self.id,
+            "name": self.id.name(),
+            "type": self.spec.kind().resource_type(),
+            "location": "global",
+            "tags": self.tags,
+            "systemData": self.system,
+            "properties": properties,
+        })
+    }
+}

@@ -1,0 +1,121 @@
+//! Which provider serves a resource.
+
+use std::sync::Arc;
+
+use super::catalog::Catalog;
+use super::properties::{Location, Provider};
+use super::record::{Kind, Record};
+use crate::arm::{ApiError, ResourceId};
+use crate::sdk::registration::{ApiVersion, ResourceType, ServedBy};
+
+/// The key of the record of the provider that serves `id`.
+pub fn provider_key(id: &ResourceId) -> String {
+    [id.plane_key(), "/providers/system.resources/resourceproviders/", id.route_key().0].concat()
+}
+
+/// The key of the record of the top-level type of `id`.
+pub fn type_key(id: &ResourceId) -> String {
+    provider_key(id) + "/resourcetypes/" + id.route_key().1
+}
+
+/// A provider's `global` location, the only one that is routed to.
+#[derive(Clone)]
+pub struct Route(pub Arc<Record>);
+
+impl Route {
+    pub fn location(&self) -> Option<&Location> {
+        self.0.properties()
+    }
+
+    pub fn is_built_in(&self) -> bool {
+        self.location().is_some_and(|location| location.served_by == ServedBy::BuiltIn)
+    }
+
+    pub fn provider_key(&self) -> &str {
+        self.0.id.key().strip_suffix("/locations/global").unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.0.id.as_str().rsplit('/').nth(2).unwrap_or_default()
+    }
+
+    /// The routable API versions of a type, oldest first.
+    pub fn versions(&self, type_name: &str) -> impl DoubleEndedIterator<Item = &str> {
+        let offered = self.location().and_then(|location| location.offered(type_name));
+        offered.into_iter().flat_map(|offered| offered.api_versions.keys().map(String::as_str))
+    }
+
+    /// The version for a call of our own: `preferred` unless it has been withdrawn, else the newest.
+    pub fn version_for<'a>(&'a self, id: &'a ResourceId, preferred: &'a str) -> &'a str {
+        let versions = || self.versions(id.route_key().1);
+        versions().find(|version| *version == preferred).or(versions().next_back()).unwrap_or(preferred)
+    }
+}
+
+fn listing<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    let names: Vec<_> = names.take(50).collect();
+    if names.is_empty() { "none".into() } else { names.join(", ") }
+}
+
+impl Catalog {
+    pub fn route_to(&self, provider_key: &str) -> Option<Route> {
+        self.record(Kind::Location, &[provider_key, "/locations/global"].concat()).cloned().map(Route)
+    }
+
+    /// What the top-level type of `id` declares.
+    pub fn declared(&self, id: &ResourceId) -> Option<&ResourceType> {
+        self.get(&type_key(id))
+    }
+
+    /// The schema of a resource, if the built-in provider serves it and so is known to apply its defaults.
+    pub fn built_in_schema(
+        &self,
+        id: &ResourceId,
+        version: &str,
+    ) -> Option<&serde_json::Map<String, serde_json::Value>> {
+        self.route_to(&provider_key(id))
+            .filter(|route| route.location().is_some_and(|location| location.served_by == ServedBy::BuiltIn))?;
+        Some(&self.get::<ApiVersion>(&format!("{}/apiversions/{version}", type_key(id)))?.schema)
+    }
+
+    /// Whether the inventory and the feed leave out the resource with this key.
+    pub fn hides(&self, key: &str) -> bool {
+        self.has_untracked_types()
+            && key.parse().is_ok_and(|id| self.declared(&id).is_some_and(|declared| declared.tracked == Some(false)))
+    }
+
+    /// The route of a request for a resource or collection; a refusal names what is registered.
+    pub fn route(&self, id: &ResourceId, version: &str) -> Result<Route, ApiError> {
+        let route = self.route_operation(id)?;
+        let (namespace, type_name) = (id.namespace(), id.route_key().1);
+        let refuse = |message: String| Err(ApiError::bad_request(message).about(id));
+        if self.declared(id).is_none() {
+            let types = listing(self.each::<ResourceType>(route.provider_key()).map(|(record, _)| record.id.name()));
+            return refuse(format!("{namespace} has no resource type '{type_name}'. Registered types: {types}."));
+        }
+        if !route.versions(type_name).any(|offered| offered == version) {
+            let versions = listing(route.versions(type_name));
+            return refuse(format!(
+                "The location 'global' of {namespace} does not offer '{type_name}' in API version '{version}'. \
+                 Registered versions: {versions}."
+            ));
+        }
+        Ok(route)
+    }
+
+    /// The route of a poll, which needs only the provider.
+    pub fn route_operation(&self, id: &ResourceId) -> Result<Route, ApiError> {
+        self.require_scope(id)?;
+        let key = provider_key(id);
+        self.route_to(&key).ok_or_else(|| {
+            let namespace = id.namespace();
+            let message = if self.get::<Provider>(&key).is_some() {
+                format!("The provider {namespace} has no location named 'global'.")
+            } else {
+                let known = listing(self.each::<Provider>(id.plane_key()).map(|(record, _)| record.id.name()));
+                format!("No provider is registered for '{namespace}'. Registered providers: {known}.")
+            };
+            ApiError::bad_request(message).about(id)
+        })
+    }
+}

@@ -1,0 +1,60 @@
+//! What the inventory is indexed by.
+//!
+//! Terms are stored as hashes, which keeps the index small. A collision costs only time, because
+//! every row that the index offers is checked against the filter.
+
+use crate::arm::filter::{Field, Filter};
+use crate::arm::{Item, ResourceId};
+use crate::sdk::crypto::fingerprint;
+
+/// Stands for the group of `id`, or for its plane if it has none.
+pub fn group(id: &ResourceId) -> i64 {
+    fingerprint(&[id.group_key().unwrap_or(id.plane_key())])
+}
+
+/// The two terms that together find every row routed by one type: its own, and its children.
+pub fn routed_by(plane_key: &str, namespace: &str, type_name: &str) -> [i64; 2] {
+    let resource_type = format!("{namespace}/{type_name}").to_lowercase();
+    ["type", "child of"].map(|field| fingerprint(&[plane_key, field, &resource_type]))
+}
+
+/// Every term of an item, sorted.
+pub fn of_item(item: &Item) -> Vec<i64> {
+    let (id, plane) = (&item.id, item.id.plane_key());
+    let mut terms = Vec::with_capacity(3 + 2 * item.tags.len());
+    terms.extend(of_field(plane, Field::Type, &item.resource_type.to_lowercase()));
+    terms.extend(of_field(plane, Field::State, &item.provisioning_state.to_lowercase()));
+    if id.is_child() {
+        terms.push(routed_by(plane, id.route_key().0, id.route_key().1)[1]);
+    }
+    for (name, value) in &item.tags {
+        let name = name.to_lowercase();
+        terms.extend([of_tag(plane, &name, None), of_tag(plane, &name, Some(value))]);
+    }
+    terms.sort_unstable();
+    terms.dedup();
+    terms
+}
+
+/// Terms that every match of the filter has.
+pub fn required_by(filter: &Filter, plane: &str) -> Vec<i64> {
+    match filter {
+        Filter::Equals(field, value) => of_field(plane, *field, value).into_iter().collect(),
+        Filter::Tag { name, value } => vec![of_tag(plane, name, value.as_deref())],
+        Filter::All(parts) => parts.iter().flat_map(|part| required_by(part, plane)).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn of_field(plane: &str, field: Field, value: &str) -> Option<i64> {
+    match field {
+        Field::Type => Some(fingerprint(&[plane, "type", value])),
+        // Nearly every row has succeeded, so a scan finds those as quickly.
+        Field::State if value != "succeeded" => Some(fingerprint(&[plane, "state", value])),
+        _ => None,
+    }
+}
+
+fn of_tag(plane: &str, name: &str, value: Option<&str>) -> i64 {
+    value.map_or_else(|| fingerprint(&[plane, "tag", name]), |value| fingerprint(&[plane, "tag", name, value]))
+}

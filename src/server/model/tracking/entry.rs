@@ -1,0 +1,127 @@
+//! What the protocol knows about one resource.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Intent, Operation, Origin, Phase};
+use crate::arm::reply::{Envelope, Poll};
+use crate::arm::time::Millis;
+use crate::arm::{Change, ErrorDetail, Item, ResourceId};
+
+/// A listed resource.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row {
+    /// The number of the event that created it.
+    pub number: i64,
+    pub item: Item,
+    /// The API version to ask the provider with.
+    pub version: String,
+    pub provider_etag: Option<String>,
+}
+
+impl Row {
+    pub fn differs_from(&self, resource: &Envelope) -> bool {
+        let (item, state) = (&self.item, resource.state.as_deref().unwrap_or("Succeeded"));
+        (&item.location, &item.tags) != (&resource.location, &resource.tags)
+            || !item.provisioning_state.eq_ignore_ascii_case(state)
+            || matches!((&self.provider_etag, &resource.etag), (Some(old), Some(new)) if old != new)
+    }
+}
+
+/// What a look at the resource noted before it began.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ticket {
+    pub number: i64,
+    pub etag: i64,
+    pub began: Millis,
+    pub expires: Millis,
+}
+
+/// The part of an entry that exists only while it has operations. The ETag lives here because
+/// nothing can hold a ticket without one, and so an absent resource has an ETag too.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pending {
+    pub id: ResourceId,
+    pub etag: i64,
+    pub operations: Vec<Operation>,
+    /// The lease of the one GET that is under way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requery: Option<Ticket>,
+}
+
+/// An event, to be committed with the row.
+#[derive(Clone, Debug)]
+pub struct Announcement {
+    pub number: i64,
+    pub change: Change,
+    pub row: Row,
+    pub origin: Arc<Origin>,
+}
+
+/// A call that a claim entitles its holder to make.
+#[derive(Clone, Debug)]
+pub enum Task {
+    Poll { operation: i64, poll: Poll, origin: Arc<Origin> },
+    Requery { ticket: Ticket, intent: Intent },
+}
+
+/// Everything known about one resource, and what has changed since it was loaded.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub row: Option<Row>,
+    pub pending: Pending,
+    /// Whether the resource's group and type still exist. A find without them is reported, not listed.
+    pub has_home: bool,
+    /// Whether its type is stateful.
+    pub is_stateful: bool,
+    pub announcements: Vec<Announcement>,
+    /// Set when the rows below this one may have gone with it.
+    pub requery_below: Option<Arc<Origin>>,
+}
+
+impl Pending {
+    pub fn new(id: ResourceId) -> Self {
+        Self { id, etag: 0, operations: Vec::new(), requery: None }
+    }
+
+    /// When the monitor next has something to do.
+    pub fn due(&self) -> Option<Millis> {
+        let leased_until = self.requery.map_or(0, |ticket| ticket.expires);
+        self.operations.iter().map(|op| if op.wants_requery() { op.due.max(leased_until) } else { op.due }).min()
+    }
+
+    pub fn holds(&self) -> bool {
+        self.operations.iter().any(Operation::holds)
+    }
+
+    /// The latest failure, or else why the last call told nothing.
+    pub fn last_error(&self) -> Option<&ErrorDetail> {
+        self.operations.iter().filter(|op| op.error.is_some()).max_by_key(|op| op.since)?.error.as_ref()
+    }
+
+    pub fn is_forwarding(&self) -> bool {
+        self.operations.iter().any(|op| op.phase == Phase::Forwarding)
+    }
+}
+
+impl Entry {
+    pub fn new(row: Option<Row>, pending: Pending) -> Self {
+        Self { row, pending, has_home: true, is_stateful: false, announcements: Vec::new(), requery_below: None }
+    }
+
+    pub fn is_listed_as_running(&self) -> bool {
+        self.row.as_ref().is_some_and(|row| !crate::arm::is_terminal(&row.item.provisioning_state))
+    }
+
+    /// Whether it is listed, and its data is protected.
+    pub fn is_retained(&self) -> bool {
+        let is_retained = |row: &Row| crate::sdk::stateful::is_retained_by(&row.item.tags);
+        self.is_stateful && self.row.as_ref().is_some_and(is_retained)
+    }
+
+    /// The ID in the spelling that the provider first saw.
+    pub fn id(&self) -> &ResourceId {
+        self.row.as_ref().map_or(&self.pending.id, |row| &row.item.id)
+    }
+}

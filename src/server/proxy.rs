@@ -1,0 +1,94 @@
+//! The proxy: forwarding reads, taking writes through the tracking protocol, and the work that follows them.
+
+pub mod gateway;
+pub mod guard;
+mod headers;
+pub mod links;
+pub mod listing;
+pub mod read;
+pub mod settling;
+pub mod upstream;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderMap, Method};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::arm::query::{API_VERSION, Query};
+use crate::arm::time::{Millis, duration};
+use crate::arm::{ApiError, ResourceId};
+use crate::server::model::access::Caller;
+use crate::server::model::tracking::Origin;
+use crate::server::store::Store;
+use crate::server::telemetry::{Metrics, Tracer};
+
+/// What all of one server's work shares.
+pub struct Core {
+    pub store: Arc<Store>,
+    pub upstream: upstream::Upstream,
+    pub metrics: Arc<Metrics>,
+    pub tracer: Arc<Tracer>,
+    /// The server's URL, for calls that no client's request stands behind.
+    pub url: String,
+    pub sweep_interval: Millis,
+    pub group_deletion_timeout: Millis,
+    pub stale_access_timeout: std::time::Duration,
+    pub started: Instant,
+    /// Work that shutdown waits for.
+    pub tasks: TaskTracker,
+    pub stopping: CancellationToken,
+}
+
+impl Core {
+    /// Refuses a caller whose token or roles may have been revoked long ago, unknown to this replica.
+    pub fn require_fresh_access(&self, caller: &Caller) -> Result<(), ApiError> {
+        if caller.is_admin() || self.store.staleness() <= self.stale_access_timeout {
+            return Ok(());
+        }
+        let message = "The database has been away for too long to know whether your access still holds.";
+        Err(ApiError::unavailable("DatabaseUnavailable", message))
+    }
+
+    /// When a call to a provider that begins now is given up.
+    pub fn deadline(&self) -> Instant {
+        Instant::now() + duration(self.store.limits.provider_timeout)
+    }
+}
+
+/// An authenticated request, from a client or from the server's own work.
+#[derive(Clone)]
+pub struct Call {
+    pub method: Method,
+    pub query: String,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    pub caller: Arc<Caller>,
+    pub origin: Arc<Origin>,
+    /// What the client puts in front of `/planes`: scheme, host and any path base.
+    pub root: String,
+}
+
+impl Call {
+    pub fn query(&self) -> Query<'_> {
+        Query(&self.query)
+    }
+
+    pub fn is_read(&self) -> bool {
+        matches!(self.method, Method::GET | Method::HEAD)
+    }
+
+    /// The public URL of `id`.
+    pub fn url(&self, id: &ResourceId) -> String {
+        [&self.root, &*id.url_path()].concat()
+    }
+
+    /// The API version, which a proxied call must have.
+    fn version(&self, id: &ResourceId) -> Result<std::borrow::Cow<'_, str>, ApiError> {
+        let missing =
+            || ApiError::bad_request("A provider's resources need an API version: add ?api-version=….").about(id);
+        self.query().get(API_VERSION)?.filter(|version| !version.is_empty()).ok_or_else(missing)
+    }
+}

@@ -1,0 +1,115 @@
+//! Which headers cross the proxy, and which it adds.
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CONNECTION, REFERER};
+use http::{HeaderMap, HeaderName, Request};
+
+use super::{Call, Core};
+use crate::arm::message::{JSON, set, to_json};
+use crate::arm::query::ALLOW_REMOVAL;
+use crate::arm::{ApiError, ResourceId, header};
+use crate::server::model::tracking::Origin;
+
+fn is_hop_by_hop(name: &str) -> bool {
+    matches!(name, "connection" | "keep-alive" | "te" | "trailer" | "transfer-encoding" | "upgrade")
+        || name.starts_with("proxy-")
+}
+
+/// Credentials, claims of identity, and whatever would make the provider act on another method or path
+/// than the one that was checked. `ucp` reads replies, so they must not be compressed.
+fn is_reserved(name: &str) -> bool {
+    const PREFIXES: [&str; 9] = [
+        "x-ms-client-",
+        "x-ms-arm-",
+        "x-ms-authorization-",
+        "x-forwarded-",
+        "x-remote-",
+        "x-original-",
+        "x-http-method",
+        "impersonate-",
+        "x-ucp-",
+    ];
+    match name {
+        "authorization" | "cookie" | "forwarded" | "x-real-ip" | "x-ms-management-group-ancestors" => true,
+        "host" | "referer" | "expect" | "content-length" | "accept-encoding" | "x-method-override"
+        | "x-rewrite-url" => true,
+        "x-ms-client-request-id" => false,
+        // CGI and WSGI read an underscore as a dash.
+        _ if name.contains('_') => is_reserved(&name.replace('_', "-")),
+        _ => PREFIXES.iter().any(|prefix| name.starts_with(prefix)),
+    }
+}
+
+fn strip(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
+    let listed =
+        headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok()).flat_map(|value| value.split(','));
+    let mut names: Vec<HeaderName> =
+        listed.filter(|name| *name != "keep-alive").filter_map(|name| name.trim().parse().ok()).collect();
+    names.extend(headers.keys().filter(|name| unwanted(name.as_str())).cloned());
+    for name in names {
+        headers.remove(name);
+    }
+}
+
+/// A provider's challenge is meant for `ucp`; a client would answer it with credentials of its own.
+pub fn clean_reply(headers: &mut HeaderMap) {
+    strip(headers, |name| is_hop_by_hop(name) || name == "www-authenticate");
+}
+
+fn identify(headers: &mut HeaderMap, root: &str, target: &str, origin: &Origin) {
+    const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+    const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+    let (scheme, rest) = root.split_once("://").unwrap_or_default();
+    set(headers, REFERER, [root, target].concat());
+    set(headers, PROTO, http::HeaderValue::from_static(if scheme == "https" { "https" } else { "http" }));
+    set(headers, HOST, rest.split('/').next().unwrap_or_default());
+    set(headers, header::PRINCIPAL, origin.principal.as_bytes());
+    set(headers, header::CORRELATION_ID, &origin.correlation);
+}
+
+fn request(method: http::Method, target: String, headers: HeaderMap, body: Bytes) -> Result<Request<Bytes>, ApiError> {
+    let mut request = Request::new(body);
+    *request.uri_mut() =
+        target.try_into().map_err(|error| ApiError::bad_request(format!("The URL is not valid: {error}.")))?;
+    (*request.method_mut(), *request.headers_mut()) = (method, headers);
+    Ok(request)
+}
+
+impl Call {
+    /// The path of `id` with this call's query, less what is meant for `ucp`.
+    pub(super) fn target(&self, id: &ResourceId) -> String {
+        let path = id.url_path();
+        match self.query().all(ALLOW_REMOVAL).next() {
+            Some(_) => [&path, "?", &self.query().without(&[ALLOW_REMOVAL])].concat(),
+            None => [&path, "?", &self.query].concat(),
+        }
+    }
+
+    /// The request to send to the provider. It takes this call's headers.
+    pub(super) fn forwarded(&mut self, target: String) -> Result<Request<Bytes>, ApiError> {
+        let mut headers = std::mem::take(&mut self.headers);
+        strip(&mut headers, |name| is_hop_by_hop(name) || is_reserved(name));
+        identify(&mut headers, &self.root, &target, &self.origin);
+        if !self.is_read() {
+            // Radius's providers fill `systemData` from this, and keep the creator that they have.
+            let (who, now) = (self.origin.principal.as_str(), jiff::Timestamp::now().to_string());
+            let data = [("createdBy", who), ("createdAt", &now), ("lastModifiedBy", who), ("lastModifiedAt", &now)];
+            let name = HeaderName::from_static("x-ms-arm-resource-system-data");
+            set(&mut headers, name, to_json(&std::collections::BTreeMap::from(data)).into_bytes());
+        }
+        request(self.method.clone(), target, headers, self.body.clone())
+    }
+}
+
+impl Core {
+    /// A GET of our own, made on behalf of `origin`.
+    pub fn own_get(&self, target: String, origin: &Origin) -> Result<Request<Bytes>, ApiError> {
+        let mut headers = HeaderMap::new();
+        identify(&mut headers, &self.url, &target, origin);
+        headers.insert(ACCEPT, JSON);
+        if let Some(id) = &origin.client_request {
+            set(&mut headers, header::CLIENT_REQUEST_ID, id);
+        }
+        request(http::Method::GET, target, headers, Bytes::new())
+    }
+}

@@ -1,0 +1,130 @@
+//! Reading a provider's own collections. A listing only points at what to requery: it proves nothing by itself.
+
+use std::collections::HashSet;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::links::Rewriter;
+use super::{Core, settling};
+use crate::arm::reply::{Envelope, Sighting, sighting};
+use crate::arm::{ApiError, ErrorDetail, Page, ResourceId, is_within};
+use crate::sdk::crypto::fingerprint;
+use crate::sdk::registration::ResourceType;
+use crate::server::model::routing::Route;
+use crate::server::model::tracking::Origin;
+
+/// Links that never repeat may still never end.
+const MAX_PAGES: usize = 100_000;
+const MAX_PAGES_WITH_NOTHING_NEW: usize = 200;
+const TYPES_AT_ONCE: usize = 16;
+
+/// The pages of one type's collection in a plane or group.
+pub struct Listing<'a> {
+    core: &'a Core,
+    route: &'a Route,
+    origin: &'a Origin,
+    collection: ResourceId,
+    next: Option<String>,
+    /// Hashes of the links followed, and of the first ID on each page.
+    visited: HashSet<i64>,
+    stale_pages: usize,
+}
+
+impl<'a> Listing<'a> {
+    pub fn new(
+        core: &'a Core,
+        route: &'a Route,
+        origin: &'a Origin,
+        scope: &ResourceId,
+        type_name: &str,
+    ) -> Result<Self, ApiError> {
+        let collection = scope.join(&format!("providers/{}/{type_name}", route.namespace()))?;
+        let next = Some(collection.target(route.version_for(&collection, "")));
+        Ok(Self { core, route, origin, collection, next, visited: HashSet::new(), stale_pages: 0 })
+    }
+
+    /// The next page, less whatever does not belong in the collection; nothing after the last.
+    pub async fn next(&mut self) -> Result<Option<Vec<(ResourceId, Envelope)>>, ApiError> {
+        #[derive(Deserialize)]
+        struct Named {
+            id: ResourceId,
+        }
+        let Some(target) = self.next.take() else { return Ok(None) };
+        let unusable = |message: &str| ApiError::new(http::StatusCode::BAD_GATEWAY, "InvalidListing", message);
+        if !self.visited.insert(fingerprint(&[&target]))
+            || self.visited.len() > 2 * MAX_PAGES
+            || self.stale_pages > MAX_PAGES_WITH_NOTHING_NEW
+        {
+            return Err(unusable("Its nextLink goes round in a loop."));
+        }
+        let request = self.core.own_get(target.clone(), self.origin)?;
+        let reply = self.core.upstream.call(self.route, request, self.core.deadline()).await?;
+        if !reply.status().is_success() {
+            return Err(ApiError {
+                status: reply.status(),
+                detail: ErrorDetail::from_reply(reply.status(), reply.body()).brief().into(),
+            });
+        }
+        let page: Page<&RawValue> =
+            crate::arm::json::decode(reply.body()).map_err(|_| unusable("It is not a page with a 'value' list."))?;
+        let link = page.next_link.filter(|link| !link.is_empty());
+        self.next = link.map(|link| Rewriter::new(self.core, self.route, &self.core.url, &target).target(&link));
+        let belongs = |id: &ResourceId| {
+            id.route_key() == self.collection.route_key()
+                && !id.is_collection()
+                && is_within(id.key(), self.collection.scope_key())
+        };
+        let read = |raw: &RawValue| {
+            let Named { id } = serde_json::from_str(raw.get()).ok()?;
+            belongs(&id).then_some((id, Envelope::parse(raw.get().as_bytes())?))
+        };
+        let found: Vec<_> = page.value.into_iter().filter_map(read).collect();
+        let is_new = found.first().is_some_and(|(id, _)| self.visited.insert(fingerprint(&[id.key()])));
+        self.stale_pages = if is_new { 0 } else { self.stale_pages + 1 };
+        Ok(Some(found))
+    }
+}
+
+/// The names of the types that a provider offers in some version.
+pub fn offered_types(core: &Core, route: &Route) -> Vec<String> {
+    let catalog = core.store.catalog();
+    let names = catalog.each::<ResourceType>(route.provider_key()).map(|(record, _)| record.id.name());
+    names.filter(|name| route.versions(name).next().is_some()).map(str::to_owned).collect()
+}
+
+/// What a provider lists in a group, as far as it can; nothing if none of its listings works.
+pub async fn in_group(
+    core: &Core,
+    provider_key: &str,
+    group: &ResourceId,
+    origin: &Origin,
+) -> Result<Option<Vec<ResourceId>>, ApiError> {
+    let Some(route) = core.store.catalog().route_to(provider_key) else { return Ok(None) };
+    let read = async |type_name: String| {
+        let mut listing = Listing::new(core, &route, origin, group, &type_name)?;
+        let mut ids = None;
+        while let Ok(Some(page)) = listing.next().await {
+            ids.get_or_insert_with(Vec::new).extend(page.into_iter().map(|(id, _)| id));
+        }
+        Ok::<_, ApiError>(ids)
+    };
+    let reads: Vec<_> = offered_types(core, &route).into_iter().map(read).collect();
+    let by_type: Vec<_> = stream::iter(reads).buffer_unordered(TYPES_AT_ONCE).try_collect().await?;
+    let working: Vec<_> = by_type.into_iter().flatten().collect();
+    Ok((!working.is_empty()).then(|| working.concat()))
+}
+
+/// Reads one resource, and stores nothing.
+pub async fn probe(
+    core: &Core,
+    purpose: &'static str,
+    route: &Route,
+    id: &ResourceId,
+    version: &str,
+    origin: &Origin,
+) -> Sighting {
+    let target = id.target(route.version_for(id, version));
+    sighting(&settling::get(core, purpose, route, target, origin).await?)
+}

@@ -1,0 +1,208 @@
+//! Proxied calls that change nothing: reads, `list…` actions and clients' polls.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::links::{Link, Owner, Rewriter, name_of_operation};
+use super::{Call, Core, settling};
+use crate::arm::message::{Reply, Streamed, streamed};
+use crate::arm::reply::{Progress, progress, sighting};
+use crate::arm::{ApiError, ResourceId};
+use crate::server::model::access::Caller;
+use crate::server::model::catalog::Catalog;
+use crate::server::model::routing::Route;
+use crate::server::store::{self, Activity};
+
+/// A poll is relayed without its link rather than wait long for a database that is away.
+const LINK_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Forwards a request for `target`, which needs the right `verb` on `subject`. It touches no database,
+/// unless it shows the end of an operation that is still listed as running.
+pub async fn read(
+    core: &Arc<Core>,
+    mut call: Call,
+    target: &ResourceId,
+    subject: &ResourceId,
+    verb: &str,
+) -> Result<Streamed, ApiError> {
+    let route = core.store.look_up(|catalog| {
+        call.caller.require(catalog, subject, verb)?;
+        catalog.route(subject, &call.version(subject)?)
+    });
+    let route = route.await?;
+    let request = call.forwarded(call.target(target))?;
+    let sent_to = request.uri().clone();
+    let rewriter = || Rewriter::new(core, &route, &call.root, sent_to.path());
+    let (mut response, rewriter) = if target.is_collection() {
+        let (mut reply, mut rewriter) = (core.upstream.call(&route, request, core.deadline()).await?, rewriter());
+        rewriter.next_link(&mut reply);
+        (streamed(reply), Some(rewriter))
+    } else if let Some(activity) = core.store.running.activity(target) {
+        let reply = core.upstream.call(&route, request, core.deadline()).await?;
+        if shows_end(activity, &reply) {
+            Box::pin(settling::report_rest(core, target, &call.origin, reply.status() == 404)).await;
+        }
+        let needed = Rewriter::is_needed(reply.headers());
+        (streamed(reply), needed.then(rewriter))
+    } else {
+        let response = core.upstream.stream(&route, request, core.deadline()).await?;
+        let needed = Rewriter::is_needed(response.headers());
+        (response, needed.then(rewriter))
+    };
+    if let Some(mut rewriter) = rewriter {
+        rewriter.headers(response.status(), response.headers_mut(), subject);
+        let owner = Owner {
+            identity: call.caller.identity().into(),
+            resource: subject.clone(),
+            verb: verb.into(),
+            operation: None,
+        };
+        Box::pin(save(core, rewriter.into_links(&owner))).await?;
+    }
+    Ok(response)
+}
+
+/// Whether a client that waits by reading the resource would take this reply for the end.
+fn shows_end(activity: Activity, reply: &Reply) -> bool {
+    match (activity, sighting(reply)) {
+        (Activity::Changing, Ok(Some(resource))) => !resource.is_running(),
+        // Some providers show `Succeeded` for as long as a DELETE runs.
+        (Activity::Deleting, Ok(Some(resource))) => matches!(resource.state.as_deref(), Some("Failed" | "Canceled")),
+        (Activity::Deleting, Ok(None)) => true,
+        _ => false,
+    }
+}
+
+/// Forwards a poll of a provider's own URL for an operation.
+pub async fn poll(core: &Arc<Core>, call: Call, id: &ResourceId) -> Result<Streamed, ApiError> {
+    let found = find(core, name_of_operation(id, &call.query));
+    let link = tokio::time::timeout(LINK_PATIENCE, found).await.map_err(store::Error::from).flatten();
+    let route = core.store.look_up(|catalog| {
+        // Only a URL below a resource belongs to a group. Any other names an operation of the whole plane, however it is spelled.
+        let scope = if catalog.declared(id).is_some() { id } else { &id.plane() };
+        match &link {
+            Ok(Some(link)) => may_poll(catalog, &call.caller, scope, &link.owner)?,
+            // It could be about any resource there.
+            Ok(None) if scope.is_scope() && !call.caller.reads_all(catalog, scope) => {
+                return Err(call.caller.refusal("*/read", scope));
+            }
+            Ok(None) => call.caller.require_at(catalog, scope, &format!("{}/read", id.resource_type()))?,
+            // With no link to say whose it is, only someone who may run any action here is let through.
+            Err(error) if !call.caller.may_at(catalog, scope, &format!("{}/result/action", id.resource_type())) => {
+                return Err(error.clone().into());
+            }
+            Err(_) => {}
+        }
+        call.version(id)?;
+        catalog.route_operation(id)
+    });
+    let (route, target) = (route.await?, call.target(id));
+    relay(core, call, &route, id, target, link.ok().flatten()).await
+}
+
+/// Whether `id` is, or is an action of, an operation of the provider's that belongs to no resource.
+pub fn is_loose_operation(core: &Core, id: &ResourceId) -> bool {
+    (id.is_operation() || id.split_action().is_some_and(|(operation, _)| operation.is_operation()))
+        && id.route_key().1 == "locations"
+        && core.store.catalog().declared(id).is_none()
+}
+
+/// Forwards a write to such an operation, such as its cancellation. The monitor sees whatever comes of it.
+pub async fn steer(core: &Arc<Core>, call: Call, id: &ResourceId) -> Result<Streamed, ApiError> {
+    if call.query().is_dry_run()? {
+        return Err(ApiError::bad_request("A provider's operations have no dry run."));
+    }
+    // Never by an old snapshot, in which a registered type could pass for an operation.
+    core.store.refresh().await?;
+    let route = core.store.look_up(|catalog| {
+        call.caller.require_at(catalog, &id.plane(), &format!("{}/write", id.resource_type()))?;
+        call.version(id)?;
+        catalog.check_locks(id, crate::arm::Verb::Action)?;
+        if catalog.declared(id).is_some() {
+            Err(ApiError::unavailable("RouteChanged", "The registration has just changed."))
+        } else {
+            catalog.route_operation(id)
+        }
+    });
+    let (route, target) = (route.await?, call.target(id));
+    relay(core, call, &route, id, target, None).await
+}
+
+/// Forwards a request for a URL that stands in for one of a provider's.
+pub async fn relayed(core: &Arc<Core>, call: Call, id: &ResourceId) -> Result<Streamed, ApiError> {
+    let link =
+        find(core, id.name().to_lowercase()).await?.filter(|link| link.owner.resource.plane_key() == id.plane_key());
+    let route = core.store.look_up(|catalog| {
+        let Some(Link { owner, style, .. }) = &link else {
+            call.caller.require(catalog, id, "read")?;
+            return Err(ApiError::not_found(id));
+        };
+        match style {
+            Some(_) => may_poll(catalog, &call.caller, &id.plane(), owner)?,
+            None => call.caller.require(catalog, &owner.resource, &owner.verb)?,
+        }
+        catalog.route_operation(&owner.resource)
+    });
+    let (route, target) = (route.await?, link.as_ref().map(|link| link.target.clone()).unwrap_or_default());
+    relay(core, call, &route, id, target, link).await
+}
+
+/// Whoever started an operation may poll it. Others need the right to read in all of `scope` and, since the
+/// result of an action may be secret, the right to that action.
+fn may_poll(catalog: &Catalog, caller: &Caller, scope: &ResourceId, owner: &Owner) -> Result<(), ApiError> {
+    let is_own = caller.identity() == owner.identity;
+    // Roles on a resource go when it does, and its deleter still wants to see that happen.
+    if is_own && (owner.verb == "delete" || caller.may(catalog, &owner.resource, &owner.verb)) {
+        return Ok(());
+    }
+    let verb = if owner.verb.ends_with("/action") { &owner.verb } else { "read" };
+    if caller.may_at(catalog, scope, &format!("{}/{verb}", owner.resource.resource_type())) {
+        return Ok(());
+    }
+    Err(caller.refusal("polling another's operation", scope))
+}
+
+/// Relays a poll. If it shows the end, the row is settled first, so that the client's next list agrees.
+async fn relay(
+    core: &Arc<Core>,
+    mut call: Call,
+    route: &Route,
+    id: &ResourceId,
+    target: String,
+    link: Option<Link>,
+) -> Result<Streamed, ApiError> {
+    let mut reply = core.upstream.call(route, call.forwarded(target.clone())?, core.deadline()).await?;
+    let ended = link.as_ref().filter(|_| call.method == http::Method::GET).and_then(|Link { style, owner, .. }| {
+        let progress = progress((*style)?, &reply);
+        matches!(progress, Progress::Succeeded | Progress::Failed(_)).then_some((owner, owner.operation?, progress))
+    });
+    if let Some((owner, operation, progress)) = ended {
+        settling::report_end(core, &owner.resource, operation, progress, owner.verb == "delete").await;
+    }
+    let mut rewriter = Rewriter::new(core, route, &call.root, &target);
+    rewriter.headers(reply.status(), reply.headers_mut(), link.as_ref().map_or(id, |link| &link.owner.resource));
+    rewriter.next_link(&mut reply);
+    let unowned = || Owner { identity: String::new(), resource: id.clone(), verb: "read".into(), operation: None };
+    let mut links = rewriter.into_links(&link.map_or_else(unowned, |link| link.owner));
+    links.retain(|(_, link)| link.target != target);
+    save(core, links).await?;
+    Ok(streamed(reply))
+}
+
+async fn find(core: &Core, name: String) -> Result<Option<Link>, store::Error> {
+    Ok(core.store.reader().await?.job(&name).await?.map(|job| job.data))
+}
+
+/// Saves the links that are new. One that is known stays its first owner's.
+async fn save(core: &Core, links: Vec<(String, Link)>) -> Result<(), store::Error> {
+    for (name, link) in links {
+        let key = name.clone();
+        let save = move |batch: &mut store::Batch, _: &_| {
+            if batch.job::<Link>(&key).is_none() {
+                link.save(&key, batch);
+            }
+        };
+        core.store.update_job::<Link, _>(&name, save).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,204 @@
+//! Makes the calls that the tracking protocol asks for, and commits their answers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::try_join_all;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::timeout;
+
+use super::Core;
+use super::links::Rewriter;
+use crate::arm::message::Reply;
+use crate::arm::reply::{Progress, Setback, Sighting, progress, sighting};
+use crate::arm::{ApiError, ResourceId, Verb};
+use crate::server::model::catalog::Catalog;
+use crate::server::model::routing::{Route, provider_key};
+use crate::server::model::tracking::{Entry, Origin, Pending, Task, Ticket};
+use crate::server::store::{self, Batch, KeyRange};
+
+/// How long a reply waits for its row. After that it is relayed anyway, and the open record repairs the row.
+const PROMPT: Duration = Duration::from_secs(3);
+/// How often a waiting reply looks for a requery made by another replica.
+const RECHECK: Duration = Duration::from_millis(25);
+
+const BELOW_AT_ONCE: usize = 32;
+
+/// A leased call, and where it goes.
+pub struct Claim {
+    id: ResourceId,
+    route: Route,
+    task: Task,
+}
+
+enum Answer {
+    Polled(i64, Progress),
+    Requeried(Ticket, Sighting),
+    Interrupted,
+}
+
+fn claims(
+    entry: &mut Entry,
+    batch: &mut Batch,
+    catalog: &Catalog,
+    lease: fn(&mut Entry, &mut Batch) -> Vec<Task>,
+) -> Vec<Claim> {
+    let tasks = lease(entry, batch);
+    let Some(route) = catalog.route_to(&provider_key(entry.id())) else {
+        // A provider can go only when it has no rows, so these were the last looks for a late write.
+        if !tasks.is_empty() {
+            entry.forget(&Arc::default(), &mut batch.at);
+        }
+        return Vec::new();
+    };
+    tasks.into_iter().map(|task| Claim { id: entry.id().clone(), route: route.clone(), task }).collect()
+}
+
+fn all_due(entry: &mut Entry, batch: &mut Batch) -> Vec<Task> {
+    entry.claim(&mut batch.at)
+}
+
+/// Leases whatever is due for one resource.
+pub async fn claim(core: &Core, id: &ResourceId) -> Result<Vec<Claim>, store::Error> {
+    core.store.update(id, |entry, batch, catalog| claims(entry, batch, catalog, all_due)).await
+}
+
+/// Makes leased calls, and those that their answers make due at once.
+pub async fn perform(core: Arc<Core>, claims: Vec<Claim>) {
+    let mut steps: FuturesUnordered<_> = claims.into_iter().map(|claim| step(&core, claim)).collect();
+    while let Some(next) = steps.next().await {
+        // If the commit failed, the lease runs out and the call is made again.
+        steps.extend(next.unwrap_or_default().into_iter().map(|claim| step(&core, claim)));
+    }
+}
+
+async fn step(core: &Core, claim: Claim) -> Result<Vec<Claim>, store::Error> {
+    let answer = core.stopping.run_until_cancelled(ask(core, &claim)).await.unwrap_or(Answer::Interrupted);
+    let (Claim { id, task, .. }, drift) = (claim, core.metrics.drift_repaired.clone());
+    let report = move |entry: &mut Entry, batch: &mut Batch, catalog: &Catalog| {
+        let events = entry.announcements.len();
+        match answer {
+            Answer::Polled(operation, progress) => entry.polled(operation, progress, &mut batch.at),
+            Answer::Requeried(ticket, sighting) => entry.requeried(ticket, sighting, &mut batch.at),
+            Answer::Interrupted => {
+                entry.release(&task, &batch.at);
+                return Vec::new();
+            }
+        }
+        if entry.announcements.len() > events
+            && matches!(&task, Task::Requery { intent, .. } if intent.verb == Verb::Refresh)
+        {
+            drift.inc();
+        }
+        claims(entry, batch, catalog, all_due)
+    };
+    core.store.update(&id, report).await
+}
+
+async fn ask(core: &Core, Claim { id, route, task }: &Claim) -> Answer {
+    match task {
+        Task::Requery { ticket, intent } => {
+            let reply =
+                get(core, "requery", route, id.target(route.version_for(id, &intent.version)), &intent.origin).await;
+            Answer::Requeried(*ticket, reply.and_then(|reply| sighting(&reply)))
+        }
+        Task::Poll { operation, poll, origin } => {
+            let reply = get(core, "poll", route, poll.url.clone(), origin).await;
+            let mut progress = reply.map_or_else(Progress::Retry, |reply| progress(poll.style, &reply));
+            if let Progress::Running { moved_to: Some(url), .. } = &mut progress {
+                *url = Rewriter::new(core, route, &core.url, &poll.url).target(url);
+            }
+            Answer::Polled(*operation, progress)
+        }
+    }
+}
+
+/// A GET of our own, in a trace that is linked to the request that caused it.
+pub async fn get(
+    core: &Core,
+    purpose: &'static str,
+    route: &Route,
+    target: String,
+    origin: &Origin,
+) -> Result<Reply, Setback> {
+    let call = async {
+        let mut request = core.own_get(target, origin)?;
+        let _span = core.tracer.follow_up(purpose, origin.traceparent.as_deref(), request.headers_mut());
+        Ok(core.upstream.call(route, request, core.deadline()).await?)
+    };
+    call.await.map_err(|error: ApiError| Setback::from(*error.detail))
+}
+
+/// Waits, but not long, until a requery has settled this operation or failed, and after a deletion
+/// those of the rows below too. Replies that wait for one resource share its one GET.
+pub async fn wait_for(core: &Arc<Core>, id: &ResourceId, operation: Option<i64>, is_deletion: bool) {
+    let wait = async {
+        if let Some(operation) = operation {
+            settled(core, id, operation).await?;
+        }
+        let mut range = KeyRange::below(id.key());
+        while is_deletion
+            && let below @ [_, ..] = &{ core.store.reader().await?.pending(&mut range, BELOW_AT_ONCE).await? }[..]
+        {
+            let newest = |pending: &'_ Pending| pending.operations.iter().map(|op| op.number).max().unwrap_or(0);
+            try_join_all(below.iter().map(|pending| settled(core, &pending.id, newest(pending))).collect::<Vec<_>>())
+                .await?;
+        }
+        Ok::<_, store::Error>(())
+    };
+    let _ = timeout(PROMPT, wait).await;
+}
+
+/// Tells the protocol of an end that a client's poll showed, and waits for the row.
+pub async fn report_end(core: &Arc<Core>, id: &ResourceId, operation: i64, end: Progress, is_deletion: bool) {
+    let report = core.store.update(id, move |entry, batch, _| entry.polled(operation, end, &mut batch.at));
+    if let Ok(Ok(())) = timeout(PROMPT, report).await {
+        wait_for(core, id, Some(operation), is_deletion).await;
+    }
+}
+
+/// Settles a row that is listed as running, since a client's read has shown the resource at rest.
+pub async fn report_rest(core: &Arc<Core>, id: &ResourceId, origin: &Arc<Origin>, is_deletion: bool) {
+    let (own_core, own_id, origin) = (core.clone(), id.clone(), origin.clone());
+    // On a task of its own, so that the leases are used even if the client hangs up.
+    let look = core.tasks.spawn(async move {
+        let hasten = |entry: &mut Entry, batch: &mut Batch, catalog: &Catalog| {
+            entry.hasten(&batch.at).then(|| claims(entry, batch, catalog, all_due))
+        };
+        let Some(claims) = own_core.store.update(&own_id, hasten).await? else {
+            own_core.store.running.forget(&own_id);
+            return Ok(());
+        };
+        perform(own_core.clone(), claims).await;
+        // An operation's status may end later than its resource does.
+        let requery = move |entry: &mut Entry, batch: &mut Batch, _: &Catalog| {
+            entry.is_listed_as_running().then(|| entry.refresh(origin.clone(), "", &mut batch.at))
+        };
+        let requery = own_core.store.update(&own_id, requery).await?;
+        wait_for(&own_core, &own_id, requery, is_deletion).await;
+        Ok::<_, store::Error>(())
+    });
+    let _ = timeout(PROMPT, look).await;
+}
+
+pub async fn settled(core: &Arc<Core>, id: &ResourceId, operation: i64) -> Result<(), store::Error> {
+    loop {
+        let look = move |entry: &mut Entry, batch: &mut Batch, catalog: &Catalog| {
+            let hurry = |entry: &mut Entry, batch: &mut Batch| entry.hurry(&mut batch.at).into_iter().collect();
+            entry.is_awaited(operation).then(|| claims(entry, batch, catalog, hurry))
+        };
+        // On a task of its own, so that a lease that was taken is used even if this wait is given up.
+        let (own_core, own_id) = (core.clone(), id.clone());
+        let attempt = core.tasks.spawn(async move {
+            let Some(claims) = own_core.store.update(&own_id, look).await? else { return Ok(true) };
+            let committed = own_core.store.signals.commits.notified();
+            own_core.tasks.spawn(perform(own_core.clone(), claims));
+            let _ = timeout(RECHECK, committed).await;
+            Ok(false)
+        });
+        if attempt.await.unwrap_or(Ok::<_, store::Error>(true))? {
+            return Ok(());
+        }
+    }
+}

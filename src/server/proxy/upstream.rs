@@ -1,0 +1,270 @@
+//! All HTTP to providers, and how each has been answering.
+
+mod pool;
+mod remote;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::{Request, Response, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::Body as _;
+use jiff::Timestamp;
+use parking_lot::{Mutex, RwLock};
+use prometheus_client::metrics::counter::Counter;
+use remote::{Arriving, Remote};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout_at};
+use tokio_rustls::TlsConnector;
+
+use crate::arm::message::{self, Reply, Streamed};
+use crate::arm::{ApiError, ErrorDetail};
+use crate::sdk::body_budget::Buffers;
+use crate::sdk::crypto;
+use crate::sdk::registration::ServedBy;
+use crate::sdk::summary::Health;
+use crate::server::model::routing::Route;
+use crate::server::telemetry::{Metrics, Tracer};
+
+/// The largest reply that is read whole: twice what ARM-RPC allows.
+const MAX_REPLY: usize = 16 << 20;
+/// A body this small goes to the client in one write with its headers.
+const SMALL_REPLY: u64 = 64 << 10;
+
+/// A call that got no reply for the caller.
+#[derive(Debug)]
+pub struct Failure {
+    /// Whether the provider may have acted on it.
+    pub sent: bool,
+    pub error: ApiError,
+}
+
+impl Failure {
+    fn timed_out(sent: bool) -> Self {
+        let message = if sent {
+            "The provider did not answer in time; it may still act."
+        } else {
+            "The provider could not be reached in time."
+        };
+        Self { sent, error: ApiError::new(StatusCode::GATEWAY_TIMEOUT, "GatewayTimeout", message) }
+    }
+}
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        Self { sent: false, error }
+    }
+}
+
+impl From<Failure> for ApiError {
+    fn from(failure: Failure) -> Self {
+        failure.error
+    }
+}
+
+/// The built-in provider, which is called in-process.
+pub type BuiltIn = Box<dyn Fn(Request<Bytes>) -> BoxFuture<'static, Reply> + Send + Sync>;
+type LazyTls = LazyLock<TlsConnector, Box<dyn FnOnce() -> TlsConnector + Send>>;
+
+pub struct Options<'a> {
+    pub default_provider: Option<String>,
+    pub max_calls: usize,
+    pub buffers: Buffers,
+    pub ca: Option<&'a Path>,
+    pub client_certificate: Option<(&'a Path, &'a Path)>,
+}
+
+struct Provider {
+    /// The ETag of the location that this was made from.
+    registration: i64,
+    /// `None` for the built-in provider.
+    remote: Option<Arc<Remote>>,
+    calls: Semaphore,
+    counters: [Counter; 2],
+    health: Mutex<Health>,
+}
+
+pub struct Upstream {
+    providers: RwLock<HashMap<String, Arc<Provider>>>,
+    pub default_provider: Option<String>,
+    built_in: BuiltIn,
+    max_calls: usize,
+    buffers: Buffers,
+    tls: LazyTls,
+    metrics: Arc<Metrics>,
+    tracer: Arc<Tracer>,
+}
+
+enum Answer {
+    Whole(Reply),
+    Arriving(Response<Arriving>),
+}
+
+impl Upstream {
+    pub fn new(
+        options: Options,
+        built_in: BuiltIn,
+        metrics: Arc<Metrics>,
+        tracer: Arc<Tracer>,
+    ) -> anyhow::Result<Self> {
+        let extra_roots = options.ca.map(crypto::certificates).transpose()?.unwrap_or_default();
+        let identity = |(certificate, key)| -> anyhow::Result<_> {
+            let (chain, key) = (crypto::certificates(certificate)?, crypto::private_key(key)?);
+            Ok(rustls::sign::CertifiedKey::from_der(chain, key, &crypto::provider())?)
+        };
+        let identity = options.client_certificate.map(identity).transpose()?;
+        let builder =
+            rustls::ClientConfig::builder_with_provider(crypto::provider()).with_safe_default_protocol_versions()?;
+        // The system's roots take a while to read, and most providers are plain HTTP.
+        let tls: LazyTls = LazyLock::new(Box::new(|| {
+            let roots = crypto::roots(rustls_native_certs::load_native_certs().certs.into_iter().chain(extra_roots));
+            let builder = builder.with_root_certificates(roots);
+            let mut config = match identity {
+                Some(identity) => {
+                    builder.with_client_cert_resolver(Arc::new(rustls::sign::SingleCertAndKey::from(identity)))
+                }
+                None => builder.with_no_client_auth(),
+            };
+            config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+            Arc::new(config).into()
+        }));
+        let Options { default_provider, max_calls, buffers, .. } = options;
+        Ok(Self { providers: RwLock::default(), default_provider, built_in, max_calls, buffers, tls, metrics, tracer })
+    }
+
+    /// Calls a provider and reads its whole reply. The request's URI is relative to the provider's address.
+    pub async fn call(&self, route: &Route, request: Request<Bytes>, deadline: Instant) -> Result<Reply, Failure> {
+        match self.exchange(route, request, deadline, false).await? {
+            Answer::Whole(reply) => Ok(reply),
+            Answer::Arriving(response) => self.whole(response).await,
+        }
+    }
+
+    /// Calls a provider, and passes a large reply on as it arrives.
+    pub async fn stream(&self, route: &Route, request: Request<Bytes>, deadline: Instant) -> Result<Streamed, Failure> {
+        Ok(match self.exchange(route, request, deadline, true).await? {
+            Answer::Whole(reply) => message::streamed(reply),
+            Answer::Arriving(response) => response.map(BodyExt::boxed_unsync),
+        })
+    }
+
+    /// The path of the provider's address.
+    pub fn prefix(&self, route: &Route) -> String {
+        self.provider(route)
+            .ok()
+            .and_then(|provider| Some(provider.remote.as_ref()?.prefix.clone()))
+            .unwrap_or_default()
+    }
+
+    /// What this replica has seen of each provider, by its key.
+    pub fn health(&self) -> HashMap<String, Health> {
+        self.providers.read().iter().map(|(key, provider)| (key.clone(), provider.health.lock().clone())).collect()
+    }
+
+    /// Drops the connections to providers that are no longer registered.
+    pub fn retain(&self, is_registered: impl Fn(&str) -> bool) {
+        self.providers.write().retain(|key, _| is_registered(key));
+    }
+
+    async fn exchange(
+        &self,
+        route: &Route,
+        request: Request<Bytes>,
+        deadline: Instant,
+        stream: bool,
+    ) -> Result<Answer, Failure> {
+        let provider = self.provider(route)?;
+        let _call = provider.calls.try_acquire().map_err(|_| {
+            self.metrics.shed("provider");
+            ApiError::unavailable(
+                "ProviderBusy",
+                format!("{} calls to {} are in flight, which is the limit.", self.max_calls, route.namespace()),
+            )
+        })?;
+        let (mut parts, body) = request.into_parts();
+        let span = self.tracer.send(&parts.method, parts.uri.path(), &mut parts.headers);
+        let (request, mut sent) = (Request::from_parts(parts, body), false);
+        let exchange = async {
+            let Some(remote) = &provider.remote else {
+                sent = true;
+                return Ok(Answer::Whole((self.built_in)(request).await));
+            };
+            let mut response = remote.send(request, deadline, &mut sent).await?;
+            if response.status() == StatusCode::UNAUTHORIZED {
+                return Err(remote.refusal());
+            }
+            super::headers::clean_reply(response.headers_mut());
+            if stream && response.body().size_hint().exact().is_none_or(|size| size > SMALL_REPLY) {
+                return Ok(Answer::Arriving(response));
+            }
+            self.whole(response).await.map(Answer::Whole)
+        };
+        let answer = timeout_at(deadline, exchange).await.unwrap_or_else(|_| Err(Failure::timed_out(sent)));
+        let (status, body) = match &answer {
+            Ok(Answer::Whole(reply)) => (reply.status(), &reply.body()[..]),
+            Ok(Answer::Arriving(response)) => (response.status(), &[][..]),
+            Err(failure) => (failure.error.status, &[][..]),
+        };
+        span.end(status);
+        provider.note(match &answer {
+            Err(failure) => Some(failure.error.detail.brief()),
+            // Only the code: the message may tell of a resource that whoever reads this has no right to.
+            Ok(_) => status.is_server_error().then(|| {
+                ErrorDetail::new(ErrorDetail::from_reply(status, body).brief().code, format!("It answered {status}."))
+            }),
+        });
+        answer
+    }
+
+    async fn whole(&self, response: Response<Arriving>) -> Result<Reply, Failure> {
+        let (parts, mut body) = response.into_parts();
+        let body = self.buffers.read(&mut body, MAX_REPLY).await.map_err(|error| remote::unreachable(&error, true))?;
+        Ok(Reply::from_parts(parts, body))
+    }
+
+    fn provider(&self, route: &Route) -> Result<Arc<Provider>, ApiError> {
+        let known = self.providers.read().get(route.provider_key()).cloned();
+        if let Some(provider) = known.as_ref().filter(|provider| provider.registration == route.0.etag) {
+            return Ok(provider.clone());
+        }
+        let unusable = |why: &dyn std::fmt::Display| {
+            ApiError::new(
+                StatusCode::BAD_GATEWAY,
+                "BadGateway",
+                format!("{} cannot be called: {why}.", route.namespace()),
+            )
+        };
+        let location = route.location().ok_or_else(|| unusable(&"it has no location"))?;
+        let address = match location.served_by {
+            ServedBy::Address => location.address.as_ref(),
+            ServedBy::DefaultProvider => Some(self.default_provider.as_ref().ok_or_else(|| {
+                unusable(&"it was registered for the default provider, and this server has no --default-provider")
+            })?),
+            ServedBy::BuiltIn => None,
+        };
+        let remote = address.map(|address| Remote::new(address, location.token.as_deref(), || self.tls.clone()));
+        let provider = Arc::new(Provider {
+            registration: route.0.etag,
+            remote: remote.transpose().map_err(|error| unusable(&error))?.map(Arc::new),
+            calls: Semaphore::new(self.max_calls),
+            counters: self.metrics.provider_calls(route.namespace()),
+            health: Mutex::new(known.map(|old| old.health.lock().clone()).unwrap_or_default()),
+        });
+        self.providers.write().insert(route.provider_key().to_owned(), provider.clone());
+        Ok(provider)
+    }
+}
+
+impl Provider {
+    fn note(&self, error: Option<ErrorDetail>) {
+        self.counters[usize::from(error.is_some())].inc();
+        let (now, mut health) = (Some(Timestamp::now()), self.health.lock());
+        match error {
+            None => health.last_success_time = now,
+            Some(_) => (health.last_error_time, health.last_error) = (now, error),
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Sending one request to a provider that has an address.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONNECTION, HOST, USER_AGENT};
+use http::{HeaderValue, Request, Response, StatusCode};
+use http_body_util::Full;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use tokio::time::{Instant, Sleep};
+use tokio_rustls::TlsConnector;
+use url::{Host, Position, Url};
+
+use super::Failure;
+use super::pool::{Connection, Pool};
+use crate::arm::message::BoxError;
+use crate::arm::{ApiError, chain};
+use crate::sdk::client;
+
+pub struct Remote {
+    /// Scheme and authority, which HTTP/2 wants in the URI.
+    origin: String,
+    host: HeaderValue,
+    /// The path of the address, with no final slash.
+    pub prefix: String,
+    authorization: Option<HeaderValue>,
+    pool: Pool,
+}
+
+impl Remote {
+    pub fn new(address: &str, token: Option<&str>, tls: impl FnOnce() -> TlsConnector) -> Result<Self, BoxError> {
+        let url = Url::parse(address)?;
+        let host = match url.host().ok_or("the address has no host")? {
+            Host::Ipv6(address) => address.to_string(),
+            other => other.to_string(),
+        };
+        let mut authorization = token.map(|token| HeaderValue::try_from(format!("Bearer {token}"))).transpose()?;
+        authorization.iter_mut().for_each(|value| value.set_sensitive(true));
+        Ok(Self {
+            origin: url[..Position::BeforePath].to_owned(),
+            host: url[Position::BeforeHost..Position::BeforePath].parse()?,
+            prefix: url.path().trim_end_matches('/').to_owned(),
+            authorization,
+            pool: Pool::new(host, url.port_or_known_default().unwrap_or(80), (url.scheme() == "https").then(tls)),
+        })
+    }
+
+    /// Sends a request, never after `deadline`. `sent` is set while the provider may have received it.
+    pub async fn send(
+        self: &Arc<Self>,
+        request: Request<Bytes>,
+        deadline: Instant,
+        sent: &mut bool,
+    ) -> Result<Response<Arriving>, Failure> {
+        let (target, is_write) = (request.uri().clone(), !request.method().is_safe());
+        let mut request = request.map(Full::new);
+        request.headers_mut().extend(self.authorization.clone().map(|value| (AUTHORIZATION, value)));
+        // Replies are read here, and a request that names no encoding accepts any.
+        request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        request.headers_mut().entry(USER_AGENT).or_insert(HeaderValue::from_static(client::USER_AGENT));
+        let mut may_reuse = true;
+        loop {
+            let (mut connection, reused) = match may_reuse.then(|| self.pool.take(is_write)).flatten() {
+                Some(connection) => (connection, true),
+                None => (Box::pin(self.pool.connect()).await.map_err(|error| unreachable(&*error, false))?, false),
+            };
+            if !connection.is_ready().await && reused {
+                continue;
+            }
+            self.pool.share(&connection);
+            self.address(&mut request, &target, connection.is_http2()).map_err(|error| unreachable(&error, false))?;
+            // The process may have been stopped for any time since it last looked at the clock.
+            if Instant::now() >= deadline {
+                return Err(Failure::timed_out(false));
+            }
+            let spare = (reused && !is_write).then(|| request.clone());
+            *sent = true;
+            match connection.send(request).await {
+                Ok(response) => {
+                    let closes = response.version() == http::Version::HTTP_10
+                        || response
+                            .headers()
+                            .get(CONNECTION)
+                            .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"close"));
+                    let home = (!closes && !connection.is_http2()).then(|| (self.clone(), connection));
+                    return Ok(response.map(|body| Arriving::new(body, home, deadline - Instant::now())));
+                }
+                Err(mut error) => {
+                    let unsent = error.take_message();
+                    *sent = unsent.is_none();
+                    request =
+                        unsent.or(spare).filter(|_| reused).ok_or_else(|| unreachable(&error.into_error(), *sent))?;
+                    may_reuse = false;
+                }
+            }
+        }
+    }
+
+    /// What a 401 means. It is about `ucp`'s credentials, since the caller's never reach a provider.
+    pub fn refusal(&self) -> Failure {
+        let cause =
+            if self.authorization.is_some() { "refuses ucp's token" } else { "wants a token, and ucp has none" };
+        let message = format!(
+            "The provider answered 401: it {cause}. An Owner can set one with `ucp provider register --token-file`."
+        );
+        Failure { sent: false, error: ApiError::new(StatusCode::BAD_GATEWAY, "ProviderAuthenticationFailed", message) }
+    }
+
+    fn address<B>(
+        &self,
+        request: &mut Request<B>,
+        target: &http::Uri,
+        http2: bool,
+    ) -> Result<(), http::uri::InvalidUri> {
+        if http2 {
+            request.headers_mut().remove(HOST);
+            *request.uri_mut() = format!("{}{}{target}", self.origin, self.prefix).try_into()?;
+        } else {
+            request.headers_mut().insert(HOST, self.host.clone());
+            *request.uri_mut() =
+                if self.prefix.is_empty() { target.clone() } else { format!("{}{target}", self.prefix).try_into()? };
+        }
+        Ok(())
+    }
+}
+
+pub fn unreachable(cause: &(dyn std::error::Error + 'static), sent: bool) -> Failure {
+    let what = if sent {
+        "The provider's reply broke off, so the outcome is unknown"
+    } else {
+        "The provider cannot be reached"
+    };
+    Failure { sent, error: ApiError::new(StatusCode::BAD_GATEWAY, "BadGateway", format!("{what}: {}.", chain(cause))) }
+}
+
+/// A response body. It fails if the provider falls silent, and at its end frees the connection for reuse.
+pub struct Arriving {
+    body: Incoming,
+    home: Option<(Arc<Remote>, Connection)>,
+    patience: Duration,
+    silence: Option<Pin<Box<Sleep>>>,
+}
+
+impl Arriving {
+    fn new(body: Incoming, home: Option<(Arc<Remote>, Connection)>, patience: Duration) -> Self {
+        let mut arriving = Self { body, home, patience, silence: None };
+        arriving.free_if(false);
+        arriving
+    }
+
+    fn free_if(&mut self, ended: bool) {
+        if let Some((remote, connection)) = self.home.take_if(|_| ended || self.body.is_end_stream()) {
+            remote.pool.put_back(connection);
+        }
+    }
+}
+
+impl Body for Arriving {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) else {
+            let patience = self.patience;
+            ready!(self.silence.get_or_insert_with(|| Box::pin(tokio::time::sleep(patience))).as_mut().poll(cx));
+            return Poll::Ready(Some(Err("the provider fell silent".into())));
+        };
+        self.silence = None;
+        if !matches!(frame, Some(Err(_))) {
+            self.free_if(frame.is_none());
+        }
+        Poll::Ready(frame.map(|frame| Ok(frame?)))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

@@ -1,0 +1,7 @@
+//! What the server tells about itself: metrics and traces.
+
+mod metrics;
+mod traces;
+
+pub use metrics::Metrics;
+pub use traces::Tracer;

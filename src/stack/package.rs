@@ -1,0 +1,162 @@
+//! Packages: a stack's definition as a reproducible archive, in a file or an OCI registry.
+
+mod cosign;
+mod credentials;
+mod registry;
+
+use std::io::Read;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use cosign::Key;
+use registry::Registry;
+
+use super::{Definition, Deployment};
+use crate::schema::Schema;
+use crate::sdk::crypto::sha256_hex;
+use crate::sdk::files;
+
+const DEFINITION: &str = "package.yaml";
+/// Packed and unpacked.
+const MAX_BYTES: u64 = 16 << 20;
+
+/// Whose signature a package must have.
+#[derive(Clone, Debug)]
+pub enum Verification {
+    /// That of the cosign key whose public half is in this file.
+    Key(PathBuf),
+    /// Nobody's.
+    Skip,
+}
+
+/// A packed [`Definition`].
+pub struct Package {
+    /// What it deploys.
+    pub definition: Definition,
+    /// Where it was read from.
+    pub source: String,
+    /// Of the manifest if it came from a registry, and otherwise of the archive.
+    pub digest: String,
+    archive: Vec<u8>,
+}
+
+fn digest(content: &[u8]) -> String {
+    format!("sha256:{}", sha256_hex(content))
+}
+
+fn read_limited(reader: impl Read) -> anyhow::Result<Vec<u8>> {
+    let mut content = Vec::new();
+    reader.take(MAX_BYTES + 1).read_to_end(&mut content)?;
+    ensure!(content.len() as u64 <= MAX_BYTES, "it has more than {} MiB", MAX_BYTES >> 20);
+    Ok(content)
+}
+
+impl Package {
+    /// Packs a definition file, or a folder's `package.yaml`. The same content gives the same bytes.
+    pub fn build(path: &Path) -> anyhow::Result<Self> {
+        let definition = Definition::load(&if path.is_dir() { path.join(DEFINITION) } else { path.to_owned() })?;
+        Schema::compile(&definition.values_schema).context("valuesSchema")?;
+        let content = serde_json::to_vec_pretty(&definition)?;
+        let (mut header, mut tar) = (tar::Header::new_ustar(), tar::Builder::new(Vec::new()));
+        header.set_size(content.len() as u64);
+        header.set_mode(0o644);
+        header.set_mtime(0);
+        header.set_uid(0);
+        header.set_gid(0);
+        tar.append_data(&mut header, DEFINITION, &content[..])?;
+        Self::unpack(zstd::encode_all(&tar.into_inner()?[..], 9)?, path.display().to_string())
+    }
+
+    /// An archive is only ever read into memory, so nothing in it can reach the disk.
+    fn unpack(archive: Vec<u8>, source: String) -> anyhow::Result<Self> {
+        let unpacked = read_limited(zstd::Decoder::new(&archive[..])?).context("unpacking it as a .tar.zst")?;
+        let mut definitions = Vec::<Definition>::new();
+        for entry in tar::Archive::new(&unpacked[..]).entries()? {
+            let entry = entry?;
+            let (path, kind) = (entry.path()?.into_owned(), entry.header().entry_type());
+            let is_inside = path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+            ensure!(
+                is_inside && (kind.is_file() || kind.is_dir()),
+                "{} is a link, or lies outside the package",
+                path.display()
+            );
+            if path.strip_prefix(".").unwrap_or(&path) == DEFINITION {
+                definitions.extend(files::parse_all(&std::io::read_to_string(entry)?).context(DEFINITION)?);
+            }
+        }
+        let Ok([definition]) = <[_; 1]>::try_from(definitions) else { bail!("it must hold one {DEFINITION}") };
+        let is_plain = |word: &String| {
+            word.starts_with(char::is_alphanumeric) && word.chars().all(|c| c.is_alphanumeric() || "._+-".contains(c))
+        };
+        ensure!(
+            [&definition.name, &definition.version].iter().all(|word| word.as_ref().is_some_and(is_plain)),
+            "a package needs a name and a version, of letters, digits and ._+-"
+        );
+        Ok(Self { definition, source, digest: digest(&archive), archive })
+    }
+
+    /// Reads a package from a file, or from `oci://REGISTRY/REPOSITORY:TAG` or `…@DIGEST`, and checks its
+    /// signature first. That of a file is in the cosign bundle `FILE.bundle`. Registries on loopback are
+    /// called over plain HTTP, and others only if `plain_http` says so.
+    pub async fn open(source: &str, verification: &Verification, plain_http: bool) -> anyhow::Result<Self> {
+        let key = if let Verification::Key(path) = verification { Some(Key::load(path)?) } else { None };
+        let open = async {
+            let Some(reference) = source.strip_prefix("oci://") else {
+                let archive = read_limited(std::fs::File::open(source)?)?;
+                key.iter().try_for_each(|key| key.verify_file(&archive, source))?;
+                return Self::unpack(archive, source.into());
+            };
+            let registry = Registry::new(reference, plain_http).await?;
+            let (manifest, digest) = registry.resolve().await?;
+            if let Some(key) = &key {
+                key.verify_artifact(&registry, &digest).await?;
+            }
+            let [layer] = &manifest.layers[..] else { bail!("it is no package, which has one layer") };
+            Ok(Self { digest, ..Self::unpack(registry.blob(layer).await?, source.into())? })
+        };
+        open.await.with_context(|| format!("reading {source}"))
+    }
+
+    /// The source that always gives the content with this digest, however its tag moves.
+    pub fn pinned(source: &str, digest: &str) -> String {
+        let repository = source.split('@').next().unwrap_or(source);
+        if source.starts_with("oci://") { format!("{repository}@{digest}") } else { source.into() }
+    }
+
+    /// Uploads it to `oci://REGISTRY/REPOSITORY[:TAG]`; the tag defaults to its version. Returns the digest to sign.
+    pub async fn push(&self, destination: &str, plain_http: bool) -> anyhow::Result<String> {
+        let reference = destination.strip_prefix("oci://").context("the destination must begin with oci://")?;
+        let has_tag = reference.rsplit('/').next().is_some_and(|name| name.contains(':'));
+        let tag = self
+            .definition
+            .version
+            .iter()
+            .filter(|_| !has_tag)
+            .map(|version| format!(":{}", version.replace('+', "_")))
+            .collect::<String>();
+        let push = async {
+            Registry::new(&format!("{reference}{tag}"), plain_http).await?.push(&self.archive, &self.file_name()).await
+        };
+        push.await.with_context(|| format!("pushing to {destination}"))
+    }
+
+    /// The `.tar.zst`.
+    pub fn archive(&self) -> &[u8] {
+        &self.archive
+    }
+
+    /// `NAME-VERSION.tar.zst`.
+    pub fn file_name(&self) -> String {
+        format!(
+            "{}-{}.tar.zst",
+            self.definition.name.as_deref().unwrap_or_default(),
+            self.definition.version.as_deref().unwrap_or_default()
+        )
+    }
+}
+
+impl From<Package> for Deployment {
+    fn from(package: Package) -> Self {
+        Self { digest: package.digest, ..Self::new(package.definition, &package.source) }
+    }
+}
