@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use crate::arm::message::invalid;
 use crate::arm::pointer::{dotted, step};
 use crate::arm::{ApiError, ErrorDetail};
-use fields::{Shape, is_secret};
+use fields::{FieldRules, is_secret};
 
 const MAX_ERRORS: usize = 20;
 const UNFOLLOWED: [&str; 8] = [
@@ -63,8 +63,8 @@ fn modernize(keywords: &mut Map<String, Value>) {
     }
 }
 
-/// Refuses what [`Shape`] could not follow, since it would then miss a default or show a secret.
-fn fault(keywords: &Map<String, Value>, shape: Shape) -> Option<String> {
+/// Refuses what [`FieldRules`] could not follow, since it would then miss a default or show a secret.
+fn fault(keywords: &Map<String, Value>, shape: FieldRules) -> Option<String> {
     fn holds_secret(schema: &Value) -> bool {
         is_secret(schema)
             || schema
@@ -102,7 +102,7 @@ impl Schema {
         let (mut root, mut found) = (Value::Object(schema.clone()), None);
         each_subschema(&mut root, &mut modernize);
         each_subschema(&mut root.clone(), &mut |keywords| {
-            found = found.take().or_else(|| fault(keywords, Shape(&root)))
+            found = found.take().or_else(|| fault(keywords, FieldRules(&root)))
         });
         found.map_or(Ok(()), |fault| Err(unusable("", &fault)))?;
         // Kubernetes has a `duration` of its own, such as 30s.
@@ -136,7 +136,7 @@ impl Schema {
         self.validator.iter_errors(value).filter_map(describe).take(MAX_ERRORS).collect()
     }
 
-    pub fn shape(&self) -> Shape<'_> {
-        Shape(&self.root)
+    pub fn field_rules(&self) -> FieldRules<'_> {
+        FieldRules(&self.root)
     }
 }

@@ -26,11 +26,11 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::arm::time::{NEVER, millis};
-use crate::sdk::body_budget::Buffers;
+use crate::sdk::body_budget::BodyBudget;
 use crate::sdk::local::Home;
 use crate::sdk::{crypto, files};
 use jobs::{housekeeping, queue};
-use proxy::Core;
+use proxy::Proxy;
 use proxy::upstream::{self, Upstream};
 use store::{Limits, Store};
 use telemetry::{Metrics, Tracer};
@@ -61,6 +61,7 @@ impl Server {
         let limits = Limits {
             provider_timeout: millis(settings.provider_timeout),
             give_up_after: millis(settings.operation_timeout),
+            stale_access: settings.stale_access_timeout,
         };
         let store = Store::open(&database, limits).await?;
         let (admin_token, token_file) = match given_token {
@@ -84,25 +85,34 @@ impl Server {
         }
         let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
 
-        let buffers = Buffers::new(settings.max_buffered_mib << 20);
-        let core = Arc::new(core(&settings, store, &url, buffers.clone())?);
-        housekeeping::ensure_plane(&core, &"/planes/radius/local".parse()?).await?;
+        let body_budget = BodyBudget::new(settings.max_buffered_mib << 20);
+        let proxy = Arc::new(proxy(&settings, store, &url, body_budget.clone())?);
+        housekeeping::ensure_plane(&proxy, &"/planes/radius/local".parse()?).await?;
         let app = Arc::new(App {
-            core: core.clone(),
+            proxy: proxy.clone(),
             auth: auth::Authenticator::new(&settings, admin_token)?,
             in_flight: Semaphore::new(settings.max_requests),
-            buffers,
+            body_budget,
             rate_limit: settings.rate_limit.map(rate::RateLimit::new),
             is_draining: AtomicBool::new(false),
             settings,
         });
-        core.tasks.spawn(queue::run(core.clone(), api::lanes()));
-        core.tasks.spawn(housekeeping::run(core.clone(), millis(app.settings.history_retention)));
+        let interval = app.settings.sweep_interval;
+        let schedule = queue::Schedule {
+            sweep_interval: if interval.is_zero() { NEVER } else { millis(interval) },
+            started: Instant::now(),
+        };
+        proxy.tasks.spawn(queue::run(proxy.clone(), schedule, api::lanes()));
+        proxy.tasks.spawn(housekeeping::run(
+            proxy.clone(),
+            schedule.sweep_interval,
+            millis(app.settings.history_retention),
+        ));
         if let Some(tls) = &tls {
-            core.tasks.spawn(core.stopping.clone().run_until_cancelled_owned(tls.clone().keep_fresh()));
+            proxy.tasks.spawn(proxy.stopping.clone().run_until_cancelled_owned(tls.clone().keep_fresh()));
         }
         for (listener, door) in listeners {
-            core.tasks.spawn(listener::accept(
+            proxy.tasks.spawn(listener::accept(
                 app.clone(),
                 listener,
                 door,
@@ -130,23 +140,23 @@ impl Server {
 
     /// Finishes the requests in flight, hands back its leases, and closes the database.
     pub async fn stop(self) {
-        let App { core, settings, is_draining, .. } = &*self.app;
+        let App { proxy, settings, is_draining, .. } = &*self.app;
         is_draining.store(true, Ordering::Relaxed);
         sleep(settings.shutdown_delay).await;
-        core.stopping.cancel();
-        core.tasks.close();
-        if timeout(settings.provider_timeout + Duration::from_secs(10), core.tasks.wait()).await.is_err() {
+        proxy.stopping.cancel();
+        proxy.tasks.close();
+        if timeout(settings.provider_timeout + Duration::from_secs(10), proxy.tasks.wait()).await.is_err() {
             tracing::warn!("some requests were cut off; their records will be recovered");
         }
-        core.store.close().await;
-        let tracer = core.tracer.clone();
+        proxy.store.close().await;
+        let tracer = proxy.tracer.clone();
         let _ = tokio::task::spawn_blocking(move || tracer.shut_down()).await;
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.app.core.stopping.cancel();
+        self.app.proxy.stopping.cancel();
     }
 }
 
@@ -161,25 +171,21 @@ fn generated_token(home: &Home) -> anyhow::Result<(String, Option<PathBuf>)> {
     Ok((token, Some(home.token_file())))
 }
 
-fn core(settings: &Settings, store: Arc<Store>, url: &str, buffers: Buffers) -> anyhow::Result<Core> {
+fn proxy(settings: &Settings, store: Arc<Store>, url: &str, body_budget: BodyBudget) -> anyhow::Result<Proxy> {
     let (metrics, tracer) = (Arc::new(Metrics::default()), Arc::new(Tracer::from_environment()?));
     let options = upstream::Options {
         default_provider: settings.default_provider.clone(),
         max_calls: settings.max_provider_calls,
-        buffers,
+        body_budget,
         ca: settings.provider_ca.as_deref(),
         client_certificate: settings.provider_cert.as_deref().zip(settings.provider_key.as_deref()),
     };
-    Ok(Core {
+    Ok(Proxy {
         upstream: Upstream::new(options, kinds::provider(store.clone()), metrics.clone(), tracer.clone())?,
         store,
         metrics,
         tracer,
         url: settings.public_url.as_deref().unwrap_or(url).trim_end_matches('/').to_owned(),
-        sweep_interval: if settings.sweep_interval.is_zero() { NEVER } else { millis(settings.sweep_interval) },
-        group_deletion_timeout: millis(settings.group_deletion_timeout),
-        stale_access_timeout: settings.stale_access_timeout,
-        started: Instant::now(),
         tasks: Default::default(),
         stopping: Default::default(),
     })

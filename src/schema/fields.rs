@@ -19,7 +19,7 @@ const CERTAIN: &[&str] = &["allOf"];
 const POSSIBLE: &[&str] = &["allOf", "anyOf", "oneOf", "then", "else"];
 
 #[derive(Clone, Copy)]
-pub struct Shape<'a>(pub &'a Value);
+pub struct FieldRules<'a>(pub &'a Value);
 
 #[derive(Clone, Copy)]
 enum Place<'a> {
@@ -43,7 +43,7 @@ pub fn secret_marks(schema: &Map<String, Value>) -> Vec<String> {
     found
 }
 
-impl<'a> Shape<'a> {
+impl<'a> FieldRules<'a> {
     /// Gives each missing field its default.
     pub fn apply_defaults(self, value: &mut Value) -> Result<(), ApiError> {
         let filled = self.fill(vec![self.0], value, 0, &mut { MAX_DEFAULT_BYTES });

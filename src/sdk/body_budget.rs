@@ -38,7 +38,7 @@ impl From<Unread> for ApiError {
 }
 
 #[derive(Clone)]
-pub struct Buffers(Arc<Semaphore>);
+pub struct BodyBudget(Arc<Semaphore>);
 
 /// Bytes that give their share back when the last handle to them is dropped.
 struct Held(Vec<u8>, #[expect(dead_code, reason = "held for its drop")] Vec<OwnedSemaphorePermit>);
@@ -49,7 +49,7 @@ impl AsRef<[u8]> for Held {
     }
 }
 
-impl Buffers {
+impl BodyBudget {
     pub fn new(bytes: usize) -> Self {
         Self(Arc::new(Semaphore::new(bytes.min(Semaphore::MAX_PERMITS))))
     }

@@ -16,7 +16,7 @@ pub use request::Request;
 use serde_json::Value;
 use tokio::net::TcpListener;
 
-use super::body_budget::{Buffers, MAX_REQUEST};
+use super::body_budget::{BodyBudget, MAX_REQUEST};
 use super::resource::Resource;
 use crate::arm::message::{self, Reply, set};
 use crate::arm::query::{API_VERSION, Query, escape};
@@ -104,22 +104,24 @@ impl<P: Provider> Service<P> {
 
     /// Serves until the future is dropped.
     pub async fn serve(self, listener: TcpListener) {
-        let (service, buffers, mut connections) =
-            (Arc::new(self), Buffers::new(64 * MAX_REQUEST), tokio::task::JoinSet::new());
+        let (service, body_budget, mut connections) =
+            (Arc::new(self), BodyBudget::new(64 * MAX_REQUEST), tokio::task::JoinSet::new());
         loop {
             let Ok((stream, _)) = listener.accept().await else {
                 tokio::time::sleep(std::time::Duration::from_millis(100)).await;
                 continue;
             };
             let _ = stream.set_nodelay(true);
-            let (service, buffers) = (service.clone(), buffers.clone());
+            let (service, body_budget) = (service.clone(), body_budget.clone());
             let answer = hyper::service::service_fn(move |request: http::Request<hyper::body::Incoming>| {
-                let (service, buffers) = (service.clone(), buffers.clone());
+                let (service, body_budget) = (service.clone(), body_budget.clone());
                 // On a task of its own, so that a caller who hangs up cannot stop a write halfway.
                 let task = tokio::spawn(async move {
                     let (parts, mut body) = request.into_parts();
                     service.authenticate(&parts.headers)?;
-                    service.route(http::Request::from_parts(parts, buffers.read(&mut body, MAX_REQUEST).await?)).await
+                    service
+                        .route(http::Request::from_parts(parts, body_budget.read(&mut body, MAX_REQUEST).await?))
+                        .await
                 });
                 async {
                     Ok::<_, Infallible>(message::streamed(

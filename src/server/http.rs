@@ -14,17 +14,17 @@ use std::sync::atomic::AtomicBool;
 
 use tokio::sync::Semaphore;
 
-use crate::sdk::body_budget::Buffers;
-use crate::server::proxy::Core;
+use crate::sdk::body_budget::BodyBudget;
+use crate::server::proxy::Proxy;
 use crate::server::settings::Settings;
 
 /// What the listeners share.
 pub struct App {
-    pub core: Arc<Core>,
+    pub proxy: Arc<Proxy>,
     pub settings: Settings,
     pub auth: auth::Authenticator,
     pub in_flight: Semaphore,
-    pub buffers: Buffers,
+    pub body_budget: BodyBudget,
     pub rate_limit: Option<rate::RateLimit>,
     pub is_draining: AtomicBool,
 }

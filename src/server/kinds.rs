@@ -119,7 +119,7 @@ impl Kinds {
 /// The body of `updateStatus`.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Report {
+struct StatusUpdate {
     status: Option<Value>,
     provisioning_state: Option<Outcome>,
     error: Option<ErrorDetail>,
@@ -139,7 +139,7 @@ struct Finalizer {
     name: String,
 }
 
-fn update_status(report: Report, versions: &Versions, resource: &mut Resource) -> Result<(), ApiError> {
+fn update_status(report: StatusUpdate, versions: &Versions, resource: &mut Resource) -> Result<(), ApiError> {
     if report.generation.is_some_and(|generation| generation != resource.generation) {
         return Err(ApiError::conflict(
             "GenerationChanged",

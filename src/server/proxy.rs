@@ -18,40 +18,27 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::arm::query::{API_VERSION, Query};
-use crate::arm::time::{Millis, duration};
+use crate::arm::time::duration;
 use crate::arm::{ApiError, ResourceId};
 use crate::server::model::access::Caller;
 use crate::server::model::tracking::Origin;
 use crate::server::store::Store;
 use crate::server::telemetry::{Metrics, Tracer};
 
-/// What all of one server's work shares.
-pub struct Core {
+/// What it takes to call a provider and to keep the inventory level with it.
+pub struct Proxy {
     pub store: Arc<Store>,
     pub upstream: upstream::Upstream,
     pub metrics: Arc<Metrics>,
     pub tracer: Arc<Tracer>,
     /// The server's URL, for calls that no client's request stands behind.
     pub url: String,
-    pub sweep_interval: Millis,
-    pub group_deletion_timeout: Millis,
-    pub stale_access_timeout: std::time::Duration,
-    pub started: Instant,
     /// Work that shutdown waits for.
     pub tasks: TaskTracker,
     pub stopping: CancellationToken,
 }
 
-impl Core {
-    /// Refuses a caller whose token or roles may have been revoked long ago, unknown to this replica.
-    pub fn require_fresh_access(&self, caller: &Caller) -> Result<(), ApiError> {
-        if caller.is_admin() || self.store.staleness() <= self.stale_access_timeout {
-            return Ok(());
-        }
-        let message = "The database has been away for too long to know whether your access still holds.";
-        Err(ApiError::unavailable("DatabaseUnavailable", message))
-    }
-
+impl Proxy {
     /// When a call to a provider that begins now is given up.
     pub fn deadline(&self) -> Instant {
         Instant::now() + duration(self.store.limits.provider_timeout)

@@ -11,6 +11,7 @@ mod events;
 mod job;
 mod resources;
 mod running;
+mod scan;
 mod sql;
 mod transaction;
 mod work;
@@ -25,10 +26,12 @@ use connection::Pool;
 pub use copy::copy;
 pub use database::is_postgres;
 pub use events::StoredEvent;
-pub use job::{Job, JobData};
+pub use job::{Job, JobState};
 use parking_lot::{RwLock, RwLockReadGuard};
 pub use resources::{FIRST_OF_TERM, KeyRange, TermPosition};
-pub use running::Activity;
+pub use running::RunningState;
+#[allow(unused_imports)]
+pub use scan::{Scan, next_chunk};
 use tokio::sync::{Mutex, Notify, mpsc, watch};
 pub use transaction::Needs;
 
@@ -84,6 +87,7 @@ impl From<Error> for ApiError {
 pub struct Limits {
     pub provider_timeout: Millis,
     pub give_up_after: Millis,
+    pub stale_access: std::time::Duration,
 }
 
 /// Wake-ups. They carry no data and only speed things up: whoever waits also looks by the clock.

@@ -101,14 +101,14 @@ impl Deployment {
             .map_err(|error| anyhow!(error.detail.message.replacen(&format!("{INVALID}schema"), "valuesSchema", 1)))?;
         let mut values = self.values.clone();
         json_patch::merge(&mut values, &self.sensitive_values);
-        schema.shape().apply_defaults(&mut values)?;
+        schema.field_rules().apply_defaults(&mut values)?;
         let errors: Vec<_> =
             schema.errors(&values, "values", |_| true).into_iter().map(|error| error.message).collect();
         ensure!(errors.is_empty(), "the values do not fit the schema:\n  {}", errors.join("\n  "));
         let sensitive = diff::leaves(&self.sensitive_values)
             .into_iter()
             .filter(|pointer| !pointer.is_empty())
-            .chain(schema.shape().secrets(&values))
+            .chain(schema.field_rules().secrets(&values))
             .collect();
         Ok((values, sensitive))
     }

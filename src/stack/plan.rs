@@ -14,7 +14,7 @@ use super::template::{Found, Reference, Rendered, text_of};
 use super::{Member, Stack, StackRecord};
 use crate::arm::pointer::{self, from_dotted, touches};
 use crate::arm::{Item, ResourceId, is_within};
-use crate::schema::fields::Shape;
+use crate::schema::fields::FieldRules;
 use crate::sdk::crypto;
 use crate::sdk::redaction::Redaction;
 
@@ -153,7 +153,7 @@ impl Plan {
     }
 
     fn write_only(&self, wanted: &Wanted, body: &Value) -> Vec<String> {
-        let secrets = self.schema(wanted).map(|schema| Shape(&json!(schema)).secrets(&body["properties"]));
+        let secrets = self.schema(wanted).map(|schema| FieldRules(&json!(schema)).secrets(&body["properties"]));
         secrets.into_iter().flatten().map(|pointer| format!("/properties{pointer}")).collect()
     }
 

@@ -57,7 +57,7 @@ impl Plan {
         let is_built_in = location.is_some_and(|location| location.served_by == ServedBy::BuiltIn);
         let Some(schema) = self.schema(wanted).filter(|_| is_built_in) else { return Ok(()) };
         let (schema, mut properties) = (Schema::compile(schema)?, body.value["properties"].clone());
-        schema.shape().apply_defaults(&mut properties)?;
+        schema.field_rules().apply_defaults(&mut properties)?;
         // A write-only field that is left out keeps its value, so what is missing counts only for a new resource.
         let counts = |at: &str| {
             (is_new || properties.pointer(at).is_some())

@@ -18,7 +18,7 @@ use crate::arm::message::{self, Reply, Streamed, set, streamed};
 use crate::arm::query::bad_skip_token;
 use crate::arm::{ApiError, Page, ResourceId, header};
 use crate::server::model::access::Caller;
-use crate::server::proxy::{Call, Core};
+use crate::server::proxy::{Call, Proxy};
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 /// How often a quiet stream checks that its caller may still read.
@@ -36,8 +36,8 @@ fn as_group(scope: &ResourceId) -> Option<&ResourceId> {
     scope.group_key().map(|_| scope)
 }
 
-pub async fn changes(core: &Arc<Core>, call: &Call, scope: &ResourceId) -> Result<Streamed, ApiError> {
-    let view = core.store.look_up(|catalog| View::new(catalog, &call.caller, scope)).await?;
+pub async fn changes(proxy: &Arc<Proxy>, call: &Call, scope: &ResourceId) -> Result<Streamed, ApiError> {
+    let view = proxy.store.look_up(|catalog| View::new(catalog, &call.caller, scope)).await?;
     let (query, top) = (call.query(), call.query().top()?);
     let resumed = header::text(&call.headers, &HeaderName::from_static("last-event-id")).map(Into::into);
     let bad_cursor = |_| ApiError::bad_request("'after' must be the cursor of a page, or the id of an event.");
@@ -46,13 +46,13 @@ pub async fn changes(core: &Arc<Core>, call: &Call, scope: &ResourceId) -> Resul
 
     let start = match after {
         Some(after) => i64::try_from(after).map_err(|_| gone())?,
-        None => core.store.reader().await?.head().await?.number,
+        None => proxy.store.reader().await?.counters().await?.number,
     };
     let (mut events, mut cursor, mut spent) = (Vec::new(), start, 0);
     let has_more = loop {
         let limit = if is_stream { 1 } else { top - events.len() };
-        let stretch = core.store.events(as_group(scope), cursor, limit).await?.ok_or_else(gone)?;
-        let catalog = core.store.catalog();
+        let stretch = proxy.store.events(as_group(scope), cursor, limit).await?.ok_or_else(gone)?;
+        let catalog = proxy.store.catalog();
         if start < catalog.feed_start(scope.plane_key()) {
             return Err(gone());
         }
@@ -64,10 +64,10 @@ pub async fn changes(core: &Arc<Core>, call: &Call, scope: &ResourceId) -> Resul
     };
     // A group that has gone still tells of its last changes.
     if events.is_empty() {
-        core.store.look_up(|catalog| catalog.require_scope(scope).map(drop)).await?;
+        proxy.store.look_up(|catalog| catalog.require_scope(scope).map(drop)).await?;
     }
     if is_stream {
-        return Ok(stream(core.clone(), call.caller.clone(), scope.clone(), start));
+        return Ok(stream(proxy.clone(), call.caller.clone(), scope.clone(), start));
     }
     let next_link = has_more.then(|| format!("{}/changes?after={cursor}&$top={top}", call.url(scope)));
     let value = events.iter().map(|event| &event.json).collect();
@@ -76,7 +76,7 @@ pub async fn changes(core: &Arc<Core>, call: &Call, scope: &ResourceId) -> Resul
 
 /// One open stream. It reads only when its client does, so a slow one holds a cursor and nothing else.
 struct Follower {
-    core: Arc<Core>,
+    proxy: Arc<Proxy>,
     caller: Arc<Caller>,
     scope: ResourceId,
     cursor: i64,
@@ -91,15 +91,15 @@ impl Follower {
         while text.is_empty() {
             if self.last_sent.is_some() {
                 let news = timeout(ACCESS_CHECK, self.newest.wait_for(|newest| *newest > self.cursor));
-                drop(self.core.stopping.run_until_cancelled(news).await?);
+                drop(self.proxy.stopping.run_until_cancelled(news).await?);
             }
             // A client that is cut off asks again, and learns the reason from the status.
-            let stretch = self.core.store.follow(as_group(&self.scope), self.cursor).await.ok()??;
-            self.core.require_fresh_access(&self.caller).ok()?;
-            if sessions::has_ended(&self.core.store, &self.caller).await != Ok(false) {
+            let stretch = self.proxy.store.follow(as_group(&self.scope), self.cursor).await.ok()??;
+            self.proxy.store.require_fresh_access(&self.caller).ok()?;
+            if sessions::has_ended(&self.proxy.store, &self.caller).await != Ok(false) {
                 return None;
             }
-            let catalog = self.core.store.catalog();
+            let catalog = self.proxy.store.catalog();
             if self.cursor < catalog.feed_start(self.scope.plane_key()) {
                 return None;
             }
@@ -119,9 +119,9 @@ impl Follower {
     }
 }
 
-fn stream(core: Arc<Core>, caller: Arc<Caller>, scope: ResourceId, cursor: i64) -> Streamed {
+fn stream(proxy: Arc<Proxy>, caller: Arc<Caller>, scope: ResourceId, cursor: i64) -> Streamed {
     let follower =
-        Follower { newest: core.store.signals.events.subscribe(), core, caller, scope, cursor, last_sent: None };
+        Follower { newest: proxy.store.signals.events.subscribe(), proxy, caller, scope, cursor, last_sent: None };
     let frames = futures_util::stream::unfold(follower, |mut follower| async move {
         Some((Ok(Frame::data(Bytes::from(follower.next().await?))), follower))
     });
@@ -133,13 +133,13 @@ fn stream(core: Arc<Core>, caller: Arc<Caller>, scope: ResourceId, cursor: i64) 
 }
 
 /// The events of the resource that `resourceId` names, newest first.
-pub async fn history(core: &Core, call: &Call, plane: &ResourceId) -> Result<Reply, ApiError> {
+pub async fn history(proxy: &Proxy, call: &Call, plane: &ResourceId) -> Result<Reply, ApiError> {
     let (query, top) = (call.query(), call.query().top()?);
-    let id = super::repair::named_resource(core, call, plane).await?;
-    core.store.look_up(|catalog| call.caller.require(catalog, &id, "read")).await?;
+    let id = super::repair::named_resource(proxy, call, plane).await?;
+    proxy.store.look_up(|catalog| call.caller.require(catalog, &id, "read")).await?;
     let before = query.position()?.map_or(Ok(i64::MAX), |position| position.parse().map_err(|_| bad_skip_token()))?;
-    let mut events = core.store.reader().await?.history(&id, before, top).await?;
-    let catalog = core.store.catalog();
+    let mut events = proxy.store.reader().await?.history(&id, before, top).await?;
+    let catalog = proxy.store.catalog();
     let view = View::new(&catalog, &call.caller, &id)?;
     events.retain(|event| view.shows(&catalog, event));
     let next_link =

@@ -23,10 +23,10 @@ use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::properties::Group;
 use crate::server::model::protection::{Confirmed, refuse};
-use crate::server::model::record::{Kind, Record, Spec};
+use crate::server::model::record::{Content, Kind, Record};
 use crate::server::model::tracking::Origin;
-use crate::server::proxy::{Call, Core};
-use crate::server::store::{Batch, Job, JobData};
+use crate::server::proxy::{Call, Proxy};
+use crate::server::store::{Batch, Job, JobState};
 
 const PAGE: usize = 1000;
 
@@ -46,7 +46,7 @@ pub struct Deletion {
     providers: BTreeSet<String>,
 }
 
-impl JobData for Deletion {
+impl JobState for Deletion {
     const LANE: &'static str = "deletion";
 }
 
@@ -59,7 +59,7 @@ struct Body {
     digest: Option<String>,
 }
 
-pub async fn delete(core: &Arc<Core>, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
+pub async fn delete(proxy: &Arc<Proxy>, call: &Call, id: &ResourceId, timeout: Millis) -> Result<Reply, ApiError> {
     let (cascade, dry_run) = (call.query().flag("cascade")? == Some(true), call.query().is_dry_run()?);
     let body = if call.body.is_empty() {
         Body::default()
@@ -70,10 +70,10 @@ pub async fn delete(core: &Arc<Core>, call: &Call, id: &ResourceId) -> Result<Re
         if body.digest.is_some() {
             return Err(ApiError::bad_request("A preview's digest needs cascade=true."));
         }
-        return records::delete(core, call, Kind::Group, id).await;
+        return records::delete(proxy, call, Kind::Group, id).await;
     }
-    core.store.refresh().await?;
-    let group = records::admit(call, &core.store.catalog(), Kind::Group, id, Verb::Delete)?;
+    proxy.store.refresh().await?;
+    let group = records::admit(call, &proxy.store.catalog(), Kind::Group, id, Verb::Delete)?;
     let Some(group) = group else {
         return if dry_run { Err(ApiError::not_found(id)) } else { Ok(message::empty(StatusCode::NO_CONTENT)) };
     };
@@ -82,7 +82,7 @@ pub async fn delete(core: &Arc<Core>, call: &Call, id: &ResourceId) -> Result<Re
     }
     let confirmed = Confirmed::from_query(call.query()).with(&body.allow_removal);
 
-    let mut survey = Survey::of(core, call, &group).await?;
+    let mut survey = Survey::of(proxy, call, &group).await?;
     // A deletion that follows no preview asks them once it is running.
     if dry_run || body.digest.is_some() {
         survey.ask_providers().await?;
@@ -111,8 +111,8 @@ pub async fn delete(core: &Arc<Core>, call: &Call, id: &ResourceId) -> Result<Re
     }
 
     let coverage = body.digest.is_some().then_some(coverage);
-    let mut transaction = core.store.begin().await?;
-    let operation = start(core, call, id, confirmed, coverage, &mut transaction.batch)?;
+    let mut transaction = proxy.store.begin().await?;
+    let operation = start(proxy, call, id, confirmed, coverage, timeout, &mut transaction.batch)?;
     transaction.commit().await?;
     Ok(operation
         .map_or_else(|| message::empty(StatusCode::NO_CONTENT), |operation| reports::accepted(call, id, &operation)))
@@ -120,22 +120,23 @@ pub async fn delete(core: &Arc<Core>, call: &Call, id: &ResourceId) -> Result<Re
 
 /// Marks the group, which stops creates from this commit on. Returns the operation's name.
 fn start(
-    core: &Core,
+    proxy: &Proxy,
     call: &Call,
     id: &ResourceId,
     confirmed: Confirmed,
     coverage: Option<Coverage>,
+    timeout: Millis,
     batch: &mut Batch,
 ) -> Result<Option<String>, ApiError> {
-    let catalog = core.store.catalog();
+    let catalog = proxy.store.catalog();
     let Some(group) = records::admit(call, &catalog, Kind::Group, id, Verb::Delete)? else { return Ok(None) };
-    if let Spec::Group(Group { deletion: running @ Some(_) }) = &group.spec {
+    if let Content::Group(Group { deletion: running @ Some(_) }) = &group.content {
         return Ok(running.clone());
     }
     catalog.check_locks(id, Verb::Delete)?;
     let report = Report::begin(Activity::GroupDeletion, &group.id, (&call.caller.name, call.caller.identity()), batch);
-    let (operation, deadline) = (Some(report.status.name.clone()), batch.at.now + core.group_deletion_timeout);
-    batch.put_record(Record { spec: Spec::Group(Group { deletion: operation.clone() }), ..(*group).clone() });
+    let (operation, deadline) = (Some(report.status.name.clone()), batch.at.now + timeout);
+    batch.put_record(Record { content: Content::Group(Group { deletion: operation.clone() }), ..(*group).clone() });
     let deletion = Deletion {
         report,
         caller: call.caller.clone(),
@@ -157,7 +158,7 @@ fn end(mut report: Report, error: Option<ErrorDetail>, batch: &mut Batch, catalo
     let Some(group) = catalog.record(Kind::Group, report.subject.key()).filter(is_running) else { return false };
     match error {
         None => records::remove(batch, catalog, Kind::Group, &group.id),
-        Some(_) => drop(batch.put_record(Record { spec: Spec::Group(Group::default()), ..(**group).clone() })),
+        Some(_) => drop(batch.put_record(Record { content: Content::Group(Group::default()), ..(**group).clone() })),
     }
     batch.remove_job::<Deletion>(group.id.key());
     report.end(error, batch);
@@ -165,17 +166,17 @@ fn end(mut report: Report, error: Option<ErrorDetail>, batch: &mut Batch, catalo
 }
 
 /// Stops a deletion. DELETEs that providers have accepted still run to their end.
-pub async fn cancel(core: &Core, call: &Call, plane: &ResourceId, operation: &str) -> Result<Reply, ApiError> {
+pub async fn cancel(proxy: &Proxy, call: &Call, plane: &ResourceId, operation: &str) -> Result<Reply, ApiError> {
     let only_deletions =
         || ApiError::conflict("Conflict", "Only the deletion of a group can be canceled, while it runs.");
-    let report = operations::report(core, call, plane, operation).await?;
+    let report = operations::report(proxy, call, plane, operation).await?;
     if report.activity != Activity::GroupDeletion {
         return Err(only_deletions());
     }
-    let mut transaction = core.store.begin().await?;
-    call.caller.require(&core.store.catalog(), &report.subject, "delete")?;
+    let mut transaction = proxy.store.begin().await?;
+    call.caller.require(&proxy.store.catalog(), &report.subject, "delete")?;
     let error = ErrorDetail::new("OperationCanceled", format!("{} canceled the deletion.", call.caller.name));
-    if !end(report, Some(error), &mut transaction.batch, &core.store.catalog()) {
+    if !end(report, Some(error), &mut transaction.batch, &proxy.store.catalog()) {
         return Err(only_deletions());
     }
     transaction.commit().await?;

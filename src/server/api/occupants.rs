@@ -5,10 +5,10 @@ use crate::schema::fields::secret_marks;
 use crate::sdk::registration::{ApiVersion, ResourceType, ServedBy};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::properties::Location;
-use crate::server::model::record::{Kind, Spec};
+use crate::server::model::record::{Content, Kind};
 use crate::server::model::routing::{Route, provider_key};
 use crate::server::model::search_index;
-use crate::server::proxy::{Call, Core};
+use crate::server::proxy::{Call, Proxy};
 use crate::server::store::{self, Connection, FIRST_OF_TERM, KeyRange, TermPosition};
 
 const NAMED: usize = 5;
@@ -29,7 +29,7 @@ pub fn registration_parts(id: &ResourceId) -> (&str, &str, &str) {
 }
 
 /// What would have no home if the record changed from `old` to `new`.
-pub fn stranded_by(catalog: &Catalog, id: &ResourceId, old: Option<&Spec>, new: Option<&Spec>) -> Stranded {
+pub fn stranded_by(catalog: &Catalog, id: &ResourceId, old: Option<&Content>, new: Option<&Content>) -> Stranded {
     let (provider, type_name, version) = registration_parts(id);
     let types = || catalog.each::<ResourceType>(provider).map(|(record, _)| record.id.name().to_lowercase());
     let offers = |location: &Location, name: &str| {
@@ -37,16 +37,16 @@ pub fn stranded_by(catalog: &Catalog, id: &ResourceId, old: Option<&Spec>, new: 
     };
     let is_routed = id.name().eq_ignore_ascii_case("global");
     match (old, new) {
-        (Some(Spec::Plane(_) | Spec::Group(_)), None) => Stranded::Scope,
-        (Some(Spec::Provider(_)), None) => Stranded::Types(types().collect()),
-        (Some(Spec::Location(_)), None) if is_routed => Stranded::Types(types().collect()),
-        (Some(Spec::Location(old)), Some(Spec::Location(new))) if is_routed => Stranded::Types(
+        (Some(Content::Plane(_) | Content::Group(_)), None) => Stranded::Scope,
+        (Some(Content::Provider(_)), None) => Stranded::Types(types().collect()),
+        (Some(Content::Location(_)), None) if is_routed => Stranded::Types(types().collect()),
+        (Some(Content::Location(old)), Some(Content::Location(new))) if is_routed => Stranded::Types(
             types()
                 .filter(|name| old.served_by != new.served_by || (offers(old, name) && !offers(new, name)))
                 .collect(),
         ),
-        (Some(Spec::ResourceType(_)), None) => Stranded::Types(vec![type_name.into()]),
-        (Some(Spec::ApiVersion(dropped)), None) => {
+        (Some(Content::ResourceType(_)), None) => Stranded::Types(vec![type_name.into()]),
+        (Some(Content::ApiVersion(dropped)), None) => {
             let owner = format!("{provider}/resourcetypes/{type_name}");
             let others: Vec<_> = catalog.each::<ApiVersion>(&owner).filter(|(record, _)| record.id != *id).collect();
             let route = catalog.route_to(provider);
@@ -140,7 +140,7 @@ pub async fn find(
 }
 
 pub async fn refuse(
-    core: &Core,
+    proxy: &Proxy,
     call: &Call,
     connection: &mut Connection,
     id: &ResourceId,
@@ -150,7 +150,7 @@ pub async fn refuse(
     if found.is_empty() {
         return Ok(());
     }
-    found.retain(|other| call.caller.may(&core.store.catalog(), other, "read"));
+    found.retain(|other| call.caller.may(&proxy.store.catalog(), other, "read"));
     let example = found.first().map(|first| format!(", such as {first}")).unwrap_or_default();
     let advice = match Kind::of(id) {
         Some(Kind::Group) => "Delete them first, or add cascade=true.",

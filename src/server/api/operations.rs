@@ -11,7 +11,7 @@ use crate::arm::{ApiError, OpenOperation, Page, ResourceId};
 use crate::server::jobs::reports::{self, Activity, Report};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::tracking::{Operation, Phase};
-use crate::server::proxy::{Call, Core};
+use crate::server::proxy::{Call, Proxy};
 use crate::server::store::KeyRange;
 
 const REPORTS_AT_ONCE: usize = 2000;
@@ -61,8 +61,8 @@ fn may_read(call: &Call, catalog: &Catalog, report: &Report) -> bool {
 }
 
 /// `ucp`'s own operations come first, then those on resources, by key.
-pub async fn list(core: &Core, call: &Call, plane: &ResourceId) -> Result<Reply, ApiError> {
-    let view = core
+pub async fn list(proxy: &Proxy, call: &Call, plane: &ResourceId) -> Result<Reply, ApiError> {
+    let view = proxy
         .store
         .look_up(|catalog| {
             View::new(catalog, &call.caller, plane).and_then(|view| catalog.require_scope(plane).map(|_| view))
@@ -76,15 +76,15 @@ pub async fn list(core: &Core, call: &Call, plane: &ResourceId) -> Result<Reply,
             position.map(|position| query.next_link(&(call.url(plane) + "/operations"), &position)),
         )))
     };
-    let mut reader = core.store.reader().await?;
-    let (now, mut found) = (core.store.clock.now(), Vec::new());
-    let skew = core.store.clock.skew();
+    let mut reader = proxy.store.reader().await?;
+    let (now, mut found) = (proxy.store.clock.now(), Vec::new());
+    let skew = proxy.store.clock.skew();
     if let Some(after) = position.strip_prefix("own") {
         let mut range = KeyRange { after: Report::name(plane, after), ..KeyRange::below(plane.key()) };
         for (index, (_, job)) in reader.jobs::<Report>(&mut range, REPORTS_AT_ONCE).await?.into_iter().enumerate() {
             let position = format!("own{}", job.data.status.name);
             if matches!(job.data.status.status.as_str(), "InProgress" | "Failed")
-                && may_read(call, &core.store.catalog(), &job.data)
+                && may_read(call, &proxy.store.catalog(), &job.data)
             {
                 found.push(describe_own(job.data, now - skew));
             }
@@ -97,7 +97,7 @@ pub async fn list(core: &Core, call: &Call, plane: &ResourceId) -> Result<Reply,
     }
     for mut range in view.ranges(position.starts_with('/').then_some(&position)) {
         while let pending @ [_, ..] = &reader.pending(&mut range, top).await?[..] {
-            for pending in pending.iter().filter(|pending| view.may_read(&core.store.catalog(), pending.id.key())) {
+            for pending in pending.iter().filter(|pending| view.may_read(&proxy.store.catalog(), pending.id.key())) {
                 found.extend(pending.operations.iter().map(|operation| describe(&pending.id, operation, now, skew)));
                 if found.len() >= top {
                     return page(found, Some(pending.id.key().to_owned()));
@@ -108,10 +108,11 @@ pub async fn list(core: &Core, call: &Call, plane: &ResourceId) -> Result<Reply,
     page(found, None)
 }
 
-pub async fn report(core: &Core, call: &Call, plane: &ResourceId, operation: &str) -> Result<Report, ApiError> {
-    let found = core.store.reader().await?.job::<Report>(&Report::name(plane, operation)).await?.map(|job| job.data);
+pub async fn report(proxy: &Proxy, call: &Call, plane: &ResourceId, operation: &str) -> Result<Report, ApiError> {
+    let found = proxy.store.reader().await?.job::<Report>(&Report::name(plane, operation)).await?.map(|job| job.data);
     let refusal = || call.caller.refusal("System.Resources/operations/read", plane);
-    core.store
+    proxy
+        .store
         .look_up(|catalog| match found.clone() {
             Some(report) if call.caller.reads_all(catalog, plane) => Ok(report),
             // Its roles may have gone with the group, so it sees how its operation ended, but not what else is there.
@@ -131,8 +132,8 @@ pub async fn report(core: &Core, call: &Call, plane: &ResourceId, operation: &st
 }
 
 /// The target of `Azure-AsyncOperation`.
-pub async fn status(core: &Core, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
-    let status = report(core, call, &id.plane(), id.name()).await?.status;
+pub async fn status(proxy: &Proxy, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
+    let status = report(proxy, call, &id.plane(), id.name()).await?.status;
     let mut reply = message::ok(&status);
     if status.end_time.is_none() {
         message::set(reply.headers_mut(), RETRY_AFTER, "1");
@@ -141,8 +142,8 @@ pub async fn status(core: &Core, call: &Call, id: &ResourceId) -> Result<Reply, 
 }
 
 /// The target of `Location`.
-pub async fn result(core: &Core, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
-    let status = report(core, call, &id.plane(), id.name()).await?.status;
+pub async fn result(proxy: &Proxy, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
+    let status = report(proxy, call, &id.plane(), id.name()).await?.status;
     match status.error {
         Some(error) => Err(ApiError { status: StatusCode::CONFLICT, detail: error.into() }),
         None if status.end_time.is_some() => Ok(message::empty(StatusCode::NO_CONTENT)),

@@ -12,7 +12,7 @@ use crate::server::jobs::sweep::Sweep;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::properties::Location;
 use crate::server::model::record::Kind;
-use crate::server::proxy::{Call, Core};
+use crate::server::proxy::{Call, Proxy};
 
 /// Anyone with a role in the plane may see what can be created there.
 fn admit(call: &Call, catalog: &Catalog, id: &ResourceId) -> Result<(), ApiError> {
@@ -22,10 +22,10 @@ fn admit(call: &Call, catalog: &Catalog, id: &ResourceId) -> Result<(), ApiError
     catalog.require_scope(id).map(drop)
 }
 
-async fn summarize(core: &Core, call: &Call, id: &ResourceId, with_icons: bool) -> Result<ProviderSummary, ApiError> {
-    let sweep = core.store.reader().await?.job::<Sweep>(id.key()).await?.map(|job| job.data).unwrap_or_default();
-    let (mut health, catalog) = (sweep.health, core.store.catalog());
-    health.merge(core.upstream.health().remove(id.key()).unwrap_or_default());
+async fn summarize(proxy: &Proxy, call: &Call, id: &ResourceId, with_icons: bool) -> Result<ProviderSummary, ApiError> {
+    let sweep = proxy.store.reader().await?.job::<Sweep>(id.key()).await?.map(|job| job.data).unwrap_or_default();
+    let (mut health, catalog) = (sweep.health, proxy.store.catalog());
+    health.merge(proxy.upstream.health().remove(id.key()).unwrap_or_default());
     let in_full = call.caller.may(&catalog, id, "read");
     let locations = catalog.each::<Location>(id.key()).map(|(record, location)| {
         let address = location.address.clone().filter(|_| in_full);
@@ -49,12 +49,12 @@ async fn summarize(core: &Core, call: &Call, id: &ResourceId, with_icons: bool) 
     })
 }
 
-pub async fn list(core: &Core, call: &Call, plane: &ResourceId) -> Result<Reply, ApiError> {
-    core.store.refresh().await?;
-    admit(call, &core.store.catalog(), plane)?;
+pub async fn list(proxy: &Proxy, call: &Call, plane: &ResourceId) -> Result<Reply, ApiError> {
+    proxy.store.refresh().await?;
+    admit(call, &proxy.store.catalog(), plane)?;
     let found = records::page(
         call,
-        &core.store.catalog(),
+        &proxy.store.catalog(),
         Kind::Provider,
         plane.key(),
         &(call.url(plane) + "/providers"),
@@ -62,20 +62,20 @@ pub async fn list(core: &Core, call: &Call, plane: &ResourceId) -> Result<Reply,
     )?;
     let mut value = Vec::new();
     for record in found.value {
-        value.push(summarize(core, call, &record.id, true).await?);
+        value.push(summarize(proxy, call, &record.id, true).await?);
     }
     Ok(message::ok(&Page::new(value, found.next_link)))
 }
 
-pub async fn get(core: &Core, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
-    core.store.refresh().await?;
-    admit(call, &core.store.catalog(), id)?;
-    let record = core.store.catalog().record(Kind::Provider, id.key()).cloned();
+pub async fn get(proxy: &Proxy, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
+    proxy.store.refresh().await?;
+    admit(call, &proxy.store.catalog(), id)?;
+    let record = proxy.store.catalog().record(Kind::Provider, id.key()).cloned();
     let record = record.ok_or_else(|| ApiError::not_found(format!("The provider '{}'", id.name())))?;
-    Ok(message::ok(&summarize(core, call, &record.id, call.query().flag("includeIcons")? == Some(true)).await?))
+    Ok(message::ok(&summarize(proxy, call, &record.id, call.query().flag("includeIcons")? == Some(true)).await?))
 }
 
-pub async fn icon(core: &Core, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
+pub async fn icon(proxy: &Proxy, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
     let find = |catalog: &Catalog| {
         admit(call, catalog, id)?;
         let declared = id.parent().and_then(|owner| catalog.get::<ResourceType>(owner.key()));
@@ -83,7 +83,7 @@ pub async fn icon(core: &Core, call: &Call, id: &ResourceId) -> Result<Reply, Ap
         declared.and_then(|declared| declared.icon.clone()).ok_or_else(|| ApiError::not_found(id))
     };
     let mut reply =
-        message::typed(HeaderValue::from_static("image/svg+xml; charset=utf-8"), core.store.look_up(find).await?);
+        message::typed(HeaderValue::from_static("image/svg+xml; charset=utf-8"), proxy.store.look_up(find).await?);
     set(reply.headers_mut(), CACHE_CONTROL, "public, max-age=31536000, immutable");
     set(reply.headers_mut(), X_CONTENT_TYPE_OPTIONS, "nosniff");
     set(reply.headers_mut(), CONTENT_SECURITY_POLICY, "default-src 'none'; img-src data:; sandbox");

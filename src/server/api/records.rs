@@ -14,8 +14,8 @@ use crate::server::jobs::sweep::Sweep;
 use crate::server::jobs::webhooks::Delivery;
 use crate::server::model::catalog::{Catalog, principal_key};
 use crate::server::model::properties::{Assignment, FeedStart, Location};
-use crate::server::model::record::{Kind, Record, Spec, SystemData};
-use crate::server::proxy::{Call, Core};
+use crate::server::model::record::{Content, Kind, Record, SystemData};
+use crate::server::proxy::{Call, Proxy};
 use crate::server::store::Batch;
 
 /// Clients send these back with what they have read.
@@ -31,31 +31,31 @@ fn may_read(call: &Call, catalog: &Catalog, id: &ResourceId) -> bool {
     call.caller.may(catalog, id, "read") || (id.key() == id.plane_key() && call.caller.is_known_in(catalog, id))
 }
 
-async fn view(core: &Core, record: &Record) -> Result<Value, ApiError> {
+async fn view(proxy: &Proxy, record: &Record) -> Result<Value, ApiError> {
     let mut view = record.view();
-    if record.spec.kind() == Kind::Subscription {
-        let delivery = core.store.reader().await?.job::<Delivery>(&Delivery::name(record)).await?;
+    if record.content.kind() == Kind::Subscription {
+        let delivery = proxy.store.reader().await?.job::<Delivery>(&Delivery::name(record)).await?;
         view["properties"]["status"] = json!(delivery.map(|job| job.data.status));
     }
     Ok(view)
 }
 
-async fn reply(core: &Core, status: StatusCode, record: &Record) -> Result<Reply, ApiError> {
-    let mut reply = message::json(status, &view(core, record).await?);
+async fn reply(proxy: &Proxy, status: StatusCode, record: &Record) -> Result<Reply, ApiError> {
+    let mut reply = message::json(status, &view(proxy, record).await?);
     message::set(reply.headers_mut(), ETAG, record.etag());
     Ok(reply)
 }
 
-pub async fn get(core: &Core, call: &Call, kind: Kind, id: &ResourceId) -> Result<Reply, ApiError> {
-    core.store.refresh().await?;
+pub async fn get(proxy: &Proxy, call: &Call, kind: Kind, id: &ResourceId) -> Result<Reply, ApiError> {
+    proxy.store.refresh().await?;
     let record = {
-        let catalog = core.store.catalog();
+        let catalog = proxy.store.catalog();
         if !may_read(call, &catalog, id) {
             call.caller.require(&catalog, id, "read")?;
         }
         catalog.record(kind, id.key()).cloned().ok_or_else(|| ApiError::not_found(id).about(id))?
     };
-    reply(core, StatusCode::OK, &record).await
+    reply(proxy, StatusCode::OK, &record).await
 }
 
 /// One page of the records that `visible` admits, with the link to the next.
@@ -79,15 +79,15 @@ pub fn page(
 
 /// Lists the records of a kind at and below `owner`; with no owner, the planes.
 pub async fn list(
-    core: &Core,
+    proxy: &Proxy,
     call: &Call,
     kind: Kind,
     owner: Option<&ResourceId>,
     url: &str,
 ) -> Result<Reply, ApiError> {
-    core.store.refresh().await?;
+    proxy.store.refresh().await?;
     let found = {
-        let catalog = core.store.catalog();
+        let catalog = proxy.store.catalog();
         if let Some(owner) = owner {
             if call.caller.footholds(&catalog, owner).is_empty() {
                 return Err(call.caller.refusal(&format!("{}/read", kind.resource_type()), owner));
@@ -98,7 +98,7 @@ pub async fn list(
     };
     let mut value = Vec::new();
     for record in &found.value {
-        value.push(view(core, record).await?);
+        value.push(view(proxy, record).await?);
     }
     Ok(message::ok(&Page::new(value, found.next_link)))
 }
@@ -130,10 +130,10 @@ fn check_locks(catalog: &Catalog, kind: Kind, id: &ResourceId, verb: Verb) -> Re
 }
 
 /// PUT replaces a record; PATCH replaces its tags.
-pub async fn put(core: &Core, call: &Call, kind: Kind, id: &ResourceId) -> Result<Reply, ApiError> {
+pub async fn put(proxy: &Proxy, call: &Call, kind: Kind, id: &ResourceId) -> Result<Reply, ApiError> {
     let verb = if call.method == Method::PATCH { Verb::Patch } else { Verb::Put };
     // Before the head lock, so that a caller with no rights, or a bad body, holds up nobody.
-    core.store.look_up(|catalog| call.caller.require(catalog, id, "write")).await?;
+    proxy.store.look_up(|catalog| call.caller.require(catalog, id, "write")).await?;
     let is_dry_run = call.query().is_dry_run()?;
     let mut body: serde_json::Map<_, _> = message::parse(&call.body)?;
     body.retain(|name, _| !SET_BY_THE_SERVER.contains(&name.as_str()));
@@ -148,23 +148,23 @@ pub async fn put(core: &Core, call: &Call, kind: Kind, id: &ResourceId) -> Resul
         _ => return Err(message::invalid("PATCH changes only tags here; send properties with PUT.")),
     };
 
-    let mut transaction = core.store.begin().await?;
-    let needs = Delivery::needs(&core.store.catalog(), id);
+    let mut transaction = proxy.store.begin().await?;
+    let needs = Delivery::needs(&proxy.store.catalog(), id);
     transaction.load(needs).await?;
-    let (old, spec, stranded) = {
-        let catalog = core.store.catalog();
+    let (old, content, stranded) = {
+        let catalog = proxy.store.catalog();
         let old = admit(call, &catalog, kind, id, verb)?;
-        let old_spec = old.as_ref().map(|old| &old.spec);
-        let spec = asked.or_else(|| old_spec.cloned()).ok_or_else(|| ApiError::not_found(id).about(id))?;
+        let old_content = old.as_ref().map(|old| &old.content);
+        let content = asked.or_else(|| old_content.cloned()).ok_or_else(|| ApiError::not_found(id).about(id))?;
         check_locks(&catalog, kind, id, verb)?;
-        let spec = validation::complete(core, call, &catalog, id, old_spec, spec)?;
-        let stranded = occupants::stranded_by(&catalog, id, old_spec, Some(&spec));
-        (old, spec, stranded)
+        let content = validation::complete(proxy, call, &catalog, id, old_content, content)?;
+        let stranded = occupants::stranded_by(&catalog, id, old_content, Some(&content));
+        (old, content, stranded)
     };
-    occupants::refuse(core, call, &mut transaction.connection, id, stranded).await?;
+    occupants::refuse(proxy, call, &mut transaction.connection, id, stranded).await?;
     let tags =
         tags.or_else(|| old.as_ref().filter(|_| verb == Verb::Patch).map(|old| old.tags.clone())).unwrap_or_default();
-    let record = save(core, &mut transaction.batch, &call.caller.name, id, tags, spec);
+    let record = save(proxy, &mut transaction.batch, &call.caller.name, id, tags, content);
     if is_dry_run {
         return Ok(message::ok(&record.view()));
     }
@@ -173,19 +173,26 @@ pub async fn put(core: &Core, call: &Call, kind: Kind, id: &ResourceId) -> Resul
         tracing::info!(target: "audit", principal = call.caller.name, grantee, role, path = &*id.url_path(), correlation = call.origin.correlation);
     }
     let is_new = old.is_none() && !matches!(kind, Kind::Plane | Kind::Group);
-    reply(core, if is_new { StatusCode::CREATED } else { StatusCode::OK }, &record).await
+    reply(proxy, if is_new { StatusCode::CREATED } else { StatusCode::OK }, &record).await
 }
 
 /// Stores a record that has been checked, and starts the job that goes with a new one.
-pub fn save(core: &Core, batch: &mut Batch, principal: &str, id: &ResourceId, tags: Tags, spec: Spec) -> Record {
-    let old = core.store.catalog().record(spec.kind(), id.key()).cloned();
-    let record = batch_record(batch, old.as_deref(), principal, id, tags, spec);
-    match (&record.spec, old.as_ref().map(|old| &old.spec)) {
-        (Spec::Provider(_), None) => Sweep::schedule(id, batch),
-        (Spec::Subscription(_), _) => Delivery::start(&record, batch),
-        (Spec::ResourceType(new), Some(Spec::ResourceType(old))) if new.is_tracked() != old.is_tracked() => {
+pub fn save(
+    proxy: &Proxy,
+    batch: &mut Batch,
+    principal: &str,
+    id: &ResourceId,
+    tags: Tags,
+    content: Content,
+) -> Record {
+    let old = proxy.store.catalog().record(content.kind(), id.key()).cloned();
+    let record = batch_record(batch, old.as_deref(), principal, id, tags, content);
+    match (&record.content, old.as_ref().map(|old| &old.content)) {
+        (Content::Provider(_), None) => Sweep::schedule(id, batch),
+        (Content::Subscription(_), _) => Delivery::start(&record, batch),
+        (Content::ResourceType(new), Some(Content::ResourceType(old))) if new.is_tracked() != old.is_tracked() => {
             if let Ok(start) = id.plane().resource(Kind::FeedStart.resource_type(), "default") {
-                batch_record(batch, None, principal, &start, Tags::new(), Spec::FeedStart(FeedStart {}));
+                batch_record(batch, None, principal, &start, Tags::new(), Content::FeedStart(FeedStart {}));
             }
         }
         _ => {}
@@ -199,31 +206,31 @@ fn batch_record(
     principal: &str,
     id: &ResourceId,
     tags: Tags,
-    spec: Spec,
+    content: Content,
 ) -> Record {
     let system = SystemData::after(old.map(|old| &old.system), principal, batch.at.time());
     let born = old.map_or_else(|| batch.at.next(), |old| old.born);
-    batch.put_record(Record { id: old.map_or(id, |old| &old.id).clone(), etag: 0, born, tags, system, spec })
+    batch.put_record(Record { id: old.map_or(id, |old| &old.id).clone(), etag: 0, born, tags, system, content })
 }
 
-pub async fn delete(core: &Core, call: &Call, kind: Kind, id: &ResourceId) -> Result<Reply, ApiError> {
-    core.store.look_up(|catalog| call.caller.require(catalog, id, "delete")).await?;
+pub async fn delete(proxy: &Proxy, call: &Call, kind: Kind, id: &ResourceId) -> Result<Reply, ApiError> {
+    proxy.store.look_up(|catalog| call.caller.require(catalog, id, "delete")).await?;
     let is_dry_run = call.query().is_dry_run()?;
-    let mut transaction = core.store.begin().await?;
-    let needs = Delivery::needs(&core.store.catalog(), id);
+    let mut transaction = proxy.store.begin().await?;
+    let needs = Delivery::needs(&proxy.store.catalog(), id);
     transaction.load(needs).await?;
     let stranded = {
-        let catalog = core.store.catalog();
+        let catalog = proxy.store.catalog();
         let Some(old) = admit(call, &catalog, kind, id, Verb::Delete)? else {
             return Ok(message::empty(StatusCode::NO_CONTENT));
         };
         check_locks(&catalog, kind, id, Verb::Delete)?;
         validation::check_removal(&catalog, &old)?;
-        occupants::stranded_by(&catalog, id, Some(&old.spec), None)
+        occupants::stranded_by(&catalog, id, Some(&old.content), None)
     };
-    occupants::refuse(core, call, &mut transaction.connection, id, stranded).await?;
+    occupants::refuse(proxy, call, &mut transaction.connection, id, stranded).await?;
     if !is_dry_run {
-        remove(&mut transaction.batch, &core.store.catalog(), kind, id);
+        remove(&mut transaction.batch, &proxy.store.catalog(), kind, id);
         transaction.commit().await?;
     }
     Ok(message::empty(StatusCode::OK))
@@ -259,7 +266,7 @@ fn withdraw(batch: &mut Batch, catalog: &Catalog, id: &ResourceId) {
             is_other || !version.is_empty()
         });
         if kept != *location {
-            batch.put_record(Record { spec: Spec::Location(kept), ..record.clone() });
+            batch.put_record(Record { content: Content::Location(kept), ..record.clone() });
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::server::model::protection::{Confirmed, refuse};
 use crate::server::model::record::Kind;
 use crate::server::model::routing::provider_key;
 use crate::server::model::tracking::{Entry, Origin, Phase};
-use crate::server::proxy::{Call, Core, settling};
+use crate::server::proxy::{Call, Proxy, settling};
 use crate::server::store::{self, Batch, KeyRange};
 
 const PAGE: usize = 500;
@@ -24,8 +24,8 @@ const PAGE: usize = 500;
 const FORGET: &str = "System.Resources/resourceProviders/forget/action";
 
 /// The resource that the `resourceId` parameter names.
-pub async fn named_resource(core: &Core, call: &Call, plane: &ResourceId) -> Result<ResourceId, ApiError> {
-    core.store.look_up(|catalog| super::inventory::View::new(catalog, &call.caller, plane).map(drop)).await?;
+pub async fn named_resource(proxy: &Proxy, call: &Call, plane: &ResourceId) -> Result<ResourceId, ApiError> {
+    proxy.store.look_up(|catalog| super::inventory::View::new(catalog, &call.caller, plane).map(drop)).await?;
     let id: ResourceId =
         call.query().get("resourceId")?.ok_or_else(|| ApiError::bad_request("Add ?resourceId={id}."))?.parse()?;
     if id.plane_key() != plane.key() || id.is_scope() || id.is_collection() || is_reserved_namespace(id.namespace()) {
@@ -36,13 +36,13 @@ pub async fn named_resource(core: &Core, call: &Call, plane: &ResourceId) -> Res
 
 /// Requeries a resource and waits. Returns the row, or why the provider's answer settled nothing.
 pub async fn requery(
-    core: &Arc<Core>,
+    proxy: &Arc<Proxy>,
     id: &ResourceId,
     origin: &Arc<Origin>,
 ) -> Result<Result<Option<Item>, ErrorDetail>, store::Error> {
     let origin = origin.clone();
-    let operation = core.store.update(id, move |entry, batch, _| entry.refresh(origin, "", &mut batch.at)).await?;
-    settling::settled(core, id, operation).await?;
+    let operation = proxy.store.update(id, move |entry, batch, _| entry.refresh(origin, "", &mut batch.at)).await?;
+    settling::settled(proxy, id, operation).await?;
     let outcome = move |entry: &mut Entry, _: &mut Batch, _: &Catalog| {
         // The requery's own record may have been merged into an older one that is stuck in the same way.
         let own = |op: &&crate::server::model::tracking::Operation| {
@@ -51,33 +51,34 @@ pub async fn requery(
         let error = entry.pending.operations.iter().filter(own).find_map(|op| op.error.clone());
         error.map_or_else(|| Ok(entry.row.as_ref().map(|row| row.item.clone())), Err)
     };
-    core.store.update(id, outcome).await
+    proxy.store.update(id, outcome).await
 }
 
 /// A 404 may come from a gateway, so by itself it does not take a protected resource off the list.
-async fn refuse_unconfirmed_loss(core: &Core, call: &Call, id: &ResourceId) -> Result<(), ApiError> {
-    let is_retained = core.store.update(id, |entry, _, _| entry.is_retained()).await?;
+async fn refuse_unconfirmed_loss(proxy: &Proxy, call: &Call, id: &ResourceId) -> Result<(), ApiError> {
+    let is_retained = proxy.store.update(id, |entry, _, _| entry.is_retained()).await?;
     if !is_retained || Confirmed::from_query(call.query()).names(id) {
         return Ok(());
     }
-    let route = core.store.catalog().route_operation(id)?;
-    let reply = settling::get(core, "refresh", &route, id.target(route.version_for(id, "")), &call.origin).await;
+    let route = proxy.store.catalog().route_operation(id)?;
+    let reply = settling::get(proxy, "refresh", &route, id.target(route.version_for(id, "")), &call.origin).await;
     if reply.and_then(|reply| sighting(&reply)) != Ok(None) {
         return Ok(());
     }
     refuse(vec![loss(id, "it is stateful, and its provider answers 404, which a wrong address would do too")])
 }
 
-pub async fn refresh(core: &Arc<Core>, call: &Call, plane: &ResourceId) -> Result<Reply, ApiError> {
-    let id = named_resource(core, call, plane).await?;
-    core.store
+pub async fn refresh(proxy: &Arc<Proxy>, call: &Call, plane: &ResourceId) -> Result<Reply, ApiError> {
+    let id = named_resource(proxy, call, plane).await?;
+    proxy
+        .store
         .look_up(|catalog| {
             call.caller.require(catalog, &id, "refresh/action")?;
             catalog.route(&id, catalog.route_operation(&id)?.version_for(&id, ""))
         })
         .await?;
-    refuse_unconfirmed_loss(core, call, &id).await?;
-    let item = requery(core, &id, &call.origin).await?.map_err(|error| {
+    refuse_unconfirmed_loss(proxy, call, &id).await?;
+    let item = requery(proxy, &id, &call.origin).await?.map_err(|error| {
         ApiError::new(
             StatusCode::BAD_GATEWAY,
             "RefreshFailed",
@@ -89,59 +90,59 @@ pub async fn refresh(core: &Arc<Core>, call: &Call, plane: &ResourceId) -> Resul
 }
 
 /// Drops one row, and those below it.
-pub async fn forget(core: &Core, call: &Call, plane: &ResourceId) -> Result<Reply, ApiError> {
-    let id = named_resource(core, call, plane).await?;
-    core.store.look_up(|catalog| call.caller.require_at(catalog, &id, FORGET)).await?;
-    core.store.refresh().await?;
-    core.store.catalog().check_locks(&id, Verb::Delete)?;
+pub async fn forget(proxy: &Proxy, call: &Call, plane: &ResourceId) -> Result<Reply, ApiError> {
+    let id = named_resource(proxy, call, plane).await?;
+    proxy.store.look_up(|catalog| call.caller.require_at(catalog, &id, FORGET)).await?;
+    proxy.store.refresh().await?;
+    proxy.store.catalog().check_locks(&id, Verb::Delete)?;
     let (mut count, mut rows, mut pending) = (0, KeyRange::below(id.key()), KeyRange::below(id.key()));
-    while let page @ [_, ..] = &core.store.reader().await?.items(&mut rows, PAGE).await?[..] {
-        count += drop_rows(core, call, page.iter().map(|item| &item.id)).await?;
+    while let page @ [_, ..] = &proxy.store.reader().await?.items(&mut rows, PAGE).await?[..] {
+        count += drop_rows(proxy, call, page.iter().map(|item| &item.id)).await?;
     }
-    while let page @ [_, ..] = &core.store.reader().await?.pending(&mut pending, PAGE).await?[..] {
-        count += drop_rows(core, call, page.iter().map(|pending| &pending.id)).await?;
+    while let page @ [_, ..] = &proxy.store.reader().await?.pending(&mut pending, PAGE).await?[..] {
+        count += drop_rows(proxy, call, page.iter().map(|pending| &pending.id)).await?;
     }
-    Ok(message::ok(&json!({"forgotten": count + drop_rows(core, call, [&id].into_iter()).await?})))
+    Ok(message::ok(&json!({"forgotten": count + drop_rows(proxy, call, [&id].into_iter()).await?})))
 }
 
 /// Drops every row and operation of a provider.
-pub async fn forget_provider(core: &Core, call: &Call, provider: &ResourceId) -> Result<Reply, ApiError> {
-    core.store.refresh().await?;
-    call.caller.require_at(&core.store.catalog(), &provider.plane(), FORGET)?;
-    core.store.catalog().record(Kind::Provider, provider.key()).ok_or_else(|| ApiError::not_found(provider))?;
+pub async fn forget_provider(proxy: &Proxy, call: &Call, provider: &ResourceId) -> Result<Reply, ApiError> {
+    proxy.store.refresh().await?;
+    call.caller.require_at(&proxy.store.catalog(), &provider.plane(), FORGET)?;
+    proxy.store.catalog().record(Kind::Provider, provider.key()).ok_or_else(|| ApiError::not_found(provider))?;
     let mut count = 0;
     // The first round only checks the locks, so that a refusal leaves everything as it was.
     for checking in [true, false] {
-        let mut rows = RoutedRows::of_provider(&core.store.catalog(), provider);
+        let mut rows = RoutedRows::of_provider(&proxy.store.catalog(), provider);
         loop {
-            let page = rows.next(&mut core.store.reader().await?, PAGE).await?;
+            let page = rows.next(&mut proxy.store.reader().await?, PAGE).await?;
             match &page[..] {
                 [] => break,
                 _ if checking => {
-                    page.iter().try_for_each(|item| core.store.catalog().check_locks(&item.id, Verb::Delete))?
+                    page.iter().try_for_each(|item| proxy.store.catalog().check_locks(&item.id, Verb::Delete))?
                 }
-                _ => count += drop_rows(core, call, page.iter().map(|item| &item.id)).await?,
+                _ => count += drop_rows(proxy, call, page.iter().map(|item| &item.id)).await?,
             }
         }
     }
     let mut range = KeyRange::below(provider.plane_key());
-    while let page @ [_, ..] = &core.store.reader().await?.pending(&mut range, PAGE).await?[..] {
+    while let page @ [_, ..] = &proxy.store.reader().await?.pending(&mut range, PAGE).await?[..] {
         let own: Vec<_> =
             page.iter().map(|pending| &pending.id).filter(|id| provider_key(id) == provider.key()).collect();
-        count += drop_rows(core, call, own.into_iter()).await?;
+        count += drop_rows(proxy, call, own.into_iter()).await?;
     }
     Ok(message::ok(&json!({"forgotten": count})))
 }
 
 /// Returns how many of them were listed.
 fn drop_rows<'a>(
-    core: &'a Core,
+    proxy: &'a Proxy,
     call: &Call,
     ids: impl Iterator<Item = &'a ResourceId>,
 ) -> impl Future<Output = Result<usize, ApiError>> + Send + 'a {
     let forget = |id: &'a ResourceId| {
         let origin = call.origin.clone();
-        core.store.update(id, move |entry, batch, catalog| {
+        proxy.store.update(id, move |entry, batch, catalog| {
             catalog.check_locks(entry.id(), Verb::Delete)?;
             let was_listed = entry.row.is_some();
             entry.forget(&origin, &mut batch.at);

@@ -11,7 +11,7 @@ use crate::arm::time::{HOUR, MINUTE, Millis, timestamp};
 use crate::sdk::crypto::{new_token, sha256_hex};
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
-use crate::server::store::{Batch, Job, JobData, Store};
+use crate::server::store::{Batch, Job, JobState, Store};
 
 pub const TOKEN_PREFIX: &str = "session_";
 const TICKET_LIFE: Millis = 10 * MINUTE;
@@ -22,7 +22,7 @@ const MAX_GENERATIONS: usize = 8;
 #[derive(Serialize, Deserialize)]
 pub struct Session(Caller);
 
-impl JobData for Session {
+impl JobState for Session {
     const LANE: &'static str = "session";
 }
 

@@ -9,8 +9,8 @@ use crate::arm::message::{self, Reply};
 use crate::arm::{ApiError, ResourceId, Tags};
 use crate::sdk::crypto;
 use crate::server::model::properties::Token;
-use crate::server::model::record::{Kind, Spec};
-use crate::server::proxy::{Call, Core};
+use crate::server::model::record::{Content, Kind};
+use crate::server::proxy::{Call, Proxy};
 
 /// Strict, since a misspelled expiry would otherwise make a token that never ends.
 #[derive(Default, Deserialize)]
@@ -20,8 +20,8 @@ struct Request {
 }
 
 /// Issuing under a name that is taken replaces that token, and keeps its roles.
-pub async fn issue(core: &Core, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
-    core.store.look_up(|catalog| call.caller.require(catalog, id, "issue/action")).await?;
+pub async fn issue(proxy: &Proxy, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
+    proxy.store.look_up(|catalog| call.caller.require(catalog, id, "issue/action")).await?;
     validation::check_name(Kind::Token, id.name())?;
     let Request { expires_at } = if call.body.is_empty() {
         Request::default()
@@ -32,10 +32,10 @@ pub async fn issue(core: &Core, call: &Call, id: &ResourceId) -> Result<Reply, A
         return Err(message::invalid("expiresAt must be in the future."));
     }
     let token = crypto::new_token();
-    let mut transaction = core.store.begin().await?;
-    core.store.catalog().require_scope(id)?;
-    let spec = Spec::Token(Token { hash: crypto::sha256_hex(&token), expires_at });
-    let record = records::save(core, &mut transaction.batch, &call.caller.name, id, Tags::new(), spec);
+    let mut transaction = proxy.store.begin().await?;
+    proxy.store.catalog().require_scope(id)?;
+    let content = Content::Token(Token { hash: crypto::sha256_hex(&token), expires_at });
+    let record = records::save(proxy, &mut transaction.batch, &call.caller.name, id, Tags::new(), content);
     transaction.commit().await?;
     let mut reply = message::ok(
         &json!({"token": token, "principal": format!("token:{}", record.id.name()), "expiresAt": expires_at}),

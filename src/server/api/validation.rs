@@ -12,9 +12,9 @@ use crate::server::model::access::{BUILT_IN_ROLES, PRINCIPAL_PREFIXES, UNAUTHENT
 use crate::server::model::catalog::Catalog;
 use crate::server::model::properties::{Assignment, Group};
 use crate::server::model::protection::{Confirmed, refuse, uncomparable_path, weakening};
-use crate::server::model::record::{Kind, Record, Spec};
+use crate::server::model::record::{Content, Kind, Record};
 use crate::server::proxy::gateway::being_deleted;
-use crate::server::proxy::{Call, Core};
+use crate::server::proxy::{Call, Proxy};
 
 const MAX_TAGS: usize = 50;
 const MAX_ROLE_ACTIONS: usize = 500;
@@ -73,11 +73,11 @@ fn is_api_version(name: &str) -> bool {
 }
 
 /// The checks that need no other record.
-pub fn check(id: &ResourceId, mut spec: Spec) -> Result<Spec, ApiError> {
-    check_name(spec.kind(), id.name())?;
-    match &mut spec {
-        Spec::ResourceType(declared) => check_type(declared)?,
-        Spec::Location(location) => {
+pub fn check(id: &ResourceId, mut content: Content) -> Result<Content, ApiError> {
+    check_name(content.kind(), id.name())?;
+    match &mut content {
+        Content::ResourceType(declared) => check_type(declared)?,
+        Content::Location(location) => {
             location.address.take_if(|address| address.is_empty());
             let rule = "must be an http or https URL with no user, query or fragment";
             require(location.address.as_deref().is_none_or(is_address), "properties.address", rule)?;
@@ -89,12 +89,12 @@ pub fn check(id: &ResourceId, mut spec: Spec) -> Result<Spec, ApiError> {
                 offered.api_versions.keys().try_for_each(|version| check_name(Kind::ApiVersion, version))?;
             }
         }
-        Spec::Lock(lock) => require(
+        Content::Lock(lock) => require(
             lock.notes.iter().all(|notes| notes.chars().count() <= 512),
             "properties.notes",
             "may have 512 characters",
         )?,
-        Spec::Role(role) => {
+        Content::Role(role) => {
             let is_built_in = BUILT_IN_ROLES.iter().any(|name| name.eq_ignore_ascii_case(id.name()));
             require(!is_built_in, "name", "is that of a built-in role")?;
             let patterns = || role.actions.iter().chain(&role.not_actions);
@@ -102,7 +102,7 @@ pub fn check(id: &ResourceId, mut spec: Spec) -> Result<Spec, ApiError> {
                 patterns().count() <= MAX_ROLE_ACTIONS && patterns().all(|pattern| (1..=256).contains(&pattern.len()));
             require(fits, "properties.actions", "may hold 500 action strings of 1 to 256 characters")?;
         }
-        Spec::Assignment(Assignment { principal, .. }) => {
+        Content::Assignment(Assignment { principal, .. }) => {
             let named =
                 |prefix: &&str| principal.strip_prefix(prefix).is_some_and(|name| (1..=512).contains(&name.len()));
             let rule =
@@ -113,7 +113,7 @@ pub fn check(id: &ResourceId, mut spec: Spec) -> Result<Spec, ApiError> {
                 &rule,
             )?;
         }
-        Spec::Subscription(subscription) => {
+        Content::Subscription(subscription) => {
             targets::check(&subscription.url).map_err(|rule| invalid(format!("properties.url {rule}.")))?;
             let inside = subscription.scope.iter().all(|scope| is_within(scope.key(), id.scope_key()));
             require(inside, "properties.scope", "must lie in the plane or group that the subscription is in")?;
@@ -122,7 +122,7 @@ pub fn check(id: &ResourceId, mut spec: Spec) -> Result<Spec, ApiError> {
         }
         _ => {}
     }
-    Ok(spec)
+    Ok(content)
 }
 
 fn check_type(declared: &mut ResourceType) -> Result<(), ApiError> {
@@ -174,16 +174,16 @@ pub fn require_owner(catalog: &Catalog, kind: Kind, owner: &ResourceId) -> Resul
 
 /// The checks across records. Fills in what the server decides, whatever the client sent for it.
 pub fn complete(
-    core: &Core,
+    proxy: &Proxy,
     call: &Call,
     catalog: &Catalog,
     id: &ResourceId,
-    old: Option<&Spec>,
-    mut spec: Spec,
-) -> Result<Spec, ApiError> {
-    id.parent().map(|owner| require_owner(catalog, spec.kind(), &owner)).transpose()?;
+    old: Option<&Content>,
+    mut content: Content,
+) -> Result<Content, ApiError> {
+    id.parent().map(|owner| require_owner(catalog, content.kind(), &owner)).transpose()?;
     let unaddressed =
-        if core.upstream.default_provider.is_some() { ServedBy::DefaultProvider } else { ServedBy::BuiltIn };
+        if proxy.upstream.default_provider.is_some() { ServedBy::DefaultProvider } else { ServedBy::BuiltIn };
     let (provider, ..) = occupants::registration_parts(id);
     let compile = |version: &ApiVersion, id: &ResourceId| {
         Schema::compile(&version.schema).map(drop).map_err(|error| {
@@ -191,15 +191,17 @@ pub fn complete(
                 .about(id)
         })
     };
-    match (&mut spec, old) {
-        (Spec::Group(_), Some(Spec::Group(Group { deletion: Some(_) }))) => return Err(being_deleted(id)),
-        (Spec::Group(group), _) => group.deletion = None,
+    match (&mut content, old) {
+        (Content::Group(_), Some(Content::Group(Group { deletion: Some(_) }))) => return Err(being_deleted(id)),
+        (Content::Group(group), _) => group.deletion = None,
         _ if call.method == http::Method::PATCH => {}
-        (Spec::ResourceType(new), Some(Spec::ResourceType(old))) if !Confirmed::from_query(call.query()).names(id) => {
+        (Content::ResourceType(new), Some(Content::ResourceType(old)))
+            if !Confirmed::from_query(call.query()).names(id) =>
+        {
             refuse(weakening(old, new).map(|reason| loss(id, reason)).into_iter().collect())?;
         }
         // Other providers read their schemas in their own dialects.
-        (Spec::ApiVersion(version), _) => {
+        (Content::ApiVersion(version), _) => {
             let route = catalog.route_to(provider);
             if route.as_ref().and_then(|route| route.location()).map_or(unaddressed, |location| location.served_by)
                 == ServedBy::BuiltIn
@@ -207,9 +209,9 @@ pub fn complete(
                 compile(version, id)?;
             }
         }
-        (Spec::Location(location), old) => {
+        (Content::Location(location), old) => {
             location.served_by = if location.address.is_some() { ServedBy::Address } else { unaddressed };
-            if let (None, Some(Spec::Location(old))) = (&location.token, old) {
+            if let (None, Some(Content::Location(old))) = (&location.token, old) {
                 let would_lose_token = old.token.is_some() && old.address != location.address;
                 let rule = "must be given again with a new address (--token-file), or dropped with \"\" (--no-token)";
                 require(!would_lose_token, "properties.token", rule)?;
@@ -220,9 +222,9 @@ pub fn complete(
                 catalog.each::<ApiVersion>(provider).try_for_each(|(record, version)| compile(version, &record.id))?;
             }
         }
-        (Spec::Assignment(assignment), _) => resolve_role(catalog, id, assignment)?,
-        (Spec::Subscription(subscription), old) => {
-            if let (None, Some(Spec::Subscription(old))) = (&subscription.secret, old) {
+        (Content::Assignment(assignment), _) => resolve_role(catalog, id, assignment)?,
+        (Content::Subscription(subscription), old) => {
+            if let (None, Some(Content::Subscription(old))) = (&subscription.secret, old) {
                 subscription.secret.clone_from(&old.secret);
             }
             require(subscription.secret.is_some(), "properties.secret", "is required, to sign deliveries with")?;
@@ -236,16 +238,16 @@ pub fn complete(
         _ => {}
     }
     if call.method != http::Method::PATCH {
-        check_replaced_if(catalog, id, &spec)?;
+        check_replaced_if(catalog, id, &content)?;
     }
-    Ok(spec)
+    Ok(content)
 }
 
 /// Refuses a type, or a version of it, with which the guard could not compare a `replacedIf` value.
-fn check_replaced_if(catalog: &Catalog, id: &ResourceId, spec: &Spec) -> Result<(), ApiError> {
-    let (type_key, declared, new_schema) = match spec {
-        Spec::ResourceType(declared) => (id.key(), Some(declared), None),
-        Spec::ApiVersion(version) => {
+fn check_replaced_if(catalog: &Catalog, id: &ResourceId, content: &Content) -> Result<(), ApiError> {
+    let (type_key, declared, new_schema) = match content {
+        Content::ResourceType(declared) => (id.key(), Some(declared), None),
+        Content::ApiVersion(version) => {
             let type_key = id.lineage().nth(3).unwrap_or_default();
             (type_key, catalog.get::<ResourceType>(type_key), Some(&version.schema))
         }
@@ -276,10 +278,10 @@ fn resolve_role(catalog: &Catalog, id: &ResourceId, assignment: &mut Assignment)
 /// Refuses to remove a record that others depend on.
 pub fn check_removal(catalog: &Catalog, record: &Record) -> Result<(), ApiError> {
     let id = &record.id;
-    let dependant = match &record.spec {
-        Spec::Group(Group { deletion: Some(_) }) => return Err(being_deleted(id)),
-        Spec::Plane(_) => catalog.below(Kind::Group, id.key(), "").next().map(|group| &**group),
-        Spec::Role(_) => catalog
+    let dependant = match &record.content {
+        Content::Group(Group { deletion: Some(_) }) => return Err(being_deleted(id)),
+        Content::Plane(_) => catalog.below(Kind::Group, id.key(), "").next().map(|group| &**group),
+        Content::Role(_) => catalog
             .each::<Assignment>(id.scope_key())
             .find(|(_, held)| held.role_definition_id.as_ref() == Some(id))
             .map(|found| found.0),

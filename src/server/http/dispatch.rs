@@ -18,7 +18,7 @@ use crate::server::jobs::{housekeeping, sweep};
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::record::Kind;
-use crate::server::proxy::{Call, Core, gateway, read};
+use crate::server::proxy::{Call, Proxy, gateway, read};
 
 /// Answers the routes that need no token, and everything on the metrics listener.
 pub async fn unguarded(
@@ -33,7 +33,7 @@ pub async fn unguarded(
         }
         Ok(Destination::Own(Endpoint::Alive | Endpoint::Ready, _)) => healthy(),
         Ok(Destination::Own(Endpoint::Metrics, _)) if peer.door == Door::Metrics => {
-            Ok(Box::pin(metrics(&app.core)).await)
+            Ok(Box::pin(metrics(&app.proxy)).await)
         }
         _ if peer.door == Door::Metrics => Err(ApiError::not_found("On the metrics listener, this route")),
         Ok(Destination::Own(Endpoint::Home, _)) => Ok(console::redirect()),
@@ -52,75 +52,80 @@ fn require_plane_reader(catalog: &Catalog, caller: &Caller) -> Result<(), ApiErr
     Err(ApiError::new(StatusCode::FORBIDDEN, "AuthorizationFailed", message))
 }
 
-async fn metrics(core: &Core) -> Reply {
+async fn metrics(proxy: &Proxy) -> Reply {
     // While the database is away, the other figures matter all the more.
-    let _ = tokio::time::timeout(std::time::Duration::from_secs(3), housekeeping::measure(core)).await;
-    message::typed(HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"), core.metrics.render())
+    let _ = tokio::time::timeout(std::time::Duration::from_secs(3), housekeeping::measure(proxy)).await;
+    message::typed(HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"), proxy.metrics.render())
 }
 
 /// All but the plain read are boxed, to keep the future of the most common request small.
 pub async fn dispatch(app: &Arc<App>, call: Call, destination: Destination) -> Result<Streamed, ApiError> {
-    let core = &app.core;
+    let proxy = &app.proxy;
     match destination {
-        Destination::Provider(id) if call.is_read() && id.is_operation() => Box::pin(read::poll(core, call, &id)).await,
-        Destination::Provider(id) if call.is_read() => read::read(core, call, &id, &id, "read").await,
-        Destination::Provider(id) if read::is_loose_operation(core, &id) => {
-            Box::pin(read::steer(core, call, &id)).await
+        Destination::Provider(id) if call.is_read() && id.is_operation() => {
+            Box::pin(read::poll(proxy, call, &id)).await
+        }
+        Destination::Provider(id) if call.is_read() => read::read(proxy, call, &id, &id, "read").await,
+        Destination::Provider(id) if read::is_loose_operation(proxy, &id) => {
+            Box::pin(read::steer(proxy, call, &id)).await
         }
         Destination::Provider(id) => match id.split_action().filter(|_| call.method == Method::POST) {
             Some((resource, action)) if action.to_lowercase().starts_with("list") => {
-                Box::pin(read::read(core, call, &id, &resource, &format!("{action}/action"))).await
+                Box::pin(read::read(proxy, call, &id, &resource, &format!("{action}/action"))).await
             }
-            _ => Box::pin(gateway::write_as_caller(core, call, &id)).await.map(streamed),
+            _ => Box::pin(gateway::write_as_caller(proxy, call, &id)).await.map(streamed),
         },
         Destination::Own(endpoint, path) => Box::pin(own(app, call, endpoint, path)).await,
     }
 }
 
 async fn own(app: &Arc<App>, call: Call, endpoint: Endpoint, path: Path) -> Result<Streamed, ApiError> {
-    let (core, segments) = (&app.core, path.key().matches('/').count());
+    let (proxy, segments) = (&app.proxy, path.key().matches('/').count());
     let (id, plane, owner) = (|| path.id_of_first(segments), || path.id_of_first(3), || path.id_of_first(segments - 1));
     // A record's ID must read as that kind, which a resource named like a keyword could upset.
     let record = |kind: Kind| {
         id().and_then(|id| if Kind::of(&id) == Some(kind) { Ok(id) } else { Err(ApiError::not_found(id)) })
     };
     let reply = match endpoint {
-        Endpoint::Changes => return feed::changes(core, &call, &owner()?).await,
-        Endpoint::Relay => return read::relayed(core, call, &id()?).await,
-        Endpoint::Resources => inventory::list(core, &call, &owner()?).await?,
-        Endpoint::History => feed::history(core, &call, &plane()?).await?,
-        Endpoint::Refresh => repair::refresh(core, &call, &plane()?).await?,
-        Endpoint::Forget => repair::forget(core, &call, &plane()?).await?,
-        Endpoint::Operations => operations::list(core, &call, &plane()?).await?,
+        Endpoint::Changes => return feed::changes(proxy, &call, &owner()?).await,
+        Endpoint::Relay => return read::relayed(proxy, call, &id()?).await,
+        Endpoint::Resources => inventory::list(proxy, &call, &owner()?).await?,
+        Endpoint::History => feed::history(proxy, &call, &plane()?).await?,
+        Endpoint::Refresh => repair::refresh(proxy, &call, &plane()?).await?,
+        Endpoint::Forget => repair::forget(proxy, &call, &plane()?).await?,
+        Endpoint::Operations => operations::list(proxy, &call, &plane()?).await?,
         Endpoint::Cancel => {
-            groups::cancel(core, &call, &plane()?, path.key().rsplit('/').nth(1).unwrap_or_default()).await?
+            groups::cancel(proxy, &call, &plane()?, path.key().rsplit('/').nth(1).unwrap_or_default()).await?
         }
-        Endpoint::Status => operations::status(core, &call, &id()?).await?,
-        Endpoint::Result => operations::result(core, &call, &id()?).await?,
+        Endpoint::Status => operations::status(proxy, &call, &id()?).await?,
+        Endpoint::Result => operations::result(proxy, &call, &id()?).await?,
         Endpoint::List(Kind::Plane) => {
-            records::list(core, &call, Kind::Plane, None, &format!("{}/planes", call.root)).await?
+            records::list(proxy, &call, Kind::Plane, None, &format!("{}/planes", call.root)).await?
         }
         Endpoint::List(Kind::Group) => {
-            records::list(core, &call, Kind::Group, Some(&plane()?), &(call.url(&plane()?) + "/resourcegroups")).await?
+            records::list(proxy, &call, Kind::Group, Some(&plane()?), &(call.url(&plane()?) + "/resourcegroups"))
+                .await?
         }
         Endpoint::List(kind) => {
-            records::list(core, &call, kind, record(kind)?.parent().as_ref(), &call.url(&id()?)).await?
+            records::list(proxy, &call, kind, record(kind)?.parent().as_ref(), &call.url(&id()?)).await?
         }
-        Endpoint::Get(kind) => records::get(core, &call, kind, &record(kind)?).await?,
-        Endpoint::Put(kind) => records::put(core, &call, kind, &record(kind)?).await?,
-        Endpoint::Delete(kind) => records::delete(core, &call, kind, &record(kind)?).await?,
-        Endpoint::DeleteGroup => groups::delete(core, &call, &id()?).await?,
-        Endpoint::IssueToken => tokens::issue(core, &call, &owner()?).await?,
-        Endpoint::Summaries => providers::list(core, &call, &plane()?).await?,
-        Endpoint::Summary => providers::get(core, &call, &registration(&plane()?, &path)?).await?,
-        Endpoint::Icon => providers::icon(core, &call, &id()?).await?,
-        Endpoint::Sync => sweep::request(core, &call, &owner()?).await?,
-        Endpoint::ForgetProvider => repair::forget_provider(core, &call, &owner()?).await?,
-        Endpoint::IssueTicket => app.auth.sessions(&core.store).issue_ticket(&call.caller).await?,
-        Endpoint::SignOut => sessions::sign_out(&core.store, &call.caller).await?,
+        Endpoint::Get(kind) => records::get(proxy, &call, kind, &record(kind)?).await?,
+        Endpoint::Put(kind) => records::put(proxy, &call, kind, &record(kind)?).await?,
+        Endpoint::Delete(kind) => records::delete(proxy, &call, kind, &record(kind)?).await?,
+        Endpoint::DeleteGroup => {
+            groups::delete(proxy, &call, &id()?, crate::arm::time::millis(app.settings.group_deletion_timeout)).await?
+        }
+        Endpoint::IssueToken => tokens::issue(proxy, &call, &owner()?).await?,
+        Endpoint::Summaries => providers::list(proxy, &call, &plane()?).await?,
+        Endpoint::Summary => providers::get(proxy, &call, &registration(&plane()?, &path)?).await?,
+        Endpoint::Icon => providers::icon(proxy, &call, &id()?).await?,
+        Endpoint::Sync => sweep::request(proxy, &call, &owner()?).await?,
+        Endpoint::ForgetProvider => repair::forget_provider(proxy, &call, &owner()?).await?,
+        Endpoint::IssueTicket => app.auth.sessions(&proxy.store).issue_ticket(&call.caller).await?,
+        Endpoint::SignOut => sessions::sign_out(&proxy.store, &call.caller).await?,
         Endpoint::Metrics => {
-            core.store.look_up(|catalog| require_plane_reader(catalog, &call.caller)).await?;
-            metrics(core).await
+            proxy.store.look_up(|catalog| require_plane_reader(catalog, &call.caller)).await?;
+            metrics(proxy).await
         }
         Endpoint::OpenApi => message::ok(&openapi::document()?),
         Endpoint::Discovery => message::ok(&json!({

@@ -56,7 +56,7 @@ pub fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
 
 pub async fn accept(app: Arc<App>, listener: TcpListener, door: Door, tls: Option<Arc<Tls>>) {
     let open = Arc::new(());
-    while let Some(accepted) = app.core.stopping.run_until_cancelled(listener.accept()).await {
+    while let Some(accepted) = app.proxy.stopping.run_until_cancelled(listener.accept()).await {
         let Ok((stream, address)) =
             accepted.inspect_err(|error| tracing::warn!(%error, "a connection was not accepted"))
         else {
@@ -77,7 +77,7 @@ pub async fn accept(app: Arc<App>, listener: TcpListener, door: Door, tls: Optio
             progress,
         };
         let (own, tls, open) = (app.clone(), tls.clone(), open.clone());
-        app.core.tasks.spawn(async move {
+        app.proxy.tasks.spawn(async move {
             handshake(own, stream, peer, tls).await;
             drop(open);
         });
@@ -129,7 +129,7 @@ async fn serve(app: Arc<App>, stream: impl AsyncRead + AsyncWrite + Unpin + Send
 
 async fn watch(app: Arc<App>, peer: Arc<Peer>, patience: Duration, closing: tokio::sync::oneshot::Sender<()>) {
     let stalled = async { if peer.is_over_limit { sleep(patience).await } else { stalled(&peer, patience).await } };
-    app.core.stopping.run_until_cancelled(stalled).await;
+    app.proxy.stopping.run_until_cancelled(stalled).await;
     let _ = closing.send(());
 }
 

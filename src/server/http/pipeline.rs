@@ -35,7 +35,7 @@ pub async fn answer(app: Arc<App>, peer: &Arc<Peer>, request: Request<Incoming>)
     if request.method().is_safe() {
         return observe(&app, peer, request).await;
     }
-    let (tasks, peer) = (app.core.tasks.clone(), peer.clone());
+    let (tasks, peer) = (app.proxy.tasks.clone(), peer.clone());
     let task = tasks.spawn(Box::pin(async move { observe(&app, &peer, request).await }));
     task.await.unwrap_or_else(|error| streamed(ApiError::internal(error).into()))
 }
@@ -43,7 +43,7 @@ pub async fn answer(app: Arc<App>, peer: &Arc<Peer>, request: Request<Incoming>)
 async fn observe(app: &Arc<App>, peer: &Peer, mut request: Request<Incoming>) -> Streamed {
     let (began, method, uri) = (Instant::now(), request.method().clone(), request.uri().clone());
     let is_probe = matches!(uri.path(), "/healthz" | "/readyz" | "/metrics");
-    let span = (!is_probe).then(|| app.core.tracer.serve(&method, uri.path(), request.headers_mut()));
+    let span = (!is_probe).then(|| app.proxy.tracer.serve(&method, uri.path(), request.headers_mut()));
     let new_id = || uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid().to_string();
     let mut trail = Trail {
         route: "none",
@@ -61,7 +61,7 @@ async fn observe(app: &Arc<App>, peer: &Peer, mut request: Request<Incoming>) ->
     let status = response.status();
     set(response.headers_mut(), header::CORRELATION_ID, &trail.correlation);
     response.headers_mut().extend(echoed.map(|id| (header::CLIENT_REQUEST_ID, id)));
-    app.core.metrics.request(trail.route, status, began.elapsed());
+    app.proxy.metrics.request(trail.route, status, began.elapsed());
     span.into_iter().for_each(|span| span.end(status));
     if !method.is_safe() || matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
         audit(peer, &method, &uri, &trail, &response);
@@ -92,13 +92,13 @@ async fn handle(
     }
     let _in_flight = app.in_flight.try_acquire().ok().filter(|_| !peer.is_over_limit).ok_or_else(|| {
         let limit = if peer.is_over_limit { "connections" } else { "requests" };
-        app.core.metrics.shed(limit);
+        app.proxy.metrics.shed(limit);
         ApiError::unavailable("ServerBusy", format!("The server has as many {limit} as it takes. Retry shortly."))
     })?;
     if destination.as_ref().is_ok_and(Destination::is_sign_in) {
         Query(query).allow_only(&[])?;
         let body = read_body(app, &parts.headers, &mut body, 1024).await?;
-        return Box::pin(app.auth.sessions(&app.core.store).redeem(&body)).await.map(streamed);
+        return Box::pin(app.auth.sessions(&app.proxy.store).redeem(&body)).await.map(streamed);
     }
 
     let host = match (parts.uri.authority(), parts.headers.get(HOST)) {
@@ -107,10 +107,10 @@ async fn handle(
         (None, None) => peer.local.to_string().try_into(),
     };
     let host = host.map_err(|_| ApiError::bad_request("The Host header is not valid."))?;
-    let caller = trail.caller.insert(app.auth.identify(&app.core.store, peer, &host, &parts.headers).await?).clone();
-    app.core.require_fresh_access(&caller)?;
+    let caller = trail.caller.insert(app.auth.identify(&app.proxy.store, peer, &host, &parts.headers).await?).clone();
+    app.proxy.store.require_fresh_access(&caller)?;
     if let Some(limit) = &app.rate_limit {
-        limit.admit(&caller).inspect_err(|_| app.core.metrics.shed("rate"))?;
+        limit.admit(&caller).inspect_err(|_| app.proxy.metrics.shed("rate"))?;
     }
     let destination = destination?;
     destination.check_query(Query(query))?;
@@ -141,9 +141,9 @@ fn short_id(headers: &HeaderMap, name: &http::HeaderName) -> Option<String> {
 
 async fn read_body(app: &App, headers: &HeaderMap, body: &mut Incoming, max: usize) -> Result<bytes::Bytes, ApiError> {
     let too_slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "RequestTimeout", "The body did not arrive in time.");
-    let read = timeout(app.settings.client_timeout, app.buffers.read(body, max)).await.map_err(too_slow)?;
+    let read = timeout(app.settings.client_timeout, app.body_budget.read(body, max)).await.map_err(too_slow)?;
     if matches!(read, Err(Unread::NoRoom)) {
-        app.core.metrics.shed("memory");
+        app.proxy.metrics.shed("memory");
     }
     if read.is_err() && !headers.contains_key(EXPECT) {
         // Most clients read the answer only after sending everything, and a reset would hide it.

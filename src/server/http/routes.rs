@@ -64,7 +64,7 @@ impl Endpoint {
     }
 }
 
-pub struct Route {
+pub struct OwnRoute {
     pub method: Method,
     /// `{name}` matches one segment. A leading `{scope}` matches a plane, a group or a resource.
     pub template: String,
@@ -74,7 +74,7 @@ pub struct Route {
 pub const PLANE: &str = "/planes/radius/{plane}";
 pub const GROUP: &str = "/planes/radius/{plane}/resourcegroups/{group}";
 
-pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
+pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
     use Endpoint::*;
     let system = format!("{PLANE}/providers/System.Resources");
     let provider = format!("{system}/resourceproviders/{{namespace}}");
@@ -126,7 +126,7 @@ pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
     ];
     let mut routes = Vec::new();
     let mut add =
-        |method, template: &str, endpoint| routes.push(Route { method, template: template.to_owned(), endpoint });
+        |method, template: &str, endpoint| routes.push(OwnRoute { method, template: template.to_owned(), endpoint });
     gets.iter().for_each(|(template, endpoint): &(String, _)| add(Method::GET, template, *endpoint));
     posts.iter().for_each(|(template, endpoint): &(String, _)| add(Method::POST, template, *endpoint));
     add(Method::DELETE, "/sessions", SignOut);
@@ -141,7 +141,7 @@ pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
     routes
 });
 
-impl Route {
+impl OwnRoute {
     fn fits(&self, key: &str) -> bool {
         let mut segments = key.rsplit('/');
         for wanted in self.template.rsplit('/') {

@@ -16,14 +16,21 @@ use tokio::time::{sleep, timeout};
 use crate::arm::ApiError;
 use crate::arm::time::{Millis, SECOND, duration};
 use crate::server::model::catalog::Catalog;
-use crate::server::proxy::{Core, settling};
-use crate::server::store::{self, Batch, Job, JobData, QUEUE_TICK};
+use crate::server::proxy::{Proxy, settling};
+use crate::server::store::{self, Batch, Job, JobState, QUEUE_TICK};
 
 const MONITORS_PER_PROVIDER: usize = 64;
 const LEASE: Millis = 6 * SECOND;
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 /// Lets work that falls due at nearly the same time share a commit.
 const BREATHER: Duration = Duration::from_millis(2);
+
+/// What decides when a provider is next swept.
+#[derive(Clone, Copy)]
+pub struct Schedule {
+    pub sweep_interval: Millis,
+    pub started: tokio::time::Instant,
+}
 
 type Claimed = Option<BoxFuture<'static, ()>>;
 
@@ -32,22 +39,22 @@ type Claimed = Option<BoxFuture<'static, ()>>;
 pub struct Lane {
     name: &'static str,
     capacity: usize,
-    claim: fn(Arc<Core>, String) -> BoxFuture<'static, Claimed>,
+    claim: fn(Arc<Proxy>, Schedule, String) -> BoxFuture<'static, Claimed>,
 }
 
 const MONITORS: Lane = Lane {
     name: "",
     capacity: MONITORS_PER_PROVIDER,
-    claim: |core, key| {
+    claim: |proxy, _, key| {
         Box::pin(async move {
-            let claims = settling::claim(&core, &key.parse().ok()?).await.ok()?;
-            Some(settling::perform(core, claims).boxed())
+            let claims = settling::claim(&proxy, &key.parse().ok()?).await.ok()?;
+            Some(settling::perform(proxy, claims).boxed())
         })
     },
 };
 
 /// A kind of job that runs under a lease. It must be safe to run again from its stored state.
-pub trait Work: JobData + Clone + Sync {
+pub trait LeasedJob: JobState + Clone + Sync {
     /// How many one replica runs at once.
     const CAPACITY: usize;
 
@@ -56,13 +63,17 @@ pub trait Work: JobData + Clone + Sync {
 }
 
 impl Lane {
-    pub fn of<T: Work>() -> Self {
-        Self { name: T::LANE, capacity: T::CAPACITY, claim: |core, key| claim::<T>(core, key).boxed() }
+    pub fn of<T: LeasedJob>() -> Self {
+        Self {
+            name: T::LANE,
+            capacity: T::CAPACITY,
+            claim: |proxy, schedule, key| claim::<T>(proxy, schedule, key).boxed(),
+        }
     }
 
     /// A lane of records that are only kept until they are due.
-    pub fn expiring<T: JobData>() -> Self {
-        let claim = |core: Arc<Core>, key: String| {
+    pub fn expiring<T: JobState>() -> Self {
+        let claim = |proxy: Arc<Proxy>, _, key: String| {
             let expire = async move {
                 let name = key[T::LANE.len() + 1..].to_owned();
                 let own = name.clone();
@@ -71,7 +82,7 @@ impl Lane {
                         batch.remove_job::<T>(&own);
                     }
                 };
-                core.store.update_job::<T, _>(&name, expire).await.ok().and(None)
+                proxy.store.update_job::<T, _>(&name, expire).await.ok().and(None)
             };
             expire.boxed()
         };
@@ -79,13 +90,13 @@ impl Lane {
     }
 }
 
-pub async fn run(core: Arc<Core>, jobs: Vec<Lane>) {
+pub async fn run(proxy: Arc<Proxy>, schedule: Schedule, jobs: Vec<Lane>) {
     let mut slots = HashMap::new();
     loop {
-        let wait = dispatch(&core, &jobs, &mut slots).await.unwrap_or(QUEUE_TICK);
+        let wait = dispatch(&proxy, schedule, &jobs, &mut slots).await.unwrap_or(QUEUE_TICK);
         sleep(BREATHER).await;
-        let woken = timeout(duration(wait).saturating_sub(BREATHER), core.store.signals.work_due.notified());
-        if core.stopping.run_until_cancelled(woken).await.is_none() {
+        let woken = timeout(duration(wait).saturating_sub(BREATHER), proxy.store.signals.work_due.notified());
+        if proxy.stopping.run_until_cancelled(woken).await.is_none() {
             return;
         }
     }
@@ -93,14 +104,15 @@ pub async fn run(core: Arc<Core>, jobs: Vec<Lane>) {
 
 /// Starts what is due, as far as each lane has room. Returns how long until more is.
 async fn dispatch(
-    core: &Arc<Core>,
+    proxy: &Arc<Proxy>,
+    schedule: Schedule,
     jobs: &[Lane],
     slots: &mut HashMap<String, Arc<Semaphore>>,
 ) -> Result<Millis, store::Error> {
     let (mut reader, mut wait, mut claims, mut taken) =
-        (core.store.reader().await?, QUEUE_TICK, Vec::new(), Vec::new());
+        (proxy.store.reader().await?, QUEUE_TICK, Vec::new(), Vec::new());
     for (name, due) in reader.lanes().await? {
-        let now = core.store.clock.now();
+        let now = proxy.store.clock.now();
         let due_in = due - now;
         let lane = if name.starts_with('/') { Some(&MONITORS) } else { jobs.iter().find(|lane| lane.name == name) };
         let Some(lane) = lane else { continue };
@@ -112,7 +124,7 @@ async fn dispatch(
         if due_in <= 0 && slots.available_permits() > 0 {
             for key in reader.due(&name, now, slots.available_permits()).await? {
                 let Ok(slot) = slots.clone().try_acquire_owned() else { break };
-                claims.push((lane.claim)(core.clone(), key));
+                claims.push((lane.claim)(proxy.clone(), schedule, key));
                 taken.push(slot);
             }
         }
@@ -120,8 +132,8 @@ async fn dispatch(
     drop(reader);
     for (work, slot) in join_all(claims).await.into_iter().zip(taken) {
         let Some(work) = work else { continue };
-        let store = core.store.clone();
-        core.tasks.spawn(async move {
+        let store = proxy.store.clone();
+        proxy.tasks.spawn(async move {
             work.await;
             if slot.semaphore().available_permits() == 0 {
                 store.signals.work_due.notify_one();
@@ -133,12 +145,13 @@ async fn dispatch(
 
 /// The right to run one job.
 pub struct Lease {
-    pub core: Arc<Core>,
+    pub proxy: Arc<Proxy>,
+    pub schedule: Schedule,
     pub name: String,
     holder: i64,
 }
 
-async fn claim<T: Work>(core: Arc<Core>, key: String) -> Claimed {
+async fn claim<T: LeasedJob>(proxy: Arc<Proxy>, schedule: Schedule, key: String) -> Claimed {
     let name = key[T::LANE.len() + 1..].to_owned();
     let own = name.clone();
     let take = move |batch: &mut Batch, _: &Catalog| {
@@ -147,27 +160,27 @@ async fn claim<T: Work>(core: Arc<Core>, key: String) -> Claimed {
         batch.put_job(&own, &job);
         Some(job)
     };
-    let Job { holder, data, .. } = core.store.update_job::<T, _>(&name, take).await.ok()??;
-    let lease = Lease { core, name, holder };
+    let Job { holder, data, .. } = proxy.store.update_job::<T, _>(&name, take).await.ok()??;
+    let lease = Lease { proxy, schedule, name, holder };
     Some(Box::pin(async move {
         tokio::select! {
             result = data.run(&lease) => if let Err(error) = result {
                 tracing::warn!(job = key, code = error.detail.code, "a job was interrupted, and will be resumed");
             },
             () = lease.renew::<T>() => {}
-            () = lease.core.stopping.cancelled() => drop(lease.finish::<T>(|_| Some(0)).await),
+            () = lease.proxy.stopping.cancelled() => drop(lease.finish::<T>(|_| Some(0)).await),
         }
     }))
 }
 
 impl Lease {
     /// The job, if this lease still holds it.
-    pub fn held<T: JobData>(&self, batch: &Batch) -> Option<Job<T>> {
+    pub fn held<T: JobState>(&self, batch: &Batch) -> Option<Job<T>> {
         batch.job(&self.name).filter(|job| job.holder == self.holder)
     }
 
     /// Saves progress.
-    pub async fn save<T: JobData>(&self, change: impl FnOnce(&mut T) + Send + 'static) -> Result<(), ApiError> {
+    pub async fn save<T: JobState>(&self, change: impl FnOnce(&mut T) + Send + 'static) -> Result<(), ApiError> {
         self.update(|job: &mut Job<T>, _| {
             change(&mut job.data);
             true
@@ -176,7 +189,7 @@ impl Lease {
     }
 
     /// Makes some other change, if the job is still held.
-    pub async fn write<T: JobData>(&self, change: impl FnOnce(&mut Batch) + Send + 'static) -> Result<(), ApiError> {
+    pub async fn write<T: JobState>(&self, change: impl FnOnce(&mut Batch) + Send + 'static) -> Result<(), ApiError> {
         self.update(|_: &mut Job<T>, batch| {
             change(batch);
             true
@@ -185,7 +198,7 @@ impl Lease {
     }
 
     /// Ends this run. `change` returns how long until the next, or nothing to remove the job.
-    pub async fn finish<T: JobData>(
+    pub async fn finish<T: JobState>(
         &self,
         change: impl FnOnce(&mut T) -> Option<Millis> + Send + 'static,
     ) -> Result<(), ApiError> {
@@ -197,7 +210,7 @@ impl Lease {
         .await
     }
 
-    async fn update<T: JobData>(
+    async fn update<T: JobState>(
         &self,
         keep: impl FnOnce(&mut Job<T>, &mut Batch) -> bool + Send + 'static,
     ) -> Result<(), ApiError> {
@@ -211,12 +224,12 @@ impl Lease {
             };
             Some(())
         };
-        let held = self.core.store.update_job::<T, _>(&self.name, update).await?;
+        let held = self.proxy.store.update_job::<T, _>(&self.name, update).await?;
         held.ok_or_else(|| ApiError::conflict("LeaseLost", "The job has ended, or another replica has taken it over."))
     }
 
     /// Returns only when the lease is lost.
-    async fn renew<T: JobData>(&self) {
+    async fn renew<T: JobState>(&self) {
         let extend = |job: &mut Job<T>, batch: &mut Batch| {
             job.due = batch.at.now + LEASE;
             true

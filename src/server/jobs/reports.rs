@@ -8,7 +8,7 @@ use crate::arm::message::{self, Reply, set};
 use crate::arm::time::{DAY, NEVER};
 use crate::arm::{ErrorDetail, OperationStatus, ResourceId, header};
 use crate::server::proxy::Call;
-use crate::server::store::{Batch, Job, JobData};
+use crate::server::store::{Batch, Job, JobState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Activity {
@@ -27,7 +27,7 @@ pub struct Report {
     pub status: OperationStatus,
 }
 
-impl JobData for Report {
+impl JobState for Report {
     const LANE: &'static str = "report";
 }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::queue::{Lease, Work};
+use super::queue::{Lease, LeasedJob};
 use super::reports::{self, Activity, Report};
 use crate::arm::message::Reply;
 use crate::arm::reply::{Envelope, Sighting};
@@ -25,12 +25,12 @@ use crate::server::api::occupants::RoutedRows;
 use crate::server::api::{records, repair, validation};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::properties::Group;
-use crate::server::model::record::{Kind, Spec};
+use crate::server::model::record::{Content, Kind};
 use crate::server::model::routing::Route;
 use crate::server::model::tracking::{ORPHANED, Origin, Row};
 use crate::server::proxy::listing::{self, Listing};
-use crate::server::proxy::{Call, Core};
-use crate::server::store::{Batch, Job, JobData, Needs};
+use crate::server::proxy::{Call, Proxy};
+use crate::server::store::{Batch, Job, JobState, Needs};
 
 const CALLS_AT_ONCE: usize = 16;
 const PAGE: usize = 256;
@@ -76,7 +76,7 @@ struct Request {
     create_groups: bool,
 }
 
-impl JobData for Sweep {
+impl JobState for Sweep {
     const LANE: &'static str = "sweep";
 }
 
@@ -87,13 +87,13 @@ impl Sweep {
 
     /// Ends a run: the next is due at once if a request is waiting.
     fn save(self, lease: &Lease, batch: &mut Batch) {
-        let wait = if self.requests.is_empty() { lease.core.sweep_interval } else { 0 };
+        let wait = if self.requests.is_empty() { lease.schedule.sweep_interval } else { 0 };
         batch.put_job(&lease.name, &Job::new(batch.at.now + wait, self));
     }
 }
 
 fn registration(lease: &Lease) -> Option<ResourceId> {
-    lease.core.store.catalog().record(Kind::Provider, &lease.name).map(|record| record.id.clone())
+    lease.proxy.store.catalog().record(Kind::Provider, &lease.name).map(|record| record.id.clone())
 }
 
 async fn until_deleted(lease: &Lease) {
@@ -102,10 +102,11 @@ async fn until_deleted(lease: &Lease) {
     }
 }
 
-pub async fn request(core: &Core, call: &Call, provider: &ResourceId) -> Result<Reply, ApiError> {
+pub async fn request(proxy: &Proxy, call: &Call, provider: &ResourceId) -> Result<Reply, ApiError> {
     let flag = |name| Ok::<_, ApiError>(call.query().flag(name)? == Some(true));
     let (force, create_groups) = (flag("force")?, flag("createGroups")?);
-    core.store
+    proxy
+        .store
         .look_up(|catalog| {
             call.caller.require(catalog, provider, "sync/action")?;
             // These reach beyond the provider's registration, into the plane.
@@ -137,20 +138,20 @@ pub async fn request(core: &Core, call: &Call, provider: &ResourceId) -> Result<
         batch.put_job(id.key(), &job);
         Ok(name)
     };
-    let operation = core.store.update_job::<Sweep, _>(provider.key(), enqueue).await??;
+    let operation = proxy.store.update_job::<Sweep, _>(provider.key(), enqueue).await??;
     Ok(reports::accepted(call, provider, &operation))
 }
 
-impl Work for Sweep {
+impl LeasedJob for Sweep {
     const CAPACITY: usize = 8;
 
     async fn run(self, lease: &Lease) -> Result<(), ApiError> {
         if self.is_new {
             return abandoned::cancel_earlier(lease).await;
         }
-        let (core, request) = (&lease.core, self.requests.first());
+        let (proxy, request) = (&lease.proxy, self.requests.first());
         // Providers may be starting too, and a half-started one answers 404.
-        let warm_up = core.sweep_interval.min(5 * MINUTE) - millis(core.started.elapsed());
+        let warm_up = lease.schedule.sweep_interval.min(5 * MINUTE) - millis(lease.schedule.started.elapsed());
         if request.is_none() && warm_up > 0 {
             return lease
                 .finish(move |sweep: &mut Self| Some(if sweep.requests.is_empty() { warm_up } else { 0 }))
@@ -162,13 +163,13 @@ impl Work for Sweep {
             ..Origin::default()
         };
         let origin = request.map_or_else(|| Arc::new(scheduled()), |request| request.origin.clone());
-        let route = core.store.catalog().route_to(&lease.name);
+        let route = proxy.store.catalog().route_to(&lease.name);
         let mut findings = Findings::default();
         let outcome = match (registration(lease), &route) {
             (Some(provider), Some(route)) => {
                 let force = request.is_some_and(|request| request.force);
                 let create_groups = request.is_some_and(|request| request.create_groups);
-                let pass = Pass { core, provider: &provider, route, origin: &origin, force, create_groups };
+                let pass = Pass { proxy, provider: &provider, route, origin: &origin, force, create_groups };
                 tokio::select! {
                     outcome = pass.run(&mut findings) => outcome,
                     () = until_deleted(lease) => Ok(None),
@@ -177,7 +178,7 @@ impl Work for Sweep {
             _ => Ok(None),
         };
 
-        let mut transaction = core.store.begin().await?;
+        let mut transaction = proxy.store.begin().await?;
         transaction.load(Needs { jobs: vec![Self::key(&lease.name)], ..Needs::default() }).await?;
         let batch = &mut transaction.batch;
         let Some(mut job) = lease.held::<Self>(batch) else { return Ok(()) };
@@ -220,7 +221,7 @@ struct Findings {
 }
 
 struct Pass<'a> {
-    core: &'a Arc<Core>,
+    proxy: &'a Arc<Proxy>,
     provider: &'a ResourceId,
     route: &'a Route,
     origin: &'a Arc<Origin>,
@@ -237,7 +238,7 @@ impl Pass<'_> {
     async fn run(&self, findings: &mut Findings) -> Result<Option<ErrorDetail>, ApiError> {
         let mut confirmed = HashSet::new();
         let mut unreachable = None;
-        for type_name in &listing::offered_types(self.core, self.route) {
+        for type_name in &listing::offered_types(self.proxy, self.route) {
             let Some(error) = self.read_type(type_name, &mut confirmed, findings).await? else { continue };
             if matches!(error.detail.code.as_str(), "BadGateway" | "GatewayTimeout") {
                 unreachable = Some(*error.detail.clone());
@@ -252,7 +253,7 @@ impl Pass<'_> {
             findings.checked += ids.len();
             ids.retain(|id| !confirmed.contains(&fingerprint(id.key())));
             let probes: Vec<_> =
-                self.core.store.reader().await?.rows(&ids).await?.into_values().map(|row| self.probe(row)).collect();
+                self.proxy.store.reader().await?.rows(&ids).await?.into_values().map(|row| self.probe(row)).collect();
             let (mut probes, mut differing) = (stream::iter(probes).buffer_unordered(CALLS_AT_ONCE), Vec::new());
             while let Some((row, sighting)) = probes.next().await {
                 answered += usize::from(sighting.is_ok());
@@ -306,15 +307,15 @@ impl Pass<'_> {
     }
 
     fn is_retained(&self, row: &Row) -> bool {
-        self.core.store.catalog().stateful(&row.item.id).is_some() && is_retained_by(&row.item.tags)
+        self.proxy.store.catalog().stateful(&row.item.id).is_some() && is_retained_by(&row.item.tags)
     }
 
     fn rows(&self) -> RoutedRows {
-        RoutedRows::of_provider(&self.core.store.catalog(), self.provider)
+        RoutedRows::of_provider(&self.proxy.store.catalog(), self.provider)
     }
 
     async fn next_ids(&self, rows: &mut RoutedRows) -> Result<Option<Vec<ResourceId>>, ApiError> {
-        let items = rows.next(&mut self.core.store.reader().await?, PAGE).await?;
+        let items = rows.next(&mut self.proxy.store.reader().await?, PAGE).await?;
         Ok((!items.is_empty()).then(|| items.into_iter().map(|item| item.id).collect()))
     }
 
@@ -331,7 +332,7 @@ impl Pass<'_> {
             return Ok(error);
         }
         let groups: Vec<_> =
-            self.core.store.catalog().each::<Group>(plane.key()).map(|(group, _)| group.id.clone()).collect();
+            self.proxy.store.catalog().each::<Group>(plane.key()).map(|(group, _)| group.id.clone()).collect();
         let mut unlisted = error;
         for group in groups {
             match self.read(&group, type_name, confirmed, findings).await? {
@@ -353,7 +354,7 @@ impl Pass<'_> {
         confirmed: &mut HashSet<i64>,
         findings: &mut Findings,
     ) -> Result<Option<ApiError>, ApiError> {
-        let mut listing = Listing::new(self.core, self.route, self.origin, scope, type_name)?;
+        let mut listing = Listing::new(self.proxy, self.route, self.origin, scope, type_name)?;
         loop {
             match listing.next().await {
                 Ok(Some(page)) => {
@@ -372,7 +373,7 @@ impl Pass<'_> {
         findings: &mut Findings,
     ) -> Result<(), ApiError> {
         let ids: Vec<_> = page.iter().map(|(id, _)| id.clone()).collect();
-        let (rows, mut unknown) = (self.core.store.reader().await?.rows(&ids).await?, Vec::new());
+        let (rows, mut unknown) = (self.proxy.store.reader().await?.rows(&ids).await?, Vec::new());
         for (id, resource) in page {
             let row = rows.get(id.key());
             if row.is_none_or(|row| !row.differs_from(&resource))
@@ -396,21 +397,21 @@ impl Pass<'_> {
     }
 
     async fn has_group(&self, id: &ResourceId) -> Result<bool, ApiError> {
-        let exists = || self.core.store.catalog().require_scope(id).is_ok();
+        let exists = || self.proxy.store.catalog().require_scope(id).is_ok();
         let name = id.group_name().unwrap_or_default();
         if exists() || !self.create_groups || validation::check_name(Kind::Group, name).is_err() {
             return Ok(exists());
         }
         let (group, mut transaction) =
-            (id.plane().join(&format!("resourcegroups/{name}"))?, self.core.store.begin().await?);
+            (id.plane().join(&format!("resourcegroups/{name}"))?, self.proxy.store.begin().await?);
         if !exists() {
             records::save(
-                self.core,
+                self.proxy,
                 &mut transaction.batch,
                 &self.origin.principal,
                 &group,
                 Tags::new(),
-                Spec::Group(Group::default()),
+                Content::Group(Group::default()),
             );
         }
         transaction.commit().await?;
@@ -418,13 +419,13 @@ impl Pass<'_> {
     }
 
     async fn probe(&self, row: Row) -> (Row, Sighting) {
-        let sighting = listing::probe(self.core, "sweep", self.route, &row.item.id, &row.version, self.origin).await;
+        let sighting = listing::probe(self.proxy, "sweep", self.route, &row.item.id, &row.version, self.origin).await;
         (row, sighting)
     }
 
     /// Returns how many turned out to exist, or not to.
     async fn requery(&self, ids: Vec<ResourceId>, exists: bool, unanswered: &mut usize) -> Result<usize, ApiError> {
-        let requeries: Vec<_> = ids.iter().map(|id| repair::requery(self.core, id, self.origin)).collect();
+        let requeries: Vec<_> = ids.iter().map(|id| repair::requery(self.proxy, id, self.origin)).collect();
         let outcomes: Vec<_> = stream::iter(requeries).buffer_unordered(CALLS_AT_ONCE).try_collect().await?;
         *unanswered +=
             outcomes.iter().filter(|outcome| outcome.as_ref().is_err_and(|error| error.code != ORPHANED)).count();

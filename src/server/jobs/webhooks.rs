@@ -11,14 +11,14 @@ pub use sending::{may_reach_private_networks, signing_key};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
-use super::queue::{Lease, Work};
+use super::queue::{Lease, LeasedJob};
 use crate::arm::reply::Setback;
 use crate::arm::time::{NEVER, backoff};
 use crate::arm::{ApiError, ErrorDetail, ResourceId, is_within};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::properties::Subscription;
 use crate::server::model::record::{Kind, Record};
-use crate::server::store::{Batch, Job, JobData, Needs, StoredEvent};
+use crate::server::store::{Batch, Job, JobState, Needs, StoredEvent};
 
 const LOOK_EVERY: Duration = Duration::from_secs(15);
 /// After a crash, what was delivered since the last save is delivered again.
@@ -50,7 +50,7 @@ pub struct Status {
     stopped: bool,
 }
 
-impl JobData for Delivery {
+impl JobState for Delivery {
     const LANE: &'static str = "delivery";
 }
 
@@ -142,7 +142,7 @@ impl Delivery {
         self.status.stopped = setback.error.code == sending::GONE;
         self.note(setback.error);
         let is_hopeless = self.status.stopped || self.status.failed_attempts >= LAST_ATTEMPTS;
-        let has_given_up = is_hopeless && self.is_orphaned(&lease.core.store.catalog());
+        let has_given_up = is_hopeless && self.is_orphaned(&lease.proxy.store.catalog());
         let finish = move |stored: &mut Self| {
             stored.status = self.status;
             if has_given_up { None } else { Some(if stored.status.stopped { NEVER } else { wait }) }
@@ -151,11 +151,11 @@ impl Delivery {
     }
 }
 
-impl Work for Delivery {
+impl LeasedJob for Delivery {
     const CAPACITY: usize = 10_000;
 
     async fn run(mut self, lease: &Lease) -> Result<(), ApiError> {
-        let store = &lease.core.store;
+        let store = &lease.proxy.store;
         let mut saved = Instant::now();
         let mut newest = store.signals.events.subscribe();
         loop {
@@ -175,7 +175,7 @@ impl Work for Delivery {
                 let Some(subscription) = self.wants(&store.catalog(), event) else { continue };
                 let allows_private = sending::allows_private(&store.catalog(), &self.subscription, subscription);
                 let sent = sending::send(&self.subscription, subscription, allows_private, event).await;
-                lease.core.metrics.delivery(sent.is_ok());
+                lease.proxy.metrics.delivery(sent.is_ok());
                 if let Err(setback) = sent {
                     return self.put_off(lease, event, setback).await;
                 }

@@ -63,7 +63,7 @@ fn refuse(errors: Vec<ErrorDetail>) -> Result<(), ApiError> {
 impl Versions {
     /// A field that is write-only in any version is hidden in all.
     fn secret_pointers(&self, value: &Value) -> Vec<String> {
-        self.all.iter().flat_map(|schema| schema.shape().secrets(value)).collect()
+        self.all.iter().flat_map(|schema| schema.field_rules().secrets(value)).collect()
     }
 
     pub fn hide_secrets(&self, properties: &mut Properties) {
@@ -120,7 +120,7 @@ impl Versions {
         foreign.retain(|((pointer, _), old)| value.pointer(pointer).is_none_or(|new| new == *old));
         if let Some(asked) = &self.asked {
             foreign.iter().for_each(|((pointer, _), _)| remove(&mut value, pointer));
-            asked.shape().apply_defaults(&mut value)?;
+            asked.field_rules().apply_defaults(&mut value)?;
             refuse(asked.errors(&value, "properties", |pointer| !is_status(pointer)))?;
         }
         let kept = foreign
@@ -138,8 +138,10 @@ impl Versions {
     /// The outermost fields that another version declares, and the one that was asked for does not.
     fn foreign_pointers(&self, stored: &Value) -> Vec<String> {
         let Some(asked) = self.asked.as_ref().filter(|_| self.all.len() > 1) else { return Vec::new() };
-        let (own, all) =
-            (asked.shape().declared(stored), self.all.iter().flat_map(|schema| schema.shape().declared(stored)));
+        let (own, all) = (
+            asked.field_rules().declared(stored),
+            self.all.iter().flat_map(|schema| schema.field_rules().declared(stored)),
+        );
         let others: BTreeSet<_> = all.filter(|pointer| !own.contains(pointer) && !is_status(pointer)).collect();
         let is_outermost =
             |pointer: &&String| !pointer.match_indices('/').any(|(end, _)| others.contains(&pointer[..end]));

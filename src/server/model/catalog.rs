@@ -5,7 +5,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use super::properties::{Assignment, Group, Plane, Token};
-use super::record::{Kind, Properties, Record, Spec};
+use super::record::{Content, Kind, Properties, Record};
 use crate::arm::{ApiError, ResourceId};
 
 /// The scopes at which one principal has assignments, and those, by the scope's key.
@@ -33,23 +33,23 @@ impl Catalog {
             self.unindex(&old);
         }
         let Some(record) = record.map(Arc::new) else { return };
-        match &record.spec {
-            Spec::Assignment(Assignment { principal, .. }) => {
+        match &record.content {
+            Content::Assignment(Assignment { principal, .. }) => {
                 let grants = self.grants.entry(principal_key(principal)).or_default();
                 if let Some(scope) = record.id.parent() {
                     grants.entry(scope.key().to_owned()).or_insert((scope, Vec::new())).1.push(record.clone());
                 }
             }
-            Spec::Token(Token { hash, .. }) => drop(self.tokens.insert(hash.clone(), record.clone())),
-            Spec::ResourceType(declared) if declared.tracked == Some(false) => self.untracked_types += 1,
+            Content::Token(Token { hash, .. }) => drop(self.tokens.insert(hash.clone(), record.clone())),
+            Content::ResourceType(declared) if declared.tracked == Some(false) => self.untracked_types += 1,
             _ => {}
         }
-        self.by_kind[record.spec.kind() as usize].insert(key, record);
+        self.by_kind[record.content.kind() as usize].insert(key, record);
     }
 
     fn unindex(&mut self, old: &Record) {
-        match &old.spec {
-            Spec::Assignment(Assignment { principal, .. }) => {
+        match &old.content {
+            Content::Assignment(Assignment { principal, .. }) => {
                 let grants = self.grants.entry(principal_key(principal)).or_default();
                 let Some((_, held)) = grants.get_mut(old.id.scope_key()) else { return };
                 held.retain(|assignment| assignment.id != old.id);
@@ -57,8 +57,8 @@ impl Catalog {
                     grants.remove(old.id.scope_key());
                 }
             }
-            Spec::Token(Token { hash, .. }) => drop(self.tokens.remove(hash)),
-            Spec::ResourceType(declared) if declared.tracked == Some(false) => self.untracked_types -= 1,
+            Content::Token(Token { hash, .. }) => drop(self.tokens.remove(hash)),
+            Content::ResourceType(declared) if declared.tracked == Some(false) => self.untracked_types -= 1,
             _ => {}
         }
     }

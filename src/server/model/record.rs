@@ -13,7 +13,7 @@ use crate::sdk::stack_record::Stack;
 /// Typed access to the properties of one kind of record.
 pub trait Properties: Sized {
     const KIND: Kind;
-    fn of(spec: &Spec) -> Option<&Self>;
+    fn of(content: &Content) -> Option<&Self>;
 }
 
 macro_rules! kinds {
@@ -23,7 +23,7 @@ macro_rules! kinds {
 
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(tag = "kind", content = "properties")]
-        pub enum Spec { $($kind($kind),)* }
+        pub enum Content { $($kind($kind),)* }
 
         impl Kind {
             pub const ALL: &[Self] = &[$(Self::$kind,)*];
@@ -32,12 +32,12 @@ macro_rules! kinds {
                 match self { $(Self::$kind => $resource_type,)* }
             }
 
-            pub fn parse(self, properties: Value) -> Result<Spec, ApiError> {
-                match self { $(Self::$kind => convert_exactly(properties, "properties").map(Spec::$kind),)* }
+            pub fn parse(self, properties: Value) -> Result<Content, ApiError> {
+                match self { $(Self::$kind => convert_exactly(properties, "properties").map(Content::$kind),)* }
             }
         }
 
-        impl Spec {
+        impl Content {
             pub fn kind(&self) -> Kind {
                 match self { $(Self::$kind(_) => Kind::$kind,)* }
             }
@@ -49,8 +49,8 @@ macro_rules! kinds {
 
         $(impl Properties for $kind {
             const KIND: Kind = Kind::$kind;
-            fn of(spec: &Spec) -> Option<&Self> {
-                if let Spec::$kind(properties) = spec { Some(properties) } else { None }
+            fn of(content: &Content) -> Option<&Self> {
+                if let Content::$kind(properties) = content { Some(properties) } else { None }
             }
         })*
     };
@@ -119,12 +119,13 @@ pub struct Record {
     pub born: i64,
     pub tags: Tags,
     pub system: SystemData,
-    pub spec: Spec,
+    #[serde(rename = "spec")]
+    pub content: Content,
 }
 
 impl Record {
     pub fn properties<T: Properties>(&self) -> Option<&T> {
-        T::of(&self.spec)
+        T::of(&self.content)
     }
 
     pub fn etag(&self) -> String {
@@ -137,7 +138,7 @@ impl Record {
     }
 
     fn state(&self) -> &'static str {
-        if matches!(self.spec, Spec::Group(Group { deletion: Some(_) })) { "Deleting" } else { "Succeeded" }
+        if matches!(self.content, Content::Group(Group { deletion: Some(_) })) { "Deleting" } else { "Succeeded" }
     }
 
     /// What a `$filter` judges.
@@ -145,7 +146,7 @@ impl Record {
         Item {
             id: self.id.clone(),
             name: self.id.name().to_owned(),
-            resource_type: self.spec.kind().resource_type().to_owned(),
+            resource_type: self.content.kind().resource_type().to_owned(),
             location: Some("global".into()),
             tags: self.tags.clone(),
             provisioning_state: self.state().to_owned(),
@@ -156,7 +157,7 @@ impl Record {
 
     /// The record as clients see it: without its secrets.
     pub fn view(&self) -> Value {
-        let mut properties = self.spec.properties();
+        let mut properties = self.content.properties();
         if let Some(fields) = properties.as_object_mut() {
             fields.retain(|name, _| !matches!(name.as_str(), "token" | "hash" | "secret"));
             fields.insert("provisioningState".into(), json!(self.state()));
@@ -164,7 +165,7 @@ impl Record {
         json!({
             "id": self.id,
             "name": self.id.name(),
-            "type": self.spec.kind().resource_type(),
+            "type": self.content.kind().resource_type(),
             "location": "global",
             "tags": self.tags,
             "systemData": self.system,

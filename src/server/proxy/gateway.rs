@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::links::{Link, Owner, Rewriter};
 use super::upstream::Failure;
-use super::{Call, Core, guard, settling};
+use super::{Call, Proxy, guard, settling};
 use crate::arm::message::{self, Reply, set};
 use crate::arm::reply::{Envelope, POLL_HEADERS, PollStyle, Verdict, classify};
 use crate::arm::{ApiError, ResourceId, Verb};
@@ -86,30 +86,30 @@ pub fn being_deleted(id: &ResourceId) -> ApiError {
 }
 
 /// Makes a write for a client, if it has the right.
-pub async fn write_as_caller(core: &Arc<Core>, call: Call, target: &ResourceId) -> Result<Reply, ApiError> {
+pub async fn write_as_caller(proxy: &Arc<Proxy>, call: Call, target: &ResourceId) -> Result<Reply, ApiError> {
     let request = Write::new(&call, target)?;
-    core.store.look_up(|catalog| call.caller.require(catalog, &request.resource, &request.right)).await?;
+    proxy.store.look_up(|catalog| call.caller.require(catalog, &request.resource, &request.right)).await?;
     if call.query().is_dry_run()? {
-        return Box::pin(rehearse(core, call, request)).await;
+        return Box::pin(rehearse(proxy, call, request)).await;
     }
-    write(core, call, request).await
+    write(proxy, call, request).await
 }
 
 /// Makes every check of a write, and records nothing. Only a provider that obeys `dryRun` hears of it.
-async fn rehearse(core: &Core, mut call: Call, write: Write) -> Result<Reply, ApiError> {
+async fn rehearse(proxy: &Proxy, mut call: Call, write: Write) -> Result<Reply, ApiError> {
     let write = Arc::new(write);
     let mut request = call.forwarded(call.target(&write.target))?;
-    let deadline = core.deadline();
+    let deadline = proxy.deadline();
     let own = write.clone();
     let admit = move |entry: &mut Entry, _: &mut Batch, catalog: &Catalog| own.admit(entry, catalog);
-    let admitted = core.store.update(&write.resource, admit).await??;
-    guard(core, &write, &admitted, &mut request, deadline).await?;
+    let admitted = proxy.store.update(&write.resource, admit).await??;
+    guard(proxy, &write, &admitted, &mut request, deadline).await?;
 
-    let obeys = core.store.catalog().declared(&write.resource).is_some_and(|declared| declared.dry_run);
+    let obeys = proxy.store.catalog().declared(&write.resource).is_some_and(|declared| declared.dry_run);
     if !obeys && !admitted.route.is_built_in() {
         return Ok(message::ok(&serde_json::json!({})));
     }
-    let mut reply = core.upstream.call(&admitted.route, request, deadline).await?;
+    let mut reply = proxy.upstream.call(&admitted.route, request, deadline).await?;
     if reply.status().is_success() {
         *reply.status_mut() = StatusCode::OK;
     }
@@ -120,14 +120,14 @@ async fn rehearse(core: &Core, mut call: Call, write: Write) -> Result<Reply, Ap
 }
 
 /// Makes a write. Run it on a task that outlives the client's connection, or the record must be recovered.
-pub async fn write(core: &Arc<Core>, mut call: Call, write: Write) -> Result<Reply, ApiError> {
+pub async fn write(proxy: &Arc<Proxy>, mut call: Call, write: Write) -> Result<Reply, ApiError> {
     let write = Arc::new(write);
     let request = call.forwarded(call.target(&write.target))?;
     // Taken before the record is written, so that it passes before the record is due.
-    let deadline = core.deadline();
-    let (admitted, ticket) = open(core, write.clone()).await??;
+    let deadline = proxy.deadline();
+    let (admitted, ticket) = open(proxy, write.clone()).await??;
 
-    let mut outcome = forward(core, &write, &admitted, request, deadline).await;
+    let mut outcome = forward(proxy, &write, &admitted, request, deadline).await;
     let mut verdict = match &outcome {
         Ok(reply) => match classify(&call.method, &write.resource, reply) {
             // A group goes only when a GET has confirmed that each of its resources has.
@@ -139,7 +139,7 @@ pub async fn write(core: &Arc<Core>, mut call: Call, write: Write) -> Result<Rep
     };
     let links = match &mut outcome {
         Ok(reply) if Rewriter::is_needed(reply.headers()) => {
-            rewrite(core, &admitted.route, &call, &write, ticket, reply, &mut verdict)
+            rewrite(proxy, &admitted.route, &call, &write, ticket, reply, &mut verdict)
         }
         _ => Vec::new(),
     };
@@ -147,11 +147,11 @@ pub async fn write(core: &Arc<Core>, mut call: Call, write: Write) -> Result<Rep
     let (id, is_deleted) =
         (write.resource.clone(), call.method == Method::DELETE && matches!(verdict, Verdict::Deleted | Verdict::Done));
     let settlement = Arc::new(Settlement { write, ticket, verdict, links, asked: call.body });
-    match settle(core, settlement.clone()).await {
+    match settle(proxy, settlement.clone()).await {
         Ok(None) if !is_deleted => {}
-        Ok(requery) => Box::pin(settling::wait_for(core, &id, requery, is_deleted)).await,
+        Ok(requery) => Box::pin(settling::wait_for(proxy, &id, requery, is_deleted)).await,
         // The open record would repair the row by itself, but knows no poll URL.
-        Err(_) => drop(core.tasks.spawn(keep_trying(core.clone(), settlement, deadline))),
+        Err(_) => drop(proxy.tasks.spawn(keep_trying(proxy.clone(), settlement, deadline))),
     }
     Ok(outcome?)
 }
@@ -163,43 +163,43 @@ struct Admitted {
 }
 
 /// Commits the record of this request. Nothing is forwarded without one.
-async fn open(core: &Core, write: Arc<Write>) -> Result<Result<(Admitted, Ticket), ApiError>, store::Error> {
+async fn open(proxy: &Proxy, write: Arc<Write>) -> Result<Result<(Admitted, Ticket), ApiError>, store::Error> {
     let id = write.resource.clone();
     let open = move |entry: &mut Entry, batch: &mut Batch, catalog: &Catalog| {
         let admitted = write.admit(entry, catalog)?;
         Ok((admitted, entry.open(&write.resource, write.intent.clone(), &mut batch.at)))
     };
-    core.store.update(&id, open).await
+    proxy.store.update(&id, open).await
 }
 
 async fn guard(
-    core: &Core,
+    proxy: &Proxy,
     write: &Write,
     admitted: &Admitted,
     request: &mut Request<Bytes>,
     deadline: Instant,
 ) -> Result<(), ApiError> {
     let Write { resource, intent, confirmed, .. } = write;
-    if !guard::applies(&core.store.catalog(), resource, intent.verb) {
+    if !guard::applies(&proxy.store.catalog(), resource, intent.verb) {
         return Ok(());
     }
-    Box::pin(guard::check(core, resource, intent, confirmed, admitted.is_changing, request, deadline)).await
+    Box::pin(guard::check(proxy, resource, intent, confirmed, admitted.is_changing, request, deadline)).await
 }
 
 async fn forward(
-    core: &Core,
+    proxy: &Proxy,
     write: &Write,
     admitted: &Admitted,
     mut request: Request<Bytes>,
     deadline: Instant,
 ) -> Result<Reply, Failure> {
-    guard(core, write, admitted, &mut request, deadline).await?;
-    core.upstream.call(&admitted.route, request, deadline).await
+    guard(proxy, write, admitted, &mut request, deadline).await?;
+    proxy.upstream.call(&admitted.route, request, deadline).await
 }
 
 /// Points the reply's poll URLs at `ucp`, and the verdict's at the provider's registered address.
 fn rewrite(
-    core: &Core,
+    proxy: &Proxy,
     route: &Route,
     call: &Call,
     write: &Write,
@@ -208,7 +208,7 @@ fn rewrite(
     verdict: &mut Verdict,
 ) -> Vec<(String, Link)> {
     let base = write.target.url_path();
-    let mut rewriter = Rewriter::new(core, route, &call.root, &base);
+    let mut rewriter = Rewriter::new(proxy, route, &call.root, &base);
     if let Verdict::Running { poll: Some(poll), .. } = verdict {
         poll.url = rewriter.target(&poll.url);
         // Many frameworks answer a create with the resource's bare URL, which no ARM-RPC server would serve.
@@ -231,7 +231,7 @@ struct Settlement {
 }
 
 /// Commits the outcome. Returns the requery that the reply should wait for, if one is needed.
-async fn settle(core: &Core, settlement: Arc<Settlement>) -> Result<Option<i64>, store::Error> {
+async fn settle(proxy: &Proxy, settlement: Arc<Settlement>) -> Result<Option<i64>, store::Error> {
     let id = settlement.write.resource.clone();
     let settle = move |entry: &mut Entry, batch: &mut Batch, _: &Catalog| {
         let Settlement { write, ticket, verdict, links, asked } = &*settlement;
@@ -239,13 +239,13 @@ async fn settle(core: &Core, settlement: Arc<Settlement>) -> Result<Option<i64>,
         let asked = || Envelope::parse(asked).unwrap_or_default();
         entry.answer(*ticket, &write.intent, verdict.clone(), asked, &mut batch.at)
     };
-    core.store.update(&id, settle).await
+    proxy.store.update(&id, settle).await
 }
 
-async fn keep_trying(core: Arc<Core>, settlement: Arc<Settlement>, deadline: Instant) {
-    while Instant::now() < deadline && !core.stopping.is_cancelled() {
+async fn keep_trying(proxy: Arc<Proxy>, settlement: Arc<Settlement>, deadline: Instant) {
+    while Instant::now() < deadline && !proxy.stopping.is_cancelled() {
         tokio::time::sleep(COMMIT_RETRY).await;
-        if settle(&core, settlement.clone()).await.is_ok() {
+        if settle(&proxy, settlement.clone()).await.is_ok() {
             return;
         }
     }

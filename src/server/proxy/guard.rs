@@ -10,11 +10,11 @@ use http::{HeaderValue, Request};
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
-use super::Core;
+use super::Proxy;
 use crate::arm::message::{parse, set};
 use crate::arm::reply::sighting;
 use crate::arm::{ApiError, ErrorDetail, ResourceId, Verb, header, is_terminal, precondition};
-use crate::schema::fields::Shape;
+use crate::schema::fields::FieldRules;
 use crate::sdk::registration::ApiVersion;
 use crate::sdk::stateful::{
     DELETION_REASON, PROTECTED, UNSEEN_REASON, is_retained, is_retained_by, loss, omission_reason, removal_reason,
@@ -47,7 +47,7 @@ pub fn write_in_flight(id: &ResourceId) -> ApiError {
 
 /// Refuses a write that would destroy what was not confirmed, and ties it to the state that was judged.
 pub async fn check(
-    core: &Core,
+    proxy: &Proxy,
     id: &ResourceId,
     intent: &Intent,
     confirmed: &Confirmed,
@@ -55,11 +55,11 @@ pub async fn check(
     request: &mut Request<Bytes>,
     deadline: Instant,
 ) -> Result<(), ApiError> {
-    let replaced_if = core.store.catalog().stateful(id).map(<[String]>::to_vec);
+    let replaced_if = proxy.store.catalog().stateful(id).map(<[String]>::to_vec);
     let (mut losses, mut removable) = (Vec::new(), confirmed.names(id));
     if let Some(replaced_if) = replaced_if.filter(|_| !removable) {
         let body = if intent.verb == Verb::Delete { Value::Null } else { parse::<Map<_, _>>(request.body())?.into() };
-        let found = current(core, id, &intent.version, &intent.origin, deadline).await?;
+        let found = current(proxy, id, &intent.version, &intent.origin, deadline).await?;
         // What a running write will leave cannot be judged, unless it has visibly ended with the resource retained.
         let is_settled = |resource: &Value| {
             is_retained(resource) && resource["properties"]["provisioningState"].as_str().is_none_or(is_terminal)
@@ -70,20 +70,20 @@ pub async fn check(
         match found {
             Some((resource, etag)) => {
                 removable = !is_retained(&resource);
-                let reason = judge(&core.store.catalog(), id, intent, resource, body, &replaced_if)?;
+                let reason = judge(&proxy.store.catalog(), id, intent, resource, body, &replaced_if)?;
                 losses.extend(reason.map(|reason| loss(id, reason)));
                 if let Some(etag) = etag.filter(|_| losses.is_empty()) {
                     precondition::check(request.headers(), Some(&etag))?;
                     set(request.headers_mut(), IF_MATCH, etag);
                 }
             }
-            None if is_listed_as_retained(core, id).await? => losses.push(loss(id, UNSEEN_REASON)),
+            None if is_listed_as_retained(proxy, id).await? => losses.push(loss(id, UNSEEN_REASON)),
             None => set(request.headers_mut(), IF_NONE_MATCH, "*"),
         }
     }
     if intent.verb == Verb::Delete {
-        let below = stateful_below(core, id, confirmed, false).await?;
-        losses.extend(retained_among(core, below, confirmed, &intent.origin).await?);
+        let below = stateful_below(proxy, id, confirmed, false).await?;
+        losses.extend(retained_among(proxy, below, confirmed, &intent.origin).await?);
     }
     if removable {
         request.headers_mut().insert(header::REMOVAL_ALLOWED, HeaderValue::from_static("true"));
@@ -118,32 +118,32 @@ fn judge(
 
 fn fill_defaults(schema: &Value, resource: &mut Value) -> Result<(), ApiError> {
     json_patch::merge(resource, &json!({"properties": {}}));
-    Shape(schema).apply_defaults(&mut resource["properties"])
+    FieldRules(schema).apply_defaults(&mut resource["properties"])
 }
 
-async fn is_listed_as_retained(core: &Core, id: &ResourceId) -> Result<bool, ApiError> {
-    let rows = core.store.reader().await?.rows(std::slice::from_ref(id)).await?;
+async fn is_listed_as_retained(proxy: &Proxy, id: &ResourceId) -> Result<bool, ApiError> {
+    let rows = proxy.store.reader().await?.rows(std::slice::from_ref(id)).await?;
     Ok(rows.get(id.key()).is_some_and(|row| is_retained_by(&row.item.tags)))
 }
 
-fn is_at_risk(core: &Core, id: &ResourceId, confirmed: &Confirmed) -> bool {
-    !confirmed.names(id) && core.store.catalog().stateful(id).is_some()
+fn is_at_risk(proxy: &Proxy, id: &ResourceId, confirmed: &Confirmed) -> bool {
+    !confirmed.names(id) && proxy.store.catalog().stateful(id).is_some()
 }
 
 /// The stateful resources below `scope` that were not confirmed. Unless the caller `will_wait` for
 /// writes in flight, one to such a resource is a conflict.
 pub async fn stateful_below(
-    core: &Core,
+    proxy: &Proxy,
     scope: &ResourceId,
     confirmed: &Confirmed,
     will_wait: bool,
 ) -> Result<Vec<ResourceId>, ApiError> {
-    if !core.store.catalog().has_stateful_types(scope.plane_key()) {
+    if !proxy.store.catalog().has_stateful_types(scope.plane_key()) {
         return Ok(Vec::new());
     }
-    let at_risk = |id: &ResourceId| is_at_risk(core, id, confirmed);
+    let at_risk = |id: &ResourceId| is_at_risk(proxy, id, confirmed);
     let mut candidates = Vec::new();
-    let mut reader = core.store.reader().await?;
+    let mut reader = proxy.store.reader().await?;
     // Operations first: one that closes between the two reads has left a row.
     let mut range = KeyRange::below(scope.key());
     while let page @ [_, ..] = &reader.pending(&mut range, PAGE).await?[..] {
@@ -163,18 +163,18 @@ pub async fn stateful_below(
 
 /// What deleting these resources would lose: those that are retained, and were not confirmed.
 pub async fn retained_among(
-    core: &Core,
+    proxy: &Proxy,
     mut ids: Vec<ResourceId>,
     confirmed: &Confirmed,
     origin: &Arc<Origin>,
 ) -> Result<Vec<ErrorDetail>, ApiError> {
-    ids.retain(|id| is_at_risk(core, id, confirmed));
+    ids.retain(|id| is_at_risk(proxy, id, confirmed));
     ids.sort_by(|a, b| a.key().cmp(b.key()));
     ids.dedup_by(|a, b| a.key() == b.key());
     let judge = async |id: ResourceId| {
-        Ok(match current(core, &id, "", origin, core.deadline()).await? {
+        Ok(match current(proxy, &id, "", origin, proxy.deadline()).await? {
             Some((resource, _)) => is_retained(&resource).then(|| loss(&id, DELETION_REASON)),
-            None => is_listed_as_retained(core, &id).await?.then(|| loss(&id, UNSEEN_REASON)),
+            None => is_listed_as_retained(proxy, &id).await?.then(|| loss(&id, UNSEEN_REASON)),
         })
     };
     let judged = stream::iter(ids.into_iter().map(judge).collect::<Vec<_>>()).buffered(READS_AT_ONCE);
@@ -183,7 +183,7 @@ pub async fn retained_among(
 
 /// The resource and its ETag, or nothing if the provider says that it is absent.
 async fn current(
-    core: &Core,
+    proxy: &Proxy,
     id: &ResourceId,
     version: &str,
     origin: &Origin,
@@ -194,9 +194,10 @@ async fn current(
             format!("{id} is stateful, and could not be read to see what this would destroy. Retry later. {cause}");
         ApiError::conflict(PROTECTED, message).about(id)
     };
-    let route = core.store.catalog().route_operation(id)?;
-    let request = core.own_get(id.target(route.version_for(id, version)), origin)?;
-    let reply = core.upstream.call(&route, request, deadline).await.map_err(|failure| unsure(&failure.error.detail))?;
+    let route = proxy.store.catalog().route_operation(id)?;
+    let request = proxy.own_get(id.target(route.version_for(id, version)), origin)?;
+    let reply =
+        proxy.upstream.call(&route, request, deadline).await.map_err(|failure| unsure(&failure.error.detail))?;
     let Some(envelope) = sighting(&reply).map_err(|setback| unsure(&setback.error))? else { return Ok(None) };
     Ok(Some((parse(reply.body()).map_err(|error| unsure(&error.detail))?, envelope.etag)))
 }

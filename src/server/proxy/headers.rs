@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::header::{ACCEPT, CONNECTION, REFERER};
 use http::{HeaderMap, HeaderName, Request};
 
-use super::{Call, Core};
+use super::{Call, Proxy};
 use crate::arm::message::{JSON, set, to_json};
 use crate::arm::query::ALLOW_REMOVAL;
 use crate::arm::{ApiError, ResourceId, header};
@@ -101,7 +101,7 @@ impl Call {
     }
 }
 
-impl Core {
+impl Proxy {
     /// A GET of our own, made on behalf of `origin`.
     pub fn own_get(&self, target: String, origin: &Origin) -> Result<Request<Bytes>, ApiError> {
         let mut headers = HeaderMap::new();

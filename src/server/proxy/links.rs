@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use url::Url;
 
-use super::Core;
+use super::Proxy;
 use crate::arm::message::{Reply, set, to_json};
 use crate::arm::query::{API_VERSION, Query};
 use crate::arm::reply::{POLL_HEADERS, PollStyle};
@@ -17,7 +17,7 @@ use crate::arm::time::DAY;
 use crate::arm::{PATH_BASE, Path, ResourceId, header};
 use crate::sdk::crypto::sha256_hex;
 use crate::server::model::routing::{Route, provider_key};
-use crate::server::store::{Batch, Job, JobData};
+use crate::server::store::{Batch, Job, JobState};
 
 /// The collection, below a plane, of the URLs that stand in for those that would not route back.
 pub const RELAYS: &str = "providers/System.Resources/relays";
@@ -43,7 +43,7 @@ pub struct Link {
     pub owner: Owner,
 }
 
-impl JobData for Link {
+impl JobState for Link {
     const LANE: &'static str = "link";
 }
 
@@ -76,9 +76,9 @@ pub struct Rewriter<'a> {
 }
 
 impl<'a> Rewriter<'a> {
-    pub fn new(core: &Core, route: &'a Route, root: &'a str, base: &'a str) -> Self {
+    pub fn new(proxy: &Proxy, route: &'a Route, root: &'a str, base: &'a str) -> Self {
         let own = root.splitn(4, '/').nth(3).map(|path| format!("/{path}")).unwrap_or_default();
-        Self { prefixes: [core.upstream.prefix(route), own], route, root, base, issued: Vec::new() }
+        Self { prefixes: [proxy.upstream.prefix(route), own], route, root, base, issued: Vec::new() }
     }
 
     pub fn is_needed(headers: &HeaderMap) -> bool {

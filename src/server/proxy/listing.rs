@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::links::Rewriter;
-use super::{Core, settling};
+use super::{Proxy, settling};
 use crate::arm::reply::{Envelope, Sighting, sighting};
 use crate::arm::{ApiError, ErrorDetail, Page, ResourceId, is_within};
 use crate::sdk::crypto::fingerprint;
@@ -22,7 +22,7 @@ const TYPES_AT_ONCE: usize = 16;
 
 /// The pages of one type's collection in a plane or group.
 pub struct Listing<'a> {
-    core: &'a Core,
+    proxy: &'a Proxy,
     route: &'a Route,
     origin: &'a Origin,
     collection: ResourceId,
@@ -34,7 +34,7 @@ pub struct Listing<'a> {
 
 impl<'a> Listing<'a> {
     pub fn new(
-        core: &'a Core,
+        proxy: &'a Proxy,
         route: &'a Route,
         origin: &'a Origin,
         scope: &ResourceId,
@@ -42,7 +42,7 @@ impl<'a> Listing<'a> {
     ) -> Result<Self, ApiError> {
         let collection = scope.join(&format!("providers/{}/{type_name}", route.namespace()))?;
         let next = Some(collection.target(route.version_for(&collection, "")));
-        Ok(Self { core, route, origin, collection, next, visited: HashSet::new(), stale_pages: 0 })
+        Ok(Self { proxy, route, origin, collection, next, visited: HashSet::new(), stale_pages: 0 })
     }
 
     /// The next page, less whatever does not belong in the collection; nothing after the last.
@@ -59,8 +59,8 @@ impl<'a> Listing<'a> {
         {
             return Err(unusable("Its nextLink goes round in a loop."));
         }
-        let request = self.core.own_get(target.clone(), self.origin)?;
-        let reply = self.core.upstream.call(self.route, request, self.core.deadline()).await?;
+        let request = self.proxy.own_get(target.clone(), self.origin)?;
+        let reply = self.proxy.upstream.call(self.route, request, self.proxy.deadline()).await?;
         if !reply.status().is_success() {
             return Err(ApiError {
                 status: reply.status(),
@@ -70,7 +70,7 @@ impl<'a> Listing<'a> {
         let page: Page<&RawValue> =
             crate::arm::json::decode(reply.body()).map_err(|_| unusable("It is not a page with a 'value' list."))?;
         let link = page.next_link.filter(|link| !link.is_empty());
-        self.next = link.map(|link| Rewriter::new(self.core, self.route, &self.core.url, &target).target(&link));
+        self.next = link.map(|link| Rewriter::new(self.proxy, self.route, &self.proxy.url, &target).target(&link));
         let belongs = |id: &ResourceId| {
             id.route_key() == self.collection.route_key()
                 && !id.is_collection()
@@ -88,29 +88,29 @@ impl<'a> Listing<'a> {
 }
 
 /// The names of the types that a provider offers in some version.
-pub fn offered_types(core: &Core, route: &Route) -> Vec<String> {
-    let catalog = core.store.catalog();
+pub fn offered_types(proxy: &Proxy, route: &Route) -> Vec<String> {
+    let catalog = proxy.store.catalog();
     let names = catalog.each::<ResourceType>(route.provider_key()).map(|(record, _)| record.id.name());
     names.filter(|name| route.versions(name).next().is_some()).map(str::to_owned).collect()
 }
 
 /// What a provider lists in a group, as far as it can; nothing if none of its listings works.
 pub async fn in_group(
-    core: &Core,
+    proxy: &Proxy,
     provider_key: &str,
     group: &ResourceId,
     origin: &Origin,
 ) -> Result<Option<Vec<ResourceId>>, ApiError> {
-    let Some(route) = core.store.catalog().route_to(provider_key) else { return Ok(None) };
+    let Some(route) = proxy.store.catalog().route_to(provider_key) else { return Ok(None) };
     let read = async |type_name: String| {
-        let mut listing = Listing::new(core, &route, origin, group, &type_name)?;
+        let mut listing = Listing::new(proxy, &route, origin, group, &type_name)?;
         let mut ids = None;
         while let Ok(Some(page)) = listing.next().await {
             ids.get_or_insert_with(Vec::new).extend(page.into_iter().map(|(id, _)| id));
         }
         Ok::<_, ApiError>(ids)
     };
-    let reads: Vec<_> = offered_types(core, &route).into_iter().map(read).collect();
+    let reads: Vec<_> = offered_types(proxy, &route).into_iter().map(read).collect();
     let by_type: Vec<_> = stream::iter(reads).buffer_unordered(TYPES_AT_ONCE).try_collect().await?;
     let working: Vec<_> = by_type.into_iter().flatten().collect();
     Ok((!working.is_empty()).then(|| working.concat()))
@@ -118,7 +118,7 @@ pub async fn in_group(
 
 /// Reads one resource, and stores nothing.
 pub async fn probe(
-    core: &Core,
+    proxy: &Proxy,
     purpose: &'static str,
     route: &Route,
     id: &ResourceId,
@@ -126,5 +126,5 @@ pub async fn probe(
     origin: &Origin,
 ) -> Sighting {
     let target = id.target(route.version_for(id, version));
-    sighting(&settling::get(core, purpose, route, target, origin).await?)
+    sighting(&settling::get(proxy, purpose, route, target, origin).await?)
 }

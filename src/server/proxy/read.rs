@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::links::{Link, Owner, Rewriter, name_of_operation};
-use super::{Call, Core, settling};
+use super::{Call, Proxy, settling};
 use crate::arm::message::{Reply, Streamed, streamed};
 use crate::arm::reply::{Progress, progress, sighting};
 use crate::arm::{ApiError, ResourceId};
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::routing::Route;
-use crate::server::store::{self, Activity};
+use crate::server::store::{self, RunningState};
 
 /// A poll is relayed without its link rather than wait long for a database that is away.
 const LINK_PATIENCE: Duration = Duration::from_secs(1);
@@ -19,33 +19,33 @@ const LINK_PATIENCE: Duration = Duration::from_secs(1);
 /// Forwards a request for `target`, which needs the right `verb` on `subject`. It touches no database,
 /// unless it shows the end of an operation that is still listed as running.
 pub async fn read(
-    core: &Arc<Core>,
+    proxy: &Arc<Proxy>,
     mut call: Call,
     target: &ResourceId,
     subject: &ResourceId,
     verb: &str,
 ) -> Result<Streamed, ApiError> {
-    let route = core.store.look_up(|catalog| {
+    let route = proxy.store.look_up(|catalog| {
         call.caller.require(catalog, subject, verb)?;
         catalog.route(subject, &call.version(subject)?)
     });
     let route = route.await?;
     let request = call.forwarded(call.target(target))?;
     let sent_to = request.uri().clone();
-    let rewriter = || Rewriter::new(core, &route, &call.root, sent_to.path());
+    let rewriter = || Rewriter::new(proxy, &route, &call.root, sent_to.path());
     let (mut response, rewriter) = if target.is_collection() {
-        let (mut reply, mut rewriter) = (core.upstream.call(&route, request, core.deadline()).await?, rewriter());
+        let (mut reply, mut rewriter) = (proxy.upstream.call(&route, request, proxy.deadline()).await?, rewriter());
         rewriter.next_link(&mut reply);
         (streamed(reply), Some(rewriter))
-    } else if let Some(activity) = core.store.running.activity(target) {
-        let reply = core.upstream.call(&route, request, core.deadline()).await?;
-        if shows_end(activity, &reply) {
-            Box::pin(settling::report_rest(core, target, &call.origin, reply.status() == 404)).await;
+    } else if let Some(running_state) = proxy.store.running.state(target) {
+        let reply = proxy.upstream.call(&route, request, proxy.deadline()).await?;
+        if shows_end(running_state, &reply) {
+            Box::pin(settling::report_rest(proxy, target, &call.origin, reply.status() == 404)).await;
         }
         let needed = Rewriter::is_needed(reply.headers());
         (streamed(reply), needed.then(rewriter))
     } else {
-        let response = core.upstream.stream(&route, request, core.deadline()).await?;
+        let response = proxy.upstream.stream(&route, request, proxy.deadline()).await?;
         let needed = Rewriter::is_needed(response.headers());
         (response, needed.then(rewriter))
     };
@@ -57,27 +57,29 @@ pub async fn read(
             verb: verb.into(),
             operation: None,
         };
-        Box::pin(save(core, rewriter.into_links(&owner))).await?;
+        Box::pin(save(proxy, rewriter.into_links(&owner))).await?;
     }
     Ok(response)
 }
 
 /// Whether a client that waits by reading the resource would take this reply for the end.
-fn shows_end(activity: Activity, reply: &Reply) -> bool {
-    match (activity, sighting(reply)) {
-        (Activity::Changing, Ok(Some(resource))) => !resource.is_running(),
+fn shows_end(running_state: RunningState, reply: &Reply) -> bool {
+    match (running_state, sighting(reply)) {
+        (RunningState::Changing, Ok(Some(resource))) => !resource.is_running(),
         // Some providers show `Succeeded` for as long as a DELETE runs.
-        (Activity::Deleting, Ok(Some(resource))) => matches!(resource.state.as_deref(), Some("Failed" | "Canceled")),
-        (Activity::Deleting, Ok(None)) => true,
+        (RunningState::Deleting, Ok(Some(resource))) => {
+            matches!(resource.state.as_deref(), Some("Failed" | "Canceled"))
+        }
+        (RunningState::Deleting, Ok(None)) => true,
         _ => false,
     }
 }
 
 /// Forwards a poll of a provider's own URL for an operation.
-pub async fn poll(core: &Arc<Core>, call: Call, id: &ResourceId) -> Result<Streamed, ApiError> {
-    let found = find(core, name_of_operation(id, &call.query));
+pub async fn poll(proxy: &Arc<Proxy>, call: Call, id: &ResourceId) -> Result<Streamed, ApiError> {
+    let found = find(proxy, name_of_operation(id, &call.query));
     let link = tokio::time::timeout(LINK_PATIENCE, found).await.map_err(store::Error::from).flatten();
-    let route = core.store.look_up(|catalog| {
+    let route = proxy.store.look_up(|catalog| {
         // Only a URL below a resource belongs to a group. Any other names an operation of the whole plane, however it is spelled.
         let scope = if catalog.declared(id).is_some() { id } else { &id.plane() };
         match &link {
@@ -97,24 +99,24 @@ pub async fn poll(core: &Arc<Core>, call: Call, id: &ResourceId) -> Result<Strea
         catalog.route_operation(id)
     });
     let (route, target) = (route.await?, call.target(id));
-    relay(core, call, &route, id, target, link.ok().flatten()).await
+    relay(proxy, call, &route, id, target, link.ok().flatten()).await
 }
 
 /// Whether `id` is, or is an action of, an operation of the provider's that belongs to no resource.
-pub fn is_loose_operation(core: &Core, id: &ResourceId) -> bool {
+pub fn is_loose_operation(proxy: &Proxy, id: &ResourceId) -> bool {
     (id.is_operation() || id.split_action().is_some_and(|(operation, _)| operation.is_operation()))
         && id.route_key().1 == "locations"
-        && core.store.catalog().declared(id).is_none()
+        && proxy.store.catalog().declared(id).is_none()
 }
 
 /// Forwards a write to such an operation, such as its cancellation. The monitor sees whatever comes of it.
-pub async fn steer(core: &Arc<Core>, call: Call, id: &ResourceId) -> Result<Streamed, ApiError> {
+pub async fn steer(proxy: &Arc<Proxy>, call: Call, id: &ResourceId) -> Result<Streamed, ApiError> {
     if call.query().is_dry_run()? {
         return Err(ApiError::bad_request("A provider's operations have no dry run."));
     }
     // Never by an old snapshot, in which a registered type could pass for an operation.
-    core.store.refresh().await?;
-    let route = core.store.look_up(|catalog| {
+    proxy.store.refresh().await?;
+    let route = proxy.store.look_up(|catalog| {
         call.caller.require_at(catalog, &id.plane(), &format!("{}/write", id.resource_type()))?;
         call.version(id)?;
         catalog.check_locks(id, crate::arm::Verb::Action)?;
@@ -125,14 +127,14 @@ pub async fn steer(core: &Arc<Core>, call: Call, id: &ResourceId) -> Result<Stre
         }
     });
     let (route, target) = (route.await?, call.target(id));
-    relay(core, call, &route, id, target, None).await
+    relay(proxy, call, &route, id, target, None).await
 }
 
 /// Forwards a request for a URL that stands in for one of a provider's.
-pub async fn relayed(core: &Arc<Core>, call: Call, id: &ResourceId) -> Result<Streamed, ApiError> {
+pub async fn relayed(proxy: &Arc<Proxy>, call: Call, id: &ResourceId) -> Result<Streamed, ApiError> {
     let link =
-        find(core, id.name().to_lowercase()).await?.filter(|link| link.owner.resource.plane_key() == id.plane_key());
-    let route = core.store.look_up(|catalog| {
+        find(proxy, id.name().to_lowercase()).await?.filter(|link| link.owner.resource.plane_key() == id.plane_key());
+    let route = proxy.store.look_up(|catalog| {
         let Some(Link { owner, style, .. }) = &link else {
             call.caller.require(catalog, id, "read")?;
             return Err(ApiError::not_found(id));
@@ -144,7 +146,7 @@ pub async fn relayed(core: &Arc<Core>, call: Call, id: &ResourceId) -> Result<St
         catalog.route_operation(&owner.resource)
     });
     let (route, target) = (route.await?, link.as_ref().map(|link| link.target.clone()).unwrap_or_default());
-    relay(core, call, &route, id, target, link).await
+    relay(proxy, call, &route, id, target, link).await
 }
 
 /// Whoever started an operation may poll it. Others need the right to read in all of `scope` and, since the
@@ -164,37 +166,37 @@ fn may_poll(catalog: &Catalog, caller: &Caller, scope: &ResourceId, owner: &Owne
 
 /// Relays a poll. If it shows the end, the row is settled first, so that the client's next list agrees.
 async fn relay(
-    core: &Arc<Core>,
+    proxy: &Arc<Proxy>,
     mut call: Call,
     route: &Route,
     id: &ResourceId,
     target: String,
     link: Option<Link>,
 ) -> Result<Streamed, ApiError> {
-    let mut reply = core.upstream.call(route, call.forwarded(target.clone())?, core.deadline()).await?;
+    let mut reply = proxy.upstream.call(route, call.forwarded(target.clone())?, proxy.deadline()).await?;
     let ended = link.as_ref().filter(|_| call.method == http::Method::GET).and_then(|Link { style, owner, .. }| {
         let progress = progress((*style)?, &reply);
         matches!(progress, Progress::Succeeded | Progress::Failed(_)).then_some((owner, owner.operation?, progress))
     });
     if let Some((owner, operation, progress)) = ended {
-        settling::report_end(core, &owner.resource, operation, progress, owner.verb == "delete").await;
+        settling::report_end(proxy, &owner.resource, operation, progress, owner.verb == "delete").await;
     }
-    let mut rewriter = Rewriter::new(core, route, &call.root, &target);
+    let mut rewriter = Rewriter::new(proxy, route, &call.root, &target);
     rewriter.headers(reply.status(), reply.headers_mut(), link.as_ref().map_or(id, |link| &link.owner.resource));
     rewriter.next_link(&mut reply);
     let unowned = || Owner { identity: String::new(), resource: id.clone(), verb: "read".into(), operation: None };
     let mut links = rewriter.into_links(&link.map_or_else(unowned, |link| link.owner));
     links.retain(|(_, link)| link.target != target);
-    save(core, links).await?;
+    save(proxy, links).await?;
     Ok(streamed(reply))
 }
 
-async fn find(core: &Core, name: String) -> Result<Option<Link>, store::Error> {
-    Ok(core.store.reader().await?.job(&name).await?.map(|job| job.data))
+async fn find(proxy: &Proxy, name: String) -> Result<Option<Link>, store::Error> {
+    Ok(proxy.store.reader().await?.job(&name).await?.map(|job| job.data))
 }
 
 /// Saves the links that are new. One that is known stays its first owner's.
-async fn save(core: &Core, links: Vec<(String, Link)>) -> Result<(), store::Error> {
+async fn save(proxy: &Proxy, links: Vec<(String, Link)>) -> Result<(), store::Error> {
     for (name, link) in links {
         let key = name.clone();
         let save = move |batch: &mut store::Batch, _: &_| {
@@ -202,7 +204,7 @@ async fn save(core: &Core, links: Vec<(String, Link)>) -> Result<(), store::Erro
                 link.save(&key, batch);
             }
         };
-        core.store.update_job::<Link, _>(&name, save).await?;
+        proxy.store.update_job::<Link, _>(&name, save).await?;
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::timeout;
 
-use super::Core;
+use super::Proxy;
 use super::links::Rewriter;
 use crate::arm::message::Reply;
 use crate::arm::reply::{Progress, Setback, Sighting, progress, sighting};
@@ -60,22 +60,22 @@ fn all_due(entry: &mut Entry, batch: &mut Batch) -> Vec<Task> {
 }
 
 /// Leases whatever is due for one resource.
-pub async fn claim(core: &Core, id: &ResourceId) -> Result<Vec<Claim>, store::Error> {
-    core.store.update(id, |entry, batch, catalog| claims(entry, batch, catalog, all_due)).await
+pub async fn claim(proxy: &Proxy, id: &ResourceId) -> Result<Vec<Claim>, store::Error> {
+    proxy.store.update(id, |entry, batch, catalog| claims(entry, batch, catalog, all_due)).await
 }
 
 /// Makes leased calls, and those that their answers make due at once.
-pub async fn perform(core: Arc<Core>, claims: Vec<Claim>) {
-    let mut steps: FuturesUnordered<_> = claims.into_iter().map(|claim| step(&core, claim)).collect();
+pub async fn perform(proxy: Arc<Proxy>, claims: Vec<Claim>) {
+    let mut steps: FuturesUnordered<_> = claims.into_iter().map(|claim| step(&proxy, claim)).collect();
     while let Some(next) = steps.next().await {
         // If the commit failed, the lease runs out and the call is made again.
-        steps.extend(next.unwrap_or_default().into_iter().map(|claim| step(&core, claim)));
+        steps.extend(next.unwrap_or_default().into_iter().map(|claim| step(&proxy, claim)));
     }
 }
 
-async fn step(core: &Core, claim: Claim) -> Result<Vec<Claim>, store::Error> {
-    let answer = core.stopping.run_until_cancelled(ask(core, &claim)).await.unwrap_or(Answer::Interrupted);
-    let (Claim { id, task, .. }, drift) = (claim, core.metrics.drift_repaired.clone());
+async fn step(proxy: &Proxy, claim: Claim) -> Result<Vec<Claim>, store::Error> {
+    let answer = proxy.stopping.run_until_cancelled(ask(proxy, &claim)).await.unwrap_or(Answer::Interrupted);
+    let (Claim { id, task, .. }, drift) = (claim, proxy.metrics.drift_repaired.clone());
     let report = move |entry: &mut Entry, batch: &mut Batch, catalog: &Catalog| {
         let events = entry.announcements.len();
         match answer {
@@ -93,21 +93,21 @@ async fn step(core: &Core, claim: Claim) -> Result<Vec<Claim>, store::Error> {
         }
         claims(entry, batch, catalog, all_due)
     };
-    core.store.update(&id, report).await
+    proxy.store.update(&id, report).await
 }
 
-async fn ask(core: &Core, Claim { id, route, task }: &Claim) -> Answer {
+async fn ask(proxy: &Proxy, Claim { id, route, task }: &Claim) -> Answer {
     match task {
         Task::Requery { ticket, intent } => {
             let reply =
-                get(core, "requery", route, id.target(route.version_for(id, &intent.version)), &intent.origin).await;
+                get(proxy, "requery", route, id.target(route.version_for(id, &intent.version)), &intent.origin).await;
             Answer::Requeried(*ticket, reply.and_then(|reply| sighting(&reply)))
         }
         Task::Poll { operation, poll, origin } => {
-            let reply = get(core, "poll", route, poll.url.clone(), origin).await;
+            let reply = get(proxy, "poll", route, poll.url.clone(), origin).await;
             let mut progress = reply.map_or_else(Progress::Retry, |reply| progress(poll.style, &reply));
             if let Progress::Running { moved_to: Some(url), .. } = &mut progress {
-                *url = Rewriter::new(core, route, &core.url, &poll.url).target(url);
+                *url = Rewriter::new(proxy, route, &proxy.url, &poll.url).target(url);
             }
             Answer::Polled(*operation, progress)
         }
@@ -116,33 +116,33 @@ async fn ask(core: &Core, Claim { id, route, task }: &Claim) -> Answer {
 
 /// A GET of our own, in a trace that is linked to the request that caused it.
 pub async fn get(
-    core: &Core,
+    proxy: &Proxy,
     purpose: &'static str,
     route: &Route,
     target: String,
     origin: &Origin,
 ) -> Result<Reply, Setback> {
     let call = async {
-        let mut request = core.own_get(target, origin)?;
-        let _span = core.tracer.follow_up(purpose, origin.traceparent.as_deref(), request.headers_mut());
-        Ok(core.upstream.call(route, request, core.deadline()).await?)
+        let mut request = proxy.own_get(target, origin)?;
+        let _span = proxy.tracer.follow_up(purpose, origin.traceparent.as_deref(), request.headers_mut());
+        Ok(proxy.upstream.call(route, request, proxy.deadline()).await?)
     };
     call.await.map_err(|error: ApiError| Setback::from(*error.detail))
 }
 
 /// Waits, but not long, until a requery has settled this operation or failed, and after a deletion
 /// those of the rows below too. Replies that wait for one resource share its one GET.
-pub async fn wait_for(core: &Arc<Core>, id: &ResourceId, operation: Option<i64>, is_deletion: bool) {
+pub async fn wait_for(proxy: &Arc<Proxy>, id: &ResourceId, operation: Option<i64>, is_deletion: bool) {
     let wait = async {
         if let Some(operation) = operation {
-            settled(core, id, operation).await?;
+            settled(proxy, id, operation).await?;
         }
         let mut range = KeyRange::below(id.key());
         while is_deletion
-            && let below @ [_, ..] = &{ core.store.reader().await?.pending(&mut range, BELOW_AT_ONCE).await? }[..]
+            && let below @ [_, ..] = &{ proxy.store.reader().await?.pending(&mut range, BELOW_AT_ONCE).await? }[..]
         {
             let newest = |pending: &'_ Pending| pending.operations.iter().map(|op| op.number).max().unwrap_or(0);
-            try_join_all(below.iter().map(|pending| settled(core, &pending.id, newest(pending))).collect::<Vec<_>>())
+            try_join_all(below.iter().map(|pending| settled(proxy, &pending.id, newest(pending))).collect::<Vec<_>>())
                 .await?;
         }
         Ok::<_, store::Error>(())
@@ -151,49 +151,49 @@ pub async fn wait_for(core: &Arc<Core>, id: &ResourceId, operation: Option<i64>,
 }
 
 /// Tells the protocol of an end that a client's poll showed, and waits for the row.
-pub async fn report_end(core: &Arc<Core>, id: &ResourceId, operation: i64, end: Progress, is_deletion: bool) {
-    let report = core.store.update(id, move |entry, batch, _| entry.polled(operation, end, &mut batch.at));
+pub async fn report_end(proxy: &Arc<Proxy>, id: &ResourceId, operation: i64, end: Progress, is_deletion: bool) {
+    let report = proxy.store.update(id, move |entry, batch, _| entry.polled(operation, end, &mut batch.at));
     if let Ok(Ok(())) = timeout(PROMPT, report).await {
-        wait_for(core, id, Some(operation), is_deletion).await;
+        wait_for(proxy, id, Some(operation), is_deletion).await;
     }
 }
 
 /// Settles a row that is listed as running, since a client's read has shown the resource at rest.
-pub async fn report_rest(core: &Arc<Core>, id: &ResourceId, origin: &Arc<Origin>, is_deletion: bool) {
-    let (own_core, own_id, origin) = (core.clone(), id.clone(), origin.clone());
+pub async fn report_rest(proxy: &Arc<Proxy>, id: &ResourceId, origin: &Arc<Origin>, is_deletion: bool) {
+    let (own_proxy, own_id, origin) = (proxy.clone(), id.clone(), origin.clone());
     // On a task of its own, so that the leases are used even if the client hangs up.
-    let look = core.tasks.spawn(async move {
+    let look = proxy.tasks.spawn(async move {
         let hasten = |entry: &mut Entry, batch: &mut Batch, catalog: &Catalog| {
             entry.hasten(&batch.at).then(|| claims(entry, batch, catalog, all_due))
         };
-        let Some(claims) = own_core.store.update(&own_id, hasten).await? else {
-            own_core.store.running.forget(&own_id);
+        let Some(claims) = own_proxy.store.update(&own_id, hasten).await? else {
+            own_proxy.store.running.forget(&own_id);
             return Ok(());
         };
-        perform(own_core.clone(), claims).await;
+        perform(own_proxy.clone(), claims).await;
         // An operation's status may end later than its resource does.
         let requery = move |entry: &mut Entry, batch: &mut Batch, _: &Catalog| {
             entry.is_listed_as_running().then(|| entry.refresh(origin.clone(), "", &mut batch.at))
         };
-        let requery = own_core.store.update(&own_id, requery).await?;
-        wait_for(&own_core, &own_id, requery, is_deletion).await;
+        let requery = own_proxy.store.update(&own_id, requery).await?;
+        wait_for(&own_proxy, &own_id, requery, is_deletion).await;
         Ok::<_, store::Error>(())
     });
     let _ = timeout(PROMPT, look).await;
 }
 
-pub async fn settled(core: &Arc<Core>, id: &ResourceId, operation: i64) -> Result<(), store::Error> {
+pub async fn settled(proxy: &Arc<Proxy>, id: &ResourceId, operation: i64) -> Result<(), store::Error> {
     loop {
         let look = move |entry: &mut Entry, batch: &mut Batch, catalog: &Catalog| {
             let hurry = |entry: &mut Entry, batch: &mut Batch| entry.hurry(&mut batch.at).into_iter().collect();
             entry.is_awaited(operation).then(|| claims(entry, batch, catalog, hurry))
         };
         // On a task of its own, so that a lease that was taken is used even if this wait is given up.
-        let (own_core, own_id) = (core.clone(), id.clone());
-        let attempt = core.tasks.spawn(async move {
-            let Some(claims) = own_core.store.update(&own_id, look).await? else { return Ok(true) };
-            let committed = own_core.store.signals.commits.notified();
-            own_core.tasks.spawn(perform(own_core.clone(), claims));
+        let (own_proxy, own_id) = (proxy.clone(), id.clone());
+        let attempt = proxy.tasks.spawn(async move {
+            let Some(claims) = own_proxy.store.update(&own_id, look).await? else { return Ok(true) };
+            let committed = own_proxy.store.signals.commits.notified();
+            own_proxy.tasks.spawn(perform(own_proxy.clone(), claims));
             let _ = timeout(RECHECK, committed).await;
             Ok(false)
         });

@@ -22,7 +22,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::arm::message::{self, Reply, Streamed};
 use crate::arm::{ApiError, ErrorDetail};
-use crate::sdk::body_budget::Buffers;
+use crate::sdk::body_budget::BodyBudget;
 use crate::sdk::crypto;
 use crate::sdk::registration::ServedBy;
 use crate::sdk::summary::Health;
@@ -72,7 +72,7 @@ type LazyTls = LazyLock<TlsConnector, Box<dyn FnOnce() -> TlsConnector + Send>>;
 pub struct Options<'a> {
     pub default_provider: Option<String>,
     pub max_calls: usize,
-    pub buffers: Buffers,
+    pub body_budget: BodyBudget,
     pub ca: Option<&'a Path>,
     pub client_certificate: Option<(&'a Path, &'a Path)>,
 }
@@ -92,7 +92,7 @@ pub struct Upstream {
     pub default_provider: Option<String>,
     built_in: BuiltIn,
     max_calls: usize,
-    buffers: Buffers,
+    body_budget: BodyBudget,
     tls: LazyTls,
     metrics: Arc<Metrics>,
     tracer: Arc<Tracer>,
@@ -131,8 +131,17 @@ impl Upstream {
             config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
             Arc::new(config).into()
         }));
-        let Options { default_provider, max_calls, buffers, .. } = options;
-        Ok(Self { providers: RwLock::default(), default_provider, built_in, max_calls, buffers, tls, metrics, tracer })
+        let Options { default_provider, max_calls, body_budget, .. } = options;
+        Ok(Self {
+            providers: RwLock::default(),
+            default_provider,
+            built_in,
+            max_calls,
+            body_budget,
+            tls,
+            metrics,
+            tracer,
+        })
     }
 
     /// Calls a provider and reads its whole reply. The request's URI is relative to the provider's address.
@@ -221,7 +230,8 @@ impl Upstream {
 
     async fn whole(&self, response: Response<Arriving>) -> Result<Reply, Failure> {
         let (parts, mut body) = response.into_parts();
-        let body = self.buffers.read(&mut body, MAX_REPLY).await.map_err(|error| remote::unreachable(&error, true))?;
+        let body =
+            self.body_budget.read(&mut body, MAX_REPLY).await.map_err(|error| remote::unreachable(&error, true))?;
         Ok(Reply::from_parts(parts, body))
     }
 

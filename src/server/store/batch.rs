@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::job::{Job, JobData};
+use super::job::{Job, JobState};
 use super::sql::{Dialect, Table};
 use crate::arm::ResourceId;
 use crate::arm::message::to_json;
@@ -61,17 +61,17 @@ impl Batch {
     }
 
     /// A job that has been loaded, or written in this batch.
-    pub fn job<T: JobData>(&self, name: &str) -> Option<Job<T>> {
+    pub fn job<T: JobState>(&self, name: &str) -> Option<Job<T>> {
         let key = T::key(name);
         let state = self.jobs.get(&key).map_or(self.loaded_jobs.get(&key), |row| Some(&row.as_ref()?.state))?;
         serde_json::from_str(state).inspect_err(|error| tracing::error!(key, %error, "a stored job is unreadable")).ok()
     }
 
-    pub fn put_job<T: JobData>(&mut self, name: &str, job: &Job<T>) {
+    pub fn put_job<T: JobState>(&mut self, name: &str, job: &Job<T>) {
         self.jobs.insert(T::key(name), Some(JobRow { lane: T::LANE, due: job.due, state: to_json(job) }));
     }
 
-    pub fn remove_job<T: JobData>(&mut self, name: &str) {
+    pub fn remove_job<T: JobState>(&mut self, name: &str) {
         self.jobs.insert(T::key(name), None);
     }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use tokio::sync::{mpsc, oneshot};
 
 use super::connection::PATIENCE;
-use super::{Batch, Error, JobData, Needs, Store};
+use super::{Batch, Error, JobState, Needs, Store};
 use crate::arm::ResourceId;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::tracking::Entry;
@@ -61,7 +61,7 @@ impl Store {
         self.submit(Need::Entry(id.clone()), work).await
     }
 
-    pub async fn update_job<T: JobData, R: Send + 'static>(
+    pub async fn update_job<T: JobState, R: Send + 'static>(
         &self,
         name: &str,
         work: impl FnOnce(&mut Batch, &Catalog) -> R + Send + 'static,

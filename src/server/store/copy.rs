@@ -35,8 +35,8 @@ pub async fn copy(from: &str, to: &str) -> anyhow::Result<Vec<(&'static str, usi
     let (target, _target_lock) = database::open_within(to, Duration::ZERO).await.context("opening the destination")?;
     let (source, target) = (Pool::new(source, 1), Pool::new(target, 1));
     let (mut source, mut target) = (source.acquire().await?, target.acquire().await?);
-    let head = source.lock_head().await?;
-    if target.lock_head().await?.number != 0 {
+    let head = source.lock_counters().await?;
+    if target.lock_counters().await?.number != 0 {
         bail!("the destination has been used; copy into an empty database, before any server starts on it");
     }
     let mut counts = Vec::new();

@@ -4,11 +4,13 @@ use super::clock::Reading;
 use super::connection::Connection;
 use super::sql::{Dialect, Fields, Rows, Value, gather};
 use super::{Error, Store};
+use crate::arm::ApiError;
+use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::record::Record;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Head {
+pub struct Counters {
     /// The last number drawn by a committed transaction.
     pub number: i64,
     /// The number of the last change to a record.
@@ -18,7 +20,7 @@ pub struct Head {
     pub(super) clock: Reading,
 }
 
-impl Head {
+impl Counters {
     fn read(rows: &Rows) -> Result<Self, Error> {
         let mut fields: Fields = rows.iter().next().ok_or_else(|| Error::new("the head row is missing"))?;
         Ok(Self {
@@ -36,29 +38,29 @@ impl Connection {
         format!("(SELECT {} FROM {source})", columns.join(" || '\t' || "))
     }
 
-    pub async fn head(&mut self) -> Result<Head, Error> {
-        Head::read(&self.run(format!("SELECT {}", self.head_from("head")), &[]).await?)
+    pub async fn counters(&mut self) -> Result<Counters, Error> {
+        Counters::read(&self.run(format!("SELECT {}", self.head_from("head")), &[]).await?)
     }
 
     /// The lock is a statement of its own, so that on PostgreSQL later ones see all earlier commits.
-    pub(super) async fn lock_head(&mut self) -> Result<Head, Error> {
+    pub(super) async fn lock_counters(&mut self) -> Result<Counters, Error> {
         let (begin, source) = match self.dialect() {
             Dialect::Sqlite => ("BEGIN IMMEDIATE", "head"),
             Dialect::Postgres => ("BEGIN ISOLATION LEVEL READ COMMITTED", "(SELECT * FROM head FOR UPDATE) AS head"),
         };
-        Head::read(&self.begin(format!("{begin}; SELECT {}", self.head_from(source))).await?)
+        Counters::read(&self.begin(format!("{begin}; SELECT {}", self.head_from(source))).await?)
     }
 
     /// Rows, with the head as it was at the same instant.
-    pub(super) async fn select_at_head(
+    pub(super) async fn select_with_counters(
         &mut self,
         columns: &[&str],
         source: &str,
         arguments: &[Value],
-    ) -> Result<(Head, Rows), Error> {
+    ) -> Result<(Counters, Rows), Error> {
         let select = format!("SELECT {} || '\n' || {}", self.head_from("head"), gather(columns, source));
         let mut rows = self.run(select, arguments).await?;
-        let head = Head::read(&rows)?;
+        let head = Counters::read(&rows)?;
         rows.0.drain(..rows.0.find('\n').unwrap_or(0));
         Ok((head, rows))
     }
@@ -76,7 +78,7 @@ impl Store {
         let result = async {
             let mut connection = self.reader().await?;
             let known = self.catalog().version;
-            let head = connection.head().await?;
+            let head = connection.counters().await?;
             self.clock.set(head.clock, began);
             self.catch_up(&mut connection, head, known).await?;
             *self.last_contact.lock() = began;
@@ -86,18 +88,22 @@ impl Store {
     }
 
     /// Makes the catalog at least as new as rows that were read with this head.
-    pub async fn catch_up_with(&self, head: Head) -> Result<(), Error> {
+    pub async fn catch_up_with(&self, head: Counters) -> Result<(), Error> {
         let is_behind = head.records > self.catalog().version;
         if is_behind { self.refresh().await } else { Ok(()) }
     }
 
-    /// How long ago the catalog was last known to agree with the database.
-    pub fn staleness(&self) -> std::time::Duration {
-        self.last_contact.lock().elapsed()
+    /// Refuses a caller whose token or roles may have been revoked long ago, unknown to this replica.
+    pub fn require_fresh_access(&self, caller: &Caller) -> Result<(), ApiError> {
+        if caller.is_admin() || self.last_contact.lock().elapsed() <= self.limits.stale_access {
+            return Ok(());
+        }
+        let message = "The database has been away for too long to know whether your access still holds.";
+        Err(ApiError::unavailable("DatabaseUnavailable", message))
     }
 
     /// `known` is the catalog's version from before `head` was read.
-    pub(super) async fn catch_up(&self, connection: &mut Connection, head: Head, known: i64) -> Result<(), Error> {
+    pub(super) async fn catch_up(&self, connection: &mut Connection, head: Counters, known: i64) -> Result<(), Error> {
         // A head that went backwards means that the database was restored, or failed over and lost commits.
         let start_over = known < head.horizon || head.number < known;
         if head.number != known {
@@ -109,7 +115,7 @@ impl Store {
         }
         let after = if start_over { 0 } else { known };
         let (head, rows) = connection
-            .select_at_head(&["key", "version", "body"], "FROM records WHERE version > $1", &[after.into()])
+            .select_with_counters(&["key", "version", "body"], "FROM records WHERE version > $1", &[after.into()])
             .await?;
         let read = |mut fields: Fields| Ok((fields.text()?.to_owned(), fields.int()?, fields.json()?));
         let records = rows.iter().map(read).collect::<Result<Vec<_>, Error>>()?;

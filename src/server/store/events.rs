@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 
 use super::connection::Connection;
-use super::counters::Head;
+use super::counters::Counters;
 use super::sql::{Fields, Statement, Table};
 use super::{Error, Store};
 use crate::arm::time::{Millis, timestamp};
@@ -39,7 +39,7 @@ pub struct Stretch {
     pub end: i64,
     pub is_last: bool,
     /// As of the query, if one was made.
-    head: Option<Head>,
+    head: Option<Counters>,
 }
 
 /// The newest events, from `after` to `end`, which all followers of this replica share.
@@ -82,7 +82,7 @@ impl Connection {
             Some(_) => "FROM events WHERE (grp, number) > ($3, $1) AND grp <= $3 ORDER BY grp, number LIMIT $2",
             None => "FROM events WHERE number > $1 ORDER BY number LIMIT $2",
         };
-        let (head, rows) = self.select_at_head(COLUMNS, source, &arguments).await?;
+        let (head, rows) = self.select_with_counters(COLUMNS, source, &arguments).await?;
         if self.next_valid_cursor(after).await? != after {
             return Ok(None);
         }
@@ -95,7 +95,7 @@ impl Connection {
     /// The cursor itself if the feed can be followed from it, and otherwise the nearest from which it can.
     pub async fn next_valid_cursor(&mut self, cursor: i64) -> Result<i64, Error> {
         let source = "FROM (SELECT * FROM gaps WHERE high > $1 ORDER BY high LIMIT 1) AS gap WHERE low < $1";
-        let (head, gap) = self.select_at_head(&["high"], source, &[cursor.into()]).await?;
+        let (head, gap) = self.select_with_counters(&["high"], source, &[cursor.into()]).await?;
         let outside_gap = gap.iter().next().map_or(Ok(cursor), |mut fields| fields.int())?;
         Ok(outside_gap.max(head.horizon).min(head.number))
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::arm::time::Millis;
 
 /// The state of one kind of job.
-pub trait JobData: Serialize + DeserializeOwned + Send + 'static {
+pub trait JobState: Serialize + DeserializeOwned + Send + 'static {
     /// Names the kind. Monitors' lanes begin with a slash; these must not.
     const LANE: &'static str;
 

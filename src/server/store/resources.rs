@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::Error;
 use super::connection::Connection;
-use super::counters::Head;
+use super::counters::Counters;
 use super::sql::{Fields, Rows, Table, gather};
 use crate::arm::{Item, ResourceId};
 use crate::server::model::tracking::Row;
@@ -36,8 +36,8 @@ pub type TermPosition = (i64, i64);
 pub const FIRST_OF_TERM: TermPosition = (i64::MIN, 0);
 
 /// Rows of the inventory, kept as text so that a page needs no parsing.
-pub struct Listing {
-    pub head: Head,
+pub struct ItemPage {
+    pub head: Counters,
     rows: Rows,
 }
 
@@ -54,7 +54,7 @@ impl Listed<'_> {
     }
 }
 
-impl Listing {
+impl ItemPage {
     pub fn iter(&self) -> impl Iterator<Item = Listed<'_>> {
         self.rows.iter().filter_map(|mut fields| {
             let (key, json) = (fields.text().ok()?, fields.text().ok()?);
@@ -78,11 +78,11 @@ pub(super) fn read_row(number: i64, mut fields: Fields) -> Result<Row, Error> {
 }
 
 impl Connection {
-    pub async fn by_key(&mut self, range: &KeyRange, limit: usize) -> Result<Listing, Error> {
+    pub async fn by_key(&mut self, range: &KeyRange, limit: usize) -> Result<ItemPage, Error> {
         let source = "FROM resources WHERE key > $1 AND key < $2 ORDER BY key LIMIT $3";
         let arguments = [range.after.as_str().into(), range.before.as_str().into(), limit.into()];
-        let (head, rows) = self.select_at_head(&["key", "item"], source, &arguments).await?;
-        Ok(Listing { head, rows })
+        let (head, rows) = self.select_with_counters(&["key", "item"], source, &arguments).await?;
+        Ok(ItemPage { head, rows })
     }
 
     /// The next page of items. Moves `range` past them; an empty page is the last.
@@ -92,6 +92,18 @@ impl Connection {
             range.after = last.id.key().to_owned();
         }
         Ok(items)
+    }
+
+    /// The next page of rows. Moves `range` past them; an empty page is the last.
+    pub(super) async fn rows_in(&mut self, range: &mut KeyRange, limit: usize) -> Result<Vec<Row>, Error> {
+        let source = "FROM resources WHERE key > $1 AND key < $2 ORDER BY key LIMIT $3";
+        let arguments = [range.after.as_str().into(), range.before.as_str().into(), limit.into()];
+        let mut rows = Vec::new();
+        for mut fields in self.select(&["key", "number", "source", "item"], source, &arguments).await?.iter() {
+            fields.text()?.clone_into(&mut range.after);
+            rows.push(read_row(fields.int()?, fields)?);
+        }
+        Ok(rows)
     }
 
     /// The rows of these resources, by key.
@@ -109,11 +121,11 @@ impl Connection {
         after: TermPosition,
         last_group: i64,
         limit: usize,
-    ) -> Result<Listing, Error> {
+    ) -> Result<ItemPage, Error> {
         let row = "(SELECT key || '\t' || item FROM resources WHERE number = terms.number)";
         let arguments = [term.into(), after.0.into(), after.1.into(), last_group.into(), limit.into()];
-        let (head, rows) = self.select_at_head(&[row, "grp", "number"], TERM_RANGE, &arguments).await?;
-        Ok(Listing { head, rows })
+        let (head, rows) = self.select_with_counters(&[row, "grp", "number"], TERM_RANGE, &arguments).await?;
+        Ok(ItemPage { head, rows })
     }
 
     /// How many rows [`Self::by_term`] would give.

@@ -14,12 +14,12 @@ const PAGE: usize = 1000;
 const EVENTS_AT_ONCE: usize = 20_000;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Activity {
+pub enum RunningState {
     Changing,
     Deleting,
 }
 
-impl Activity {
+impl RunningState {
     fn of(state: &str) -> Option<Self> {
         match state {
             _ if is_terminal(state) => None,
@@ -31,10 +31,10 @@ impl Activity {
 
 /// By the hash of the key. It is only a hint: one too many costs a look at the database.
 #[derive(Default)]
-pub struct Running(RwLock<HashMap<i64, Activity>>);
+pub struct Running(RwLock<HashMap<i64, RunningState>>);
 
 impl Running {
-    pub fn activity(&self, id: &ResourceId) -> Option<Activity> {
+    pub fn state(&self, id: &ResourceId) -> Option<RunningState> {
         let running = self.0.read();
         if running.is_empty() { None } else { running.get(&fingerprint(&[id.key()])).copied() }
     }
@@ -45,13 +45,14 @@ impl Running {
 
     pub(super) fn announced(&self, event: &Announcement) {
         let item = &event.row.item;
-        let activity = if event.change == Change::Deleted { None } else { Activity::of(&item.provisioning_state) };
-        self.set(fingerprint(&[item.id.key()]), activity);
+        let running_state =
+            if event.change == Change::Deleted { None } else { RunningState::of(&item.provisioning_state) };
+        self.set(fingerprint(&[item.id.key()]), running_state);
     }
 
-    fn set(&self, subject: i64, activity: Option<Activity>) {
-        match activity {
-            Some(activity) => self.0.write().insert(subject, activity),
+    fn set(&self, subject: i64, running_state: Option<RunningState>) {
+        match running_state {
+            Some(running_state) => self.0.write().insert(subject, running_state),
             None => self.0.write().remove(&subject),
         };
     }
@@ -60,7 +61,7 @@ impl Running {
 impl Store {
     /// Learns of the operations that were open before this start. Returns the number to go on from.
     pub async fn recall_running(&self) -> Result<i64, Error> {
-        let number = self.reader().await?.head().await?.number;
+        let number = self.reader().await?.counters().await?.number;
         let mut range = KeyRange::below("");
         loop {
             let page = self.reader().await?.pending(&mut range, PAGE).await?;
@@ -69,8 +70,8 @@ impl Store {
             }
             for pending in page {
                 let is_deleting = pending.operations.iter().any(|op| op.intent.verb == Verb::Delete);
-                let activity = if is_deleting { Activity::Deleting } else { Activity::Changing };
-                self.running.set(fingerprint(&[pending.id.key()]), Some(activity));
+                let running_state = if is_deleting { RunningState::Deleting } else { RunningState::Changing };
+                self.running.set(fingerprint(&[pending.id.key()]), Some(running_state));
             }
         }
     }
@@ -89,7 +90,7 @@ impl Store {
         let mut last = after;
         for mut fields in rows.iter() {
             last = fields.int()?;
-            self.running.set(fields.int()?, Activity::of(fields.text()?));
+            self.running.set(fields.int()?, RunningState::of(fields.text()?));
         }
         Ok(last)
     }

@@ -3,7 +3,7 @@
 
 use super::batch::{Batch, Loaded};
 use super::connection::Connection;
-use super::counters::Head;
+use super::counters::Counters;
 use super::sql::{Statement, Table, gather};
 use super::{Error, Store};
 use crate::arm::ResourceId;
@@ -21,7 +21,7 @@ pub struct Needs {
 /// Dropping it rolls back.
 pub struct Transaction<'a> {
     store: &'a Store,
-    head: Head,
+    head: Counters,
     /// For reads that see no other writer's changes until the commit.
     pub connection: Connection,
     pub batch: Batch,
@@ -34,7 +34,7 @@ impl Store {
         let known = self.catalog().version;
         let asked = std::time::Instant::now();
         let head =
-            connection.lock_head().await.inspect_err(|error| *self.write_failure.lock() = Some(error.clone()))?;
+            connection.lock_counters().await.inspect_err(|error| *self.write_failure.lock() = Some(error.clone()))?;
         self.clock.set(head.clock, asked);
         self.catch_up(&mut connection, head, known).await?;
         let (provider_timeout, give_up_after) = (self.limits.provider_timeout, self.limits.give_up_after);

@@ -2,7 +2,7 @@
 
 use super::Error;
 use super::connection::Connection;
-use super::job::{Job, JobData};
+use super::job::{Job, JobState};
 use super::resources::KeyRange;
 use super::sql::gather;
 use crate::arm::time::Millis;
@@ -35,7 +35,7 @@ impl Connection {
     }
 
     /// The next page of jobs, with their names. `range` is one of names, and is moved past them.
-    pub async fn jobs<T: JobData>(
+    pub async fn jobs<T: JobState>(
         &mut self,
         range: &mut KeyRange,
         limit: usize,
@@ -47,7 +47,7 @@ impl Connection {
         Ok(jobs.into_iter().map(|(key, job)| (name(&key), job)).collect())
     }
 
-    pub async fn job<T: JobData>(&mut self, name: &str) -> Result<Option<Job<T>>, Error> {
+    pub async fn job<T: JobState>(&mut self, name: &str) -> Result<Option<Job<T>>, Error> {
         let rows = self.select(&["state"], "FROM work WHERE key = $1", &[T::key(name).into()]).await?;
         rows.iter().next().map(|mut fields| fields.json()).transpose()
     }

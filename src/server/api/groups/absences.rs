@@ -9,13 +9,13 @@ use parking_lot::Mutex;
 use crate::arm::{ApiError, ErrorDetail, ResourceId};
 use crate::server::jobs::sweep::brake;
 use crate::server::model::tracking::Origin;
-use crate::server::proxy::{Core, listing};
+use crate::server::proxy::{Proxy, listing};
 
 const READS_AT_ONCE: usize = 16;
 
 /// The rows of one provider in the group for which it answers 404, though nothing has deleted them.
 pub struct Absences<'a> {
-    core: &'a Core,
+    proxy: &'a Proxy,
     origin: &'a Arc<Origin>,
     group: &'a ResourceId,
     provider: String,
@@ -25,8 +25,14 @@ pub struct Absences<'a> {
 }
 
 impl<'a> Absences<'a> {
-    pub fn new(core: &'a Core, origin: &'a Arc<Origin>, group: &'a ResourceId, provider: String, rows: usize) -> Self {
-        Self { core, origin, group, provider, rows, missing: Mutex::default() }
+    pub fn new(
+        proxy: &'a Proxy,
+        origin: &'a Arc<Origin>,
+        group: &'a ResourceId,
+        provider: String,
+        rows: usize,
+    ) -> Self {
+        Self { proxy, origin, group, provider, rows, missing: Mutex::default() }
     }
 
     /// Asks for one resource, unless the provider has too few rows for the brake ever to hold.
@@ -34,8 +40,8 @@ impl<'a> Absences<'a> {
         if self.brake(self.rows).is_ok() {
             return Ok(false);
         }
-        let Some(route) = self.core.store.catalog().route_to(&self.provider) else { return Ok(false) };
-        let sighting = listing::probe(self.core, "deletion", &route, id, "", self.origin).await;
+        let Some(route) = self.proxy.store.catalog().route_to(&self.provider) else { return Ok(false) };
+        let sighting = listing::probe(self.proxy, "deletion", &route, id, "", self.origin).await;
         let is_missing = sighting.map_err(|setback| setback.error)?.is_none();
         if is_missing {
             self.note(id.key());
@@ -59,7 +65,7 @@ impl<'a> Absences<'a> {
     /// Applies it later on. Resources may go with others, so a provider that still lists the group is believed.
     pub async fn check_midway(&self) -> Result<(), ApiError> {
         let Err(refusal) = self.check() else { return Ok(()) };
-        match listing::in_group(self.core, &self.provider, self.group, self.origin).await? {
+        match listing::in_group(self.proxy, &self.provider, self.group, self.origin).await? {
             Some(_) => Ok(()),
             None => Err(refusal),
         }
@@ -70,7 +76,7 @@ impl<'a> Absences<'a> {
     }
 
     fn brake(&self, missing: usize) -> Result<(), ApiError> {
-        let route = self.core.store.catalog().route_to(&self.provider);
+        let route = self.proxy.store.catalog().route_to(&self.provider);
         brake(route.as_ref().map_or("", |route| route.namespace()), missing, self.rows)
     }
 }

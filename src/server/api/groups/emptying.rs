@@ -19,12 +19,12 @@ use crate::arm::time::{MINUTE, Millis, SECOND, duration};
 use crate::arm::{ApiError, ErrorDetail, Item, ResourceId, Verb};
 use crate::server::api::occupants::{self, Stranded};
 use crate::server::api::repair;
-use crate::server::jobs::queue::{Lease, Work};
+use crate::server::jobs::queue::{Lease, LeasedJob};
 use crate::server::model::protection::refuse;
 use crate::server::model::routing::provider_key;
 use crate::server::model::tracking::Phase;
 use crate::server::proxy::gateway::{self, Write};
-use crate::server::proxy::{Call, Core, guard, listing};
+use crate::server::proxy::{Call, Proxy, guard, listing};
 use crate::server::store::{Batch, KeyRange};
 
 const DELETES_AT_ONCE: usize = 64;
@@ -70,7 +70,7 @@ struct Refusal {
 }
 
 struct Emptying<'a> {
-    core: &'a Arc<Core>,
+    proxy: &'a Arc<Proxy>,
     lease: &'a Lease,
     deletion: &'a Deletion,
     group: &'a ResourceId,
@@ -81,14 +81,14 @@ struct Emptying<'a> {
     absences: HashMap<String, Absences<'a>>,
 }
 
-impl Work for Deletion {
+impl LeasedJob for Deletion {
     const CAPACITY: usize = 64;
 
     async fn run(self, lease: &Lease) -> Result<(), ApiError> {
-        let (core, group) = (&lease.core, &self.report.subject);
-        let left = self.deadline - core.store.clock.now();
+        let (proxy, group) = (&lease.proxy, &self.report.subject);
+        let left = self.deadline - proxy.store.clock.now();
         let mut emptying = Emptying {
-            core,
+            proxy,
             lease,
             deletion: &self,
             group,
@@ -104,8 +104,8 @@ impl Work for Deletion {
             Ok(Ok(false)) => emptying.blocked("Some resources could not be deleted").await?,
             Err(_) => emptying.blocked("The deletion ran past its deadline").await?,
         };
-        let mut transaction = core.store.begin().await?;
-        end(self.report.clone(), Some(error), &mut transaction.batch, &core.store.catalog());
+        let mut transaction = proxy.store.begin().await?;
+        end(self.report.clone(), Some(error), &mut transaction.batch, &proxy.store.catalog());
         Ok(transaction.commit().await?)
     }
 }
@@ -126,8 +126,8 @@ impl Emptying<'_> {
         self.adopt(&listed).await?;
         self.check_coverage().await?;
         let Deletion { confirmed, origin, .. } = self.deletion;
-        let stateful = guard::stateful_below(self.core, self.group, confirmed, true).await?;
-        refuse(guard::retained_among(self.core, stateful, confirmed, origin).await?)?;
+        let stateful = guard::stateful_below(self.proxy, self.group, confirmed, true).await?;
+        refuse(guard::retained_among(self.proxy, stateful, confirmed, origin).await?)?;
         self.check_absences(&listed).await?;
 
         let mut idle_passes = 0;
@@ -237,8 +237,8 @@ impl Emptying<'_> {
     async fn delete(&self, id: &ResourceId) -> Option<(String, Refusal)> {
         let Deletion { caller, origin, confirmed, report, .. } = self.deletion;
         let send = async {
-            let version = escape(self.core.store.catalog().route_operation(id)?.version_for(id, "")).to_string();
-            let (query, root) = (format!("{API_VERSION}={version}"), self.core.url.clone());
+            let version = escape(self.proxy.store.catalog().route_operation(id)?.version_for(id, "")).to_string();
+            let (query, root) = (format!("{API_VERSION}={version}"), self.proxy.url.clone());
             let (headers, body) = Default::default();
             let call = Call {
                 method: http::Method::DELETE,
@@ -251,10 +251,10 @@ impl Emptying<'_> {
             };
             let mut write = Write::new(&call, id)?;
             (write.confirmed, write.for_deletion) = (confirmed.within(id), Some(report.status.name.clone()));
-            let core = self.core.clone();
-            self.core
+            let proxy = self.proxy.clone();
+            self.proxy
                 .tasks
-                .spawn(async move { gateway::write(&core, call, write).await })
+                .spawn(async move { gateway::write(&proxy, call, write).await })
                 .await
                 .map_err(ApiError::internal)?
         };
@@ -272,8 +272,8 @@ impl Emptying<'_> {
     }
 
     async fn survey(&self) -> Result<BTreeMap<String, Occupant>, ApiError> {
-        let (mut reader, mut occupants) = (self.core.store.reader().await?, BTreeMap::new());
-        let (now, mut range) = (self.core.store.clock.now(), KeyRange::below(self.group.key()));
+        let (mut reader, mut occupants) = (self.proxy.store.reader().await?, BTreeMap::new());
+        let (now, mut range) = (self.proxy.store.clock.now(), KeyRange::below(self.group.key()));
         let mut unlisted = Vec::new();
         // Operations first: one that closes between the two reads has left a row.
         while let page @ [_, ..] = &reader.pending(&mut range, PAGE).await?[..] {
@@ -349,7 +349,7 @@ impl Emptying<'_> {
     async fn list(&self, providers: &BTreeSet<String>) -> Result<Vec<ResourceId>, ApiError> {
         let mut listings = Vec::new();
         for provider in providers {
-            listings.push(listing::in_group(self.core, provider, self.group, &self.deletion.origin));
+            listings.push(listing::in_group(self.proxy, provider, self.group, &self.deletion.origin));
         }
         Ok(try_join_all(listings).await?.into_iter().flatten().flatten().collect())
     }
@@ -358,9 +358,9 @@ impl Emptying<'_> {
     async fn adopt(&self, listed: &[ResourceId]) -> Result<bool, ApiError> {
         let mut found = false;
         for ids in listed.chunks(PAGE) {
-            let rows = self.core.store.reader().await?.rows(ids).await?;
+            let rows = self.proxy.store.reader().await?.rows(ids).await?;
             for id in ids.iter().filter(|id| !rows.contains_key(id.key())) {
-                found |= repair::requery(self.core, id, &self.deletion.origin).await? != Ok(None);
+                found |= repair::requery(self.proxy, id, &self.deletion.origin).await? != Ok(None);
             }
         }
         Ok(found)
@@ -369,9 +369,9 @@ impl Emptying<'_> {
     /// Fails if the group holds anything that the preview did not cover.
     async fn check_coverage(&mut self) -> Result<(), ApiError> {
         let Some(coverage) = &mut self.coverage else { return Ok(()) };
-        coverage.check_records(&self.core.store.catalog(), self.group)?;
+        coverage.check_records(&self.proxy.store.catalog(), self.group)?;
         let mut range = KeyRange::below(self.group.key());
-        while let Some(rows) = next_rows(self.core, &mut range).await? {
+        while let Some(rows) = next_rows(self.proxy, &mut range).await? {
             rows.iter().try_for_each(|row| coverage.admit(row))?;
         }
         // It now knows the rows of what was adopted, which must outlast a crash.
@@ -381,7 +381,7 @@ impl Emptying<'_> {
 
     async fn check_coverage_of(&mut self, ids: &[ResourceId]) -> Result<(), ApiError> {
         let Some(coverage) = &mut self.coverage else { return Ok(()) };
-        let rows = self.core.store.reader().await?.rows(ids).await?;
+        let rows = self.proxy.store.reader().await?.rows(ids).await?;
         rows.values().try_for_each(|row| coverage.admit(row))
     }
 
@@ -394,7 +394,7 @@ impl Emptying<'_> {
             by_provider.entry(provider_key(&occupant.id)).or_default().push(&occupant.id);
         }
         for (provider, ids) in &by_provider {
-            let absences = Absences::new(self.core, &self.deletion.origin, self.group, provider.clone(), ids.len());
+            let absences = Absences::new(self.proxy, &self.deletion.origin, self.group, provider.clone(), ids.len());
             self.absences.insert(provider.clone(), absences);
         }
         let mut checks = Vec::new();
@@ -407,17 +407,17 @@ impl Emptying<'_> {
     }
 
     async fn remove_group(&self) -> Result<bool, ApiError> {
-        let mut transaction = self.core.store.begin().await?;
-        let needs = crate::server::jobs::webhooks::Delivery::needs(&self.core.store.catalog(), self.group);
+        let mut transaction = self.proxy.store.begin().await?;
+        let needs = crate::server::jobs::webhooks::Delivery::needs(&self.proxy.store.catalog(), self.group);
         transaction.load(needs).await?;
         if !occupants::find(&mut transaction.connection, self.group, &Stranded::Scope).await?.is_empty() {
             return Ok(false);
         }
-        self.core.store.catalog().check_locks(self.group, Verb::Delete)?;
+        self.proxy.store.catalog().check_locks(self.group, Verb::Delete)?;
         if let Some(coverage) = &self.coverage {
-            coverage.check_records(&self.core.store.catalog(), self.group)?;
+            coverage.check_records(&self.proxy.store.catalog(), self.group)?;
         }
-        end(self.deletion.report.clone(), None, &mut transaction.batch, &self.core.store.catalog());
+        end(self.deletion.report.clone(), None, &mut transaction.batch, &self.proxy.store.catalog());
         transaction.commit().await?;
         Ok(true)
     }

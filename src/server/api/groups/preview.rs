@@ -13,14 +13,14 @@ use crate::server::model::protection::{Confirmed, locked};
 use crate::server::model::record::Record;
 use crate::server::model::routing::provider_key;
 use crate::server::model::tracking::Row;
-use crate::server::proxy::{Call, Core, guard, listing};
+use crate::server::proxy::{Call, Proxy, guard, listing};
 use crate::server::store::KeyRange;
 
 const MAX_NAMED: usize = 10_000;
 
 /// A preview in the making.
 pub struct Survey<'a> {
-    core: &'a Core,
+    proxy: &'a Proxy,
     call: &'a Call,
     group: &'a ResourceId,
     preview: DeletionPreview,
@@ -34,8 +34,8 @@ pub struct Survey<'a> {
 }
 
 /// The next page of the rows in a range, in key order; nothing after the last.
-pub async fn next_rows(core: &Core, range: &mut KeyRange) -> Result<Option<Vec<Row>>, ApiError> {
-    let mut reader = core.store.reader().await?;
+pub async fn next_rows(proxy: &Proxy, range: &mut KeyRange) -> Result<Option<Vec<Row>>, ApiError> {
+    let mut reader = proxy.store.reader().await?;
     let ids: Vec<_> = reader.items(range, PAGE).await?.into_iter().map(|item| item.id).collect();
     if ids.is_empty() {
         return Ok(None);
@@ -46,9 +46,9 @@ pub async fn next_rows(core: &Core, range: &mut KeyRange) -> Result<Option<Vec<R
 
 impl<'a> Survey<'a> {
     /// Begins with what the inventory has.
-    pub async fn of(core: &'a Core, call: &'a Call, group: &'a Record) -> Result<Self, ApiError> {
+    pub async fn of(proxy: &'a Proxy, call: &'a Call, group: &'a Record) -> Result<Self, ApiError> {
         let mut survey = Self {
-            core,
+            proxy,
             call,
             group: &group.id,
             preview: DeletionPreview::default(),
@@ -61,11 +61,11 @@ impl<'a> Survey<'a> {
         };
         survey.mark(&life(group));
         let mut range = KeyRange::below(group.id.key());
-        while let page @ [_, ..] = &core.store.reader().await?.pending(&mut range, PAGE).await?[..] {
+        while let page @ [_, ..] = &proxy.store.reader().await?.pending(&mut range, PAGE).await?[..] {
             survey.providers.extend(page.iter().map(|pending| provider_key(&pending.id)));
         }
         let mut range = KeyRange::below(group.id.key());
-        while let Some(rows) = next_rows(core, &mut range).await? {
+        while let Some(rows) = next_rows(proxy, &mut range).await? {
             for row in &rows {
                 survey.providers.insert(provider_key(&row.item.id));
                 survey.coverage.add_row(row);
@@ -78,12 +78,12 @@ impl<'a> Survey<'a> {
 
     /// Adds what was made behind our back.
     pub async fn ask_providers(&mut self) -> Result<(), ApiError> {
-        let ask = |provider| listing::in_group(self.core, provider, self.group, &self.call.origin);
+        let ask = |provider| listing::in_group(self.proxy, provider, self.group, &self.call.origin);
         let listings = try_join_all(self.providers.iter().map(String::as_str).map(ask).collect::<Vec<_>>()).await?;
         let listed: Vec<_> = listings.into_iter().flatten().flatten().collect();
         let mut unlisted = BTreeMap::new();
         for ids in listed.chunks(PAGE) {
-            let rows = self.core.store.reader().await?.rows(ids).await?;
+            let rows = self.proxy.store.reader().await?.rows(ids).await?;
             unlisted.extend(ids.iter().filter(|id| !rows.contains_key(id.key())).map(|id| (id.key(), id)));
         }
         // These are the surprises, so they come first.
@@ -100,19 +100,19 @@ impl<'a> Survey<'a> {
 
     /// Ends by finding what stands in the way.
     pub async fn finish(self, confirmed: &Confirmed) -> Result<(DeletionPreview, Coverage), ApiError> {
-        let Self { core, call, group, mut preview, .. } = self;
+        let Self { proxy, call, group, mut preview, .. } = self;
         preview.undeclared_types.extend(self.undeclared);
         if self.is_forbidden {
             preview.blockers.push(*call.caller.refusal("reading and deleting every resource", group).detail);
             return Ok((preview, self.coverage));
         }
         preview.digest = hex::encode(self.digest.finish());
-        for (record, lock) in core.store.catalog().locks_against(group, Verb::Delete) {
+        for (record, lock) in proxy.store.catalog().locks_against(group, Verb::Delete) {
             preview.blockers.push(locked(record, lock));
         }
-        let mut candidates = guard::stateful_below(core, group, confirmed, true).await?;
+        let mut candidates = guard::stateful_below(proxy, group, confirmed, true).await?;
         candidates.extend(self.unlisted);
-        preview.blockers.extend(guard::retained_among(core, candidates, confirmed, &call.origin).await?);
+        preview.blockers.extend(guard::retained_among(proxy, candidates, confirmed, &call.origin).await?);
         Ok((preview, self.coverage))
     }
 
@@ -124,7 +124,7 @@ impl<'a> Survey<'a> {
     fn add_resource(&mut self, id: &ResourceId, row_number: i64) {
         self.mark(&format!("{} {row_number}", id.key()));
         self.preview.count += 1;
-        let catalog = self.core.store.catalog();
+        let catalog = self.proxy.store.catalog();
         // Its blockers and its failure would name the resource, so it takes the right to read too.
         if !["read", "delete"].iter().all(|verb| self.call.caller.may(&catalog, id, verb)) {
             self.is_forbidden = true;
@@ -139,7 +139,7 @@ impl<'a> Survey<'a> {
     }
 
     fn add_records(&mut self) {
-        let catalog = self.core.store.catalog();
+        let catalog = self.proxy.store.catalog();
         for record in records_in(&catalog, self.group) {
             self.mark(&life(record));
             self.coverage.add_record(record);

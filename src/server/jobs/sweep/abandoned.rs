@@ -4,7 +4,7 @@ use super::Sweep;
 use crate::arm::{ApiError, ErrorDetail, ResourceId};
 use crate::server::jobs::queue::Lease;
 use crate::server::jobs::reports::{Activity, Report};
-use crate::server::store::{Batch, Job, JobData, KeyRange, Needs};
+use crate::server::store::{Batch, Job, JobState, KeyRange, Needs};
 
 const PAGE: usize = 1000;
 
@@ -15,11 +15,11 @@ pub fn cancel(mut report: Report, batch: &mut Batch) {
 /// The first run of a new provider's job. That job may have taken the place of an earlier provider's,
 /// whose requests are now known only by their reports.
 pub async fn cancel_earlier(lease: &Lease) -> Result<(), ApiError> {
-    let core = &lease.core;
+    let proxy = &lease.proxy;
     let provider: ResourceId = lease.name.parse()?;
     let mut open = Vec::new();
     let mut range = KeyRange::below(provider.plane_key());
-    while let page @ [_, ..] = &core.store.reader().await?.jobs::<Report>(&mut range, PAGE).await?[..] {
+    while let page @ [_, ..] = &proxy.store.reader().await?.jobs::<Report>(&mut range, PAGE).await?[..] {
         for (_, Job { data: report, .. }) in page {
             let is_own = report.activity == Activity::Sweep && report.subject.key() == provider.key();
             if is_own && report.status.end_time.is_none() {
@@ -28,7 +28,7 @@ pub async fn cancel_earlier(lease: &Lease) -> Result<(), ApiError> {
         }
     }
 
-    let mut transaction = core.store.begin().await?;
+    let mut transaction = proxy.store.begin().await?;
     transaction.load(Needs { jobs: vec![Sweep::key(&lease.name)], ..Needs::default() }).await?;
     let batch = &mut transaction.batch;
     let Some(Job { data: mut sweep, .. }) = lease.held::<Sweep>(batch) else { return Ok(()) };

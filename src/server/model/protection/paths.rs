@@ -3,7 +3,7 @@
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use crate::schema::fields::{Shape, is_secret};
+use crate::schema::fields::{FieldRules, is_secret};
 use crate::sdk::registration::ResourceType;
 
 /// Why one of a type's `replacedIf` paths cannot be compared, if one cannot. `schemas` are those of all its
@@ -133,7 +133,7 @@ fn reach<'a>(root: &'a Value, mut open: Vec<&'a Value>, step: fn(&Value) -> Vec<
         if seen.insert(std::ptr::from_ref(schema)) {
             found.push(schema);
             open.extend(step(schema));
-            open.extend(schema["$ref"].as_str().and_then(|target| Shape(root).referred(target)));
+            open.extend(schema["$ref"].as_str().and_then(|target| FieldRules(root).referred(target)));
         }
     }
     found
