@@ -87,7 +87,7 @@ impl Server {
 
         let body_budget = BodyBudget::new(settings.max_buffered_mib << 20);
         let proxy = Arc::new(proxy(&settings, store, &url, body_budget.clone())?);
-        housekeeping::ensure_plane(&proxy, &"/planes/radius/local".parse()?).await?;
+        api::records::ensure_plane(&proxy.store, &"/planes/radius/local".parse()?).await?;
         let app = Arc::new(App {
             proxy: proxy.clone(),
             auth: auth::Authenticator::new(&settings, admin_token)?,
@@ -102,7 +102,7 @@ impl Server {
             sweep_interval: if interval.is_zero() { NEVER } else { millis(interval) },
             started: Instant::now(),
         };
-        proxy.tasks.spawn(queue::run(proxy.clone(), schedule, api::lanes()));
+        proxy.tasks.spawn(queue::run(proxy.clone(), schedule, jobs::lanes()));
         proxy.tasks.spawn(housekeeping::run(
             proxy.clone(),
             schedule.sweep_interval,

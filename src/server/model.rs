@@ -2,9 +2,12 @@
 
 pub mod access;
 pub mod catalog;
+pub mod names;
 pub mod properties;
 pub mod protection;
 pub mod record;
+pub mod removal;
 pub mod routing;
 pub mod search_index;
+pub mod stranding;
 pub mod tracking;

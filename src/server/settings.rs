@@ -172,7 +172,7 @@ impl Settings {
         }
         for (flag, url) in [("--public-url", &self.public_url), ("--default-provider", &self.default_provider)] {
             ensure!(
-                url.as_deref().is_none_or(crate::server::api::is_address),
+                url.as_deref().is_none_or(crate::server::model::names::is_address),
                 "{flag} must be an http or https URL with no user, query or fragment"
             );
         }

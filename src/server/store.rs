@@ -9,6 +9,7 @@ mod counters;
 mod database;
 mod events;
 mod job;
+pub mod occupants;
 mod resources;
 mod running;
 mod scan;

@@ -19,6 +19,7 @@ use crate::arm::query::bad_skip_token;
 use crate::arm::{ApiError, Page, ResourceId, header};
 use crate::server::model::access::Caller;
 use crate::server::proxy::{Call, Proxy};
+use crate::server::store::Store;
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 /// How often a quiet stream checks that its caller may still read.
@@ -133,13 +134,13 @@ fn stream(proxy: Arc<Proxy>, caller: Arc<Caller>, scope: ResourceId, cursor: i64
 }
 
 /// The events of the resource that `resourceId` names, newest first.
-pub async fn history(proxy: &Proxy, call: &Call, plane: &ResourceId) -> Result<Reply, ApiError> {
+pub async fn history(store: &Store, call: &Call, plane: &ResourceId) -> Result<Reply, ApiError> {
     let (query, top) = (call.query(), call.query().top()?);
-    let id = super::repair::named_resource(proxy, call, plane).await?;
-    proxy.store.look_up(|catalog| call.caller.require(catalog, &id, "read")).await?;
+    let id = super::repair::named_resource(store, call, plane).await?;
+    store.look_up(|catalog| call.caller.require(catalog, &id, "read")).await?;
     let before = query.position()?.map_or(Ok(i64::MAX), |position| position.parse().map_err(|_| bad_skip_token()))?;
-    let mut events = proxy.store.reader().await?.history(&id, before, top).await?;
-    let catalog = proxy.store.catalog();
+    let mut events = store.reader().await?.history(&id, before, top).await?;
+    let catalog = store.catalog();
     let view = View::new(&catalog, &call.caller, &id)?;
     events.retain(|event| view.shows(&catalog, event));
     let next_link =

@@ -1,54 +1,26 @@
-//! Deleting a group with all that it holds: the start and the end. `emptying` does the work between.
+//! Previewing, starting and canceling the deletion of a group.
 
-mod absences;
-mod coverage;
-mod emptying;
 mod preview;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use http::StatusCode;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use self::coverage::{Coverage, OUTDATED};
 use self::preview::Survey;
 use super::{operations, records};
 use crate::arm::message::{self, Reply};
 use crate::arm::time::Millis;
 use crate::arm::{ApiError, ErrorDetail, ResourceId, Verb};
 use crate::sdk::stateful::PROTECTED;
-use crate::server::jobs::reports::{self, Activity, Report};
-use crate::server::model::access::Caller;
-use crate::server::model::catalog::Catalog;
+use crate::server::jobs::deletion::coverage::{Coverage, OUTDATED};
+use crate::server::jobs::deletion::{self, Deletion};
+use crate::server::jobs::reports::{Report, ReportKind};
 use crate::server::model::properties::Group;
 use crate::server::model::protection::{Confirmed, refuse};
 use crate::server::model::record::{Content, Kind, Record};
-use crate::server::model::tracking::Origin;
 use crate::server::proxy::{Call, Proxy};
-use crate::server::store::{Batch, Job, JobState};
-
-const PAGE: usize = 1000;
-
-/// A running deletion. Named by the group's key.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Deletion {
-    report: Report,
-    caller: Arc<Caller>,
-    origin: Arc<Origin>,
-    confirmed: Confirmed,
-    deadline: Millis,
-    /// All that it may remove, if it follows a preview.
-    #[serde(default)]
-    coverage: Option<Coverage>,
-    /// The keys of the providers that have had rows in the group, which are asked to list it even once those are gone.
-    #[serde(default)]
-    providers: BTreeSet<String>,
-}
-
-impl JobState for Deletion {
-    const LANE: &'static str = "deletion";
-}
+use crate::server::store::{Batch, Job, Store};
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
@@ -59,7 +31,7 @@ struct Body {
     digest: Option<String>,
 }
 
-pub async fn delete(proxy: &Arc<Proxy>, call: &Call, id: &ResourceId, timeout: Millis) -> Result<Reply, ApiError> {
+pub async fn delete(proxy: &Proxy, call: &Call, id: &ResourceId, timeout: Millis) -> Result<Reply, ApiError> {
     let (cascade, dry_run) = (call.query().flag("cascade")? == Some(true), call.query().is_dry_run()?);
     let body = if call.body.is_empty() {
         Body::default()
@@ -70,7 +42,7 @@ pub async fn delete(proxy: &Arc<Proxy>, call: &Call, id: &ResourceId, timeout: M
         if body.digest.is_some() {
             return Err(ApiError::bad_request("A preview's digest needs cascade=true."));
         }
-        return records::delete(proxy, call, Kind::Group, id).await;
+        return records::delete(&proxy.store, call, Kind::Group, id).await;
     }
     proxy.store.refresh().await?;
     let group = records::admit(call, &proxy.store.catalog(), Kind::Group, id, Verb::Delete)?;
@@ -78,7 +50,7 @@ pub async fn delete(proxy: &Arc<Proxy>, call: &Call, id: &ResourceId, timeout: M
         return if dry_run { Err(ApiError::not_found(id)) } else { Ok(message::empty(StatusCode::NO_CONTENT)) };
     };
     if let Some(running) = group.properties::<Group>().and_then(|group| group.deletion.as_ref()).filter(|_| !dry_run) {
-        return Ok(reports::accepted(call, id, running));
+        return Ok(operations::accepted(call, id, running));
     }
     let confirmed = Confirmed::from_query(call.query()).with(&body.allow_removal);
 
@@ -112,15 +84,15 @@ pub async fn delete(proxy: &Arc<Proxy>, call: &Call, id: &ResourceId, timeout: M
 
     let coverage = body.digest.is_some().then_some(coverage);
     let mut transaction = proxy.store.begin().await?;
-    let operation = start(proxy, call, id, confirmed, coverage, timeout, &mut transaction.batch)?;
+    let operation = start(&proxy.store, call, id, confirmed, coverage, timeout, &mut transaction.batch)?;
     transaction.commit().await?;
     Ok(operation
-        .map_or_else(|| message::empty(StatusCode::NO_CONTENT), |operation| reports::accepted(call, id, &operation)))
+        .map_or_else(|| message::empty(StatusCode::NO_CONTENT), |operation| operations::accepted(call, id, &operation)))
 }
 
 /// Marks the group, which stops creates from this commit on. Returns the operation's name.
 fn start(
-    proxy: &Proxy,
+    store: &Store,
     call: &Call,
     id: &ResourceId,
     confirmed: Confirmed,
@@ -128,13 +100,14 @@ fn start(
     timeout: Millis,
     batch: &mut Batch,
 ) -> Result<Option<String>, ApiError> {
-    let catalog = proxy.store.catalog();
+    let catalog = store.catalog();
     let Some(group) = records::admit(call, &catalog, Kind::Group, id, Verb::Delete)? else { return Ok(None) };
     if let Content::Group(Group { deletion: running @ Some(_) }) = &group.content {
         return Ok(running.clone());
     }
     catalog.check_locks(id, Verb::Delete)?;
-    let report = Report::begin(Activity::GroupDeletion, &group.id, (&call.caller.name, call.caller.identity()), batch);
+    let report =
+        Report::begin(ReportKind::GroupDeletion, &group.id, (&call.caller.name, call.caller.identity()), batch);
     let (operation, deadline) = (Some(report.status.name.clone()), batch.at.now + timeout);
     batch.put_record(Record { content: Content::Group(Group { deletion: operation.clone() }), ..(*group).clone() });
     let deletion = Deletion {
@@ -150,33 +123,18 @@ fn start(
     Ok(operation)
 }
 
-/// Ends a deletion, unless it has ended already: the group goes or, after an error, is usable again.
-fn end(mut report: Report, error: Option<ErrorDetail>, batch: &mut Batch, catalog: &Catalog) -> bool {
-    let is_running = |group: &&Arc<Record>| {
-        group.properties::<Group>().is_some_and(|group| group.deletion.as_ref() == Some(&report.status.name))
-    };
-    let Some(group) = catalog.record(Kind::Group, report.subject.key()).filter(is_running) else { return false };
-    match error {
-        None => records::remove(batch, catalog, Kind::Group, &group.id),
-        Some(_) => drop(batch.put_record(Record { content: Content::Group(Group::default()), ..(**group).clone() })),
-    }
-    batch.remove_job::<Deletion>(group.id.key());
-    report.end(error, batch);
-    true
-}
-
 /// Stops a deletion. DELETEs that providers have accepted still run to their end.
-pub async fn cancel(proxy: &Proxy, call: &Call, plane: &ResourceId, operation: &str) -> Result<Reply, ApiError> {
+pub async fn cancel(store: &Store, call: &Call, plane: &ResourceId, operation: &str) -> Result<Reply, ApiError> {
     let only_deletions =
         || ApiError::conflict("Conflict", "Only the deletion of a group can be canceled, while it runs.");
-    let report = operations::report(proxy, call, plane, operation).await?;
-    if report.activity != Activity::GroupDeletion {
+    let report = operations::report(store, call, plane, operation).await?;
+    if report.activity != ReportKind::GroupDeletion {
         return Err(only_deletions());
     }
-    let mut transaction = proxy.store.begin().await?;
-    call.caller.require(&proxy.store.catalog(), &report.subject, "delete")?;
+    let mut transaction = store.begin().await?;
+    call.caller.require(&store.catalog(), &report.subject, "delete")?;
     let error = ErrorDetail::new("OperationCanceled", format!("{} canceled the deletion.", call.caller.name));
-    if !end(report, Some(error), &mut transaction.batch, &proxy.store.catalog()) {
+    if !deletion::end(report, Some(error), &mut transaction.batch, &store.catalog()) {
         return Err(only_deletions());
     }
     transaction.commit().await?;

@@ -9,8 +9,8 @@ use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::record::Kind;
 use crate::server::model::search_index;
-use crate::server::proxy::{Call, Proxy};
-use crate::server::store::{self, Connection, FIRST_OF_TERM, KeyRange, StoredEvent, TermPosition};
+use crate::server::proxy::Call;
+use crate::server::store::{self, Connection, FIRST_OF_TERM, KeyRange, Store, StoredEvent, TermPosition};
 
 /// The rows that one page may look at. A query counts as some rows too.
 const BUDGET: usize = 4000;
@@ -116,9 +116,8 @@ async fn rarest(
     Ok(best.1)
 }
 
-pub async fn list(proxy: &Proxy, call: &Call, scope: &ResourceId) -> Result<Reply, ApiError> {
-    let view = proxy
-        .store
+pub async fn list(store: &Store, call: &Call, scope: &ResourceId) -> Result<Reply, ApiError> {
+    let view = store
         .look_up(|catalog| {
             View::new(catalog, &call.caller, scope).and_then(|view| catalog.require_scope(scope).map(|_| view))
         })
@@ -136,7 +135,7 @@ pub async fn list(proxy: &Proxy, call: &Call, scope: &ResourceId) -> Result<Repl
         && let Some(span) = spans.peek_mut()
     {
         let limit = if spent == 0 || (filter.is_none() && may_end) { top - found + 1 } else { SCAN_STEP };
-        let mut reader = proxy.store.reader().await?;
+        let mut reader = store.reader().await?;
         let listing = match span {
             Span::Keys(range) => reader.by_key(range, limit).await?,
             Span::Terms { after, last_group } => {
@@ -145,10 +144,10 @@ pub async fn list(proxy: &Proxy, call: &Call, scope: &ResourceId) -> Result<Repl
             }
         };
         drop(reader);
-        proxy.store.catch_up_with(listing.head).await?;
+        store.catch_up_with(listing.head).await?;
         cursor.get_or_insert(listing.head.number);
         body.reserve(listing.bytes());
-        let (catalog, mut rows, mut last, mut seen) = (proxy.store.catalog(), listing.iter().peekable(), None, 0);
+        let (catalog, mut rows, mut last, mut seen) = (store.catalog(), listing.iter().peekable(), None, 0);
         while let Some(row) = rows.next_if(|_| found < top) {
             may_end = view.may_read(&catalog, row.key);
             if may_end
@@ -167,7 +166,7 @@ pub async fn list(proxy: &Proxy, call: &Call, scope: &ResourceId) -> Result<Repl
             (_, None) => (_, may_end) = (spans.next(), true),
         }
     }
-    let cursor = if let Some(cursor) = cursor { cursor } else { proxy.store.reader().await?.counters().await?.number };
+    let cursor = if let Some(cursor) = cursor { cursor } else { store.reader().await?.counters().await?.number };
     let _ = write!(body, r#"],"cursor":"{cursor}""#);
     if let Some(span) = spans.peek() {
         let _ = write!(

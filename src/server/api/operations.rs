@@ -1,18 +1,18 @@
 //! Showing what is open or stuck, and the status of `ucp`'s own operations.
 
 use http::StatusCode;
-use http::header::RETRY_AFTER;
+use http::header::{LOCATION, RETRY_AFTER};
 
 use super::inventory::View;
-use crate::arm::message::{self, Reply};
+use crate::arm::message::{self, Reply, set};
 use crate::arm::query::bad_skip_token;
 use crate::arm::time::{Millis, SECOND, timestamp};
-use crate::arm::{ApiError, OpenOperation, Page, ResourceId};
-use crate::server::jobs::reports::{self, Activity, Report};
+use crate::arm::{ApiError, OpenOperation, Page, ResourceId, header};
+use crate::server::jobs::reports::{Report, ReportKind};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::tracking::{Operation, Phase};
-use crate::server::proxy::{Call, Proxy};
-use crate::server::store::KeyRange;
+use crate::server::proxy::Call;
+use crate::server::store::{KeyRange, Store};
 
 const REPORTS_AT_ONCE: usize = 2000;
 
@@ -56,14 +56,13 @@ fn describe_own(Report { activity, subject, principal, status, .. }: Report, now
 
 /// A report names resources anywhere in its group or, for a sweep, in its plane.
 fn may_read(call: &Call, catalog: &Catalog, report: &Report) -> bool {
-    let reach = if report.activity == Activity::Sweep { &report.subject.plane() } else { &report.subject };
+    let reach = if report.activity == ReportKind::Sweep { &report.subject.plane() } else { &report.subject };
     call.caller.reads_all(catalog, reach)
 }
 
 /// `ucp`'s own operations come first, then those on resources, by key.
-pub async fn list(proxy: &Proxy, call: &Call, plane: &ResourceId) -> Result<Reply, ApiError> {
-    let view = proxy
-        .store
+pub async fn list(store: &Store, call: &Call, plane: &ResourceId) -> Result<Reply, ApiError> {
+    let view = store
         .look_up(|catalog| {
             View::new(catalog, &call.caller, plane).and_then(|view| catalog.require_scope(plane).map(|_| view))
         })
@@ -76,15 +75,15 @@ pub async fn list(proxy: &Proxy, call: &Call, plane: &ResourceId) -> Result<Repl
             position.map(|position| query.next_link(&(call.url(plane) + "/operations"), &position)),
         )))
     };
-    let mut reader = proxy.store.reader().await?;
-    let (now, mut found) = (proxy.store.clock.now(), Vec::new());
-    let skew = proxy.store.clock.skew();
+    let mut reader = store.reader().await?;
+    let (now, mut found) = (store.clock.now(), Vec::new());
+    let skew = store.clock.skew();
     if let Some(after) = position.strip_prefix("own") {
         let mut range = KeyRange { after: Report::name(plane, after), ..KeyRange::below(plane.key()) };
         for (index, (_, job)) in reader.jobs::<Report>(&mut range, REPORTS_AT_ONCE).await?.into_iter().enumerate() {
             let position = format!("own{}", job.data.status.name);
             if matches!(job.data.status.status.as_str(), "InProgress" | "Failed")
-                && may_read(call, &proxy.store.catalog(), &job.data)
+                && may_read(call, &store.catalog(), &job.data)
             {
                 found.push(describe_own(job.data, now - skew));
             }
@@ -97,7 +96,7 @@ pub async fn list(proxy: &Proxy, call: &Call, plane: &ResourceId) -> Result<Repl
     }
     for mut range in view.ranges(position.starts_with('/').then_some(&position)) {
         while let pending @ [_, ..] = &reader.pending(&mut range, top).await?[..] {
-            for pending in pending.iter().filter(|pending| view.may_read(&proxy.store.catalog(), pending.id.key())) {
+            for pending in pending.iter().filter(|pending| view.may_read(&store.catalog(), pending.id.key())) {
                 found.extend(pending.operations.iter().map(|operation| describe(&pending.id, operation, now, skew)));
                 if found.len() >= top {
                     return page(found, Some(pending.id.key().to_owned()));
@@ -108,11 +107,10 @@ pub async fn list(proxy: &Proxy, call: &Call, plane: &ResourceId) -> Result<Repl
     page(found, None)
 }
 
-pub async fn report(proxy: &Proxy, call: &Call, plane: &ResourceId, operation: &str) -> Result<Report, ApiError> {
-    let found = proxy.store.reader().await?.job::<Report>(&Report::name(plane, operation)).await?.map(|job| job.data);
+pub async fn report(store: &Store, call: &Call, plane: &ResourceId, operation: &str) -> Result<Report, ApiError> {
+    let found = store.reader().await?.job::<Report>(&Report::name(plane, operation)).await?.map(|job| job.data);
     let refusal = || call.caller.refusal("System.Resources/operations/read", plane);
-    proxy
-        .store
+    store
         .look_up(|catalog| match found.clone() {
             Some(report) if call.caller.reads_all(catalog, plane) => Ok(report),
             // Its roles may have gone with the group, so it sees how its operation ended, but not what else is there.
@@ -132,21 +130,32 @@ pub async fn report(proxy: &Proxy, call: &Call, plane: &ResourceId, operation: &
 }
 
 /// The target of `Azure-AsyncOperation`.
-pub async fn status(proxy: &Proxy, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
-    let status = report(proxy, call, &id.plane(), id.name()).await?.status;
+pub async fn status(store: &Store, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
+    let status = report(store, call, &id.plane(), id.name()).await?.status;
     let mut reply = message::ok(&status);
     if status.end_time.is_none() {
-        message::set(reply.headers_mut(), RETRY_AFTER, "1");
+        set(reply.headers_mut(), RETRY_AFTER, "1");
     }
     Ok(reply)
 }
 
 /// The target of `Location`.
-pub async fn result(proxy: &Proxy, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
-    let status = report(proxy, call, &id.plane(), id.name()).await?.status;
+pub async fn result(store: &Store, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
+    let status = report(store, call, &id.plane(), id.name()).await?.status;
     match status.error {
         Some(error) => Err(ApiError { status: StatusCode::CONFLICT, detail: error.into() }),
         None if status.end_time.is_some() => Ok(message::empty(StatusCode::NO_CONTENT)),
-        None => Ok(reports::accepted(call, id, &status.name)),
+        None => Ok(accepted(call, id, &status.name)),
     }
+}
+
+/// The 202 that sends a client to an operation's status.
+pub fn accepted(call: &Call, subject: &ResourceId, operation: &str) -> Reply {
+    let mut reply = message::empty(StatusCode::ACCEPTED);
+    let root = call.url(&subject.plane()) + "/providers/System.Resources/locations/global";
+    for (name, collection) in [(header::ASYNC_OPERATION, "operationStatuses"), (LOCATION, "operationResults")] {
+        set(reply.headers_mut(), name, format!("{root}/{collection}/{operation}?api-version=2023-10-01-preview"));
+    }
+    set(reply.headers_mut(), RETRY_AFTER, "1");
+    reply
 }

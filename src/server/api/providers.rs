@@ -13,6 +13,7 @@ use crate::server::model::catalog::Catalog;
 use crate::server::model::properties::Location;
 use crate::server::model::record::Kind;
 use crate::server::proxy::{Call, Proxy};
+use crate::server::store::Store;
 
 /// Anyone with a role in the plane may see what can be created there.
 fn admit(call: &Call, catalog: &Catalog, id: &ResourceId) -> Result<(), ApiError> {
@@ -75,7 +76,7 @@ pub async fn get(proxy: &Proxy, call: &Call, id: &ResourceId) -> Result<Reply, A
     Ok(message::ok(&summarize(proxy, call, &record.id, call.query().flag("includeIcons")? == Some(true)).await?))
 }
 
-pub async fn icon(proxy: &Proxy, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
+pub async fn icon(store: &Store, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
     let find = |catalog: &Catalog| {
         admit(call, catalog, id)?;
         let declared = id.parent().and_then(|owner| catalog.get::<ResourceType>(owner.key()));
@@ -83,7 +84,7 @@ pub async fn icon(proxy: &Proxy, call: &Call, id: &ResourceId) -> Result<Reply, 
         declared.and_then(|declared| declared.icon.clone()).ok_or_else(|| ApiError::not_found(id))
     };
     let mut reply =
-        message::typed(HeaderValue::from_static("image/svg+xml; charset=utf-8"), proxy.store.look_up(find).await?);
+        message::typed(HeaderValue::from_static("image/svg+xml; charset=utf-8"), store.look_up(find).await?);
     set(reply.headers_mut(), CACHE_CONTROL, "public, max-age=31536000, immutable");
     set(reply.headers_mut(), X_CONTENT_TYPE_OPTIONS, "nosniff");
     set(reply.headers_mut(), CONTENT_SECURITY_POLICY, "default-src 'none'; img-src data:; sandbox");

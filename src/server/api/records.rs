@@ -10,13 +10,15 @@ use serde_json::{Value, json};
 use super::{occupants, validation};
 use crate::arm::message::{self, Reply};
 use crate::arm::{ApiError, Page, ResourceId, Tags, Verb, precondition};
+use crate::server::jobs::removal;
 use crate::server::jobs::sweep::Sweep;
 use crate::server::jobs::webhooks::Delivery;
-use crate::server::model::catalog::{Catalog, principal_key};
-use crate::server::model::properties::{Assignment, FeedStart, Location};
-use crate::server::model::record::{Content, Kind, Record, SystemData};
+use crate::server::model::catalog::Catalog;
+use crate::server::model::properties::{Assignment, FeedStart, Plane};
+use crate::server::model::record::{Content, Kind, Record};
+use crate::server::model::stranding::stranded_by;
 use crate::server::proxy::{Call, Proxy};
-use crate::server::store::Batch;
+use crate::server::store::{Batch, Store};
 
 /// Clients send these back with what they have read.
 const SET_BY_THE_SERVER: [&str; 6] = ["id", "name", "type", "location", "etag", "systemData"];
@@ -31,31 +33,31 @@ fn may_read(call: &Call, catalog: &Catalog, id: &ResourceId) -> bool {
     call.caller.may(catalog, id, "read") || (id.key() == id.plane_key() && call.caller.is_known_in(catalog, id))
 }
 
-async fn view(proxy: &Proxy, record: &Record) -> Result<Value, ApiError> {
+async fn view(store: &Store, record: &Record) -> Result<Value, ApiError> {
     let mut view = record.view();
     if record.content.kind() == Kind::Subscription {
-        let delivery = proxy.store.reader().await?.job::<Delivery>(&Delivery::name(record)).await?;
+        let delivery = store.reader().await?.job::<Delivery>(&Delivery::name(record)).await?;
         view["properties"]["status"] = json!(delivery.map(|job| job.data.status));
     }
     Ok(view)
 }
 
-async fn reply(proxy: &Proxy, status: StatusCode, record: &Record) -> Result<Reply, ApiError> {
-    let mut reply = message::json(status, &view(proxy, record).await?);
+async fn reply(store: &Store, status: StatusCode, record: &Record) -> Result<Reply, ApiError> {
+    let mut reply = message::json(status, &view(store, record).await?);
     message::set(reply.headers_mut(), ETAG, record.etag());
     Ok(reply)
 }
 
-pub async fn get(proxy: &Proxy, call: &Call, kind: Kind, id: &ResourceId) -> Result<Reply, ApiError> {
-    proxy.store.refresh().await?;
+pub async fn get(store: &Store, call: &Call, kind: Kind, id: &ResourceId) -> Result<Reply, ApiError> {
+    store.refresh().await?;
     let record = {
-        let catalog = proxy.store.catalog();
+        let catalog = store.catalog();
         if !may_read(call, &catalog, id) {
             call.caller.require(&catalog, id, "read")?;
         }
         catalog.record(kind, id.key()).cloned().ok_or_else(|| ApiError::not_found(id).about(id))?
     };
-    reply(proxy, StatusCode::OK, &record).await
+    reply(store, StatusCode::OK, &record).await
 }
 
 /// One page of the records that `visible` admits, with the link to the next.
@@ -79,15 +81,15 @@ pub fn page(
 
 /// Lists the records of a kind at and below `owner`; with no owner, the planes.
 pub async fn list(
-    proxy: &Proxy,
+    store: &Store,
     call: &Call,
     kind: Kind,
     owner: Option<&ResourceId>,
     url: &str,
 ) -> Result<Reply, ApiError> {
-    proxy.store.refresh().await?;
+    store.refresh().await?;
     let found = {
-        let catalog = proxy.store.catalog();
+        let catalog = store.catalog();
         if let Some(owner) = owner {
             if call.caller.footholds(&catalog, owner).is_empty() {
                 return Err(call.caller.refusal(&format!("{}/read", kind.resource_type()), owner));
@@ -98,7 +100,7 @@ pub async fn list(
     };
     let mut value = Vec::new();
     for record in &found.value {
-        value.push(view(proxy, record).await?);
+        value.push(view(store, record).await?);
     }
     Ok(message::ok(&Page::new(value, found.next_link)))
 }
@@ -158,13 +160,13 @@ pub async fn put(proxy: &Proxy, call: &Call, kind: Kind, id: &ResourceId) -> Res
         let content = asked.or_else(|| old_content.cloned()).ok_or_else(|| ApiError::not_found(id).about(id))?;
         check_locks(&catalog, kind, id, verb)?;
         let content = validation::complete(proxy, call, &catalog, id, old_content, content)?;
-        let stranded = occupants::stranded_by(&catalog, id, old_content, Some(&content));
+        let stranded = stranded_by(&catalog, id, old_content, Some(&content));
         (old, content, stranded)
     };
-    occupants::refuse(proxy, call, &mut transaction.connection, id, stranded).await?;
+    occupants::refuse(&proxy.store, call, &mut transaction.connection, id, stranded).await?;
     let tags =
         tags.or_else(|| old.as_ref().filter(|_| verb == Verb::Patch).map(|old| old.tags.clone())).unwrap_or_default();
-    let record = save(proxy, &mut transaction.batch, &call.caller.name, id, tags, content);
+    let record = save(&proxy.store, &mut transaction.batch, &call.caller.name, id, tags, content);
     if is_dry_run {
         return Ok(message::ok(&record.view()));
     }
@@ -173,26 +175,29 @@ pub async fn put(proxy: &Proxy, call: &Call, kind: Kind, id: &ResourceId) -> Res
         tracing::info!(target: "audit", principal = call.caller.name, grantee, role, path = &*id.url_path(), correlation = call.origin.correlation);
     }
     let is_new = old.is_none() && !matches!(kind, Kind::Plane | Kind::Group);
-    reply(proxy, if is_new { StatusCode::CREATED } else { StatusCode::OK }, &record).await
+    reply(&proxy.store, if is_new { StatusCode::CREATED } else { StatusCode::OK }, &record).await
 }
 
 /// Stores a record that has been checked, and starts the job that goes with a new one.
 pub fn save(
-    proxy: &Proxy,
+    store: &Store,
     batch: &mut Batch,
     principal: &str,
     id: &ResourceId,
     tags: Tags,
     content: Content,
 ) -> Record {
-    let old = proxy.store.catalog().record(content.kind(), id.key()).cloned();
-    let record = batch_record(batch, old.as_deref(), principal, id, tags, content);
+    let old = store.catalog().record(content.kind(), id.key()).cloned();
+    let record = Record::after(old.as_deref(), principal, id, tags, content, &mut batch.at);
+    let record = batch.put_record(record);
     match (&record.content, old.as_ref().map(|old| &old.content)) {
         (Content::Provider(_), None) => Sweep::schedule(id, batch),
         (Content::Subscription(_), _) => Delivery::start(&record, batch),
         (Content::ResourceType(new), Some(Content::ResourceType(old))) if new.is_tracked() != old.is_tracked() => {
             if let Ok(start) = id.plane().resource(Kind::FeedStart.resource_type(), "default") {
-                batch_record(batch, None, principal, &start, Tags::new(), Content::FeedStart(FeedStart {}));
+                let content = Content::FeedStart(FeedStart {});
+                let start = Record::after(None, principal, &start, Tags::new(), content, &mut batch.at);
+                batch.put_record(start);
             }
         }
         _ => {}
@@ -200,73 +205,33 @@ pub fn save(
     record
 }
 
-fn batch_record(
-    batch: &mut Batch,
-    old: Option<&Record>,
-    principal: &str,
-    id: &ResourceId,
-    tags: Tags,
-    content: Content,
-) -> Record {
-    let system = SystemData::after(old.map(|old| &old.system), principal, batch.at.time());
-    let born = old.map_or_else(|| batch.at.next(), |old| old.born);
-    batch.put_record(Record { id: old.map_or(id, |old| &old.id).clone(), etag: 0, born, tags, system, content })
-}
-
-pub async fn delete(proxy: &Proxy, call: &Call, kind: Kind, id: &ResourceId) -> Result<Reply, ApiError> {
-    proxy.store.look_up(|catalog| call.caller.require(catalog, id, "delete")).await?;
+pub async fn delete(store: &Store, call: &Call, kind: Kind, id: &ResourceId) -> Result<Reply, ApiError> {
+    store.look_up(|catalog| call.caller.require(catalog, id, "delete")).await?;
     let is_dry_run = call.query().is_dry_run()?;
-    let mut transaction = proxy.store.begin().await?;
-    let needs = Delivery::needs(&proxy.store.catalog(), id);
+    let mut transaction = store.begin().await?;
+    let needs = Delivery::needs(&store.catalog(), id);
     transaction.load(needs).await?;
     let stranded = {
-        let catalog = proxy.store.catalog();
+        let catalog = store.catalog();
         let Some(old) = admit(call, &catalog, kind, id, Verb::Delete)? else {
             return Ok(message::empty(StatusCode::NO_CONTENT));
         };
         check_locks(&catalog, kind, id, Verb::Delete)?;
         validation::check_removal(&catalog, &old)?;
-        occupants::stranded_by(&catalog, id, Some(&old.content), None)
+        stranded_by(&catalog, id, Some(&old.content), None)
     };
-    occupants::refuse(proxy, call, &mut transaction.connection, id, stranded).await?;
+    occupants::refuse(store, call, &mut transaction.connection, id, stranded).await?;
     if !is_dry_run {
-        remove(&mut transaction.batch, &proxy.store.catalog(), kind, id);
+        removal::remove(&mut transaction.batch, &store.catalog(), kind, id);
         transaction.commit().await?;
     }
     Ok(message::empty(StatusCode::OK))
 }
 
-/// Removes a record, those below it, and every mention of it, so that a reused name inherits nothing.
-pub fn remove(batch: &mut Batch, catalog: &Catalog, kind: Kind, id: &ResourceId) {
-    Delivery::end(catalog, id, batch);
-    for gone in catalog.owned_by(id.key()).iter().chain([id]) {
-        batch.remove_record(gone);
+pub async fn ensure_plane(store: &Store, id: &ResourceId) -> Result<(), ApiError> {
+    let mut transaction = store.begin().await?;
+    if store.catalog().get::<Plane>(id.key()).is_none() {
+        save(store, &mut transaction.batch, "ucp", id, Tags::new(), Content::Plane(Plane::default()));
     }
-    match kind {
-        Kind::Token => {
-            let principal = principal_key(&format!("token:{}", id.name()));
-            let held = catalog
-                .each::<Assignment>(id.plane_key())
-                .filter(|(_, held)| principal_key(&held.principal) == principal);
-            held.for_each(|(record, _)| batch.remove_record(&record.id));
-        }
-        Kind::ResourceType | Kind::ApiVersion => withdraw(batch, catalog, id),
-        _ => {}
-    }
-}
-
-/// Takes a type, or one version of it, out of its provider's locations.
-fn withdraw(batch: &mut Batch, catalog: &Catalog, id: &ResourceId) {
-    let (provider, type_name, version) = occupants::registration_parts(id);
-    for (record, location) in catalog.each::<Location>(provider) {
-        let mut kept = location.clone();
-        kept.resource_types.retain(|name, offered| {
-            let is_other = !name.eq_ignore_ascii_case(type_name);
-            offered.api_versions.retain(|offered, _| is_other || !offered.eq_ignore_ascii_case(version));
-            is_other || !version.is_empty()
-        });
-        if kept != *location {
-            batch.put_record(Record { content: Content::Location(kept), ..record.clone() });
-        }
-    }
+    Ok(transaction.commit().await?)
 }

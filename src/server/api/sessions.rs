@@ -2,29 +2,23 @@
 //! is traded for a token that stands for the same caller for a working day, or until it signs out.
 
 use http::StatusCode;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
 
 use crate::arm::ApiError;
 use crate::arm::message::{self, Reply};
 use crate::arm::time::{HOUR, MINUTE, Millis, timestamp};
 use crate::sdk::crypto::{new_token, sha256_hex};
+use crate::server::jobs::sessions::Session;
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
-use crate::server::store::{Batch, Job, JobState, Store};
+use crate::server::store::{Batch, Job, Store};
 
 pub const TOKEN_PREFIX: &str = "session_";
 const TICKET_LIFE: Millis = 10 * MINUTE;
 const SESSION_LIFE: Millis = 8 * HOUR;
 /// How many sessions may be made one from another. Each costs a read on every request.
 const MAX_GENERATIONS: usize = 8;
-
-#[derive(Serialize, Deserialize)]
-pub struct Session(Caller);
-
-impl JobState for Session {
-    const LANE: &'static str = "session";
-}
 
 /// Whether the caller's session, or one that it was made from, has ended. Other callers cost no read.
 pub async fn has_ended(store: &Store, caller: &Caller) -> Result<bool, ApiError> {

@@ -4,13 +4,15 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{records, validation};
+use super::records;
 use crate::arm::message::{self, Reply};
 use crate::arm::{ApiError, ResourceId, Tags};
 use crate::sdk::crypto;
+use crate::server::model::names::check_name;
 use crate::server::model::properties::Token;
 use crate::server::model::record::{Content, Kind};
-use crate::server::proxy::{Call, Proxy};
+use crate::server::proxy::Call;
+use crate::server::store::Store;
 
 /// Strict, since a misspelled expiry would otherwise make a token that never ends.
 #[derive(Default, Deserialize)]
@@ -20,9 +22,9 @@ struct Request {
 }
 
 /// Issuing under a name that is taken replaces that token, and keeps its roles.
-pub async fn issue(proxy: &Proxy, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
-    proxy.store.look_up(|catalog| call.caller.require(catalog, id, "issue/action")).await?;
-    validation::check_name(Kind::Token, id.name())?;
+pub async fn issue(store: &Store, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
+    store.look_up(|catalog| call.caller.require(catalog, id, "issue/action")).await?;
+    check_name(Kind::Token, id.name())?;
     let Request { expires_at } = if call.body.is_empty() {
         Request::default()
     } else {
@@ -32,10 +34,10 @@ pub async fn issue(proxy: &Proxy, call: &Call, id: &ResourceId) -> Result<Reply,
         return Err(message::invalid("expiresAt must be in the future."));
     }
     let token = crypto::new_token();
-    let mut transaction = proxy.store.begin().await?;
-    proxy.store.catalog().require_scope(id)?;
+    let mut transaction = store.begin().await?;
+    store.catalog().require_scope(id)?;
     let content = Content::Token(Token { hash: crypto::sha256_hex(&token), expires_at });
-    let record = records::save(proxy, &mut transaction.batch, &call.caller.name, id, Tags::new(), content);
+    let record = records::save(store, &mut transaction.batch, &call.caller.name, id, Tags::new(), content);
     transaction.commit().await?;
     let mut reply = message::ok(
         &json!({"token": token, "principal": format!("token:{}", record.id.name()), "expiresAt": expires_at}),

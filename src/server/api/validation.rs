@@ -1,6 +1,6 @@
 //! What each kind of record must satisfy: by itself, and together with the others.
 
-use super::{icon, occupants};
+use super::icon;
 use crate::arm::message::invalid;
 use crate::arm::{ApiError, ResourceId, Tags, is_within};
 use crate::schema::Schema;
@@ -10,9 +10,11 @@ use crate::sdk::stateful::loss;
 use crate::server::jobs::webhooks::{self, may_reach_private_networks, targets};
 use crate::server::model::access::{BUILT_IN_ROLES, PRINCIPAL_PREFIXES, UNAUTHENTICATED_PROVIDER};
 use crate::server::model::catalog::Catalog;
+use crate::server::model::names::{check_name, is_address};
 use crate::server::model::properties::{Assignment, Group};
 use crate::server::model::protection::{Confirmed, refuse, uncomparable_path, weakening};
 use crate::server::model::record::{Content, Kind, Record};
+use crate::server::model::stranding::registration_parts;
 use crate::server::proxy::gateway::being_deleted;
 use crate::server::proxy::{Call, Proxy};
 
@@ -23,53 +25,11 @@ fn require(holds: bool, field: &str, rule: &str) -> Result<(), ApiError> {
     if holds { Ok(()) } else { Err(invalid(format!("{field} {rule}.")).about(field)) }
 }
 
-pub fn is_reserved_namespace(namespace: &str) -> bool {
-    ["system.resources", "system.authorization", "system.events", "system.radius"]
-        .iter()
-        .any(|own| own.eq_ignore_ascii_case(namespace))
-}
-
 pub fn check_tags(tags: Option<&Tags>) -> Result<(), ApiError> {
     let fits =
         |(name, value): (&String, &String)| (1..=512).contains(&name.chars().count()) && value.chars().count() <= 256;
     let holds = tags.is_none_or(|tags| tags.len() <= MAX_TAGS && tags.iter().all(fits));
     require(holds, "tags", "may be 50, with names of 1 to 512 characters and values of up to 256")
-}
-
-pub fn check_name(kind: Kind, name: &str) -> Result<(), ApiError> {
-    let is_word = |word: &str| {
-        word.starts_with(|c: char| c.is_ascii_alphabetic())
-            && !word.ends_with('-')
-            && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
-    };
-    let (holds, rule) = match kind {
-        Kind::Plane | Kind::ResourceType | Kind::Location => {
-            (is_word(name) && name.len() <= 63, "up to 63 letters, digits and inner hyphens, beginning with a letter")
-        }
-        Kind::Provider => (
-            name.contains('.') && name.split('.').all(is_word) && name.len() <= 63 && !is_reserved_namespace(name),
-            "words joined by a dot, such as Acme.Shop, of up to 63 characters, and not one of ucp's own System namespaces",
-        ),
-        Kind::ApiVersion => {
-            (is_api_version(name), "a date such as 2025-01-01 or 2025-01-01-preview, or like v1 or v1beta1")
-        }
-        _ => (
-            name.chars().count() <= 90
-                && !name.ends_with('.')
-                && name.chars().all(|c| c.is_alphanumeric() || "-_.(){}[]".contains(c)),
-            "up to 90 letters, digits and characters of -_.(){}[], with no dot at the end",
-        ),
-    };
-    if holds { Ok(()) } else { Err(ApiError::bad_request(format!("'{name}' is not a valid name. It must be {rule}."))) }
-}
-
-fn is_api_version(name: &str) -> bool {
-    let mut shape: Vec<char> = name.chars().map(|c| if c.is_ascii_digit() { '0' } else { c }).collect();
-    let dated: String = shape.iter().collect();
-    shape.dedup();
-    let suffixes = ["", "-preview", "-alpha", "-beta", "-rc", "-privatepreview"];
-    dated.strip_prefix("0000-00-00").is_some_and(|suffix| suffixes.contains(&suffix))
-        || (name.len() <= 20 && ["v0", "v0alpha0", "v0beta0"].contains(&String::from_iter(shape).as_str()))
 }
 
 /// The checks that need no other record.
@@ -153,14 +113,6 @@ fn check_type(declared: &mut ResourceType) -> Result<(), ApiError> {
     )
 }
 
-pub fn is_address(address: &str) -> bool {
-    address.parse().is_ok_and(|url: url::Url| {
-        matches!(url.scheme(), "http" | "https")
-            && url.username().is_empty()
-            && url.password().or(url.query()).or(url.fragment()).is_none()
-    })
-}
-
 /// Checks that whatever holds records of this kind exists.
 pub fn require_owner(catalog: &Catalog, kind: Kind, owner: &ResourceId) -> Result<(), ApiError> {
     catalog.require_scope(owner)?;
@@ -184,7 +136,7 @@ pub fn complete(
     id.parent().map(|owner| require_owner(catalog, content.kind(), &owner)).transpose()?;
     let unaddressed =
         if proxy.upstream.default_provider.is_some() { ServedBy::DefaultProvider } else { ServedBy::BuiltIn };
-    let (provider, ..) = occupants::registration_parts(id);
+    let (provider, ..) = registration_parts(id);
     let compile = |version: &ApiVersion, id: &ResourceId| {
         Schema::compile(&version.schema).map(drop).map_err(|error| {
             ApiError::new(error.status, &error.detail.code, format!("{} It is that of {id}.", error.detail.message))

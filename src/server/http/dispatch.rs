@@ -12,9 +12,10 @@ use super::{App, openapi};
 use crate::arm::message::{self, Reply, Streamed, streamed};
 use crate::arm::{ApiError, Path, ResourceId};
 use crate::sdk::registration::REGISTRY;
-use crate::server::api::{feed, groups, inventory, operations, providers, records, repair, sessions, tokens};
+use crate::server::api::{
+    feed, groups, inventory, metrics, operations, providers, records, repair, sessions, sync, tokens,
+};
 use crate::server::console;
-use crate::server::jobs::{housekeeping, sweep};
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::record::Kind;
@@ -54,7 +55,8 @@ fn require_plane_reader(catalog: &Catalog, caller: &Caller) -> Result<(), ApiErr
 
 async fn metrics(proxy: &Proxy) -> Reply {
     // While the database is away, the other figures matter all the more.
-    let _ = tokio::time::timeout(std::time::Duration::from_secs(3), housekeeping::measure(proxy)).await;
+    let _ =
+        tokio::time::timeout(std::time::Duration::from_secs(3), metrics::measure(&proxy.store, &proxy.metrics)).await;
     message::typed(HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"), proxy.metrics.render())
 }
 
@@ -89,38 +91,38 @@ async fn own(app: &Arc<App>, call: Call, endpoint: Endpoint, path: Path) -> Resu
     let reply = match endpoint {
         Endpoint::Changes => return feed::changes(proxy, &call, &owner()?).await,
         Endpoint::Relay => return read::relayed(proxy, call, &id()?).await,
-        Endpoint::Resources => inventory::list(proxy, &call, &owner()?).await?,
-        Endpoint::History => feed::history(proxy, &call, &plane()?).await?,
+        Endpoint::Resources => inventory::list(&proxy.store, &call, &owner()?).await?,
+        Endpoint::History => feed::history(&proxy.store, &call, &plane()?).await?,
         Endpoint::Refresh => repair::refresh(proxy, &call, &plane()?).await?,
-        Endpoint::Forget => repair::forget(proxy, &call, &plane()?).await?,
-        Endpoint::Operations => operations::list(proxy, &call, &plane()?).await?,
+        Endpoint::Forget => repair::forget(&proxy.store, &call, &plane()?).await?,
+        Endpoint::Operations => operations::list(&proxy.store, &call, &plane()?).await?,
         Endpoint::Cancel => {
-            groups::cancel(proxy, &call, &plane()?, path.key().rsplit('/').nth(1).unwrap_or_default()).await?
+            groups::cancel(&proxy.store, &call, &plane()?, path.key().rsplit('/').nth(1).unwrap_or_default()).await?
         }
-        Endpoint::Status => operations::status(proxy, &call, &id()?).await?,
-        Endpoint::Result => operations::result(proxy, &call, &id()?).await?,
+        Endpoint::Status => operations::status(&proxy.store, &call, &id()?).await?,
+        Endpoint::Result => operations::result(&proxy.store, &call, &id()?).await?,
         Endpoint::List(Kind::Plane) => {
-            records::list(proxy, &call, Kind::Plane, None, &format!("{}/planes", call.root)).await?
+            records::list(&proxy.store, &call, Kind::Plane, None, &format!("{}/planes", call.root)).await?
         }
         Endpoint::List(Kind::Group) => {
-            records::list(proxy, &call, Kind::Group, Some(&plane()?), &(call.url(&plane()?) + "/resourcegroups"))
+            records::list(&proxy.store, &call, Kind::Group, Some(&plane()?), &(call.url(&plane()?) + "/resourcegroups"))
                 .await?
         }
         Endpoint::List(kind) => {
-            records::list(proxy, &call, kind, record(kind)?.parent().as_ref(), &call.url(&id()?)).await?
+            records::list(&proxy.store, &call, kind, record(kind)?.parent().as_ref(), &call.url(&id()?)).await?
         }
-        Endpoint::Get(kind) => records::get(proxy, &call, kind, &record(kind)?).await?,
+        Endpoint::Get(kind) => records::get(&proxy.store, &call, kind, &record(kind)?).await?,
         Endpoint::Put(kind) => records::put(proxy, &call, kind, &record(kind)?).await?,
-        Endpoint::Delete(kind) => records::delete(proxy, &call, kind, &record(kind)?).await?,
+        Endpoint::Delete(kind) => records::delete(&proxy.store, &call, kind, &record(kind)?).await?,
         Endpoint::DeleteGroup => {
             groups::delete(proxy, &call, &id()?, crate::arm::time::millis(app.settings.group_deletion_timeout)).await?
         }
-        Endpoint::IssueToken => tokens::issue(proxy, &call, &owner()?).await?,
+        Endpoint::IssueToken => tokens::issue(&proxy.store, &call, &owner()?).await?,
         Endpoint::Summaries => providers::list(proxy, &call, &plane()?).await?,
         Endpoint::Summary => providers::get(proxy, &call, &registration(&plane()?, &path)?).await?,
-        Endpoint::Icon => providers::icon(proxy, &call, &id()?).await?,
-        Endpoint::Sync => sweep::request(proxy, &call, &owner()?).await?,
-        Endpoint::ForgetProvider => repair::forget_provider(proxy, &call, &owner()?).await?,
+        Endpoint::Icon => providers::icon(&proxy.store, &call, &id()?).await?,
+        Endpoint::Sync => sync::request(&proxy.store, &call, &owner()?).await?,
+        Endpoint::ForgetProvider => repair::forget_provider(&proxy.store, &call, &owner()?).await?,
         Endpoint::IssueTicket => app.auth.sessions(&proxy.store).issue_ticket(&call.caller).await?,
         Endpoint::SignOut => sessions::sign_out(&proxy.store, &call.caller).await?,
         Endpoint::Metrics => {

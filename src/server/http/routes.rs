@@ -6,7 +6,7 @@ use http::{Method, StatusCode};
 
 use crate::arm::query::Query;
 use crate::arm::{ApiError, Path, ResourceId};
-use crate::server::api::is_reserved_namespace;
+use crate::server::model::names::is_reserved_namespace;
 use crate::server::model::record::Kind;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -6,38 +6,25 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::reports::Report;
+use super::retention;
 use super::sweep::Sweep;
-use crate::arm::time::{MINUTE, Millis, SECOND, duration};
-use crate::arm::{ApiError, ResourceId, Tags};
-use crate::server::api::records;
+use crate::arm::time::Millis;
 use crate::server::model::catalog::Catalog;
-use crate::server::model::properties::Plane;
-use crate::server::model::record::{Content, Kind};
-use crate::server::model::tracking::Phase;
+use crate::server::model::record::Kind;
 use crate::server::proxy::Proxy;
-use crate::server::store::{self, Batch, KeyRange};
+use crate::server::store::Batch;
 
 /// Other replicas' changes reach this one's reads within about this long.
 const REFRESH_EVERY: Duration = Duration::from_millis(250);
 const SHARE_EVERY: Duration = Duration::from_secs(5);
-const PAGE: usize = 1000;
 
-pub async fn ensure_plane(proxy: &Proxy, id: &ResourceId) -> Result<(), ApiError> {
-    let mut transaction = proxy.store.begin().await?;
-    if proxy.store.catalog().get::<Plane>(id.key()).is_none() {
-        records::save(proxy, &mut transaction.batch, "ucp", id, Tags::new(), Content::Plane(Plane::default()));
-    }
-    Ok(transaction.commit().await?)
-}
-
-pub async fn run(proxy: Arc<Proxy>, sweep_interval: Millis, retention: Millis) {
+pub async fn run(proxy: Arc<Proxy>, sweep_interval: Millis, history_retention: Millis) {
     let all = async {
         tokio::join!(
             follow_catalog(&proxy),
             follow_running(&proxy),
             share_health(&proxy, sweep_interval),
-            prune(&proxy, retention)
+            retention::prune(&proxy.store, history_retention)
         )
     };
     proxy.stopping.run_until_cancelled(all).await;
@@ -93,42 +80,4 @@ async fn share_health(proxy: &Proxy, sweep_interval: Millis) {
         }
         sleep(SHARE_EVERY).await;
     }
-}
-
-async fn prune(proxy: &Proxy, retention: Millis) {
-    loop {
-        sleep(duration((retention / 4).clamp(SECOND, MINUTE))).await;
-        while proxy.store.prune(retention).await.unwrap_or(false) {}
-    }
-}
-
-/// Sets the gauges that take a look at the database.
-pub async fn measure(proxy: &Proxy) -> Result<(), store::Error> {
-    let mut reader = proxy.store.reader().await?;
-    let now = proxy.store.clock.now();
-    let (mut open, mut failed, mut oldest) = (0, 0, now);
-    let mut count = |started: Millis, has_failed: bool| {
-        if has_failed { failed += 1 } else { (open, oldest) = (open + 1, oldest.min(started)) }
-    };
-    let mut range = KeyRange::below("");
-    while let page @ [_, ..] = &reader.pending(&mut range, PAGE).await?[..] {
-        page.iter().flat_map(|pending| &pending.operations).for_each(|op| count(op.started, op.phase == Phase::Failed));
-    }
-    let mut range = KeyRange::below("");
-    while let page @ [_, ..] = &reader.jobs::<Report>(&mut range, PAGE).await?[..] {
-        for status in page
-            .iter()
-            .map(|(_, job)| &job.data.status)
-            .filter(|status| status.end_time.is_none() || status.status == "Failed")
-        {
-            count(
-                status.start_time.unwrap_or_default().as_millisecond() + proxy.store.clock.skew(),
-                status.end_time.is_some(),
-            );
-        }
-    }
-    proxy.metrics.open_operations.set(open);
-    proxy.metrics.failed_operations.set(failed);
-    proxy.metrics.oldest_operation_age.set((now - oldest) / SECOND);
-    Ok(())
 }

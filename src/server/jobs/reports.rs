@@ -1,24 +1,20 @@
 //! The status of `ucp`'s own long operations: group deletions and sweeps.
 
-use http::StatusCode;
-use http::header::{LOCATION, RETRY_AFTER};
 use serde::{Deserialize, Serialize};
 
-use crate::arm::message::{self, Reply, set};
 use crate::arm::time::{DAY, NEVER};
-use crate::arm::{ErrorDetail, OperationStatus, ResourceId, header};
-use crate::server::proxy::Call;
+use crate::arm::{ErrorDetail, OperationStatus, ResourceId};
 use crate::server::store::{Batch, Job, JobState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Activity {
+pub enum ReportKind {
     GroupDeletion,
     Sweep,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
-    pub activity: Activity,
+    pub activity: ReportKind,
     /// The group or provider.
     pub subject: ResourceId,
     pub principal: String,
@@ -33,7 +29,7 @@ impl JobState for Report {
 
 impl Report {
     pub fn begin(
-        activity: Activity,
+        activity: ReportKind,
         subject: &ResourceId,
         (principal, identity): (&str, &str),
         batch: &mut Batch,
@@ -68,15 +64,4 @@ impl Report {
         let (activity, subject, outcome) = (self.activity, self.subject.url_path(), &self.status.status);
         tracing::info!(target: "audit", principal = self.principal, ?activity, path = &*subject, outcome);
     }
-}
-
-/// The 202 that sends a client to an operation's status.
-pub fn accepted(call: &Call, subject: &ResourceId, operation: &str) -> Reply {
-    let mut reply = message::empty(StatusCode::ACCEPTED);
-    let root = call.url(&subject.plane()) + "/providers/System.Resources/locations/global";
-    for (name, collection) in [(header::ASYNC_OPERATION, "operationStatuses"), (LOCATION, "operationResults")] {
-        set(reply.headers_mut(), name, format!("{root}/{collection}/{operation}?api-version=2023-10-01-preview"));
-    }
-    set(reply.headers_mut(), RETRY_AFTER, "1");
-    reply
 }

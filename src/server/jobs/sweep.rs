@@ -14,23 +14,22 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::queue::{Lease, LeasedJob};
-use super::reports::{self, Activity, Report};
-use crate::arm::message::Reply;
+use super::reports::{Report, ReportKind};
 use crate::arm::reply::{Envelope, Sighting};
 use crate::arm::time::{MINUTE, millis};
-use crate::arm::{ApiError, ErrorDetail, OperationStatus, ResourceId, Tags};
+use crate::arm::{ApiError, ErrorDetail, Item, OperationStatus, ResourceId, Tags};
 use crate::sdk::stateful::{PROTECTED, is_retained_by};
 use crate::sdk::summary::Health;
-use crate::server::api::occupants::RoutedRows;
-use crate::server::api::{records, repair, validation};
+use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
+use crate::server::model::names::check_name;
 use crate::server::model::properties::Group;
-use crate::server::model::record::{Content, Kind};
+use crate::server::model::record::{Content, Kind, Record};
 use crate::server::model::routing::Route;
 use crate::server::model::tracking::{ORPHANED, Origin, Row};
 use crate::server::proxy::listing::{self, Listing};
-use crate::server::proxy::{Call, Proxy};
-use crate::server::store::{Batch, Job, JobState, Needs};
+use crate::server::proxy::{Proxy, settling};
+use crate::server::store::{Batch, Job, JobState, Needs, Scan, Store, next_chunk};
 
 const CALLS_AT_ONCE: usize = 16;
 const PAGE: usize = 256;
@@ -72,8 +71,16 @@ pub struct Sweep {
 struct Request {
     report: Report,
     origin: Arc<Origin>,
-    force: bool,
-    create_groups: bool,
+    #[serde(flatten)]
+    options: Options,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Options {
+    /// Believe any number of 404s.
+    pub force: bool,
+    /// Create the groups that unknown resources are in.
+    pub create_groups: bool,
 }
 
 impl JobState for Sweep {
@@ -83,6 +90,36 @@ impl JobState for Sweep {
 impl Sweep {
     pub fn schedule(provider: &ResourceId, batch: &mut Batch) {
         batch.put_job(provider.key(), &Job::new(batch.at.now, Self { is_new: true, ..Self::default() }));
+    }
+
+    /// Asks for a sweep now, unless one like it is waiting. Returns the operation's name.
+    pub async fn enqueue(
+        store: &Store,
+        provider: &ResourceId,
+        caller: Arc<Caller>,
+        origin: Arc<Origin>,
+        options: Options,
+    ) -> Result<String, ApiError> {
+        let id = provider.clone();
+        let enqueue = move |batch: &mut Batch, catalog: &Catalog| {
+            let id = &catalog.record(Kind::Provider, id.key()).ok_or_else(|| ApiError::not_found(&id))?.id;
+            let mut job = batch.job::<Self>(id.key()).unwrap_or(Job::new(0, Self::default()));
+            let is_alike =
+                |waiting: &&Request| waiting.options == options && waiting.report.identity == caller.identity();
+            // The first may have begun before whatever this caller wants found.
+            if let Some(waiting) = job.data.requests.iter().skip(1).find(is_alike) {
+                return Ok(waiting.report.status.name.clone());
+            }
+            let report = Report::begin(ReportKind::Sweep, id, (&caller.name, caller.identity()), batch);
+            let name = report.status.name.clone();
+            job.data.requests.push(Request { report, origin, options });
+            if job.holder == 0 {
+                job.due = batch.at.now;
+            }
+            batch.put_job(id.key(), &job);
+            Ok(name)
+        };
+        store.update_job::<Self, _>(provider.key(), enqueue).await?
     }
 
     /// Ends a run: the next is due at once if a request is waiting.
@@ -100,46 +137,6 @@ async fn until_deleted(lease: &Lease) {
     while registration(lease).is_some() {
         tokio::time::sleep(CHECK_PROVIDER_EVERY).await;
     }
-}
-
-pub async fn request(proxy: &Proxy, call: &Call, provider: &ResourceId) -> Result<Reply, ApiError> {
-    let flag = |name| Ok::<_, ApiError>(call.query().flag(name)? == Some(true));
-    let (force, create_groups) = (flag("force")?, flag("createGroups")?);
-    proxy
-        .store
-        .look_up(|catalog| {
-            call.caller.require(catalog, provider, "sync/action")?;
-            // These reach beyond the provider's registration, into the plane.
-            if force || create_groups {
-                call.caller.require_at(catalog, &provider.plane(), "System.Resources/resourceGroups/write")
-            } else {
-                Ok(())
-            }
-        })
-        .await?;
-    let (id, origin, caller) = (provider.clone(), call.origin.clone(), call.caller.clone());
-    let enqueue = move |batch: &mut Batch, catalog: &Catalog| {
-        let id = &catalog.record(Kind::Provider, id.key()).ok_or_else(|| ApiError::not_found(&id))?.id;
-        let mut job = batch.job::<Sweep>(id.key()).unwrap_or(Job::new(0, Sweep::default()));
-        // The first may have begun before whatever this caller wants found.
-        let alike = |waiting: &&Request| {
-            (waiting.force, waiting.create_groups, waiting.report.identity.as_str())
-                == (force, create_groups, caller.identity())
-        };
-        if let Some(waiting) = job.data.requests.iter().skip(1).find(alike) {
-            return Ok::<_, ApiError>(waiting.report.status.name.clone());
-        }
-        let report = Report::begin(Activity::Sweep, id, (&caller.name, caller.identity()), batch);
-        let name = report.status.name.clone();
-        job.data.requests.push(Request { report, origin, force, create_groups });
-        if job.holder == 0 {
-            job.due = batch.at.now;
-        }
-        batch.put_job(id.key(), &job);
-        Ok(name)
-    };
-    let operation = proxy.store.update_job::<Sweep, _>(provider.key(), enqueue).await??;
-    Ok(reports::accepted(call, provider, &operation))
 }
 
 impl LeasedJob for Sweep {
@@ -167,8 +164,8 @@ impl LeasedJob for Sweep {
         let mut findings = Findings::default();
         let outcome = match (registration(lease), &route) {
             (Some(provider), Some(route)) => {
-                let force = request.is_some_and(|request| request.force);
-                let create_groups = request.is_some_and(|request| request.create_groups);
+                let force = request.is_some_and(|request| request.options.force);
+                let create_groups = request.is_some_and(|request| request.options.create_groups);
                 let pass = Pass { proxy, provider: &provider, route, origin: &origin, force, create_groups };
                 tokio::select! {
                     outcome = pass.run(&mut findings) => outcome,
@@ -192,7 +189,7 @@ impl LeasedJob for Sweep {
         let error = outcome?;
         let mut report = match request {
             Some(_) if !job.data.requests.is_empty() => job.data.requests.remove(0).report,
-            _ => Report::begin(Activity::Sweep, &provider, (&origin.principal, ""), batch),
+            _ => Report::begin(ReportKind::Sweep, &provider, (&origin.principal, ""), batch),
         };
         report.status.properties = Some(serde_json::json!(findings));
         report.end(error, batch);
@@ -310,12 +307,12 @@ impl Pass<'_> {
         self.proxy.store.catalog().stateful(&row.item.id).is_some() && is_retained_by(&row.item.tags)
     }
 
-    fn rows(&self) -> RoutedRows {
-        RoutedRows::of_provider(&self.proxy.store.catalog(), self.provider)
+    fn rows(&self) -> Scan<Item> {
+        self.proxy.store.routed_items(self.provider)
     }
 
-    async fn next_ids(&self, rows: &mut RoutedRows) -> Result<Option<Vec<ResourceId>>, ApiError> {
-        let items = rows.next(&mut self.proxy.store.reader().await?, PAGE).await?;
+    async fn next_ids(&self, rows: &mut Scan<Item>) -> Result<Option<Vec<ResourceId>>, ApiError> {
+        let items = next_chunk(rows, PAGE).await?;
         Ok((!items.is_empty()).then(|| items.into_iter().map(|item| item.id).collect()))
     }
 
@@ -399,20 +396,16 @@ impl Pass<'_> {
     async fn has_group(&self, id: &ResourceId) -> Result<bool, ApiError> {
         let exists = || self.proxy.store.catalog().require_scope(id).is_ok();
         let name = id.group_name().unwrap_or_default();
-        if exists() || !self.create_groups || validation::check_name(Kind::Group, name).is_err() {
+        if exists() || !self.create_groups || check_name(Kind::Group, name).is_err() {
             return Ok(exists());
         }
         let (group, mut transaction) =
             (id.plane().join(&format!("resourcegroups/{name}"))?, self.proxy.store.begin().await?);
         if !exists() {
-            records::save(
-                self.proxy,
-                &mut transaction.batch,
-                &self.origin.principal,
-                &group,
-                Tags::new(),
-                Content::Group(Group::default()),
-            );
+            let batch = &mut transaction.batch;
+            let content = Content::Group(Group::default());
+            let record = Record::after(None, &self.origin.principal, &group, Tags::new(), content, &mut batch.at);
+            batch.put_record(record);
         }
         transaction.commit().await?;
         Ok(true)
@@ -425,7 +418,7 @@ impl Pass<'_> {
 
     /// Returns how many turned out to exist, or not to.
     async fn requery(&self, ids: Vec<ResourceId>, exists: bool, unanswered: &mut usize) -> Result<usize, ApiError> {
-        let requeries: Vec<_> = ids.iter().map(|id| repair::requery(self.proxy, id, self.origin)).collect();
+        let requeries: Vec<_> = ids.iter().map(|id| settling::requery(self.proxy, id, self.origin)).collect();
         let outcomes: Vec<_> = stream::iter(requeries).buffer_unordered(CALLS_AT_ONCE).try_collect().await?;
         *unanswered +=
             outcomes.iter().filter(|outcome| outcome.as_ref().is_err_and(|error| error.code != ORPHANED)).count();

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::properties::{Assignment, FeedStart, Group, Location, Lock, Plane, Provider, Role, Subscription, Token};
+use super::tracking::Moment;
 use crate::arm::message::convert_exactly;
 use crate::arm::{ApiError, Item, ResourceId, Tags};
 use crate::sdk::registration::{ApiVersion, ResourceType};
@@ -124,6 +125,21 @@ pub struct Record {
 }
 
 impl Record {
+    /// What `principal` makes of `old` by writing it. The store gives it its ETag.
+    pub fn after(
+        old: Option<&Self>,
+        principal: &str,
+        id: &ResourceId,
+        tags: Tags,
+        content: Content,
+        at: &mut Moment,
+    ) -> Self {
+        let system = SystemData::after(old.map(|old| &old.system), principal, at.time());
+        let born = old.map_or_else(|| at.next(), |old| old.born);
+        let id = old.map_or(id, |old| &old.id).clone();
+        Self { id, etag: 0, born, tags, system, content }
+    }
+
     pub fn properties<T: Properties>(&self) -> Option<&T> {
         T::of(&self.content)
     }

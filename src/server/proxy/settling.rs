@@ -202,3 +202,25 @@ pub async fn settled(proxy: &Arc<Proxy>, id: &ResourceId, operation: i64) -> Res
         }
     }
 }
+
+/// Requeries a resource and waits. Returns the row, or why the provider's answer settled nothing.
+pub async fn requery(
+    proxy: &Arc<Proxy>,
+    id: &ResourceId,
+    origin: &Arc<Origin>,
+) -> Result<Result<Option<crate::arm::Item>, crate::arm::ErrorDetail>, store::Error> {
+    let origin = origin.clone();
+    let operation = proxy.store.update(id, move |entry, batch, _| entry.refresh(origin, "", &mut batch.at)).await?;
+    settled(proxy, id, operation).await?;
+    let outcome = move |entry: &mut Entry, _: &mut Batch, _: &Catalog| {
+        // The requery's own record may have been merged into an older one that is stuck in the same way.
+        let own = |op: &&crate::server::model::tracking::Operation| {
+            op.since >= operation
+                && op.intent.verb == Verb::Refresh
+                && op.phase != crate::server::model::tracking::Phase::Watching
+        };
+        let error = entry.pending.operations.iter().filter(own).find_map(|op| op.error.clone());
+        error.map_or_else(|| Ok(entry.row.as_ref().map(|row| row.item.clone())), Err)
+    };
+    proxy.store.update(id, outcome).await
+}

@@ -3,19 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use aws_lc_rs::digest::{Context, SHA256};
+use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 
-use super::PAGE;
-use super::coverage::{Coverage, life, records_in};
 use crate::arm::{ApiError, ResourceId, Verb};
 use crate::sdk::summary::DeletionPreview;
+use crate::server::jobs::deletion::coverage::{Coverage, life, records_in};
 use crate::server::model::protection::{Confirmed, locked};
 use crate::server::model::record::Record;
 use crate::server::model::routing::provider_key;
-use crate::server::model::tracking::Row;
 use crate::server::proxy::{Call, Proxy, guard, listing};
 use crate::server::store::KeyRange;
 
+const ROWS_AT_ONCE: usize = 1000;
 const MAX_NAMED: usize = 10_000;
 
 /// A preview in the making.
@@ -31,17 +31,6 @@ pub struct Survey<'a> {
     unlisted: Vec<ResourceId>,
     undeclared: BTreeSet<String>,
     is_forbidden: bool,
-}
-
-/// The next page of the rows in a range, in key order; nothing after the last.
-pub async fn next_rows(proxy: &Proxy, range: &mut KeyRange) -> Result<Option<Vec<Row>>, ApiError> {
-    let mut reader = proxy.store.reader().await?;
-    let ids: Vec<_> = reader.items(range, PAGE).await?.into_iter().map(|item| item.id).collect();
-    if ids.is_empty() {
-        return Ok(None);
-    }
-    let mut rows = reader.rows(&ids).await?;
-    Ok(Some(ids.iter().filter_map(|id| rows.remove(id.key())).collect()))
 }
 
 impl<'a> Survey<'a> {
@@ -60,17 +49,15 @@ impl<'a> Survey<'a> {
             is_forbidden: false,
         };
         survey.mark(&life(group));
-        let mut range = KeyRange::below(group.id.key());
-        while let page @ [_, ..] = &proxy.store.reader().await?.pending(&mut range, PAGE).await?[..] {
-            survey.providers.extend(page.iter().map(|pending| provider_key(&pending.id)));
+        let mut resources = proxy.store.pending(KeyRange::below(group.id.key()));
+        while let Some(pending) = resources.try_next().await? {
+            survey.providers.insert(provider_key(&pending.id));
         }
-        let mut range = KeyRange::below(group.id.key());
-        while let Some(rows) = next_rows(proxy, &mut range).await? {
-            for row in &rows {
-                survey.providers.insert(provider_key(&row.item.id));
-                survey.coverage.add_row(row);
-                survey.add_resource(&row.item.id, row.number);
-            }
+        let mut rows = proxy.store.rows(KeyRange::below(group.id.key()));
+        while let Some(row) = rows.try_next().await? {
+            survey.providers.insert(provider_key(&row.item.id));
+            survey.coverage.add_row(&row);
+            survey.add_resource(&row.item.id, row.number);
         }
         survey.add_records();
         Ok(survey)
@@ -82,7 +69,7 @@ impl<'a> Survey<'a> {
         let listings = try_join_all(self.providers.iter().map(String::as_str).map(ask).collect::<Vec<_>>()).await?;
         let listed: Vec<_> = listings.into_iter().flatten().flatten().collect();
         let mut unlisted = BTreeMap::new();
-        for ids in listed.chunks(PAGE) {
+        for ids in listed.chunks(ROWS_AT_ONCE) {
             let rows = self.proxy.store.reader().await?.rows(ids).await?;
             unlisted.extend(ids.iter().filter(|id| !rows.contains_key(id.key())).map(|id| (id.key(), id)));
         }

@@ -3,7 +3,7 @@
 use super::Sweep;
 use crate::arm::{ApiError, ErrorDetail, ResourceId};
 use crate::server::jobs::queue::Lease;
-use crate::server::jobs::reports::{Activity, Report};
+use crate::server::jobs::reports::{Report, ReportKind};
 use crate::server::store::{Batch, Job, JobState, KeyRange, Needs};
 
 const PAGE: usize = 1000;
@@ -21,7 +21,7 @@ pub async fn cancel_earlier(lease: &Lease) -> Result<(), ApiError> {
     let mut range = KeyRange::below(provider.plane_key());
     while let page @ [_, ..] = &proxy.store.reader().await?.jobs::<Report>(&mut range, PAGE).await?[..] {
         for (_, Job { data: report, .. }) in page {
-            let is_own = report.activity == Activity::Sweep && report.subject.key() == provider.key();
+            let is_own = report.activity == ReportKind::Sweep && report.subject.key() == provider.key();
             if is_own && report.status.end_time.is_none() {
                 open.push(report.clone());
             }

@@ -6,28 +6,27 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::absences::Absences;
 use super::coverage::Coverage;
-use super::preview::next_rows;
-use super::{Deletion, PAGE, end};
+use super::{Deletion, end};
 use crate::arm::query::{API_VERSION, escape};
 use crate::arm::reply::retry_after;
 use crate::arm::time::{MINUTE, Millis, SECOND, duration};
 use crate::arm::{ApiError, ErrorDetail, Item, ResourceId, Verb};
-use crate::server::api::occupants::{self, Stranded};
-use crate::server::api::repair;
 use crate::server::jobs::queue::{Lease, LeasedJob};
 use crate::server::model::protection::refuse;
 use crate::server::model::routing::provider_key;
+use crate::server::model::stranding::Stranded;
 use crate::server::model::tracking::Phase;
 use crate::server::proxy::gateway::{self, Write};
-use crate::server::proxy::{Call, Proxy, guard, listing};
-use crate::server::store::{Batch, KeyRange};
+use crate::server::proxy::{Call, Proxy, guard, listing, settling};
+use crate::server::store::{Batch, KeyRange, occupants};
 
 const DELETES_AT_ONCE: usize = 64;
+const PAGE: usize = 1000;
 const MAX_NAMED: usize = 1000;
 /// Passes with no progress before giving up: few after plain refusals, more when a provider is in trouble.
 const IDLE_PASSES: u32 = 2;
@@ -360,7 +359,7 @@ impl Emptying<'_> {
         for ids in listed.chunks(PAGE) {
             let rows = self.proxy.store.reader().await?.rows(ids).await?;
             for id in ids.iter().filter(|id| !rows.contains_key(id.key())) {
-                found |= repair::requery(self.proxy, id, &self.deletion.origin).await? != Ok(None);
+                found |= settling::requery(self.proxy, id, &self.deletion.origin).await? != Ok(None);
             }
         }
         Ok(found)
@@ -370,9 +369,9 @@ impl Emptying<'_> {
     async fn check_coverage(&mut self) -> Result<(), ApiError> {
         let Some(coverage) = &mut self.coverage else { return Ok(()) };
         coverage.check_records(&self.proxy.store.catalog(), self.group)?;
-        let mut range = KeyRange::below(self.group.key());
-        while let Some(rows) = next_rows(self.proxy, &mut range).await? {
-            rows.iter().try_for_each(|row| coverage.admit(row))?;
+        let mut rows = self.proxy.store.rows(KeyRange::below(self.group.key()));
+        while let Some(row) = rows.try_next().await? {
+            coverage.admit(&row)?;
         }
         // It now knows the rows of what was adopted, which must outlast a crash.
         let coverage = self.coverage.clone();
