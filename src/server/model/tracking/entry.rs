@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Intent, Operation, Origin, Phase};
+use super::operation::{Intent, Moment, Operation, Origin, Phase};
 use crate::arm::reply::{Envelope, Poll};
 use crate::arm::time::Millis;
-use crate::arm::{Change, ErrorDetail, Item, ResourceId};
+use crate::arm::{Change, ErrorDetail, Item, ResourceId, Verb};
 
 /// A listed resource.
 #[derive(Clone, Debug, PartialEq)]
@@ -124,4 +124,44 @@ impl Entry {
     pub fn id(&self) -> &ResourceId {
         self.row.as_ref().map_or(&self.pending.id, |row| &row.item.id)
     }
+
+    /// Asks for the row to be checked against the provider. Returns the operation to wait for.
+    pub fn refresh(&mut self, origin: Arc<Origin>, version: &str, at: &mut Moment) -> i64 {
+        let version = self.row.as_ref().map_or(version, |row| &row.version).to_owned();
+        let intent = Intent { verb: Verb::Refresh, version, origin };
+        let operation = self.begin(intent, Phase::Confirming { succeeded: false }, at);
+        let number = operation.number;
+        self.keep(operation);
+        number
+    }
+
+    pub(super) fn find(&self, number: i64) -> Option<&Operation> {
+        self.pending.operations.iter().find(|op| op.number == number)
+    }
+
+    pub(super) fn take(&mut self, number: i64) -> Option<Operation> {
+        let index = self.pending.operations.iter().position(|op| op.number == number)?;
+        Some(self.pending.operations.remove(index))
+    }
+
+    pub(super) fn begin(&mut self, intent: Intent, phase: Phase, at: &mut Moment) -> Operation {
+        let number = at.next();
+        if self.pending.operations.is_empty() {
+            (self.pending.etag, self.pending.requery) = (number, None);
+        }
+        Operation::new(number, intent, phase, at)
+    }
+
+    /// Adds an operation, merged with another if both are stuck, so that retries pile nothing up.
+    pub(super) fn keep(&mut self, operation: Operation) {
+        let mergeable = matches!(operation.phase, Phase::Unknown { .. } | Phase::Confirming { .. } | Phase::Failed);
+        if !(mergeable && self.pending.operations.iter_mut().any(|earlier| earlier.absorb(&operation))) {
+            self.pending.operations.push(operation);
+        }
+    }
+}
+
+/// Whether a look began after the operation had last changed, and so speaks for it.
+pub(super) fn covers(ticket: Ticket, operation: &Operation) -> bool {
+    operation.wants_requery() && operation.since < ticket.number
 }

@@ -10,6 +10,9 @@ use crate::arm::{ErrorDetail, Verb};
 
 /// How long a write with an unknown outcome may still land.
 pub const LATE_LANDING: Millis = 10 * MINUTE;
+/// How long a GET may contradict the provider's own report before it is believed.
+pub const DOUBT: Millis = 4 * SECOND;
+pub const ORPHANED: &str = "Orphaned";
 pub const TIMED_OUT: &str = "OperationTimedOut";
 /// How long a failure stays listed.
 const FAILURE_KEPT: Millis = DAY;

@@ -3,9 +3,9 @@
 
 use super::tests::{id, intent, moment, resource};
 use super::*;
-use crate::arm::reply::{Poll, PollStyle, Setback};
-use crate::arm::time::MINUTE;
-use crate::arm::{Change, Item};
+use crate::arm::reply::{Envelope, Poll, PollStyle, Progress, Setback, Sighting, Verdict};
+use crate::arm::time::{MINUTE, Millis, SECOND};
+use crate::arm::{Change, ErrorDetail, Item, Verb};
 
 const SCHEDULES: u64 = 20_000;
 

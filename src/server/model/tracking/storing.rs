@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::operation::{LATE_LANDING, TIMED_OUT};
-use super::{Announcement, Entry, Intent, Moment, ORPHANED, Operation, Origin, Phase, Row, Ticket, covers};
+use super::entry::{Announcement, Entry, Row, Ticket, covers};
+use super::operation::{Intent, LATE_LANDING, Moment, ORPHANED, Operation, Origin, Phase, TIMED_OUT};
 use crate::arm::reply::Envelope;
 use crate::arm::time::{Millis, SECOND, timestamp};
 use crate::arm::{Change, ErrorDetail, Item, Verb};
@@ -165,5 +165,28 @@ impl Entry {
                 origin: origin.clone(),
             });
         }
+    }
+
+    /// An operation that began before a write which has succeeded is most likely over, so it is polled at once.
+    pub(super) fn overtake(&mut self, ticket: Ticket, at: &Moment) {
+        let succeeded = self
+            .pending
+            .operations
+            .iter()
+            .filter(|op| covers(ticket, op) && op.has_succeeded() && op.intent.verb != Verb::Action);
+        let newest = succeeded.map(|op| op.number).max().unwrap_or(0);
+        for operation in self.pending.operations.iter_mut().filter(|op| op.number < newest) {
+            if let Phase::Polling { doubted: doubted @ false, .. } = &mut operation.phase {
+                (*doubted, operation.due) = (true, at.now);
+            }
+        }
+    }
+
+    /// Drops the row and its operations, whatever the provider has.
+    pub fn forget(&mut self, origin: &Arc<Origin>, at: &mut Moment) {
+        self.remove(origin, at);
+        // A write in flight keeps its record, and will find the ETag changed.
+        self.pending.operations.retain(|op| op.phase == Phase::Forwarding);
+        (self.pending.etag, self.pending.requery) = (at.next(), None);
     }
 }

@@ -1,9 +1,11 @@
 //! The rules about time, which would be slow to show against a real server.
 
+use std::sync::Arc;
+
 use super::*;
-use crate::arm::Change;
-use crate::arm::reply::{Poll, PollStyle, Setback};
-use crate::arm::time::{DAY, MINUTE};
+use crate::arm::reply::{Envelope, Poll, PollStyle, Progress, Setback, Sighting, Verdict};
+use crate::arm::time::{DAY, MINUTE, Millis, SECOND};
+use crate::arm::{Change, ErrorDetail, ResourceId, Verb};
 
 pub fn id() -> ResourceId {
     static ID: std::sync::LazyLock<ResourceId> =
