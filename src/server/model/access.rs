@@ -1,12 +1,13 @@
 //! Who may do what. Everything is denied unless a role assigned at or above its scope allows it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use http::StatusCode;
 use jiff::Timestamp;
 
-use super::catalog::{Catalog, principal_key};
-use super::properties::{Assignment, Role};
+use super::catalog::{Catalog, Grants, principal_key};
+use super::properties::{Assignment, Role, Token};
 use super::record::{Kind, Record};
 use crate::arm::{ApiError, ResourceId, is_within, lineage};
 
@@ -47,20 +48,26 @@ impl Caller {
         Self { is_admin: true, ..Self::new(name.into(), [], None) }
     }
 
-    pub fn of_token(record: &Record, token: &super::properties::Token) -> Self {
-        let (plane, token_hash) = (Some(record.id.plane_key().to_owned()), Some(token.hash.clone()));
-        Self { plane, token_hash, ..Self::new(format!("token:{}", record.id.name()), [], token.expires_at) }
+    pub fn of_token(record: &Record, token: &Token) -> Self {
+        let name = format!("token:{}", record.id.name());
+        Self {
+            plane: Some(record.id.plane_key().to_owned()),
+            token_hash: Some(token.hash.clone()),
+            ..Self::new(name, [], token.expires_at)
+        }
     }
 
     /// Whether its credential still holds. Streams ask again and again.
     pub fn is_valid(&self, catalog: &Catalog) -> bool {
-        self.expires.is_none_or(|expires| Timestamp::now() < expires)
-            && self.token_hash.as_ref().is_none_or(|hash| catalog.token(hash).is_some())
+        let has_expired = self.expires.is_some_and(|expires| Timestamp::now() >= expires);
+        let is_revoked = self.token_hash.as_ref().is_some_and(|hash| catalog.token(hash).is_none());
+        !has_expired && !is_revoked
     }
 
     /// The same caller, with a credential that ends no later than `time`.
     pub fn until(&self, time: Timestamp) -> Self {
-        Self { expires: Some(self.expires.map_or(time, |expires| expires.min(time))), ..self.clone() }
+        let expires = self.expires.unwrap_or(time).min(time);
+        Self { expires: Some(expires), ..self.clone() }
     }
 
     /// The same caller, for as long as the session `name` lasts.
@@ -82,8 +89,11 @@ impl Caller {
         self.token_hash.as_ref().unwrap_or(&self.name)
     }
 
-    fn belongs_in(&self, plane_key: &str) -> bool {
-        self.plane.as_deref().is_none_or(|own| own == plane_key)
+    /// The grants of each of its principals; none if it does not belong in the plane.
+    fn grants_in<'a>(&'a self, catalog: &'a Catalog, plane_key: &str) -> impl Iterator<Item = &'a Grants> + use<'a> {
+        let belongs = self.plane.as_deref().is_none_or(|own| own == plane_key);
+        let principals = if belongs { self.principals.as_slice() } else { &[] };
+        principals.iter().filter_map(|principal| catalog.grants(principal))
     }
 
     /// Whether it may do `verb` (`read`, `write`, `delete` or `{name}/action`) to `id`.
@@ -124,9 +134,7 @@ impl Caller {
     }
 
     pub fn reads_all_at(&self, catalog: &Catalog, key: &str) -> bool {
-        let built_in =
-            |record: &Arc<Record>| record.properties::<Assignment>().is_some_and(|a| a.role_definition_id.is_none());
-        self.is_admin || self.held_at(catalog, key).any(built_in)
+        self.is_admin || self.held_at(catalog, key).any(|record| assigns_built_in_role(record))
     }
 
     /// The outermost scopes within `scope` in which it holds any role, in the order of their rows' keys.
@@ -134,10 +142,12 @@ impl Caller {
         if self.is_admin || self.held_at(catalog, scope.key()).next().is_some() {
             return vec![scope.clone()];
         }
-        let grants =
-            self.principals.iter().filter(|_| self.belongs_in(scope.plane_key())).filter_map(|p| catalog.grants(p));
-        let inside = grants.flat_map(|grants| grants.range(format!("{}/", scope.key())..format!("{}0", scope.key())));
-        let mut scopes: Vec<ResourceId> = inside.map(|(_, (scope, _))| scope.clone()).collect();
+        let mut scopes = Vec::new();
+        for grants in self.grants_in(catalog, scope.plane_key()) {
+            for (_, grant) in grants.range(keys_below(scope.key())) {
+                scopes.push(grant.scope.clone());
+            }
+        }
         scopes.sort_by_cached_key(|scope| [scope.key(), "/"].concat());
         scopes.dedup_by(|inner, outer| is_within(inner.key(), outer.key()));
         scopes
@@ -146,43 +156,56 @@ impl Caller {
     /// Whether it holds any role in the plane of `id`.
     pub fn is_known_in(&self, catalog: &Catalog, id: &ResourceId) -> bool {
         let plane = id.plane_key();
-        let mut grants = self.principals.iter().filter_map(|principal| catalog.grants(principal));
-        let inside = |grants: &super::catalog::Grants| {
-            grants.contains_key(plane) || grants.range(format!("{plane}/")..format!("{plane}0")).next().is_some()
-        };
-        self.is_admin || (self.belongs_in(plane) && grants.any(inside))
+        let has_role = |grants: &Grants| grants.contains_key(plane) || grants.range(keys_below(plane)).next().is_some();
+        self.is_admin || self.grants_in(catalog, plane).any(has_role)
     }
 
+    /// Its assignments at the scope with this key, and at those above it.
     fn held_at<'a>(&'a self, catalog: &'a Catalog, key: &'a str) -> impl Iterator<Item = &'a Arc<Record>> {
         let plane = lineage(key).next().unwrap_or_default();
-        let grants = self.principals.iter().filter(|_| self.belongs_in(plane)).filter_map(|p| catalog.grants(p));
-        grants.flat_map(|grants| lineage(key).filter_map(|scope| grants.get(scope))).flat_map(|(_, held)| held)
+        let at_or_above = |grants: &'a Grants| lineage(key).filter_map(|scope| grants.get(scope));
+        self.grants_in(catalog, plane).flat_map(at_or_above).flat_map(|grant| &grant.assignments)
     }
+}
+
+/// Every key that begins with `key` and a slash, since `0` is the character after `/`.
+fn keys_below(key: &str) -> Range<String> {
+    format!("{key}/")..format!("{key}0")
+}
+
+fn assigns_built_in_role(record: &Record) -> bool {
+    record.properties::<Assignment>().is_some_and(|assignment| assignment.role_definition_id.is_none())
 }
 
 fn allows(catalog: &Catalog, record: &Record, action: &str) -> bool {
     let Some(assignment) = record.properties::<Assignment>() else { return false };
-    let among = |patterns: &[&str]| patterns.iter().any(|pattern| matches(pattern, action));
+    let is_among = |patterns: &[&str]| patterns.iter().any(|pattern| matches(pattern, action));
     // A webhook's URL is often a secret, so even reading one is for those who manage them.
-    let plain_read = action.ends_with("/read") && !action.starts_with("system.events/");
-    match (&assignment.role_definition_id, assignment.role.as_str()) {
-        (None, "Owner") => true,
-        (None, "Contributor") => plain_read || !among(&ADMINISTRATION),
-        (None, _) => plain_read,
-        (Some(id), _) => catalog.get::<Role>(id.key()).is_some_and(|role| {
-            let listed = |patterns: &[String]| patterns.iter().any(|pattern| matches(&pattern.to_lowercase(), action));
-            listed(&role.actions) && !listed(&role.not_actions) && (plain_read || !among(&ACCESS))
-        }),
-    }
+    let is_plain_read = action.ends_with("/read") && !action.starts_with("system.events/");
+    let Some(definition_id) = &assignment.role_definition_id else {
+        return match assignment.role.as_str() {
+            "Owner" => true,
+            "Contributor" => is_plain_read || !is_among(&ADMINISTRATION),
+            _ => is_plain_read,
+        };
+    };
+    let Some(role) = catalog.get::<Role>(definition_id.key()) else { return false };
+    let is_listed = |patterns: &[String]| patterns.iter().any(|pattern| matches(&pattern.to_lowercase(), action));
+    let is_for_owners = !is_plain_read && is_among(&ACCESS);
+    is_listed(&role.actions) && !is_listed(&role.not_actions) && !is_for_owners
 }
 
 /// Matches an action string against a pattern in which `*` stands for any text, in linear time.
 fn matches(pattern: &str, action: &str) -> bool {
     let mut pieces = pattern.split('*');
-    let Some(rest) = pieces.next().and_then(|first| action.strip_prefix(first)) else { return false };
+    let first = pieces.next().unwrap_or_default();
+    let Some(mut rest) = action.strip_prefix(first) else { return false };
     let Some(last) = pieces.next_back() else { return rest.is_empty() };
-    let rest = pieces.try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1));
-    rest.is_some_and(|rest| rest.ends_with(last))
+    for piece in pieces {
+        let Some((_, after)) = rest.split_once(piece) else { return false };
+        rest = after;
+    }
+    rest.ends_with(last)
 }
 
 #[cfg(test)]

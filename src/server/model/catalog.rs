@@ -8,8 +8,14 @@ use super::properties::{Assignment, Group, Plane, Token};
 use super::record::{Content, Kind, Properties, Record};
 use crate::arm::{ApiError, ResourceId};
 
-/// The scopes at which one principal has assignments, and those, by the scope's key.
-pub type Grants = BTreeMap<String, (ResourceId, Vec<Arc<Record>>)>;
+/// What one principal has been assigned, by the scope's key.
+pub type Grants = BTreeMap<String, Grant>;
+
+/// One principal's assignments at one scope.
+pub struct Grant {
+    pub scope: ResourceId,
+    pub assignments: Vec<Arc<Record>>,
+}
 
 #[derive(Default)]
 pub struct Catalog {
@@ -29,35 +35,44 @@ pub fn principal_key(principal: &str) -> String {
 impl Catalog {
     /// Stores or removes the record with this key.
     pub fn apply(&mut self, key: String, record: Option<Record>) {
-        if let Some(old) = self.by_kind.iter_mut().find_map(|records| records.remove(&key)) {
+        let old = self.by_kind.iter_mut().find_map(|records| records.remove(&key));
+        if let Some(old) = old {
             self.unindex(&old);
         }
         let Some(record) = record.map(Arc::new) else { return };
+        self.index(&record);
+        self.by_kind[record.content.kind() as usize].insert(key, record);
+    }
+
+    fn index(&mut self, record: &Arc<Record>) {
         match &record.content {
             Content::Assignment(Assignment { principal, .. }) => {
                 let grants = self.grants.entry(principal_key(principal)).or_default();
-                if let Some(scope) = record.id.parent() {
-                    grants.entry(scope.key().to_owned()).or_insert((scope, Vec::new())).1.push(record.clone());
-                }
+                let Some(scope) = record.id.parent() else { return };
+                let grant = grants.entry(scope.key().to_owned()).or_insert(Grant { scope, assignments: Vec::new() });
+                grant.assignments.push(record.clone());
             }
-            Content::Token(Token { hash, .. }) => drop(self.tokens.insert(hash.clone(), record.clone())),
+            Content::Token(Token { hash, .. }) => {
+                self.tokens.insert(hash.clone(), record.clone());
+            }
             Content::ResourceType(declared) if declared.tracked == Some(false) => self.untracked_types += 1,
             _ => {}
         }
-        self.by_kind[record.content.kind() as usize].insert(key, record);
     }
 
     fn unindex(&mut self, old: &Record) {
         match &old.content {
             Content::Assignment(Assignment { principal, .. }) => {
                 let grants = self.grants.entry(principal_key(principal)).or_default();
-                let Some((_, held)) = grants.get_mut(old.id.scope_key()) else { return };
-                held.retain(|assignment| assignment.id != old.id);
-                if held.is_empty() {
+                let Some(grant) = grants.get_mut(old.id.scope_key()) else { return };
+                grant.assignments.retain(|assignment| assignment.id != old.id);
+                if grant.assignments.is_empty() {
                     grants.remove(old.id.scope_key());
                 }
             }
-            Content::Token(Token { hash, .. }) => drop(self.tokens.remove(hash)),
+            Content::Token(Token { hash, .. }) => {
+                self.tokens.remove(hash);
+            }
             Content::ResourceType(declared) if declared.tracked == Some(false) => self.untracked_types -= 1,
             _ => {}
         }
@@ -98,8 +113,13 @@ impl Catalog {
 
     /// The records of every kind below `scope`: what goes with it.
     pub fn owned_by(&self, scope: &str) -> Vec<ResourceId> {
-        let kinds = Kind::ALL.iter().filter(|kind| self.has_any(**kind));
-        kinds.flat_map(|kind| self.below(*kind, scope, "")).map(|record| record.id.clone()).collect()
+        let mut owned = Vec::new();
+        for kind in Kind::ALL.iter().copied() {
+            if self.has_any(kind) {
+                owned.extend(self.below(kind, scope, "").map(|record| record.id.clone()));
+            }
+        }
+        owned
     }
 
     pub fn grants(&self, principal_key: &str) -> Option<&Grants> {
@@ -124,7 +144,11 @@ impl Catalog {
         if self.get::<Plane>(id.plane_key()).is_none() {
             return Err(ApiError::not_found(format!("The plane {}", id.plane())).about(id));
         }
-        let missing = || ApiError::not_found(format!("The resource group '{}'", id.group_name().unwrap_or_default()));
-        id.group_key().map(|key| self.get(key).ok_or_else(|| missing().about(id))).transpose()
+        let Some(group_key) = id.group_key() else { return Ok(None) };
+        let Some(group) = self.get(group_key) else {
+            let name = id.group_name().unwrap_or_default();
+            return Err(ApiError::not_found(format!("The resource group '{name}'")).about(id));
+        };
+        Ok(Some(group))
     }
 }

@@ -18,12 +18,23 @@ impl Catalog {
         if !self.has_any(Kind::Lock) {
             return Vec::new();
         }
-        let at = |scope: &str| self.each::<Lock>(&format!("{scope}/providers/system.authorization/locks"));
-        let above = id.lineage().flat_map(at).filter(|(record, _)| is_within(id.key(), record.id.scope_key()));
-        if verb != Verb::Delete {
-            return above.filter(|(_, lock)| lock.level == LockLevel::ReadOnly).collect();
+        let mut locks = Vec::new();
+        for scope in id.lineage() {
+            for (record, lock) in self.each::<Lock>(&format!("{scope}/providers/system.authorization/locks")) {
+                let locked_key = record.id.scope_key();
+                let is_over_it = is_within(id.key(), locked_key);
+                // For a DELETE, the resource's own locks come with those below it.
+                let forbids =
+                    if verb == Verb::Delete { locked_key != id.key() } else { lock.level == LockLevel::ReadOnly };
+                if is_over_it && forbids {
+                    locks.push((record, lock));
+                }
+            }
         }
-        above.filter(|(record, _)| record.id.scope_key() != id.key()).chain(self.each(id.key())).collect()
+        if verb == Verb::Delete {
+            locks.extend(self.each::<Lock>(id.key()));
+        }
+        locks
     }
 
     pub fn check_locks(&self, id: &ResourceId, verb: Verb) -> Result<(), ApiError> {
@@ -33,8 +44,14 @@ impl Catalog {
 
     /// The `replacedIf` paths of a resource's type, if that is stateful. A child is retained but has no paths.
     pub fn stateful(&self, id: &ResourceId) -> Option<&[String]> {
-        let declared = self.declared(id).filter(|declared| declared.stateful == Some(true))?;
-        Some(declared.replaced_if.as_deref().filter(|_| !id.is_child()).unwrap_or_default())
+        let declared = self.declared(id)?;
+        if declared.stateful != Some(true) {
+            return None;
+        }
+        if id.is_child() {
+            return Some(&[]);
+        }
+        Some(declared.replaced_if.as_deref().unwrap_or_default())
     }
 
     pub fn has_stateful_types(&self, plane_key: &str) -> bool {
@@ -53,7 +70,8 @@ pub struct Confirmed(std::collections::BTreeSet<String>);
 
 impl Confirmed {
     pub fn from_query(query: Query) -> Self {
-        Self(query.all(ALLOW_REMOVAL).filter_map(|id| Some(id.parse::<ResourceId>().ok()?.key().to_owned())).collect())
+        let ids = query.all(ALLOW_REMOVAL).filter_map(|id| id.parse::<ResourceId>().ok());
+        Self(ids.map(|id| id.key().to_owned()).collect())
     }
 
     pub fn with(mut self, more: &[ResourceId]) -> Self {
@@ -90,7 +108,7 @@ pub fn weakening(old: &ResourceType, new: &ResourceType) -> Option<String> {
     if new.stateful != Some(true) {
         return Some("it would no longer be stateful".into());
     }
-    let dropped =
-        old.replaced_if.iter().flatten().find(|path| !new.replaced_if.iter().flatten().any(|kept| kept == *path));
-    dropped.map(|path| format!("{path} would be taken from replacedIf"))
+    let kept = new.replaced_if.as_deref().unwrap_or_default();
+    let dropped = old.replaced_if.iter().flatten().find(|path| !kept.contains(path))?;
+    Some(format!("{dropped} would be taken from replacedIf"))
 }

@@ -10,12 +10,14 @@ use crate::sdk::registration::{ApiVersion, ResourceType, ServedBy};
 
 /// The key of the record of the provider that serves `id`.
 pub fn provider_key(id: &ResourceId) -> String {
-    [id.plane_key(), "/providers/system.resources/resourceproviders/", id.route_key().0].concat()
+    let (namespace, _) = id.route_key();
+    [id.plane_key(), "/providers/system.resources/resourceproviders/", namespace].concat()
 }
 
 /// The key of the record of the top-level type of `id`.
 pub fn type_key(id: &ResourceId) -> String {
-    provider_key(id) + "/resourcetypes/" + id.route_key().1
+    let (_, type_name) = id.route_key();
+    provider_key(id) + "/resourcetypes/" + type_name
 }
 
 /// A provider's `global` location, the only one that is routed to.
@@ -47,12 +49,20 @@ impl Route {
 
     /// The version for a call of our own: `preferred` unless it has been withdrawn, else the newest.
     pub fn version_for<'a>(&'a self, id: &'a ResourceId, preferred: &'a str) -> &'a str {
-        let versions = || self.versions(id.route_key().1);
-        versions().find(|version| *version == preferred).or(versions().next_back()).unwrap_or(preferred)
+        let (_, type_name) = id.route_key();
+        if self.offers(type_name, preferred) {
+            return preferred;
+        }
+        self.versions(type_name).next_back().unwrap_or(preferred)
+    }
+
+    fn offers(&self, type_name: &str, version: &str) -> bool {
+        self.versions(type_name).any(|offered| offered == version)
     }
 }
 
-fn listing<'a>(names: impl Iterator<Item = &'a str>) -> String {
+/// The first few names, for a message.
+fn name_some<'a>(names: impl Iterator<Item = &'a str>) -> String {
     let names: Vec<_> = names.take(50).collect();
     if names.is_empty() { "none".into() } else { names.join(", ") }
 }
@@ -73,28 +83,35 @@ impl Catalog {
         id: &ResourceId,
         version: &str,
     ) -> Option<&serde_json::Map<String, serde_json::Value>> {
-        self.route_to(&provider_key(id))
-            .filter(|route| route.location().is_some_and(|location| location.served_by == ServedBy::BuiltIn))?;
-        Some(&self.get::<ApiVersion>(&format!("{}/apiversions/{version}", type_key(id)))?.schema)
+        let route = self.route_to(&provider_key(id))?;
+        if !route.is_built_in() {
+            return None;
+        }
+        let version_key = format!("{}/apiversions/{version}", type_key(id));
+        Some(&self.get::<ApiVersion>(&version_key)?.schema)
     }
 
     /// Whether the inventory and the feed leave out the resource with this key.
     pub fn hides(&self, key: &str) -> bool {
-        self.has_untracked_types()
-            && key.parse().is_ok_and(|id| self.declared(&id).is_some_and(|declared| declared.tracked == Some(false)))
+        if !self.has_untracked_types() {
+            return false;
+        }
+        let Ok(id) = key.parse() else { return false };
+        self.declared(&id).is_some_and(|declared| declared.tracked == Some(false))
     }
 
     /// The route of a request for a resource or collection; a refusal names what is registered.
     pub fn route(&self, id: &ResourceId, version: &str) -> Result<Route, ApiError> {
         let route = self.route_operation(id)?;
-        let (namespace, type_name) = (id.namespace(), id.route_key().1);
+        let namespace = id.namespace();
+        let (_, type_name) = id.route_key();
         let refuse = |message: String| Err(ApiError::bad_request(message).about(id));
         if self.declared(id).is_none() {
-            let types = listing(self.each::<ResourceType>(route.provider_key()).map(|(record, _)| record.id.name()));
+            let types = name_some(self.each::<ResourceType>(route.provider_key()).map(|(record, _)| record.id.name()));
             return refuse(format!("{namespace} has no resource type '{type_name}'. Registered types: {types}."));
         }
-        if !route.versions(type_name).any(|offered| offered == version) {
-            let versions = listing(route.versions(type_name));
+        if !route.offers(type_name, version) {
+            let versions = name_some(route.versions(type_name));
             return refuse(format!(
                 "The location 'global' of {namespace} does not offer '{type_name}' in API version '{version}'. \
                  Registered versions: {versions}."
@@ -107,15 +124,16 @@ impl Catalog {
     pub fn route_operation(&self, id: &ResourceId) -> Result<Route, ApiError> {
         self.require_scope(id)?;
         let key = provider_key(id);
-        self.route_to(&key).ok_or_else(|| {
-            let namespace = id.namespace();
-            let message = if self.get::<Provider>(&key).is_some() {
-                format!("The provider {namespace} has no location named 'global'.")
-            } else {
-                let known = listing(self.each::<Provider>(id.plane_key()).map(|(record, _)| record.id.name()));
-                format!("No provider is registered for '{namespace}'. Registered providers: {known}.")
-            };
-            ApiError::bad_request(message).about(id)
-        })
+        if let Some(route) = self.route_to(&key) {
+            return Ok(route);
+        }
+        let namespace = id.namespace();
+        let message = if self.get::<Provider>(&key).is_some() {
+            format!("The provider {namespace} has no location named 'global'.")
+        } else {
+            let known = name_some(self.each::<Provider>(id.plane_key()).map(|(record, _)| record.id.name()));
+            format!("No provider is registered for '{namespace}'. Registered providers: {known}.")
+        };
+        Err(ApiError::bad_request(message).about(id))
     }
 }

@@ -20,12 +20,14 @@ pub fn routed_by(plane_key: &str, namespace: &str, type_name: &str) -> [i64; 2] 
 
 /// Every term of an item, sorted.
 pub fn of_item(item: &Item) -> Vec<i64> {
-    let (id, plane) = (&item.id, item.id.plane_key());
+    let plane = item.id.plane_key();
     let mut terms = Vec::with_capacity(3 + 2 * item.tags.len());
     terms.extend(of_field(plane, Field::Type, &item.resource_type.to_lowercase()));
     terms.extend(of_field(plane, Field::State, &item.provisioning_state.to_lowercase()));
-    if id.is_child() {
-        terms.push(routed_by(plane, id.route_key().0, id.route_key().1)[1]);
+    if item.id.is_child() {
+        let (namespace, type_name) = item.id.route_key();
+        let [_, as_child] = routed_by(plane, namespace, type_name);
+        terms.push(as_child);
     }
     for (name, value) in &item.tags {
         let name = name.to_lowercase();
@@ -56,5 +58,8 @@ fn of_field(plane: &str, field: Field, value: &str) -> Option<i64> {
 }
 
 fn of_tag(plane: &str, name: &str, value: Option<&str>) -> i64 {
-    value.map_or_else(|| fingerprint(&[plane, "tag", name]), |value| fingerprint(&[plane, "tag", name, value]))
+    match value {
+        Some(value) => fingerprint(&[plane, "tag", name, value]),
+        None => fingerprint(&[plane, "tag", name]),
+    }
 }

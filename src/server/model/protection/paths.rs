@@ -13,10 +13,12 @@ pub fn uncomparable_path<'a>(
     schemas: impl IntoIterator<Item = &'a Map<String, Value>>,
 ) -> Option<String> {
     let schemas: Vec<Value> = schemas.into_iter().map(|schema| schema.clone().into()).collect();
-    declared.replaced_if.iter().flatten().find_map(|path| {
-        let reason = fault(path, &schemas)?;
-        Some(format!("{path} cannot be compared: {reason}"))
-    })
+    for path in declared.replaced_if.iter().flatten() {
+        if let Some(reason) = why_uncomparable(path, &schemas) {
+            return Some(format!("{path} cannot be compared: {reason}"));
+        }
+    }
+    None
 }
 
 enum Fault {
@@ -25,7 +27,7 @@ enum Fault {
     Absent(String),
 }
 
-fn fault(path: &str, schemas: &[Value]) -> Option<String> {
+fn why_uncomparable(path: &str, schemas: &[Value]) -> Option<String> {
     let names: Vec<_> = path.split('.').collect();
     let inner = match &names[..] {
         ["properties", inner @ ..] => inner,
@@ -41,7 +43,8 @@ fn fault(path: &str, schemas: &[Value]) -> Option<String> {
             Err(Fault::Absent(reason)) => absences.push(reason),
         }
     }
-    if absences.len() == schemas.len() { absences.pop() } else { None }
+    let is_absent_from_all = absences.len() == schemas.len();
+    if is_absent_from_all { absences.pop() } else { None }
 }
 
 fn follow(root: &Value, names: &[&str]) -> Result<(), Fault> {
@@ -49,7 +52,10 @@ fn follow(root: &Value, names: &[&str]) -> Result<(), Fault> {
     for name in names {
         let inner: Vec<_> = here.iter().flat_map(|schema| inside(schema, name)).collect();
         if inner.is_empty() {
-            return why_absent(&here, name).map_or(Ok(()), |reason| Err(Fault::Absent(reason)));
+            return match why_absent(&here, name) {
+                Some(reason) => Err(Fault::Absent(reason)),
+                None => Ok(()),
+            };
         }
         here = reach(root, inner, branches);
         if here.iter().any(|schema| is_secret(schema)) {
@@ -68,19 +74,25 @@ fn follow(root: &Value, names: &[&str]) -> Result<(), Fault> {
 /// Why there can be no `name` where no schema describes one; nothing if any field may be there.
 fn why_absent(schemas: &[&Value], name: &str) -> Option<String> {
     let types: Vec<_> = schemas.iter().flat_map(|schema| one_or_many(schema.get("type"))).collect();
-    let is = |wanted: &str| types.iter().any(|found| *found == wanted);
-    let has = |keyword: &str| schemas.iter().any(|schema| schema.get(keyword).is_some());
-    if (is("array") || has("items")) && !is("object") {
+    let has_type = |wanted: &str| types.iter().any(|found| *found == wanted);
+    let has_items = schemas.iter().any(|schema| schema.get("items").is_some());
+    let is_list = (has_type("array") || has_items) && !has_type("object");
+    if is_list {
         let is_index = name.parse::<usize>().is_ok();
-        return (!is_index).then(|| format!("a list comes before '{name}'; name the whole list, or give an index"));
+        if is_index {
+            return None;
+        }
+        return Some(format!("a list comes before '{name}'; name the whole list, or give an index"));
     }
-    let is_scalar = !types.is_empty() && !is("object");
-    let is_closed = schemas.iter().any(|schema| schema["additionalProperties"] == false);
-    let is_open = schemas
-        .iter()
-        .any(|schema| schema["additionalProperties"] == true || schema["x-kubernetes-preserve-unknown-fields"] == true);
+    let any_sets = |keyword: &str, value: bool| schemas.iter().any(|schema| schema[keyword] == value);
+    let is_scalar = !types.is_empty() && !has_type("object");
+    let is_closed = any_sets("additionalProperties", false);
+    let is_open = any_sets("additionalProperties", true) || any_sets("x-kubernetes-preserve-unknown-fields", true);
     let names_its_fields = schemas.iter().any(|schema| values(schema.get("properties")).next().is_some());
-    (is_scalar || is_closed || (names_its_fields && !is_open)).then(|| format!("no schema has a field '{name}' there"))
+    if is_scalar || is_closed || (names_its_fields && !is_open) {
+        return Some(format!("no schema has a field '{name}' there"));
+    }
+    None
 }
 
 /// The schemas of the field or item `name`. Like the guard, this reads names without case.
@@ -91,8 +103,9 @@ fn inside<'a>(schema: &'a Value, name: &str) -> Vec<&'a Value> {
             found.push(inner);
         }
     }
-    if found.is_empty() {
-        found.extend(schema.get("additionalProperties").filter(|inner| inner.is_object()));
+    let additional = &schema["additionalProperties"];
+    if found.is_empty() && additional.is_object() {
+        found.push(additional);
     }
     if let Ok(index) = name.parse::<usize>() {
         found.extend(schema["prefixItems"].get(index).or(schema.get("items")));
@@ -101,7 +114,11 @@ fn inside<'a>(schema: &'a Value, name: &str) -> Vec<&'a Value> {
 }
 
 fn one_or_many(value: Option<&Value>) -> &[Value] {
-    value.map_or(&[], |value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
+    match value {
+        None => &[],
+        Some(Value::Array(many)) => many,
+        Some(one) => std::slice::from_ref(one),
+    }
 }
 
 fn values(object: Option<&Value>) -> impl Iterator<Item = &Value> {
@@ -126,14 +143,16 @@ fn parts(schema: &Value) -> Vec<&Value> {
 }
 
 /// The schemas, with all that `$ref` and `step` lead to.
-fn reach<'a>(root: &'a Value, mut open: Vec<&'a Value>, step: fn(&Value) -> Vec<&Value>) -> Vec<&'a Value> {
+fn reach<'a>(root: &'a Value, mut unvisited: Vec<&'a Value>, step: fn(&Value) -> Vec<&Value>) -> Vec<&'a Value> {
     let mut seen = std::collections::HashSet::new();
     let mut found = Vec::new();
-    while let Some(schema) = open.pop() {
+    while let Some(schema) = unvisited.pop() {
         if seen.insert(std::ptr::from_ref(schema)) {
             found.push(schema);
-            open.extend(step(schema));
-            open.extend(schema["$ref"].as_str().and_then(|target| FieldRules(root).referred(target)));
+            unvisited.extend(step(schema));
+            if let Some(target) = schema["$ref"].as_str() {
+                unvisited.extend(FieldRules(root).referred(target));
+            }
         }
     }
     found
