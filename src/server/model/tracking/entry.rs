@@ -22,10 +22,15 @@ pub struct Row {
 
 impl Row {
     pub fn differs_from(&self, resource: &Envelope) -> bool {
-        let (item, state) = (&self.item, resource.state.as_deref().unwrap_or("Succeeded"));
-        (&item.location, &item.tags) != (&resource.location, &resource.tags)
-            || !item.provisioning_state.eq_ignore_ascii_case(state)
-            || matches!((&self.provider_etag, &resource.etag), (Some(old), Some(new)) if old != new)
+        let state = resource.state.as_deref().unwrap_or("Succeeded");
+        let has_new_etag = match (&self.provider_etag, &resource.etag) {
+            (Some(old), Some(new)) => old != new,
+            _ => false,
+        };
+        self.item.location != resource.location
+            || self.item.tags != resource.tags
+            || !self.item.provisioning_state.eq_ignore_ascii_case(state)
+            || has_new_etag
     }
 }
 
@@ -36,6 +41,13 @@ pub struct Ticket {
     pub etag: i64,
     pub began: Millis,
     pub expires: Millis,
+}
+
+impl Ticket {
+    /// Whether the look began after the operation had last changed, and so speaks for it.
+    pub(super) fn covers(self, operation: &Operation) -> bool {
+        operation.wants_requery() && operation.since < self.number
+    }
 }
 
 /// The part of an entry that exists only while it has operations. The ETag lives here because
@@ -88,7 +100,8 @@ impl Pending {
     /// When the monitor next has something to do.
     pub fn due(&self) -> Option<Millis> {
         let leased_until = self.requery.map_or(0, |ticket| ticket.expires);
-        self.operations.iter().map(|op| if op.wants_requery() { op.due.max(leased_until) } else { op.due }).min()
+        let due = |op: &Operation| if op.wants_requery() { op.due.max(leased_until) } else { op.due };
+        self.operations.iter().map(due).min()
     }
 
     pub fn holds(&self) -> bool {
@@ -97,7 +110,9 @@ impl Pending {
 
     /// The latest failure, or else why the last call told nothing.
     pub fn last_error(&self) -> Option<&ErrorDetail> {
-        self.operations.iter().filter(|op| op.error.is_some()).max_by_key(|op| op.since)?.error.as_ref()
+        let with_errors = self.operations.iter().filter(|op| op.error.is_some());
+        let latest = with_errors.max_by_key(|op| op.since)?;
+        latest.error.as_ref()
     }
 
     pub fn is_forwarding(&self) -> bool {
@@ -147,21 +162,36 @@ impl Entry {
     pub(super) fn begin(&mut self, intent: Intent, phase: Phase, at: &mut Moment) -> Operation {
         let number = at.next();
         if self.pending.operations.is_empty() {
-            (self.pending.etag, self.pending.requery) = (number, None);
+            self.pending.etag = number;
+            self.pending.requery = None;
         }
         Operation::new(number, intent, phase, at)
     }
 
     /// Adds an operation, merged with another if both are stuck, so that retries pile nothing up.
     pub(super) fn keep(&mut self, operation: Operation) {
-        let mergeable = matches!(operation.phase, Phase::Unknown { .. } | Phase::Confirming { .. } | Phase::Failed);
-        if !(mergeable && self.pending.operations.iter_mut().any(|earlier| earlier.absorb(&operation))) {
-            self.pending.operations.push(operation);
+        for earlier in &mut self.pending.operations {
+            if earlier.absorb(&operation) {
+                return;
+            }
+        }
+        self.pending.operations.push(operation);
+    }
+
+    /// Whether no other look has been stored since this one began.
+    pub(super) fn is_current(&self, ticket: Ticket) -> bool {
+        ticket.etag == self.pending.etag
+    }
+
+    /// The operations that a look speaks for.
+    pub(super) fn covered_by(&self, ticket: Ticket) -> impl Iterator<Item = &Operation> {
+        self.pending.operations.iter().filter(move |op| ticket.covers(op))
+    }
+
+    /// Ends the lease of a GET, unless another has taken its place.
+    pub(super) fn end_requery(&mut self, ticket: Ticket) {
+        if self.pending.requery == Some(ticket) {
+            self.pending.requery = None;
         }
     }
-}
-
-/// Whether a look began after the operation had last changed, and so speaks for it.
-pub(super) fn covers(ticket: Ticket, operation: &Operation) -> bool {
-    operation.wants_requery() && operation.since < ticket.number
 }

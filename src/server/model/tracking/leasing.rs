@@ -1,7 +1,7 @@
 //! Who makes the next call to the provider, and when.
 
 use super::entry::{Entry, Task, Ticket};
-use super::operation::{Moment, Operation, Phase};
+use super::operation::{Moment, Phase};
 use crate::arm::ErrorDetail;
 use crate::arm::time::{Millis, SECOND};
 
@@ -29,7 +29,8 @@ impl Entry {
             }
             self.keep(operation);
         }
-        if self.pending.requery.is_none_or(|lease| lease.expires <= at.now) {
+        let is_requery_leased = self.pending.requery.is_some_and(|lease| at.now < lease.expires);
+        if !is_requery_leased {
             tasks.extend(self.start_requery(at));
         }
         tasks
@@ -42,10 +43,11 @@ impl Entry {
 
     /// Leases the GET that a reply waits for, unless one is under way.
     pub fn hurry(&mut self, at: &mut Moment) -> Option<Task> {
-        self.pending
-            .requery
-            .is_none_or(|lease| lease.began + REQUERY_PATIENCE <= at.now)
-            .then(|| self.start_requery(at))?
+        let is_under_way = self.pending.requery.is_some_and(|lease| at.now < lease.began + REQUERY_PATIENCE);
+        if is_under_way {
+            return None;
+        }
+        self.start_requery(at)
     }
 
     /// Makes every poll due, since a client has seen the resource at rest. Returns whether the row says otherwise.
@@ -64,17 +66,20 @@ impl Entry {
     /// Hands back a lease without having used it.
     pub fn release(&mut self, task: &Task, at: &Moment) {
         match task {
-            Task::Poll { operation, .. } => {
-                let polling =
-                    |op: &&mut Operation| op.number == *operation && matches!(op.phase, Phase::Polling { .. });
-                self.pending.operations.iter_mut().filter(polling).for_each(|op| op.due = at.now);
+            Task::Poll { operation: number, .. } => {
+                for operation in &mut self.pending.operations {
+                    if operation.number == *number && operation.is_polling() {
+                        operation.due = at.now;
+                    }
+                }
             }
-            Task::Requery { ticket, .. } => drop(self.pending.requery.take_if(|lease| lease == ticket)),
+            Task::Requery { ticket, .. } => self.end_requery(*ticket),
         }
     }
 
     fn start_requery(&mut self, at: &mut Moment) -> Option<Task> {
-        let intent = self.pending.operations.iter().rfind(|op| op.wants_requery() && op.due <= at.now)?.intent.clone();
+        let latest_due = self.pending.operations.iter().rfind(|op| op.wants_requery() && op.due <= at.now)?;
+        let intent = latest_due.intent.clone();
         let ticket = Ticket { number: at.next(), etag: self.pending.etag, began: at.now, expires: at.lease_end() };
         self.pending.requery = Some(ticket);
         Some(Task::Requery { ticket, intent })

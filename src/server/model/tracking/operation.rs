@@ -18,6 +18,8 @@ pub const TIMED_OUT: &str = "OperationTimedOut";
 const FAILURE_KEPT: Millis = DAY;
 /// After this long without a good poll, the resource is read too.
 pub const POLLS_TRUSTED: Millis = 8 * SECOND;
+/// An operation whose calls fail is waited for until it has made this many.
+const ATTEMPTS_WORTH_AWAITING: u32 = 5;
 
 /// The database's clock and counter during one commit, and the settings that the protocol needs.
 pub struct Moment {
@@ -119,14 +121,13 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 impl Operation {
     pub(super) fn new(number: i64, intent: Intent, phase: Phase, at: &Moment) -> Self {
-        let (started, due) = (at.now, at.now);
         Self {
             number,
             intent,
-            started,
+            started: at.now,
             phase,
             since: number,
-            due,
+            due: at.now,
             attempts: 0,
             expected: None,
             contested: false,
@@ -135,8 +136,18 @@ impl Operation {
     }
 
     pub(super) fn enter(&mut self, phase: Phase, at: &mut Moment) {
-        (self.phase, self.since, self.due) = (phase, at.next(), at.now);
-        (self.attempts, self.expected, self.error) = (0, None, None);
+        self.phase = phase;
+        self.since = at.next();
+        self.due = at.now;
+        self.attempts = 0;
+        self.expected = None;
+        self.error = None;
+    }
+
+    /// Notes that the provider reports success, which a GET may contradict for a while.
+    pub(super) fn succeed(&mut self, at: &mut Moment) {
+        self.enter(Phase::Confirming { succeeded: true }, at);
+        self.expect(at.now + DOUBT);
     }
 
     pub(super) fn lose(&mut self, deadline: Millis, error: ErrorDetail, at: &mut Moment) {
@@ -145,7 +156,9 @@ impl Operation {
     }
 
     pub(super) fn fail(&mut self, error: ErrorDetail, at: &mut Moment) {
-        (self.phase, self.since, self.due) = (Phase::Failed, at.next(), at.now + FAILURE_KEPT);
+        self.phase = Phase::Failed;
+        self.since = at.next();
+        self.due = at.now + FAILURE_KEPT;
         self.error = Some(error.brief());
     }
 
@@ -160,11 +173,15 @@ impl Operation {
 
     /// Counts an attempt that did not finish the operation, and sets the next.
     pub(super) fn retry(&mut self, retry_after: Option<Millis>, at: &mut Moment) {
-        self.due =
-            at.now + retry_after.unwrap_or_else(|| backoff(self.attempts, self.number + i64::from(self.attempts)));
+        let jitter_seed = self.number + i64::from(self.attempts);
+        let delay = retry_after.unwrap_or_else(|| backoff(self.attempts, jitter_seed));
+        self.due = at.now + delay;
         self.attempts = self.attempts.saturating_add(1);
         if at.now - self.started > at.give_up_after {
-            let cause = self.error.as_ref().map_or("It was still running.".into(), ErrorDetail::to_string);
+            let cause = match &self.error {
+                Some(error) => error.to_string(),
+                None => "It was still running.".into(),
+            };
             self.fail(ErrorDetail::new(TIMED_OUT, format!("The provider gave no final answer. {cause}")), at);
         }
     }
@@ -178,6 +195,19 @@ impl Operation {
         self.phase == Phase::Confirming { succeeded: true }
     }
 
+    /// Whether it is a DELETE that has not failed.
+    pub(super) fn is_deleting(&self) -> bool {
+        self.intent.verb == Verb::Delete && self.phase != Phase::Failed
+    }
+
+    pub(super) fn is_put_or_patch(&self) -> bool {
+        matches!(self.intent.verb, Verb::Put | Verb::Patch)
+    }
+
+    pub(super) fn is_polling(&self) -> bool {
+        matches!(self.phase, Phase::Polling { .. })
+    }
+
     pub(super) fn wants_requery(&self) -> bool {
         matches!(self.phase, Phase::Watching | Phase::Confirming { .. } | Phase::Unknown { .. })
     }
@@ -189,7 +219,7 @@ impl Operation {
 
     /// Whether it is a PUT or PATCH that the provider has accepted and is not known to have finished.
     pub fn is_changing(&self) -> bool {
-        matches!(self.intent.verb, Verb::Put | Verb::Patch) && (self.is_running() || self.phase == Phase::Watching)
+        self.is_put_or_patch() && (self.is_running() || self.phase == Phase::Watching)
     }
 
     /// Whether it may yet show that the resource exists, and so holds up the deletion of its group or type.
@@ -197,9 +227,10 @@ impl Operation {
         match self.phase {
             Phase::Forwarding => true,
             Phase::Polling { doubted, failing_since, .. } => {
-                self.intent.verb != Verb::Delete && !(doubted && failing_since.is_some())
+                let is_likely_over = doubted && failing_since.is_some();
+                self.intent.verb != Verb::Delete && !is_likely_over
             }
-            Phase::Watching | Phase::Confirming { .. } => matches!(self.intent.verb, Verb::Put | Verb::Patch),
+            Phase::Watching | Phase::Confirming { .. } => self.is_put_or_patch(),
             Phase::Unknown { answered, .. } => !answered,
             Phase::Failed => false,
         }
@@ -210,33 +241,39 @@ impl Operation {
         match self.phase {
             Phase::Failed | Phase::Watching | Phase::Unknown { answered: true, .. } => false,
             Phase::Unknown { last, .. } => now < last + POLLS_TRUSTED,
-            _ => self.error.is_none() || self.attempts < 5,
+            _ => self.error.is_none() || self.attempts < ATTEMPTS_WORTH_AWAITING,
         }
     }
 
     /// Takes over the duties of a later operation that is in the same trouble, if it can.
     pub(super) fn absorb(&mut self, later: &Self) -> bool {
-        let alike = self.intent.verb == later.intent.verb;
+        let is_same_verb = self.intent.verb == later.intent.verb;
+        // Those that have not failed yet each have a caller waiting, and an event to make.
+        let have_both_failed = self.attempts > 0 && later.attempts > 0;
         match (&mut self.phase, &later.phase) {
-            (Phase::Unknown { first, last, answered }, Phase::Unknown { first: from, last: to, answered: too })
-                if alike =>
-            {
-                *first = if *answered { *from } else { *from.min(first) };
-                (*last, *answered) = (*to.max(last), *answered && *too);
+            (
+                Phase::Unknown { first, last, answered },
+                &Phase::Unknown { first: later_first, last: later_last, answered: later_answered },
+            ) if is_same_verb => {
+                *first = if *answered { later_first } else { later_first.min(*first) };
+                *last = later_last.max(*last);
+                *answered &= later_answered;
             }
-            // Those that have not failed yet each have a caller waiting, and an event to make.
-            (Phase::Confirming { succeeded }, Phase::Confirming { succeeded: too })
-                if alike && self.attempts > 0 && later.attempts > 0 =>
+            (Phase::Confirming { succeeded }, &Phase::Confirming { succeeded: later_succeeded })
+                if is_same_verb && have_both_failed =>
             {
-                *succeeded |= too;
+                *succeeded |= later_succeeded;
             }
             (Phase::Failed, Phase::Failed) if later.since > self.since => *self = later.clone(),
             (Phase::Failed, Phase::Failed) => return true,
             _ => return false,
         }
-        (self.since, self.due) = (self.since.max(later.since), self.due.min(later.due));
+        self.since = self.since.max(later.since);
+        self.due = self.due.min(later.due);
         self.intent = later.intent.clone();
-        self.error = later.error.clone().or(self.error.take());
+        if later.error.is_some() {
+            self.error = later.error.clone();
+        }
         true
     }
 }

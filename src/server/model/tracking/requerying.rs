@@ -1,76 +1,88 @@
 //! Whether the answer to a GET is believed.
 
-use super::entry::{Entry, Ticket, covers};
-use super::operation::{Moment, Phase};
-use crate::arm::reply::{Envelope, Sighting};
+use super::entry::{Entry, Ticket};
+use super::operation::{Moment, Operation, Phase};
+use crate::arm::reply::{Envelope, Setback, Sighting};
 use crate::arm::time::{Millis, SECOND};
 use crate::arm::{ErrorDetail, Verb};
 
-const DOUBT_INTERVAL: Millis = 250;
+/// The bounds of the wait before a GET that was doubted is repeated.
+const SHORTEST_DOUBT_INTERVAL: Millis = 250;
+const LONGEST_DOUBT_INTERVAL: Millis = 2 * SECOND;
 
 impl Entry {
     /// Acts on the answer to a GET.
     pub fn requeried(&mut self, ticket: Ticket, sighting: Sighting, at: &mut Moment) {
-        self.pending.requery.take_if(|lease| *lease == ticket);
-        if !self.pending.operations.iter().any(|op| covers(ticket, op)) {
+        self.end_requery(ticket);
+        let is_needed = self.covered_by(ticket).next().is_some();
+        if !is_needed {
             return;
         }
-        let sighting = match sighting {
+        match sighting {
+            Err(setback) => self.set_back_covered(ticket, &setback, at),
             Ok(None) if self.is_retained() && !self.expects_absence(ticket) => {
                 let message =
                     "The provider answers 404, and nothing deleted this stateful resource. Check its address.";
-                Err(ErrorDetail::new("UnexplainedAbsence", message).into())
-            }
-            other => other,
-        };
-        match sighting {
-            Err(setback) => {
-                for mut operation in std::mem::take(&mut self.pending.operations) {
-                    if covers(ticket, &operation) {
-                        operation.set_back(&setback, at);
-                    }
-                    self.keep(operation);
-                }
+                let setback = ErrorDetail::new("UnexplainedAbsence", message).into();
+                self.set_back_covered(ticket, &setback, at);
             }
             // The operations are still due, so the next claim repeats the GET.
-            Ok(_) if ticket.etag != self.pending.etag => {}
-            Ok(seen) if self.doubts(ticket, &seen, at.now) => {
-                for operation in self.pending.operations.iter_mut().filter(|op| covers(ticket, op)) {
-                    operation.due = at.now + DOUBT_INTERVAL.max((at.now - operation.started) / 4).min(2 * SECOND);
-                }
+            Ok(_) if !self.is_current(ticket) => {}
+            Ok(seen) if self.doubts(ticket, seen.as_ref(), at.now) => self.look_again_soon(ticket, at),
+            Ok(seen) => self.believe(ticket, seen, at),
+        }
+    }
+
+    fn set_back_covered(&mut self, ticket: Ticket, setback: &Setback, at: &mut Moment) {
+        for mut operation in std::mem::take(&mut self.pending.operations) {
+            if ticket.covers(&operation) {
+                operation.set_back(setback, at);
             }
-            Ok(seen) => {
-                self.overtake(ticket, at);
-                let running = |verb: Option<Verb>| {
-                    self.pending
-                        .operations
-                        .iter()
-                        .any(|op| op.is_running() && verb.is_none_or(|verb| verb == op.intent.verb))
-                };
-                match seen {
-                    None if running(None) => self.advance(ticket, at),
-                    Some(resource) if running(Some(Verb::Delete)) => {
-                        self.store(ticket, Some(Envelope { state: Some("Deleting".into()), ..resource }), at);
-                    }
-                    seen => self.store(ticket, seen, at),
-                }
+            self.keep(operation);
+        }
+    }
+
+    fn look_again_soon(&mut self, ticket: Ticket, at: &Moment) {
+        for operation in &mut self.pending.operations {
+            if ticket.covers(operation) {
+                let age = at.now - operation.started;
+                operation.due = at.now + (age / 4).clamp(SHORTEST_DOUBT_INTERVAL, LONGEST_DOUBT_INTERVAL);
             }
+        }
+    }
+
+    fn believe(&mut self, ticket: Ticket, seen: Option<Envelope>, at: &mut Moment) {
+        self.overtake(ticket, at);
+        let operations = &self.pending.operations;
+        let is_any_running = operations.iter().any(Operation::is_running);
+        let is_delete_running = operations.iter().any(|op| op.is_running() && op.intent.verb == Verb::Delete);
+        match seen {
+            // The running operation will tell whether the resource is gone.
+            None if is_any_running => self.advance(ticket, at),
+            Some(resource) if is_delete_running => {
+                let deleting = Envelope { state: Some("Deleting".into()), ..resource };
+                self.store(ticket, Some(deleting), at);
+            }
+            seen => self.store(ticket, seen, at),
         }
     }
 
     /// Whether more than a 404 says that the resource may be gone: a DELETE, the provider's own report on a write,
     /// or someone who has looked into it and asked.
     fn expects_absence(&self, ticket: Ticket) -> bool {
-        self.pending.operations.iter().any(|op| {
-            let is_deleting = op.intent.verb == Verb::Delete && op.phase != Phase::Failed;
-            is_deleting || (covers(ticket, op) && matches!(op.phase, Phase::Confirming { .. }))
-        })
+        let is_deleting = self.pending.operations.iter().any(Operation::is_deleting);
+        let is_confirming = self.covered_by(ticket).any(|op| matches!(op.phase, Phase::Confirming { .. }));
+        is_deleting || is_confirming
     }
 
     /// Whether a GET contradicts what the provider has just reported, with no other write to explain it.
-    fn doubts(&self, ticket: Ticket, seen: &Option<Envelope>, now: Millis) -> bool {
-        let settled = seen.as_ref().is_none_or(|resource| !resource.is_running());
-        let expectations = self.pending.operations.iter().filter(|op| covers(ticket, op) && !op.contested);
-        settled && expectations.filter_map(|op| op.expected).any(|e| e.exists != seen.is_some() && now < e.until)
+    fn doubts(&self, ticket: Ticket, seen: Option<&Envelope>, now: Millis) -> bool {
+        if seen.is_some_and(Envelope::is_running) {
+            return false;
+        }
+        let is_contradicted = |op: &Operation| {
+            op.expected.is_some_and(|expected| expected.exists != seen.is_some() && now < expected.until)
+        };
+        self.covered_by(ticket).any(|op| !op.contested && is_contradicted(op))
     }
 }

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::entry::{Announcement, Entry, Row, Ticket, covers};
+use super::entry::{Announcement, Entry, Row, Ticket};
 use super::operation::{Intent, LATE_LANDING, Moment, ORPHANED, Operation, Origin, Phase, TIMED_OUT};
 use crate::arm::reply::Envelope;
 use crate::arm::time::{Millis, SECOND, timestamp};
 use crate::arm::{Change, ErrorDetail, Item, Verb};
 
 impl Entry {
+    /// Lists a resource whose write the provider has accepted: as shown, or else as listed, or else as asked for.
     pub(super) fn list_as_running(
         &mut self,
         shown: Option<Envelope>,
@@ -28,7 +29,10 @@ impl Entry {
             (Verb::Action, None) => return,
             (_, None) => "Accepted",
         };
-        let mut resource = shown.or(listed).unwrap_or_else(|| Envelope { state: None, etag: None, ..asked() });
+        let mut resource = match shown.or(listed) {
+            Some(resource) => resource,
+            None => Envelope { state: None, etag: None, ..asked() },
+        };
         if !resource.is_running() {
             resource.state = Some(state.into());
         }
@@ -42,42 +46,14 @@ impl Entry {
     pub(super) fn store(&mut self, ticket: Ticket, seen: Option<Envelope>, at: &mut Moment) {
         // Even when nothing differs: an older look that is still on its way must lose to this one.
         self.pending.etag = at.next();
-        let covered = || self.pending.operations.iter().filter(|op| covers(ticket, op));
-        let Some(cause) = covered().max_by_key(|op| (op.intent.verb != Verb::Refresh, op.number)).cloned() else {
-            return;
-        };
-        let wrote = |op: &&Operation| op.has_succeeded() && op.intent.verb != Verb::Delete;
-        // With no ETag, nothing shows whether a lost write changed `properties`, so watchers are told once to look.
-        let may_have_written = |op: &&Operation| {
-            matches!(op.phase, Phase::Unknown { answered: false, last, .. } if ticket.began >= last)
-                && matches!(op.intent.verb, Verb::Put | Verb::Patch)
-                && self.row.as_ref().is_some_and(|row| {
-                    row.provider_etag.is_none() && row.item.changed_time <= timestamp(op.started - at.skew)
-                })
-        };
-        let writers: Vec<Intent> =
-            covered().filter(|op| wrote(op) || may_have_written(op)).map(|op| op.intent.clone()).collect();
-        let deleter =
-            self.pending.operations.iter().rfind(|op| op.intent.verb == Verb::Delete && op.phase != Phase::Failed);
-        let deleter = deleter.map(|op| op.intent.origin.clone());
-        let running = seen.as_ref().is_some_and(Envelope::is_running);
-        // A provider's failure is outdated by a later success, and one of ours by any answer.
-        let has_succeeded = covered().any(Operation::has_succeeded);
-        let is_ours = |op: &Operation| {
-            op.error.as_ref().is_some_and(|error| [ORPHANED, TIMED_OUT].contains(&error.code.as_str()))
-        };
-        self.pending
-            .operations
-            .retain(|op| op.phase != Phase::Failed || op.since > ticket.number || !(has_succeeded || is_ours(op)));
+        let Some(cause) = self.cause_of(ticket) else { return };
+        let writers = self.writers(ticket, at);
+        let deletion = self.pending.operations.iter().rfind(|op| op.is_deleting());
+        let deleter = deletion.map(|op| op.intent.origin.clone());
+        let is_running = seen.as_ref().is_some_and(Envelope::is_running);
+        self.drop_outdated_failures(ticket);
         match seen {
-            Some(_) if !self.has_home => {
-                self.pending.operations.retain(|op| !covers(ticket, op));
-                let message = "The provider has this resource, but its group or type has been deleted. \
-                               Create that again, then refresh the resource.";
-                let mut report = cause;
-                report.fail(ErrorDetail::new(ORPHANED, message), at);
-                return self.keep(report);
-            }
+            Some(_) if !self.has_home => return self.report_orphan(ticket, cause, at),
             Some(resource) => self.list(resource, &writers, &cause.intent, at),
             None if self.row.is_some() || deleter.is_some() => {
                 let origin = deleter.unwrap_or(cause.intent.origin.clone());
@@ -87,54 +63,111 @@ impl Entry {
             None => {}
         }
         self.advance(ticket, at);
-        if running && !self.pending.operations.iter().any(|op| matches!(op.phase, Phase::Polling { .. })) {
-            // A state that is not terminal always has a monitor.
-            let attempts = if cause.phase == Phase::Watching { cause.attempts } else { 0 };
-            let number = if self.find(cause.number).is_some() { at.next() } else { cause.number };
-            let mut watcher = Operation { number, ..cause };
-            watcher.enter(Phase::Watching, at);
-            watcher.attempts = attempts;
-            watcher.retry(None, at);
-            if !self.pending.operations.iter().any(|op| op.phase == Phase::Watching) {
-                self.keep(watcher);
+        // A state that is not terminal always has a monitor.
+        let is_polled = self.pending.operations.iter().any(Operation::is_polling);
+        if is_running && !is_polled {
+            self.watch(cause, at);
+        }
+    }
+
+    /// The operation that a look is put down to: the newest write that it covers, or else the newest refresh.
+    fn cause_of(&self, ticket: Ticket) -> Option<Operation> {
+        let is_write = |op: &Operation| op.intent.verb != Verb::Refresh;
+        self.covered_by(ticket).max_by_key(|op| (is_write(op), op.number)).cloned()
+    }
+
+    /// The writes that a look covers and that each get an event.
+    fn writers(&self, ticket: Ticket, at: &Moment) -> Vec<Intent> {
+        let mut writers = Vec::new();
+        for operation in self.covered_by(ticket) {
+            let has_written = operation.has_succeeded() && operation.intent.verb != Verb::Delete;
+            if has_written || self.may_have_written(operation, ticket, at) {
+                writers.push(operation.intent.clone());
             }
+        }
+        writers
+    }
+
+    /// With no ETag, nothing shows whether a lost write changed `properties`, so watchers are told once to look.
+    fn may_have_written(&self, operation: &Operation, ticket: Ticket, at: &Moment) -> bool {
+        let Phase::Unknown { answered: false, last, .. } = operation.phase else { return false };
+        let Some(row) = &self.row else { return false };
+        let is_past_deadline = ticket.began >= last;
+        let is_unchanged_since = row.item.changed_time <= timestamp(operation.started - at.skew);
+        operation.is_put_or_patch() && is_past_deadline && row.provider_etag.is_none() && is_unchanged_since
+    }
+
+    /// A provider's failure is outdated by a later success, and one of ours by any answer.
+    fn drop_outdated_failures(&mut self, ticket: Ticket) {
+        let has_succeeded = self.covered_by(ticket).any(Operation::has_succeeded);
+        let is_outdated = |op: &Operation| {
+            let has_failed_before = op.phase == Phase::Failed && op.since <= ticket.number;
+            let is_ours = op.error.as_ref().is_some_and(|error| error.code == ORPHANED || error.code == TIMED_OUT);
+            has_failed_before && (has_succeeded || is_ours)
+        };
+        self.pending.operations.retain(|op| !is_outdated(op));
+    }
+
+    /// Leaves one failure in place of the operations that found a resource with no group or type.
+    fn report_orphan(&mut self, ticket: Ticket, mut cause: Operation, at: &mut Moment) {
+        self.pending.operations.retain(|op| !ticket.covers(op));
+        let message = "The provider has this resource, but its group or type has been deleted. \
+                       Create that again, then refresh the resource.";
+        cause.fail(ErrorDetail::new(ORPHANED, message), at);
+        self.keep(cause);
+    }
+
+    /// Carries `cause` on as a watch of the resource's state, unless there is one already.
+    fn watch(&mut self, cause: Operation, at: &mut Moment) {
+        let attempts = if cause.phase == Phase::Watching { cause.attempts } else { 0 };
+        let is_number_taken = self.find(cause.number).is_some();
+        let number = if is_number_taken { at.next() } else { cause.number };
+        let mut watcher = Operation { number, ..cause };
+        watcher.enter(Phase::Watching, at);
+        watcher.attempts = attempts;
+        watcher.retry(None, at);
+        let is_watched = self.pending.operations.iter().any(|op| op.phase == Phase::Watching);
+        if !is_watched {
+            self.keep(watcher);
         }
     }
 
     /// Closes the operations that a conclusive look covers, but for writes that may still land.
     pub(super) fn advance(&mut self, ticket: Ticket, at: &Moment) {
-        self.pending.operations.retain_mut(|op| {
-            if !covers(ticket, op) {
-                return true;
+        for mut operation in std::mem::take(&mut self.pending.operations) {
+            if ticket.covers(&operation) {
+                let may_still_land = await_late_landing(&mut operation, ticket.began, at);
+                if !may_still_land {
+                    continue;
+                }
             }
-            let Phase::Unknown { first, last, answered } = &mut op.phase else { return false };
-            let began = ticket.began;
-            *answered |= began >= *last;
-            // Waiting for as long again as has passed doubles the interval.
-            let doubled = |since: Millis| at.now + 2 * SECOND + (began - since);
-            op.attempts += 1;
-            op.due = match began {
-                _ if began < *first => *first,
-                _ if began < *last => doubled(*first).min(*last),
-                _ => doubled(*last).min(*last + LATE_LANDING),
-            };
-            began < *last + LATE_LANDING
-        });
+            self.pending.operations.push(operation);
+        }
     }
 
     /// Lists the resource, with an event for each of `writers`, or one for `cause` if there is only a difference.
     fn list(&mut self, resource: Envelope, writers: &[Intent], cause: &Intent, at: &mut Moment) {
         let differs = self.row.as_ref().is_none_or(|row| row.differs_from(&resource));
         let announcers = if writers.is_empty() && differs { std::slice::from_ref(cause) } else { writers };
-        let Some(last) = announcers.last() else {
-            self.row.iter_mut().for_each(|row| row.provider_etag = resource.etag.clone().or(row.provider_etag.take()));
+        let Some(latest) = announcers.last() else {
+            if let Some(row) = &mut self.row
+                && resource.etag.is_some()
+            {
+                row.provider_etag = resource.etag;
+            }
             return;
         };
-        let (id, old) = (self.id().clone(), self.row.take());
+        let id = self.id().clone();
+        let old = self.row.take();
         let now = at.time().as_millisecond();
-        let changed = old.as_ref().map_or(now, |old| now.max(old.item.changed_time.as_millisecond() + 1));
+        // Each change has a later time than the last, whatever the clock does.
+        let changed = match &old {
+            Some(old) => now.max(old.item.changed_time.as_millisecond() + 1),
+            None => now,
+        };
+        let first_event = at.number + 1;
         let row = Row {
-            number: old.as_ref().map_or(at.number + 1, |old| old.number),
+            number: old.as_ref().map_or(first_event, |old| old.number),
             item: Item {
                 name: id.name().to_owned(),
                 resource_type: id.resource_type(),
@@ -145,7 +178,7 @@ impl Entry {
                 created_time: old.as_ref().map_or(timestamp(changed), |old| old.item.created_time),
                 changed_time: timestamp(changed),
             },
-            version: last.version.clone(),
+            version: latest.version.clone(),
             provider_etag: resource.etag,
         };
         for intent in announcers {
@@ -169,15 +202,13 @@ impl Entry {
 
     /// An operation that began before a write which has succeeded is most likely over, so it is polled at once.
     pub(super) fn overtake(&mut self, ticket: Ticket, at: &Moment) {
-        let succeeded = self
-            .pending
-            .operations
-            .iter()
-            .filter(|op| covers(ticket, op) && op.has_succeeded() && op.intent.verb != Verb::Action);
-        let newest = succeeded.map(|op| op.number).max().unwrap_or(0);
-        for operation in self.pending.operations.iter_mut().filter(|op| op.number < newest) {
-            if let Phase::Polling { doubted: doubted @ false, .. } = &mut operation.phase {
-                (*doubted, operation.due) = (true, at.now);
+        let successes = self.covered_by(ticket).filter(|op| op.has_succeeded() && op.intent.verb != Verb::Action);
+        let Some(newest) = successes.map(|op| op.number).max() else { return };
+        for operation in &mut self.pending.operations {
+            let Phase::Polling { doubted, .. } = &mut operation.phase else { continue };
+            if operation.number < newest && !*doubted {
+                *doubted = true;
+                operation.due = at.now;
             }
         }
     }
@@ -187,6 +218,27 @@ impl Entry {
         self.remove(origin, at);
         // A write in flight keeps its record, and will find the ETag changed.
         self.pending.operations.retain(|op| op.phase == Phase::Forwarding);
-        (self.pending.etag, self.pending.requery) = (at.next(), None);
+        self.pending.etag = at.next();
+        self.pending.requery = None;
     }
+}
+
+/// Sets the next look for a write whose outcome is unknown, after one that `began`. Returns whether it may still land.
+fn await_late_landing(operation: &mut Operation, began: Millis, at: &Moment) -> bool {
+    let Phase::Unknown { first, last, answered } = &mut operation.phase else { return false };
+    if began >= *last {
+        *answered = true;
+    }
+    let latest_landing = *last + LATE_LANDING;
+    // Waiting for as long again as has passed doubles the interval.
+    let doubled = |since: Millis| at.now + 2 * SECOND + (began - since);
+    operation.attempts += 1;
+    operation.due = if began < *first {
+        *first
+    } else if began < *last {
+        doubled(*first).min(*last)
+    } else {
+        doubled(*last).min(latest_landing)
+    };
+    began < latest_landing
 }

@@ -1,7 +1,7 @@
 //! The two commits of a write: before it is forwarded, and when its reply has come.
 
 use super::entry::{Entry, Ticket};
-use super::operation::{DOUBT, Intent, LATE_LANDING, Moment, Phase};
+use super::operation::{DOUBT, Intent, LATE_LANDING, Moment, Operation, Phase};
 use crate::arm::reply::{Envelope, Verdict};
 use crate::arm::{ResourceId, Verb};
 
@@ -9,19 +9,16 @@ impl Entry {
     /// Records a write before it is forwarded.
     pub fn open(&mut self, spelled: &ResourceId, intent: Intent, at: &mut Moment) -> Ticket {
         let verb = intent.verb;
-        if verb == Verb::Put
-            && !self.pending.operations.iter().any(|op| op.holds() && !matches!(op.phase, Phase::Unknown { .. }))
-        {
+        let has_fixed_spelling = |op: &Operation| op.holds() && !matches!(op.phase, Phase::Unknown { .. });
+        if verb == Verb::Put && !self.pending.operations.iter().any(has_fixed_spelling) {
             self.pending.id = spelled.clone();
         }
         let mut operation = self.begin(intent, Phase::Forwarding, at);
         operation.due = at.lease_end();
-        for other in self.pending.operations.iter_mut().filter(|other| other.phase != Phase::Failed) {
-            if matches!(
-                (verb, other.intent.verb),
-                (Verb::Delete, Verb::Put | Verb::Patch) | (Verb::Put | Verb::Patch, Verb::Delete)
-            ) {
-                (operation.contested, other.contested) = (true, true);
+        for other in &mut self.pending.operations {
+            if other.phase != Phase::Failed && are_opposed(verb, other.intent.verb) {
+                operation.contested = true;
+                other.contested = true;
             }
         }
         let ticket =
@@ -40,70 +37,82 @@ impl Entry {
         asked: impl FnOnce() -> Envelope,
         at: &mut Moment,
     ) -> Option<i64> {
-        let mut operation = match self.find(ticket.number).map(|op| op.phase.clone()) {
+        let mut operation = match self.find(ticket.number).map(|op| &op.phase) {
             Some(Phase::Forwarding) => self.take(ticket.number)?,
             // An earlier try of this commit worked, though its acknowledgement was lost.
             Some(Phase::Polling { .. } | Phase::Watching | Phase::Confirming { .. }) => return None,
             // Its owner stalled, and the record was taken over.
             _ => self.begin(intent.clone(), Phase::Forwarding, at),
         };
-        let (number, current) = (operation.number, ticket.etag == self.pending.etag);
-        if intent.verb == Verb::Delete && !matches!(verdict, Verdict::Rejected { .. }) {
+        let is_rejected = matches!(verdict, Verdict::Rejected { .. });
+        if intent.verb == Verb::Delete && !is_rejected {
             self.requery_below = Some(intent.origin.clone());
         }
-        let seen = match verdict {
-            Verdict::Rejected { absent } => {
-                // A DELETE has passed the guard. Any other 404 may come from a gateway, and must not end a protection.
-                let may_drop_row = intent.verb == Verb::Delete || !self.is_retained();
-                let is_hint = absent && self.row.is_some() && may_drop_row;
-                return is_hint.then(|| self.refresh(intent.origin.clone(), &intent.version, at));
-            }
+        match verdict {
+            Verdict::Rejected { absent: false } => None,
+            Verdict::Rejected { absent: true } => self.check_absence(intent, at),
             Verdict::Unknown(error) => {
                 operation.lose(ticket.expires, error, at);
                 self.keep(operation);
-                return None;
+                None
             }
             Verdict::Running { poll, resource, retry_after } => {
-                let shown = resource.is_some();
-                operation.enter(
-                    poll.map_or(Phase::Watching, |poll| Phase::Polling {
-                        poll,
-                        retry_after,
-                        failing_since: None,
-                        doubted: false,
-                    }),
-                    at,
-                );
-                if operation.phase == Phase::Watching {
+                if let Some(poll) = poll {
+                    operation.enter(Phase::Polling { poll, retry_after, failing_since: None, doubted: false }, at);
+                } else {
+                    operation.enter(Phase::Watching, at);
                     // A create that was only accepted answers 404 for as long as it runs.
-                    operation.expect(at.now + if shown { DOUBT } else { LATE_LANDING });
+                    let patience = if resource.is_some() { DOUBT } else { LATE_LANDING };
+                    operation.expect(at.now + patience);
                 }
                 operation.retry(retry_after, at);
                 self.pending.operations.push(operation);
-                if !current {
+                if !self.is_current(ticket) {
                     return Some(self.refresh(intent.origin.clone(), &intent.version, at));
                 }
                 self.list_as_running(resource, asked, intent, at);
-                return None;
-            }
-            Verdict::Stored(resource) => Some(Some(resource)),
-            Verdict::Deleted => Some(None),
-            Verdict::Done => None,
-        };
-        operation.enter(Phase::Confirming { succeeded: true }, at);
-        operation.expect(at.now + DOUBT);
-        match seen.filter(|_| current) {
-            Some(seen) => {
-                operation.since = 0;
-                self.pending.operations.push(operation);
-                self.overtake(ticket, at);
-                self.store(ticket, seen, at);
                 None
             }
-            None => {
+            Verdict::Stored(resource) if self.is_current(ticket) => {
+                self.store_reply(ticket, operation, Some(resource), at);
+                None
+            }
+            Verdict::Deleted if self.is_current(ticket) => {
+                self.store_reply(ticket, operation, None, at);
+                None
+            }
+            // The reply has lost to another look, or shows nothing, so a GET must settle it.
+            Verdict::Stored(_) | Verdict::Deleted | Verdict::Done => {
+                let number = operation.number;
+                operation.succeed(at);
                 self.pending.operations.push(operation);
                 Some(number)
             }
         }
     }
+
+    /// Asks for a GET if a write's 404 hints that the row is stale. Returns the operation to wait for.
+    fn check_absence(&mut self, intent: &Intent, at: &mut Moment) -> Option<i64> {
+        // A DELETE has passed the guard. Any other 404 may come from a gateway, and must not end a protection.
+        let may_drop_row = intent.verb == Verb::Delete || !self.is_retained();
+        if self.row.is_none() || !may_drop_row {
+            return None;
+        }
+        Some(self.refresh(intent.origin.clone(), &intent.version, at))
+    }
+
+    /// Stores what the reply to a write shows, given that its ticket is current.
+    fn store_reply(&mut self, ticket: Ticket, mut operation: Operation, seen: Option<Envelope>, at: &mut Moment) {
+        operation.succeed(at);
+        // The reply speaks for its own operation, though its ticket is older than the phase.
+        operation.since = 0;
+        self.pending.operations.push(operation);
+        self.overtake(ticket, at);
+        self.store(ticket, seen, at);
+    }
+}
+
+/// Whether one verb makes the resource exist, and the other removes it.
+fn are_opposed(one: Verb, other: Verb) -> bool {
+    matches!((one, other), (Verb::Delete, Verb::Put | Verb::Patch) | (Verb::Put | Verb::Patch, Verb::Delete))
 }
