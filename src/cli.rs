@@ -3,6 +3,7 @@
 mod access;
 mod arguments;
 mod confirm;
+mod context;
 mod demo;
 mod group;
 mod lock;
@@ -14,12 +15,14 @@ mod provider;
 mod resource;
 mod scope;
 mod serve;
+mod signals;
 mod stack;
 mod webhook;
 
 use std::io::Write;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use context::Context;
 use output::{Format, Output};
 use ucp::Client;
 
@@ -100,12 +103,6 @@ enum Db {
         /// sqlite:PATH or postgres://…
         to: String,
     },
-}
-
-/// What every command that calls a server has.
-pub struct Context {
-    client: Client,
-    output: Output,
 }
 
 pub fn run() -> anyhow::Result<()> {

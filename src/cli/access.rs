@@ -6,8 +6,8 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 use ucp::{Client, ResourceId};
 
-use super::Context;
 use super::arguments::{scope_of, short};
+use super::context::Context;
 use super::output::{note, text};
 use super::scope::Scope;
 

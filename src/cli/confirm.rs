@@ -6,7 +6,7 @@ use anyhow::{bail, ensure};
 use clap::Args;
 use ucp::{ErrorDetail, ResourceId};
 
-use super::output::note;
+use super::output::{note, quoted};
 
 #[derive(Args)]
 pub struct Consent {
@@ -81,7 +81,7 @@ impl Consent {
             unnamed.iter().for_each(|(loss, _)| note(format_args!("  {}: {}", loss.id, loss.reason)));
             if self.yes || !stdin().is_terminal() {
                 let flags: Vec<_> =
-                    unnamed.iter().map(|(_, word)| format!("--allow-removal {}", super::serve::quoted(word))).collect();
+                    unnamed.iter().map(|(_, word)| format!("--allow-removal {}", quoted(word))).collect();
                 bail!("nothing was changed; to go ahead, add {}", flags.join(" "));
             }
         }

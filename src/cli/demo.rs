@@ -10,9 +10,9 @@ use serde_json::json;
 use ucp::kit::Service;
 use ucp::{Client, Manifest, ResourceId, Server, Settings, Tags, WriteOptions};
 
-use super::output::{Table, line};
-use super::resource::{COLUMNS, row};
-use super::serve::{quoted, stop_signal};
+use super::output::{Table, line, quoted};
+use super::resource::list::{COLUMNS, row};
+use super::signals::stop_signal;
 
 const VERSION: &str = "2025-01-01";
 

@@ -4,9 +4,9 @@ use anyhow::{Context as _, bail};
 use serde_json::{Value, json};
 use ucp::DeletionPreview;
 
-use super::Context;
 use super::arguments::{pair, short, tags};
 use super::confirm::{Consent, losses};
+use super::context::Context;
 use super::output::{self, Table, follow, note, text};
 
 const SHOWN: usize = 200;

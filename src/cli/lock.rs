@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::Context;
 use super::arguments::{scope_of, short};
+use super::context::Context;
 use super::output::text;
 use super::scope::Scope;
 

@@ -2,8 +2,8 @@
 
 use ucp::OpenOperation;
 
-use super::Context;
 use super::arguments::short;
+use super::context::Context;
 use super::output::age;
 
 #[derive(clap::Subcommand)]

@@ -58,6 +58,12 @@ pub fn text(value: &Value) -> String {
     }
 }
 
+/// One word for a POSIX shell.
+pub fn quoted(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
 pub fn age(seconds: i64) -> String {
     match seconds.max(0) {
         seconds @ ..120 => format!("{seconds}s"),

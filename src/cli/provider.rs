@@ -6,13 +6,13 @@ use anyhow::{Context as _, ensure};
 use serde_json::{Value, json};
 use ucp::{Finding, Manifest, ProviderSummary, ServedBy, SyncOptions, Tags, TerraformProvider};
 
-use super::Context;
 use super::arguments::object;
 use super::confirm::Consent;
+use super::context::Context;
 use super::log::Log;
 use super::output::{self, Format, Table, ago, follow, line, note, text};
 use super::scope::group_or_default;
-use super::serve::stop_signal;
+use super::signals::stop_signal;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -3,8 +3,8 @@
 use clap::Args;
 use ucp::{Client, ResourceId};
 
-use super::Context;
 use super::arguments::short;
+use super::context::Context;
 use super::output::note;
 
 /// clap is not asked to read it, since it would count as a flag in conflicts, even when empty.

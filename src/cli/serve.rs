@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use anyhow::Context as _;
 use clap::Args;
 use serde_json::Value;
-use tokio::signal::unix::{SignalKind, signal};
 use ucp::{Server, Settings};
 
+use super::context::Context;
 use super::log::Log;
-use super::output::{self, line, note};
+use super::output::{self, line, note, quoted};
+use super::signals::stop_signal;
 
 #[derive(Args)]
 pub struct Serve {
@@ -47,23 +48,6 @@ pub fn with_config_file(command: clap::Command) -> anyhow::Result<clap::Command>
         command = command.mut_subcommand("serve", |serve| serve.mut_arg(flag, default));
     }
     Ok(command)
-}
-
-/// Completes on SIGTERM or SIGINT. They are caught from this call on.
-pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
-/// One word for a POSIX shell.
-pub fn quoted(word: &str) -> String {
-    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c));
-    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 impl Serve {
@@ -105,7 +89,7 @@ impl Serve {
     }
 }
 
-pub fn print_environment(super::Context { client, output }: &super::Context) -> anyhow::Result<()> {
+pub fn print_environment(Context { client, output }: &Context) -> anyhow::Result<()> {
     let variables = [("UCP_URL", Some(client.url())), ("UCP_TOKEN", client.token())];
     let exports: Vec<_> =
         variables.iter().filter_map(|(name, value)| Some(format!("export {name}={}", quoted((*value)?)))).collect();

@@ -1,21 +1,22 @@
 //! `ucp stack`.
 
-use std::cell::Cell;
-use std::collections::BTreeSet;
+mod input;
+mod review;
+
 use std::path::PathBuf;
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{Context as _, ensure};
 use clap::Args;
-use serde::{Deserialize, Serialize};
+use input::{Input, Saved};
+use review::{carry_out, describe};
 use serde_json::{Value, json};
-use ucp::stack::{Action, Definition, Deployment, Member, Package, Plan, Report, Stack, Timeouts};
-use ucp::{Properties, ResourceId, files};
+use ucp::files;
+use ucp::stack::{Deployment, Member, Stack, Timeouts};
 
-use super::Context;
-use super::arguments::{pair, scope_of, short};
-use super::confirm::{Consent, Loss};
-use super::output::{self, Progress, Table, line, note, text};
-use super::package::Trust;
+use super::arguments::{scope_of, short};
+use super::confirm::Consent;
+use super::context::Context;
+use super::output::{self, Table, line, text};
 use super::scope::{GroupOrPlane, group_or_default};
 
 #[derive(Args)]
@@ -31,35 +32,6 @@ impl Named {
     fn group(&self) -> anyhow::Result<String> {
         group_or_default(self.group.as_deref()).context("name the stack's group with -g GROUP, or UCP_GROUP")
     }
-}
-
-#[derive(Args)]
-pub struct Input {
-    /// The file that describes the resources
-    #[arg(short, long, conflicts_with = "source")]
-    file: Option<PathBuf>,
-    /// A package instead: a .tar.zst, or oci://REGISTRY/REPOSITORY:TAG
-    #[arg(long)]
-    source: Option<String>,
-    #[command(flatten)]
-    trust: Trust,
-    /// An optional component to deploy; repeat for each
-    #[arg(long = "component", value_name = "NAME", value_delimiter = ',')]
-    components: Vec<String>,
-    /// A YAML or JSON file of values; later ones win
-    #[arg(long, value_name = "FILE")]
-    values: Vec<PathBuf>,
-    /// One value, which wins over the files
-    #[arg(long, value_name = "PATH=VALUE", value_parser = pair)]
-    set: Vec<(String, String)>,
-    /// A file of values that are never shown or recorded
-    #[arg(long, value_name = "FILE")]
-    sensitive_values: Vec<PathBuf>,
-    /// Keep this member as it leaves the stack, and only detach it; repeat for each
-    #[arg(long, value_name = "KEY")]
-    retain: Vec<String>,
-    #[command(flatten)]
-    timeouts: Timeouts,
 }
 
 #[derive(clap::Subcommand)]
@@ -114,173 +86,6 @@ pub enum Command {
         #[command(flatten)]
         input: Input,
     },
-}
-
-/// A plan as `--out` saves it and `-o json` prints it.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Saved {
-    stack: ResourceId,
-    generation: u64,
-    source: String,
-    is_package: bool,
-    digest: String,
-    components: Vec<String>,
-    values: Value,
-    /// The names of those that must be given again.
-    sensitive_values: BTreeSet<String>,
-    retain: Vec<String>,
-    steps: Value,
-}
-
-impl Input {
-    /// With a saved plan, all but the sensitive values come from that.
-    async fn load(&self, saved: Option<&Saved>) -> anyhow::Result<Deployment> {
-        let from_file =
-            |path: &std::path::Path| anyhow::Ok(Deployment::new(Definition::load(path)?, &path.to_string_lossy()));
-        if let Some((saved, source)) = saved.zip(self.source.as_ref()) {
-            ensure!(*source == saved.source, "the plan is for {}; leave out --source", saved.source);
-        }
-        let mut deployment = match (saved, &self.file, &self.source) {
-            (Some(saved), ..) if saved.is_package => Deployment {
-                source: saved.source.clone(),
-                ..self.trust.open(&Package::pinned(&saved.source, &saved.digest)).await?.into()
-            },
-            (_, Some(path), _) => from_file(path)?,
-            (Some(saved), ..) => from_file(saved.source.as_ref())?,
-            (None, None, Some(source)) => self.trust.open(source).await?.into(),
-            (None, None, None) => bail!("name the resources with -f FILE or --source PACKAGE"),
-        };
-        deployment.values = saved.map_or(deployment.values, |saved| saved.values.clone());
-        for (paths, values) in
-            [(&self.values, &mut deployment.values), (&self.sensitive_values, &mut deployment.sensitive_values)]
-        {
-            for path in paths {
-                files::load_all::<Properties>(path)?
-                    .into_iter()
-                    .for_each(|more| json_patch::merge(values, &more.into()));
-            }
-        }
-        self.set.iter().for_each(|(path, value)| deployment.set(path, value));
-        (deployment.components, deployment.retain, deployment.timeouts) =
-            (self.components.clone(), self.retain.clone(), self.timeouts);
-        if let Some(saved) = saved {
-            ensure!(
-                deployment.digest == saved.digest,
-                "{} has changed since the plan was made; plan again",
-                saved.source
-            );
-            ensure!(
-                deployment.sensitive_paths()? == saved.sensitive_values,
-                "give the sensitive values that the plan was made with, and no others: {}",
-                json!(saved.sensitive_values)
-            );
-            ensure!(deployment.public_values()? == saved.values, "these values are not the plan's; plan again");
-            (deployment.components, deployment.retain) = (saved.components.clone(), saved.retain.clone());
-        }
-        Ok(deployment)
-    }
-}
-
-fn describe(plan: &Plan) -> String {
-    let mut lines = Vec::new();
-    if let Some((source, digest)) =
-        plan.source.as_ref().filter(|(_, digest)| !plan.before.digest.is_empty() && *digest != plan.before.digest)
-    {
-        lines.push(format!("~ update source {source}: {} -> {digest}", plan.before.digest));
-    }
-    let words = [
-        (Action::Create, "+ create"),
-        (Action::Update, "~ update"),
-        (Action::Replace, "± replace"),
-        (Action::Delete, "- delete"),
-        (Action::Detach, "/ detach"),
-        (Action::NoChange, "= no change"),
-    ];
-    for step in &plan.steps {
-        lines.extend(
-            words
-                .iter()
-                .filter(|(action, _)| *action == step.action)
-                .map(|(_, word)| format!("{word} {} ({})", step.key, short(&step.id))),
-        );
-        for change in &step.changes {
-            let before = change.before.as_ref().map(|before| format!("{before} -> ")).unwrap_or_default();
-            lines.push(format!(
-                "    {}: {before}{}",
-                change.field,
-                change.after.as_ref().map_or("(removed)".into(), Value::to_string)
-            ));
-        }
-        lines.extend(step.risks.iter().map(|risk| format!("    ! {}: {}", short(&risk.id), risk.reason)));
-    }
-    let count = |(action, word): &(Action, &str)| {
-        (
-            plan.steps.iter().filter(|step| step.action == *action).count(),
-            word.split_once(' ').unwrap_or_default().1.to_owned(),
-        )
-    };
-    let counts: Vec<_> = words
-        .iter()
-        .map(count)
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, word)| format!("{count} {word}"))
-        .collect();
-    lines.push(if plan.has_changes() {
-        format!("Plan: {}.", if counts.is_empty() { "no resources".into() } else { counts.join(", ") })
-    } else {
-        "No changes.".into()
-    });
-    lines.join("\n")
-}
-
-async fn carry_out(
-    context: &Context,
-    plan: &Plan,
-    consent: &Consent,
-    is_approved: bool,
-    done: &str,
-) -> anyhow::Result<()> {
-    if context.output.is_json() {
-        note(describe(plan))
-    } else {
-        line(describe(plan))?
-    }
-    let risks = plan.steps.iter().flat_map(|step| step.risks.iter().map(|risk| (risk.id != step.id, &step.key, risk)));
-    let loss = |(is_below, key, risk): (bool, &String, &ucp::stack::Risk)| Loss {
-        id: risk.id.clone(),
-        name: if is_below { risk.id.name().into() } else { key.clone() },
-        reason: risk.reason.clone(),
-    };
-    let mut losses: Vec<_> = risks.map(loss).collect();
-    // A child that is a member is at risk twice; its key, which comes from its own step, names it.
-    losses.sort_by_key(|loss| {
-        (loss.id.key().to_owned(), !plan.steps.iter().any(|step| step.id == loss.id && step.key == loss.name))
-    });
-    losses.dedup_by(|later, first| later.id == first.id);
-    let confirmed = consent.allow(&losses)?;
-    let total = plan.steps.iter().filter(|step| step.action != Action::NoChange).count();
-    if total > 0 && !is_approved {
-        consent.ask("Go ahead?")?;
-    }
-    let (progress, ended) = ((total > 0).then(|| Progress::new("Applying…")), Cell::new(0));
-    let report = |report: Report| {
-        let (step, news) = match report {
-            Report::Began(step) => (step, "began"),
-            Report::Ended(step) => (step, "done"),
-        };
-        ended.set(ended.get() + usize::from(news == "done"));
-        progress.iter().for_each(|progress| progress.set(&format!("[{}/{total}] {}: {news}", ended.get(), step.key)));
-    };
-    let outputs = plan.apply(&confirmed, report).await?;
-    drop(progress);
-    let shown: String = outputs
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(name, value)| format!("\n{name} = {}", value.as_str().map_or(value.to_string(), Into::into)))
-        .collect();
-    context.output.done(&json!({"steps": plan.steps, "outputs": outputs}), format_args!("{done}{shown}"))
 }
 
 impl Command {

@@ -3,8 +3,8 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::Context;
 use super::arguments::{scope_of, short};
+use super::context::Context;
 use super::output::{ago, note, text};
 use super::scope::Scope;
 
