@@ -13,13 +13,20 @@ use crate::schema::Schema;
 use crate::sdk::registration::ApiVersion;
 use crate::sdk::resource::{Properties, STATE};
 use crate::server::model::catalog::Catalog;
+use crate::server::model::record::Record;
 use crate::server::model::routing::type_key;
 
+/// How far from its old place a list's item is looked for, so that a long list takes no quadratic time.
 const NEARBY: usize = 100;
 
 /// Compiled schemas by the key of their version, with the ETag that each was compiled at.
 #[derive(Default)]
-pub struct Compiled(RwLock<HashMap<String, (i64, Arc<Schema>)>>);
+pub struct Compiled(RwLock<HashMap<String, Cached>>);
+
+struct Cached {
+    etag: i64,
+    schema: Arc<Schema>,
+}
 
 pub struct Versions {
     /// Nothing if the location offers a version that has no record.
@@ -31,20 +38,25 @@ impl Compiled {
     pub fn versions(&self, catalog: &Catalog, id: &ResourceId, asked: &str) -> Result<Versions, ApiError> {
         let mut versions = Versions { asked: None, all: Vec::new() };
         for (record, version) in catalog.each::<ApiVersion>(&type_key(id)) {
-            let known = self
-                .0
-                .read()
-                .get(record.id.key())
-                .filter(|(etag, _)| *etag == record.etag)
-                .map(|(_, schema)| schema.clone());
-            let schema = known.map_or_else(|| Schema::compile(&version.schema).map(Arc::new), Ok)?;
-            if Arc::strong_count(&schema) == 1 {
-                self.0.write().insert(record.id.key().to_owned(), (record.etag, schema.clone()));
+            let schema = self.schema(record, version)?;
+            if record.id.name().eq_ignore_ascii_case(asked) {
+                versions.asked = Some(schema.clone());
             }
-            versions.asked = record.id.name().eq_ignore_ascii_case(asked).then(|| schema.clone()).or(versions.asked);
             versions.all.push(schema);
         }
         Ok(versions)
+    }
+
+    fn schema(&self, record: &Record, version: &ApiVersion) -> Result<Arc<Schema>, ApiError> {
+        let key = record.id.key();
+        if let Some(cached) = self.0.read().get(key)
+            && cached.etag == record.etag
+        {
+            return Ok(cached.schema.clone());
+        }
+        let schema = Arc::new(Schema::compile(&version.schema)?);
+        self.0.write().insert(key.to_owned(), Cached { etag: record.etag, schema: schema.clone() });
+        Ok(schema)
     }
 }
 
@@ -55,9 +67,9 @@ fn into_properties(value: Value) -> Properties {
 fn refuse(errors: Vec<ErrorDetail>) -> Result<(), ApiError> {
     let Some(first) = errors.first() else { return Ok(()) };
     let others = if errors.len() > 1 { format!(", and {} more", errors.len() - 1) } else { String::new() };
-    Err(invalid(format!("{}{others}.", first.message))
-        .about(first.target.clone().unwrap_or_default())
-        .with_details(errors))
+    let message = format!("{}{others}.", first.message);
+    let target = first.target.clone().unwrap_or_default();
+    Err(invalid(message).about(target).with_details(errors))
 }
 
 impl Versions {
@@ -68,18 +80,23 @@ impl Versions {
 
     pub fn hide_secrets(&self, properties: &mut Properties) {
         let mut value = Value::Object(std::mem::take(properties));
-        self.secret_pointers(&value).iter().for_each(|pointer| remove(&mut value, pointer));
+        for pointer in self.secret_pointers(&value) {
+            remove(&mut value, &pointer);
+        }
         *properties = into_properties(value);
     }
 
     /// The write-only fields alone, where they stand in `properties`. A list that has any is given whole.
     pub fn secrets(&self, properties: Properties) -> Value {
-        let (value, mut found) = (Value::Object(properties), serde_json::json!({}));
+        let value = Value::Object(properties);
+        let mut found = serde_json::json!({});
         for pointer in self.secret_pointers(&value) {
-            let (mut source, mut target) = (&value, &mut found);
+            let mut source = &value;
+            let mut target = &mut found;
             for name in names(&pointer) {
                 if source.is_object() {
-                    (source, target) = (&source[&name], &mut target[name]);
+                    source = &source[&name];
+                    target = &mut target[name];
                 }
             }
             *target = source.clone();
@@ -95,53 +112,51 @@ impl Versions {
         stored: Option<&Properties>,
         keeps_secrets: bool,
     ) -> Result<(), ApiError> {
-        let (state, _) = (written.remove(STATE), written.remove("status"));
-        let (mut value, stored) =
-            (Value::Object(std::mem::take(written)), stored.cloned().map_or(Value::Null, Value::Object));
-        let (secrets, foreign, mut seen) =
-            (self.secret_pointers(&stored), self.foreign_pointers(&stored), stored.clone());
-        secrets.iter().chain(&foreign).for_each(|pointer| remove(&mut seen, pointer));
-        // Where each of those fields is now, and what it was.
-        let moved = |pointers: Vec<String>| -> Vec<_> {
-            pointers
-                .iter()
-                .filter_map(|pointer| Some((relocate(pointer, &seen, &value)?, stored.pointer(pointer)?)))
-                .collect()
-        };
-        let (secrets, mut foreign) = (moved(if keeps_secrets { secrets } else { Vec::new() }), moved(foreign));
-        for ((pointer, is_guess), old) in secrets {
-            if value.pointer(&pointer).is_none() && insert(&mut value, &pointer, old.clone()) && is_guess {
-                let field = format!("properties.{}", dotted(&pointer));
-                return Err(
-                    invalid(format!("{field} is write-only, and its item has changed; send it again.")).about(field)
-                );
-            }
+        let state = written.remove(STATE);
+        written.remove("status");
+        let mut value = Value::Object(std::mem::take(written));
+        let stored = stored.cloned().map_or(Value::Null, Value::Object);
+        let secret_pointers = self.secret_pointers(&stored);
+        let foreign_pointers = self.foreign_pointers(&stored);
+        let mut visible = stored.clone();
+        for pointer in secret_pointers.iter().chain(&foreign_pointers) {
+            remove(&mut visible, pointer);
         }
-        foreign.retain(|((pointer, _), old)| value.pointer(pointer).is_none_or(|new| new == *old));
+        let mut foreign = carry_over(&foreign_pointers, &stored, &visible, &value);
+        if keeps_secrets {
+            let secrets = carry_over(&secret_pointers, &stored, &visible, &value);
+            restore_secrets(&mut value, &secrets)?;
+        }
+        // One that the client has changed is its own, and is checked with the rest.
+        foreign.retain(|field| value.pointer(&field.pointer).is_none_or(|new| new == field.value));
         if let Some(asked) = &self.asked {
-            foreign.iter().for_each(|((pointer, _), _)| remove(&mut value, pointer));
+            for field in &foreign {
+                remove(&mut value, &field.pointer);
+            }
             asked.field_rules().apply_defaults(&mut value)?;
             refuse(asked.errors(&value, "properties", |pointer| !is_status(pointer)))?;
         }
-        let kept = foreign
-            .iter()
-            .map(|((pointer, _), old)| (pointer.as_str(), *old))
-            .chain(stored.get("status").map(|status| ("/status", status)));
-        for (pointer, old) in kept {
-            insert(&mut value, pointer, old.clone());
+        for field in &foreign {
+            insert(&mut value, &field.pointer, field.value.clone());
+        }
+        if let Some(status) = stored.get("status") {
+            insert(&mut value, "/status", status.clone());
         }
         *written = into_properties(value);
-        written.extend(state.map(|state| (STATE.to_owned(), state)));
+        if let Some(state) = state {
+            written.insert(STATE.to_owned(), state);
+        }
         Ok(())
     }
 
     /// The outermost fields that another version declares, and the one that was asked for does not.
     fn foreign_pointers(&self, stored: &Value) -> Vec<String> {
-        let Some(asked) = self.asked.as_ref().filter(|_| self.all.len() > 1) else { return Vec::new() };
-        let (own, all) = (
-            asked.field_rules().declared(stored),
-            self.all.iter().flat_map(|schema| schema.field_rules().declared(stored)),
-        );
+        let Some(asked) = &self.asked else { return Vec::new() };
+        if self.all.len() == 1 {
+            return Vec::new();
+        }
+        let own = asked.field_rules().declared(stored);
+        let all = self.all.iter().flat_map(|schema| schema.field_rules().declared(stored));
         let others: BTreeSet<_> = all.filter(|pointer| !own.contains(pointer) && !is_status(pointer)).collect();
         let is_outermost =
             |pointer: &&String| !pointer.match_indices('/').any(|(end, _)| others.contains(&pointer[..end]));
@@ -150,8 +165,9 @@ impl Versions {
 
     /// Checks `status` alone, since the rest may have been written under an older schema.
     pub fn check_status(&self, properties: &Properties) -> Result<(), ApiError> {
+        let Some(asked) = &self.asked else { return Ok(()) };
         let value = Value::Object(properties.clone());
-        self.asked.as_ref().map_or(Ok(()), |asked| refuse(asked.errors(&value, "properties", is_status)))
+        refuse(asked.errors(&value, "properties", is_status))
     }
 }
 
@@ -159,40 +175,95 @@ fn is_status(pointer: &str) -> bool {
     crate::arm::is_within(pointer, "/status")
 }
 
+/// A stored field that the client could not see, and where it belongs in what the client wrote.
+struct Carried<'a> {
+    pointer: String,
+    /// Nothing but its place in a list says that it belongs there.
+    is_guess: bool,
+    value: &'a Value,
+}
+
+/// The fields of `stored` at `pointers` that still have a place in `written`. `visible` is what the client could see.
+fn carry_over<'a>(pointers: &[String], stored: &'a Value, visible: &Value, written: &Value) -> Vec<Carried<'a>> {
+    let mut fields = Vec::new();
+    for old_pointer in pointers {
+        let Some(value) = stored.pointer(old_pointer) else { continue };
+        let Some((pointer, is_guess)) = relocate(old_pointer, visible, written) else { continue };
+        fields.push(Carried { pointer, is_guess, value });
+    }
+    fields
+}
+
+/// Puts back the write-only fields that the client left out, and refuses if the place of one is a guess.
+fn restore_secrets(written: &mut Value, secrets: &[Carried]) -> Result<(), ApiError> {
+    for secret in secrets {
+        let was_sent = written.pointer(&secret.pointer).is_some();
+        if was_sent {
+            continue;
+        }
+        let is_restored = insert(written, &secret.pointer, secret.value.clone());
+        if is_restored && secret.is_guess {
+            let field = format!("properties.{}", dotted(&secret.pointer));
+            let message = format!("{field} is write-only, and its item has changed; send it again.");
+            return Err(invalid(message).about(field));
+        }
+    }
+    Ok(())
+}
+
 /// Where the field at `pointer` in `old` belongs in `new`, and whether that is a guess. A field in a list
 /// goes with its item: one that agrees with it, or has its name, or else stands in its place in a list as long.
 fn relocate(pointer: &str, mut old: &Value, mut new: &Value) -> Option<(String, bool)> {
-    let (mut moved, mut is_guess) = (String::new(), false);
-    for mut name in names(pointer) {
-        if let Value::Array(items) = old {
-            let (index, candidates): (usize, _) = (name.parse().ok()?, new.as_array()?);
-            old = items.get(index)?;
-            let agrees = |other: &Value| {
-                let mut common = old
-                    .as_object()
-                    .into_iter()
-                    .flatten()
-                    .filter_map(|(name, value)| Some(other.get(name)? == value))
-                    .peekable();
-                other == old || (common.peek().is_some() && common.all(|is_equal| is_equal))
-            };
-            // Nearby first, and not far, so that a long list takes no quadratic time.
-            let near = || {
-                [index]
-                    .into_iter()
-                    .chain(index.saturating_sub(NEARBY)..index + NEARBY)
-                    .filter(|at| *at < candidates.len())
-            };
-            let found = near()
-                .find(|at| agrees(&candidates[*at]))
-                .or(near().find(|at| old.get("name").is_some_and(|name| candidates[*at]["name"] == *name)));
-            is_guess |= found.is_none();
-            let at = found.or((items.len() == candidates.len()).then_some(index))?;
-            (new, name) = (&candidates[at], at.to_string());
-        } else {
-            (old, new) = (&old[&name], &new[&name]);
-        }
-        moved = step(&moved, &name);
+    let mut moved = String::new();
+    let mut is_guess = false;
+    for name in names(pointer) {
+        let Value::Array(old_items) = old else {
+            old = &old[&name];
+            new = &new[&name];
+            moved = step(&moved, &name);
+            continue;
+        };
+        let old_index: usize = name.parse().ok()?;
+        let new_items = new.as_array()?;
+        old = old_items.get(old_index)?;
+        let new_index = match find_item(old, old_index, new_items) {
+            Some(index) => index,
+            None if old_items.len() == new_items.len() => {
+                is_guess = true;
+                old_index
+            }
+            None => return None,
+        };
+        new = &new_items[new_index];
+        moved = step(&moved, &new_index.to_string());
     }
     Some((moved, is_guess))
+}
+
+/// The index, at or near `old_index`, of a candidate that agrees with `item`, or else of one that has its name.
+fn find_item(item: &Value, old_index: usize, candidates: &[Value]) -> Option<usize> {
+    let nearby = old_index.saturating_sub(NEARBY)..old_index + NEARBY;
+    let mut indexes = std::iter::once(old_index).chain(nearby).filter(|index| *index < candidates.len());
+    if let Some(index) = indexes.clone().find(|index| agrees(item, &candidates[*index])) {
+        return Some(index);
+    }
+    let name = item.get("name")?;
+    indexes.find(|index| candidates[*index]["name"] == *name)
+}
+
+/// Whether two items are equal, or have fields in common and are equal in all of those.
+fn agrees(item: &Value, other: &Value) -> bool {
+    if item == other {
+        return true;
+    }
+    let Some(fields) = item.as_object() else { return false };
+    let mut has_common_field = false;
+    for (name, value) in fields {
+        let Some(other_value) = other.get(name) else { continue };
+        if other_value != value {
+            return false;
+        }
+        has_common_field = true;
+    }
+    has_common_field
 }
