@@ -20,11 +20,12 @@ mod stack;
 mod webhook;
 
 use std::io::Write;
+use std::process::Stdio;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use context::Context;
 use output::{Format, Output};
-use ucp::Client;
+use tokio::runtime::{Builder, Runtime};
 
 /// A control-plane reverse proxy for ARM-RPC providers, with an inventory that stays right.
 ///
@@ -106,25 +107,26 @@ enum Db {
 }
 
 pub fn run() -> anyhow::Result<()> {
-    let cli = Cli::from_arg_matches(&serve::with_config_file(Cli::command())?.get_matches())?;
-    // On one core, handing tasks between threads is pure cost.
-    let is_alone = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
-    let mut runtime = if is_alone {
-        tokio::runtime::Builder::new_current_thread()
-    } else {
-        tokio::runtime::Builder::new_multi_thread()
-    };
-    let runtime = runtime.enable_all().build()?;
+    let command = serve::with_config_file(Cli::command())?;
+    let cli = Cli::from_arg_matches(&command.get_matches())?;
+    let runtime = new_runtime()?;
     let result = runtime.block_on(dispatch(cli));
     runtime.shutdown_background();
     result
+}
+
+fn new_runtime() -> std::io::Result<Runtime> {
+    // On one core, handing tasks between threads is pure cost.
+    let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
+    let mut builder = if has_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    builder.enable_all().build()
 }
 
 async fn dispatch(Cli { command, output, plane }: Cli) -> anyhow::Result<()> {
     let takes_crd = matches!(command, Command::Provider(provider::Command::Show { .. }));
     anyhow::ensure!(output != Format::Crd || takes_crd, "only `ucp provider show` has the output crd");
     let output = Output(output);
-    let context = || Ok::<_, anyhow::Error>(Context { client: Client::from_environment()?.in_plane(&plane)?, output });
+    let context = || Context::from_environment(&plane, output);
     match command {
         Command::Serve(serve) => serve.run().await,
         Command::Demo(demo) => demo.run().await,
@@ -140,28 +142,33 @@ async fn dispatch(Cli { command, output, plane }: Cli) -> anyhow::Result<()> {
         Command::Token(command) => command.run(&context()?).await,
         Command::Role(command) => command.run(&context()?).await,
         Command::Webhook(command) => command.run(&context()?).await,
-        Command::Db(Db::Copy { from, to }) => {
-            let counts = ucp::copy_database(&from, &to).await?;
-            output.list(["TABLE", "ROWS COPIED"], &counts, |(table, rows)| [(*table).into(), rows.to_string()])
-        }
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "ucp", &mut script);
-            Ok(std::io::stdout().write_all(&script)?)
-        }
+        Command::Db(Db::Copy { from, to }) => copy_database(output, &from, &to).await,
+        Command::Completions { shell } => print_completions(shell),
     }
+}
+
+async fn copy_database(output: Output, from: &str, to: &str) -> anyhow::Result<()> {
+    let counts = ucp::copy_database(from, to).await?;
+    output.list(["TABLE", "ROWS COPIED"], &counts, |(table, rows)| [(*table).into(), rows.to_string()])
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "ucp", &mut script);
+    Ok(std::io::stdout().write_all(&script)?)
 }
 
 async fn open_console(Context { client, output }: &Context, no_open: bool) -> anyhow::Result<()> {
     let link = client.console_link().await?;
     output.done(&serde_json::json!({"url": link}), &link)?;
-    if !no_open {
-        let opener =
-            std::env::var("BROWSER").unwrap_or(if cfg!(target_os = "macos") { "open" } else { "xdg-open" }.into());
-        let silent = std::process::Stdio::null;
-        if std::process::Command::new(opener).arg(&link).stdout(silent()).stderr(silent()).spawn().is_err() {
-            output::note("No browser was found. Open the link yourself; it works once, within ten minutes.");
-        }
+    if no_open {
+        return Ok(());
+    }
+    let system_opener = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+    let opener = std::env::var("BROWSER").unwrap_or(system_opener.into());
+    let started = std::process::Command::new(opener).arg(&link).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+    if started.is_err() {
+        output::note("No browser was found. Open the link yourself; it works once, within ten minutes.");
     }
     Ok(())
 }

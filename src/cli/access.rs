@@ -31,45 +31,46 @@ pub enum Token {
 }
 
 impl Token {
-    pub async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         match self {
-            Self::Issue { name, expires_in } => {
-                let expires_at = expires_in.map(|span| jiff::Timestamp::now().checked_add(span)).transpose()?;
-                let token = client.issue_token(&name, expires_at).await?;
-                note(format_args!("This is not shown again. Give it rights with `ucp role assign token:{name} ROLE`."));
-                output.done(
-                    &json!({"token": token, "principal": format!("token:{name}"), "expiresAt": expires_at}),
-                    &token,
-                )
-            }
-            Self::List => {
-                let row = |token: &Value| {
-                    let (issued, expires) =
-                        (&token["systemData"], token["properties"]["expiresAt"].as_str().unwrap_or("never"));
-                    [
-                        text(&token["name"]),
-                        text(&issued["lastModifiedAt"]),
-                        text(&issued["lastModifiedBy"]),
-                        expires.into(),
-                    ]
-                };
-                let mut tokens = client.records(client.plane(), TOKENS);
-                output
-                    .pages(
-                        ["NAME", "ISSUED", "BY", "EXPIRES"],
-                        &mut tokens,
-                        "No tokens. Make one with `ucp token issue NAME`.",
-                        row,
-                    )
-                    .await
-            }
-            Self::Revoke { name } => {
-                let id = client.plane().resource(TOKENS, &name)?;
-                ensure!(client.delete_record(&id).await?, "there is no token '{name}'; see `ucp token list`");
-                output.done(&json!({"id": id, "deleted": true}), format_args!("Revoked token {name}"))
-            }
+            Self::Issue { name, expires_in } => issue_token(context, &name, expires_in).await,
+            Self::List => list_tokens(context).await,
+            Self::Revoke { name } => revoke_token(context, &name).await,
         }
     }
+}
+
+async fn issue_token(
+    Context { client, output }: &Context,
+    name: &str,
+    expires_in: Option<Duration>,
+) -> anyhow::Result<()> {
+    let expires_at = match expires_in {
+        Some(span) => Some(jiff::Timestamp::now().checked_add(span)?),
+        None => None,
+    };
+    let token = client.issue_token(name, expires_at).await?;
+    note(format_args!("This is not shown again. Give it rights with `ucp role assign token:{name} ROLE`."));
+    let issued = json!({"token": token, "principal": format!("token:{name}"), "expiresAt": expires_at});
+    output.done(&issued, &token)
+}
+
+async fn list_tokens(Context { client, output }: &Context) -> anyhow::Result<()> {
+    let row = |token: &Value| {
+        let issued = &token["systemData"];
+        let expires = token["properties"]["expiresAt"].as_str().unwrap_or("never");
+        [text(&token["name"]), text(&issued["lastModifiedAt"]), text(&issued["lastModifiedBy"]), expires.into()]
+    };
+    let mut tokens = client.records(client.plane(), TOKENS);
+    let hint = "No tokens. Make one with `ucp token issue NAME`.";
+    output.pages(["NAME", "ISSUED", "BY", "EXPIRES"], &mut tokens, hint, row).await
+}
+
+async fn revoke_token(Context { client, output }: &Context, name: &str) -> anyhow::Result<()> {
+    let id = client.plane().resource(TOKENS, name)?;
+    let existed = client.delete_record(&id).await?;
+    ensure!(existed, "there is no token '{name}'; see `ucp token list`");
+    output.done(&json!({"id": id, "deleted": true}), format_args!("Revoked token {name}"))
 }
 
 #[derive(clap::Args)]
@@ -86,21 +87,31 @@ pub struct Grant {
 }
 
 impl Grant {
-    /// The scope, and the assignments there that say the same as this.
-    async fn find(&self, client: &Client) -> anyhow::Result<(ResourceId, Vec<Value>)> {
-        let scope = self
-            .provider
-            .as_ref()
-            .map_or_else(|| self.scope.id(client), |namespace| Ok(client.registration(namespace)?))?;
-        let is_same = |held: &Value| {
-            let (principal, role) = (text(&held["properties"]["principal"]), text(&held["properties"]["role"]));
-            (principal == self.principal
-                || (principal.starts_with("token:") && principal.to_lowercase() == self.principal.to_lowercase()))
-                && role.to_lowercase() == self.role.to_lowercase()
-                && text(&held["id"]).parse::<ResourceId>().is_ok_and(|id| id.parent().as_ref() == Some(&scope))
+    fn scope(&self, client: &Client) -> anyhow::Result<ResourceId> {
+        match &self.provider {
+            Some(namespace) => Ok(client.registration(namespace)?),
+            None => self.scope.id(client),
+        }
+    }
+
+    /// The assignments at `scope` that say the same as this.
+    async fn find(&self, client: &Client, scope: &ResourceId) -> anyhow::Result<Vec<Value>> {
+        let mut assignments = client.records(scope, ASSIGNMENTS).all().await?;
+        assignments.retain(|assignment| self.is_same_as(assignment, scope));
+        Ok(assignments)
+    }
+
+    fn is_same_as(&self, assignment: &Value, scope: &ResourceId) -> bool {
+        let principal = text(&assignment["properties"]["principal"]);
+        let is_same_principal = if principal.starts_with("token:") {
+            principal.to_lowercase() == self.principal.to_lowercase()
+        } else {
+            principal == self.principal
         };
-        let found = client.records(&scope, ASSIGNMENTS).all().await?.into_iter().filter(is_same).collect();
-        Ok((scope, found))
+        let is_same_role = text(&assignment["properties"]["role"]).to_lowercase() == self.role.to_lowercase();
+        let id = text(&assignment["id"]).parse::<ResourceId>();
+        let is_same_scope = id.is_ok_and(|id| id.parent().as_ref() == Some(scope));
+        is_same_principal && is_same_role && is_same_scope
     }
 }
 
@@ -119,17 +130,7 @@ pub enum Role {
     /// Take a role away
     Remove(Grant),
     /// Define a custom role for a scope and everything in it
-    Define {
-        name: String,
-        /// Such as 'Acme.Shop/*/read'; repeat for each
-        #[arg(long = "action", value_name = "PATTERN", required = true)]
-        actions: Vec<String>,
-        /// An exception to those; repeat for each
-        #[arg(long = "not-action", value_name = "PATTERN")]
-        not_actions: Vec<String>,
-        #[command(flatten)]
-        scope: Scope,
-    },
+    Define(DefineRole),
     /// Delete a custom role that nobody has
     Undefine {
         name: String,
@@ -139,64 +140,79 @@ pub enum Role {
 }
 
 impl Role {
-    pub async fn run(self, context @ Context { client, output }: &Context) -> anyhow::Result<()> {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         match self {
-            Self::Assign(grant) => {
-                let ((scope, mut found), Grant { principal, role, .. }) = (grant.find(client).await?, &grant);
-                if found.is_empty() {
-                    let id = scope.resource(ASSIGNMENTS, &uuid::Uuid::new_v4().to_string())?;
-                    found.push(client.put_record(&id, json!({"principal": principal, "role": role})).await?);
-                }
-                output.done(&found.first(), format_args!("{principal} is {role} of {}", short(&scope)))
-            }
-            Self::Remove(grant) => {
-                let ((scope, found), Grant { principal, role, .. }) = (grant.find(client).await?, &grant);
-                ensure!(!found.is_empty(), "{principal} has no role {role} at {scope}; see `ucp role list`");
-                for held in &found {
-                    client.delete_record(&text(&held["id"]).parse()?).await?;
-                }
-                output.done(&found, format_args!("{principal} is no longer {role} of {}", short(&scope)))
-            }
-            Self::List { scope, definitions: false } => {
-                let row = |held: &Value| {
-                    [text(&held["properties"]["principal"]), text(&held["properties"]["role"]), scope_of(held)]
-                };
-                let hint = "No roles are assigned. Add one with `ucp role assign PRINCIPAL ROLE`.";
-                output
-                    .pages(
-                        ["PRINCIPAL", "ROLE", "SCOPE"],
-                        &mut client.records(&scope.id(client)?, ASSIGNMENTS),
-                        hint,
-                        row,
-                    )
-                    .await
-            }
-            Self::List { scope, definitions: true } => {
-                let row = |role: &Value| {
-                    [
-                        text(&role["name"]),
-                        scope_of(role),
-                        text(&role["properties"]["actions"]),
-                        text(&role["properties"]["notActions"]),
-                    ]
-                };
-                output
-                    .pages(
-                        ["NAME", "SCOPE", "ACTIONS", "EXCEPT"],
-                        &mut client.records(&scope.id(client)?, ROLES),
-                        "No custom roles.",
-                        row,
-                    )
-                    .await
-            }
-            Self::Define { name, actions, not_actions, scope } => {
-                let scope = scope.id(client)?;
-                let role = client
-                    .put_record(&scope.resource(ROLES, &name)?, json!({"actions": actions, "notActions": not_actions}))
-                    .await?;
-                output.done(&role, format_args!("Defined role {name} for {}", short(&scope)))
-            }
+            Self::Define(command) => command.run(context).await,
+            Self::Assign(grant) => assign_role(context, &grant).await,
+            Self::Remove(grant) => remove_role(context, &grant).await,
+            Self::List { scope, definitions: false } => list_assignments(context, &scope).await,
+            Self::List { scope, definitions: true } => list_definitions(context, &scope).await,
             Self::Undefine { name, scope } => scope.delete(context, ROLES, "role", &name).await,
         }
     }
+}
+
+#[derive(clap::Args)]
+pub struct DefineRole {
+    name: String,
+    /// Such as 'Acme.Shop/*/read'; repeat for each
+    #[arg(long = "action", value_name = "PATTERN", required = true)]
+    actions: Vec<String>,
+    /// An exception to those; repeat for each
+    #[arg(long = "not-action", value_name = "PATTERN")]
+    not_actions: Vec<String>,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+impl DefineRole {
+    async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
+        let scope = self.scope.id(client)?;
+        let id = scope.resource(ROLES, &self.name)?;
+        let role = client.put_record(&id, json!({"actions": self.actions, "notActions": self.not_actions})).await?;
+        output.done(&role, format_args!("Defined role {} for {}", self.name, short(&scope)))
+    }
+}
+
+async fn assign_role(Context { client, output }: &Context, grant: &Grant) -> anyhow::Result<()> {
+    let Grant { principal, role, .. } = grant;
+    let scope = grant.scope(client)?;
+    let mut found = grant.find(client, &scope).await?;
+    if found.is_empty() {
+        let id = scope.resource(ASSIGNMENTS, &uuid::Uuid::new_v4().to_string())?;
+        let assignment = client.put_record(&id, json!({"principal": principal, "role": role})).await?;
+        found.push(assignment);
+    }
+    output.done(&found.first(), format_args!("{principal} is {role} of {}", short(&scope)))
+}
+
+async fn remove_role(Context { client, output }: &Context, grant: &Grant) -> anyhow::Result<()> {
+    let Grant { principal, role, .. } = grant;
+    let scope = grant.scope(client)?;
+    let found = grant.find(client, &scope).await?;
+    ensure!(!found.is_empty(), "{principal} has no role {role} at {scope}; see `ucp role list`");
+    for assignment in &found {
+        let id = text(&assignment["id"]).parse()?;
+        client.delete_record(&id).await?;
+    }
+    output.done(&found, format_args!("{principal} is no longer {role} of {}", short(&scope)))
+}
+
+async fn list_assignments(Context { client, output }: &Context, scope: &Scope) -> anyhow::Result<()> {
+    let row = |assignment: &Value| {
+        let properties = &assignment["properties"];
+        [text(&properties["principal"]), text(&properties["role"]), scope_of(assignment)]
+    };
+    let mut assignments = client.records(&scope.id(client)?, ASSIGNMENTS);
+    let hint = "No roles are assigned. Add one with `ucp role assign PRINCIPAL ROLE`.";
+    output.pages(["PRINCIPAL", "ROLE", "SCOPE"], &mut assignments, hint, row).await
+}
+
+async fn list_definitions(Context { client, output }: &Context, scope: &Scope) -> anyhow::Result<()> {
+    let row = |role: &Value| {
+        let properties = &role["properties"];
+        [text(&role["name"]), scope_of(role), text(&properties["actions"]), text(&properties["notActions"])]
+    };
+    let mut roles = client.records(&scope.id(client)?, ROLES);
+    output.pages(["NAME", "SCOPE", "ACTIONS", "EXCEPT"], &mut roles, "No custom roles.", row).await
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, bail, ensure};
 use clap::Args;
-use ucp::{Client, ResourceId, Tags};
+use ucp::{Client, ResourceId};
 
 use super::scope::group_or_default;
 
@@ -41,40 +41,54 @@ impl Target {
     /// The resource's ID, and the API version to call it with.
     pub async fn resolve(&self, client: &Client) -> anyhow::Result<(ResourceId, String)> {
         let id = self.id(client)?;
-        let version =
-            if let Some(version) = &self.api_version { version.clone() } else { client.default_version(&id).await? };
+        let version = version_or_default(client, &id, self.api_version.as_deref()).await?;
         Ok((id, version))
     }
 
     /// Takes the last word for something else, when the resource is named by its ID.
     pub fn take_name_after_id(&mut self) -> Option<String> {
-        self.name.take_if(|_| self.type_or_id.as_ref().is_some_and(|id| id.starts_with('/')))
+        let is_named_by_id = self.type_or_id.as_ref().is_some_and(|id| id.starts_with('/'));
+        if is_named_by_id { self.name.take() } else { None }
+    }
+}
+
+pub async fn version_or_default(client: &Client, id: &ResourceId, flag: Option<&str>) -> anyhow::Result<String> {
+    match flag {
+        Some(version) => Ok(version.to_owned()),
+        None => Ok(client.default_version(id).await?),
     }
 }
 
 /// The scope of a record that was listed, without the plane.
 pub fn scope_of(record: &serde_json::Value) -> String {
-    let scope = record["id"].as_str().and_then(|id| id.parse::<ResourceId>().ok()?.parent());
-    scope.map(|scope| short(&scope)).unwrap_or_default()
+    let id = record["id"].as_str().unwrap_or_default();
+    let Ok(id) = id.parse::<ResourceId>() else { return String::new() };
+    id.parent().map(|scope| short(&scope)).unwrap_or_default()
 }
 
 /// An ID without its plane and keywords.
 pub fn short(id: &ResourceId) -> String {
     let inside = &id.as_str()[id.plane().as_str().len()..];
     if inside.is_empty() {
-        "(plane)".into()
-    } else {
-        inside.trim_start_matches("/resourcegroups").replace("/providers/", "/")[1..].into()
+        return "(plane)".into();
     }
+    let path = inside.trim_start_matches("/resourcegroups").replace("/providers/", "/");
+    path[1..].into()
 }
 
 pub fn pair(text: &str) -> anyhow::Result<(String, String)> {
-    let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).context("expected NAME=VALUE")?;
-    Ok((name.into(), value.into()))
+    match text.split_once('=') {
+        Some((name, value)) if !name.is_empty() => Ok((name.into(), value.into())),
+        _ => bail!("expected NAME=VALUE"),
+    }
 }
 
-pub fn tags(pairs: Vec<(String, String)>) -> Tags {
-    pairs.into_iter().collect()
+/// The text before `separator`, and the text after it if it is there.
+pub fn split_optional(text: &str, separator: char) -> (&str, Option<&str>) {
+    match text.split_once(separator) {
+        Some((before, after)) => (before, Some(after)),
+        None => (text, None),
+    }
 }
 
 /// A JSON or YAML body, from a file or the command line.
@@ -94,7 +108,9 @@ pub fn object(text: &str) -> anyhow::Result<serde_json::Value> {
 
 impl Body {
     pub fn read(self) -> anyhow::Result<serde_json::Value> {
-        let from_file = self.file.map(|path| ucp::files::load::<ucp::Properties>(&path)).transpose()?;
-        Ok(self.body.unwrap_or(from_file.unwrap_or_default().into()))
+        match self.file {
+            Some(path) => Ok(ucp::files::load::<ucp::Properties>(&path)?.into()),
+            None => Ok(self.body.unwrap_or(serde_json::json!({}))),
+        }
     }
 }

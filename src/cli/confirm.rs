@@ -1,11 +1,13 @@
 //! Asking before something is lost. `--yes` answers the ordinary question, and never the one about data.
 
+use std::collections::{HashMap, HashSet};
 use std::io::{IsTerminal, Write, stderr, stdin};
 
 use anyhow::{bail, ensure};
 use clap::Args;
 use ucp::{ErrorDetail, ResourceId};
 
+use super::arguments::short;
 use super::output::{note, quoted};
 
 #[derive(Args)]
@@ -26,14 +28,27 @@ pub struct Loss {
     pub reason: String,
 }
 
+/// A loss that no flag has allowed.
+pub struct Unnamed<'a> {
+    pub loss: &'a Loss,
+    /// What to give `--allow-removal` for it: its name, or its ID if the name fits several.
+    pub word: &'a str,
+}
+
+/// Whether a refusal is one that `--allow-removal` can lift.
+pub fn is_confirmable(detail: &ErrorDetail) -> bool {
+    detail.code == "StatefulResourceProtected"
+}
+
 /// The losses among the details of a refusal.
 pub fn losses(details: &[ErrorDetail]) -> Vec<Loss> {
-    let loss = |detail: &ErrorDetail| {
-        let id: ResourceId =
-            detail.target.as_ref().filter(|_| detail.code == "StatefulResourceProtected")?.parse().ok()?;
-        Some(Loss { name: id.name().to_owned(), id, reason: detail.message.clone() })
-    };
-    details.iter().filter_map(loss).collect()
+    let mut losses = Vec::new();
+    for detail in details.iter().filter(|detail| is_confirmable(detail)) {
+        let Some(target) = &detail.target else { continue };
+        let Ok(id) = target.parse::<ResourceId>() else { continue };
+        losses.push(Loss { name: id.name().to_owned(), id, reason: detail.message.clone() });
+    }
+    losses
 }
 
 fn prompt(question: &str) -> anyhow::Result<String> {
@@ -45,11 +60,12 @@ fn prompt(question: &str) -> anyhow::Result<String> {
 }
 
 pub fn ask(yes: bool, question: &str) -> anyhow::Result<()> {
-    ensure!(yes || stdin().is_terminal(), "there is no terminal to ask on; add --yes to go ahead");
-    ensure!(
-        yes || matches!(prompt(&format!("{question} [y/N]"))?.as_str(), "y" | "yes"),
-        "canceled; nothing was changed"
-    );
+    if yes {
+        return Ok(());
+    }
+    ensure!(stdin().is_terminal(), "there is no terminal to ask on; add --yes to go ahead");
+    let answer = prompt(&format!("{question} [y/N]"))?;
+    ensure!(answer == "y" || answer == "yes", "canceled; nothing was changed");
     Ok(())
 }
 
@@ -59,18 +75,22 @@ impl Consent {
     }
 
     /// Those that `--allow-removal` does not name. A name that fits several names none.
-    pub fn unnamed<'a>(&self, losses: &'a [Loss]) -> Vec<(&'a Loss, &'a str)> {
-        let mut uses = std::collections::HashMap::<_, usize>::new();
-        losses.iter().for_each(|loss| *uses.entry(loss.name.to_lowercase()).or_default() += 1);
-        let allowed: std::collections::HashSet<_> = self.allow_removal.iter().map(|name| name.to_lowercase()).collect();
-        let word = |loss: &'a Loss| {
-            (loss, if uses[&loss.name.to_lowercase()] == 1 { loss.name.as_str() } else { loss.id.as_str() })
-        };
-        losses
-            .iter()
-            .map(word)
-            .filter(|(loss, word)| !allowed.contains(&word.to_lowercase()) && !allowed.contains(loss.id.key()))
-            .collect()
+    pub fn unnamed<'a>(&self, losses: &'a [Loss]) -> Vec<Unnamed<'a>> {
+        let mut uses = HashMap::<_, usize>::new();
+        for loss in losses {
+            *uses.entry(loss.name.to_lowercase()).or_default() += 1;
+        }
+        let allowed: HashSet<_> = self.allow_removal.iter().map(|name| name.to_lowercase()).collect();
+        let mut unnamed = Vec::new();
+        for loss in losses {
+            let is_name_unique = uses[&loss.name.to_lowercase()] == 1;
+            let word = if is_name_unique { loss.name.as_str() } else { loss.id.as_str() };
+            let is_allowed = allowed.contains(&word.to_lowercase()) || allowed.contains(loss.id.key());
+            if !is_allowed {
+                unnamed.push(Unnamed { loss, word });
+            }
+        }
+        unnamed
     }
 
     /// Gets each loss confirmed, by a flag or at the prompt, and returns their IDs.
@@ -78,19 +98,18 @@ impl Consent {
         let unnamed = self.unnamed(losses);
         if !unnamed.is_empty() {
             note("This would destroy data, or its protection:");
-            unnamed.iter().for_each(|(loss, _)| note(format_args!("  {}: {}", loss.id, loss.reason)));
-            if self.yes || !stdin().is_terminal() {
-                let flags: Vec<_> =
-                    unnamed.iter().map(|(_, word)| format!("--allow-removal {}", quoted(word))).collect();
+            for Unnamed { loss, .. } in &unnamed {
+                note(format_args!("  {}: {}", loss.id, loss.reason));
+            }
+            let may_prompt = !self.yes && stdin().is_terminal();
+            if !may_prompt {
+                let flag = |unnamed: &Unnamed| format!("--allow-removal {}", quoted(unnamed.word));
+                let flags: Vec<_> = unnamed.iter().map(flag).collect();
                 bail!("nothing was changed; to go ahead, add {}", flags.join(" "));
             }
         }
-        for (loss, _) in unnamed {
-            let typed = prompt(&format!(
-                "To confirm for {}, type its name, {}:",
-                super::arguments::short(&loss.id),
-                loss.name
-            ))?;
+        for Unnamed { loss, .. } in unnamed {
+            let typed = prompt(&format!("To confirm for {}, type its name, {}:", short(&loss.id), loss.name))?;
             ensure!(typed == loss.name.to_lowercase(), "canceled; nothing was changed");
         }
         Ok(losses.iter().map(|loss| loss.id.clone()).collect())
@@ -99,7 +118,10 @@ impl Consent {
     /// A write's own resource is confirmed from the start if a flag names it, since its provider may need to know.
     pub fn options(&self, id: &ResourceId, mut allow_removal: Vec<ResourceId>) -> ucp::WriteOptions {
         let own = [Loss { id: id.clone(), name: id.name().to_owned(), reason: String::new() }];
-        allow_removal.extend(self.unnamed(&own).is_empty().then(|| id.clone()));
+        let is_named = self.unnamed(&own).is_empty();
+        if is_named {
+            allow_removal.push(id.clone());
+        }
         ucp::WriteOptions { allow_removal, ..Default::default() }
     }
 

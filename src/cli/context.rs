@@ -9,3 +9,10 @@ pub struct Context {
     pub client: Client,
     pub output: Output,
 }
+
+impl Context {
+    pub fn from_environment(plane: &str, output: Output) -> anyhow::Result<Self> {
+        let client = Client::from_environment()?.in_plane(plane)?;
+        Ok(Self { client, output })
+    }
+}

@@ -3,6 +3,7 @@
 #[path = "../../examples/provider/shop.rs"]
 mod shop;
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context as _;
@@ -25,43 +26,22 @@ pub struct Demo {
 
 impl Demo {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (folder, token, stop) = (tempfile::tempdir()?, ucp::new_token(), stop_signal()?);
+        let folder = tempfile::tempdir()?;
+        let token = ucp::new_token();
+        let stop = stop_signal()?;
         let database = format!("sqlite:{}", folder.path().join("ucp.db").display());
-        let server = Server::start(Settings::from_flags([
-            "--listen",
-            "127.0.0.1:0",
-            "--database",
-            &database,
-            "--admin-token",
-            &token,
-        ])?)
-        .await?;
+        let flags = ["--listen", "127.0.0.1:0", "--database", &database, "--admin-token", &token];
+        let server = Server::start(Settings::from_flags(flags)?).await?;
         let client = Client::new(server.url(), Some(&token))?;
         line(format_args!("ucp is serving at {}, with a temporary database.", server.url()))?;
 
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-        let (address, secret) = (format!("http://{}", listener.local_addr()?), ucp::new_token());
-        tokio::spawn(Service::new(shop::Shop::default(), &secret).serve(listener));
-        for manifest in Manifest::parse(shop::MANIFEST)? {
-            client.register(&Manifest { token: Some(secret.clone()), ..manifest.at(&address) }, &[]).await?;
-        }
-        line(format_args!("Registered the sample provider Acme.Shop, at {address}.\n"))?;
-
-        tokio::time::timeout(Duration::from_secs(30), show_tracking(&client))
-            .await
-            .context("the inventory did not settle")??;
+        start_shop(&client).await?;
+        let shown = tokio::time::timeout(Duration::from_secs(30), show_tracking(&client));
+        shown.await.context("the inventory did not settle")??;
         if self.keep {
             let token_file = folder.path().join("token");
             ucp::files::write_private(&token_file, &token)?;
-            let ucp = quoted(&std::env::current_exe()?.to_string_lossy());
-            line(format_args!(
-                "\nThe console: {}\n\nIn another terminal:\n  export UCP_URL={} UCP_TOKEN=$(cat {})\n  \
-                 {ucp} resource create Acme.Shop/orders second -g demo --tag env=prod\n  {ucp} resource list -g demo\n  \
-                 {ucp} resource history Acme.Shop/orders second -g demo\n  {ucp} group delete demo\n\nPress Ctrl-C to stop.",
-                client.console_link().await?,
-                server.url(),
-                quoted(&token_file.to_string_lossy()),
-            ))?;
+            suggest_commands(&client, server.url(), &token_file).await?;
             stop.await;
         }
         server.stop().await;
@@ -69,12 +49,44 @@ impl Demo {
     }
 }
 
+async fn start_shop(client: &Client) -> anyhow::Result<()> {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let address = format!("http://{}", listener.local_addr()?);
+    let secret = ucp::new_token();
+    tokio::spawn(Service::new(shop::Shop::default(), &secret).serve(listener));
+    for manifest in Manifest::parse(shop::MANIFEST)? {
+        let manifest = Manifest { token: Some(secret.clone()), ..manifest.at(&address) };
+        client.register(&manifest, &[]).await?;
+    }
+    line(format_args!("Registered the sample provider Acme.Shop, at {address}.\n"))
+}
+
+async fn suggest_commands(client: &Client, url: &str, token_file: &Path) -> anyhow::Result<()> {
+    let ucp = quoted(&std::env::current_exe()?.to_string_lossy());
+    let token_file = quoted(&token_file.to_string_lossy());
+    let console = client.console_link().await?;
+    line(format_args!(
+        "
+The console: {console}
+
+In another terminal:
+  export UCP_URL={url} UCP_TOKEN=$(cat {token_file})
+  {ucp} resource create Acme.Shop/orders second -g demo --tag env=prod
+  {ucp} resource list -g demo
+  {ucp} resource history Acme.Shop/orders second -g demo
+  {ucp} group delete demo
+
+Press Ctrl-C to stop."
+    ))
+}
+
 async fn show_tracking(client: &Client) -> anyhow::Result<()> {
     client.create_group("demo", &Tags::new()).await?;
-    let (group, body) = (client.group("demo")?, json!({"location": "global", "tags": {"env": "demo"}}));
+    let group = client.group("demo")?;
+    let body = json!({"location": "global", "tags": {"env": "demo"}});
     for (resource_type, name) in [("Acme.Shop/carts", "basket"), ("Acme.Shop/orders", "first")] {
-        let operation =
-            client.put(&group.resource(resource_type, name)?, VERSION, &body, &WriteOptions::default()).await?;
+        let id = group.resource(resource_type, name)?;
+        let operation = client.put(&id, VERSION, &body, &WriteOptions::default()).await?;
         let outcome =
             if operation.is_running() { "it is still running, and the client hangs up" } else { "it is done" };
         line(format_args!("PUT {resource_type}/{name}: {}; {outcome}.", operation.status()))?;
@@ -86,9 +98,11 @@ async fn show_tracking(client: &Client) -> anyhow::Result<()> {
         changes.next().await?;
     }
     line("\nucp followed the operation by itself:")?;
-    print_group(client, &group).await.map(drop)
+    print_group(client, &group).await?;
+    Ok(())
 }
 
+/// Returns the feed's cursor as of that list.
 async fn print_group(client: &Client, group: &ResourceId) -> anyhow::Result<String> {
     let mut pages = client.list(group, None);
     Table::new(COLUMNS).print(pages.all().await?.iter().map(row))?;

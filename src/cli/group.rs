@@ -2,40 +2,26 @@
 
 use anyhow::{Context as _, bail};
 use serde_json::{Value, json};
-use ucp::DeletionPreview;
+use ucp::{DeletionPreview, ResourceId};
 
-use super::arguments::{pair, short, tags};
-use super::confirm::{Consent, losses};
+use super::arguments::{pair, short};
+use super::confirm::{Consent, Unnamed, is_confirmable, losses};
 use super::context::Context;
-use super::output::{self, Table, follow, note, text};
+use super::output::{self, Table, counted, follow, note, text};
 
-const SHOWN: usize = 200;
+/// How many resources, and how many records, are named before the question.
+const MOST_NAMED: usize = 200;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Create a group, or replace its tags
-    Create {
-        name: String,
-        /// Repeat for each tag
-        #[arg(long = "tag", value_name = "NAME=VALUE", value_parser = pair)]
-        tags: Vec<(String, String)>,
-    },
+    Create(Create),
     /// List the groups
     List,
     /// Show a group
     Show { name: String },
     /// Delete a group with everything in it, after showing what that is
-    Delete {
-        name: String,
-        /// Only show what would go, and what blocks it
-        #[arg(long)]
-        dry_run: bool,
-        /// Return once the deletion has begun
-        #[arg(long)]
-        no_wait: bool,
-        #[command(flatten)]
-        consent: Consent,
-    },
+    Delete(Delete),
 }
 
 const COLUMNS: [&str; 3] = ["NAME", "STATE", "TAGS"];
@@ -45,35 +31,119 @@ fn row(group: &Value) -> [String; 3] {
 }
 
 impl Command {
-    pub async fn run(self, context @ Context { client, output }: &Context) -> anyhow::Result<()> {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         match self {
-            Self::Create { name, tags: pairs } => {
-                // Creating a group that exists must not take its tags away.
-                let existing =
-                    if pairs.is_empty() { client.record(&client.group(&name)?).await.ok().flatten() } else { None };
-                match existing.filter(|group| group["properties"]["provisioningState"] == "Succeeded") {
-                    Some(group) => output.done(&group, format_args!("Group {name} exists already")),
-                    None => output
-                        .done(&client.create_group(&name, &tags(pairs)).await?, format_args!("Created group {name}")),
-                }
-            }
-            Self::List => {
-                output
-                    .pages(COLUMNS, &mut client.groups(), "No groups. Create one with `ucp group create NAME`.", row)
-                    .await
-            }
-            Self::Show { name } => {
-                let group = client
-                    .record(&client.group(&name)?)
-                    .await?
-                    .with_context(|| format!("there is no group '{name}'; see `ucp group list`"))?;
-                if output.is_json() { output::json(&group) } else { Table::new(COLUMNS).print([row(&group)]) }
-            }
-            Self::Delete { name, dry_run, no_wait, consent } => {
-                delete(context, &name, dry_run, no_wait, &consent).await
-            }
+            Self::Create(command) => command.run(context).await,
+            Self::Delete(command) => command.run(context).await,
+            Self::List => list(context).await,
+            Self::Show { name } => show(context, &name).await,
         }
     }
+}
+
+#[derive(clap::Args)]
+pub struct Create {
+    name: String,
+    /// Repeat for each tag
+    #[arg(long = "tag", value_name = "NAME=VALUE", value_parser = pair)]
+    tags: Vec<(String, String)>,
+}
+
+impl Create {
+    async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
+        let Self { name, tags } = self;
+        // Creating a group that exists must not take its tags away.
+        if tags.is_empty()
+            && let Ok(Some(group)) = client.record(&client.group(&name)?).await
+            && group["properties"]["provisioningState"] == "Succeeded"
+        {
+            return output.done(&group, format_args!("Group {name} exists already"));
+        }
+        let group = client.create_group(&name, &tags.into_iter().collect()).await?;
+        output.done(&group, format_args!("Created group {name}"))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Delete {
+    name: String,
+    /// Only show what would go, and what blocks it
+    #[arg(long)]
+    dry_run: bool,
+    /// Return once the deletion has begun
+    #[arg(long)]
+    no_wait: bool,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+impl Delete {
+    async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
+        let name = &self.name;
+        let id = client.group(name)?;
+        let result = |deleted: bool| json!({"id": id, "deleted": deleted});
+        let preview = match client.preview_deletion(&id, &[]).await {
+            Err(error) if error.status() == Some(404) => {
+                return output.done(&result(false), format_args!("There is no group {name}"));
+            }
+            other => other?,
+        };
+        if self.dry_run {
+            return output.done(&preview, self.describe_dry_run(&preview));
+        }
+        let allowed = self.confirm(&preview)?;
+        let operation = client.delete_previewed_group(&id, &preview, &allowed).await?;
+        if self.no_wait {
+            return output.done(&result(false), format_args!("Deleting group {name}; see `ucp operation list`"));
+        }
+        follow(operation, &format!("Deleting group {name}")).await?;
+        output.done(&result(true), format_args!("Deleted group {name}"))
+    }
+
+    fn describe_dry_run(&self, preview: &DeletionPreview) -> String {
+        let mut lines = vec![describe(&self.name, preview, usize::MAX)];
+        for reason in firm_blockers(preview) {
+            lines.push(format!("Blocked: {reason}"));
+        }
+        for Unnamed { loss, word } in self.consent.unnamed(&losses(&preview.blockers)) {
+            lines.push(format!("Blocked: {}: {}; needs --allow-removal {word}", short(&loss.id), loss.reason));
+        }
+        lines.join("\n")
+    }
+
+    /// Asks, unless the group is empty. Returns the stateful resources that may go.
+    fn confirm(&self, preview: &DeletionPreview) -> anyhow::Result<Vec<ResourceId>> {
+        let blockers = firm_blockers(preview);
+        if !blockers.is_empty() {
+            bail!("{}", blockers.join("\n"));
+        }
+        let at_risk = losses(&preview.blockers);
+        let is_empty = preview.count == 0 && !has_records(preview) && at_risk.is_empty();
+        if is_empty {
+            return Ok(Vec::new());
+        }
+        note(describe(&self.name, preview, MOST_NAMED));
+        let allowed = self.consent.allow(&at_risk)?;
+        self.consent.ask("Delete the group?")?;
+        Ok(allowed)
+    }
+}
+
+async fn list(Context { client, output }: &Context) -> anyhow::Result<()> {
+    let hint = "No groups. Create one with `ucp group create NAME`.";
+    output.pages(COLUMNS, &mut client.groups(), hint, row).await
+}
+
+async fn show(Context { client, output }: &Context, name: &str) -> anyhow::Result<()> {
+    let group = client.record(&client.group(name)?).await?;
+    let group = group.with_context(|| format!("there is no group '{name}'; see `ucp group list`"))?;
+    if output.is_json() { output::json(&group) } else { Table::new(COLUMNS).print([row(&group)]) }
+}
+
+/// What stands in the way that no confirmation can lift.
+fn firm_blockers(preview: &DeletionPreview) -> Vec<&str> {
+    let firm = preview.blockers.iter().filter(|blocker| !is_confirmable(blocker));
+    firm.map(|blocker| blocker.message.as_str()).collect()
 }
 
 fn has_records(preview: &DeletionPreview) -> bool {
@@ -81,74 +151,22 @@ fn has_records(preview: &DeletionPreview) -> bool {
 }
 
 fn describe(name: &str, preview: &DeletionPreview, limit: usize) -> String {
-    let mut lines = vec![format!(
-        "Deleting group {name} removes {} resource{}.",
-        preview.count,
-        if preview.count == 1 { "" } else { "s" }
-    )];
+    let mut lines = vec![format!("Deleting group {name} removes {}.", counted(preview.count, "resource"))];
     lines.extend(preview.resources.iter().take(limit).map(|id| format!("  {}", short(id))));
     let unshown = preview.count - preview.resources.len().min(limit);
-    lines.extend((unshown > 0).then(|| format!("  and {unshown} more")));
+    if unshown > 0 {
+        lines.push(format!("  and {unshown} more"));
+    }
     if has_records(preview) {
         lines.push("These stacks, roles and webhooks go too:".into());
         lines.extend(preview.records.iter().take(limit).map(|id| format!("  {}", short(id))));
         let unshown = preview.records.len().saturating_sub(limit) + preview.unnamed_records;
-        lines.extend((unshown > 0).then(|| format!("  {unshown} not named here")));
-    }
-    lines.extend(
-        preview.undeclared_types.iter().map(|name| {
-            format!("Undeclared: {name} does not say whether it is stateful, so nothing protects its data.")
-        }),
-    );
-    lines.join("\n")
-}
-
-async fn delete(
-    Context { client, output }: &Context,
-    name: &str,
-    dry_run: bool,
-    no_wait: bool,
-    consent: &Consent,
-) -> anyhow::Result<()> {
-    let id = client.group(name)?;
-    let preview = match client.preview_deletion(&id, &[]).await {
-        Err(error) if error.status() == Some(404) => {
-            return output.done(&json!({"id": id, "deleted": false}), format_args!("There is no group {name}"));
+        if unshown > 0 {
+            lines.push(format!("  {unshown} not named here"));
         }
-        other => other?,
-    };
-    let at_risk = losses(&preview.blockers);
-    let firm: Vec<_> = preview
-        .blockers
-        .iter()
-        .filter(|blocker| blocker.code != "StatefulResourceProtected")
-        .map(|blocker| blocker.message.clone())
-        .collect();
-    if dry_run {
-        let stateful = consent
-            .unnamed(&at_risk)
-            .into_iter()
-            .map(|(loss, word)| format!("{}: {}; needs --allow-removal {word}", short(&loss.id), loss.reason));
-        let blocked: String = firm.into_iter().chain(stateful).map(|reason| format!("\nBlocked: {reason}")).collect();
-        return output.done(&preview, describe(name, &preview, usize::MAX) + &blocked);
     }
-    if !firm.is_empty() {
-        bail!("{}", firm.join("\n"));
+    for name in &preview.undeclared_types {
+        lines.push(format!("Undeclared: {name} does not say whether it is stateful, so nothing protects its data."));
     }
-    let is_empty = preview.count == 0 && !has_records(&preview) && at_risk.is_empty();
-    let mut allowed = Vec::new();
-    if !is_empty {
-        note(describe(name, &preview, SHOWN));
-        allowed = consent.allow(&at_risk)?;
-        consent.ask("Delete the group?")?;
-    }
-    let operation = client.delete_previewed_group(&id, &preview, &allowed).await?;
-    if no_wait {
-        return output.done(
-            &json!({"id": id, "deleted": false}),
-            format_args!("Deleting group {name}; see `ucp operation list`"),
-        );
-    }
-    follow(operation, &format!("Deleting group {name}")).await?;
-    output.done(&json!({"id": id, "deleted": true}), format_args!("Deleted group {name}"))
+    lines.join("\n")
 }

@@ -12,17 +12,7 @@ const LOCKS: &str = "System.Authorization/locks";
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Lock a scope and everything in it
-    Create {
-        name: String,
-        #[command(flatten)]
-        scope: Scope,
-        /// What it forbids; ReadOnly forbids deletion too
-        #[arg(long, default_value = "CanNotDelete", value_parser = ["CanNotDelete", "ReadOnly"], ignore_case = true)]
-        level: String,
-        /// Why, for whoever meets it
-        #[arg(long)]
-        notes: Option<String>,
-    },
+    Create(Create),
     /// List the locks at and below a scope
     List(Scope),
     /// Lift a lock
@@ -34,36 +24,44 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, context @ Context { client, output }: &Context) -> anyhow::Result<()> {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         match self {
-            Self::Create { name, scope, level, notes } => {
-                let (scope, level) = (
-                    scope.id(client)?,
-                    if level.eq_ignore_ascii_case("ReadOnly") { "ReadOnly" } else { "CanNotDelete" },
-                );
-                let lock =
-                    client.put_record(&scope.resource(LOCKS, &name)?, json!({"level": level, "notes": notes})).await?;
-                output.done(&lock, format_args!("Locked {}: {level}", short(&scope)))
-            }
-            Self::List(scope) => {
-                let row = |lock: &Value| {
-                    [
-                        text(&lock["name"]),
-                        scope_of(lock),
-                        text(&lock["properties"]["level"]),
-                        text(&lock["properties"]["notes"]),
-                    ]
-                };
-                output
-                    .pages(
-                        ["NAME", "SCOPE", "LEVEL", "NOTES"],
-                        &mut client.records(&scope.id(client)?, LOCKS),
-                        "No locks.",
-                        row,
-                    )
-                    .await
-            }
+            Self::Create(command) => command.run(context).await,
+            Self::List(scope) => list(context, &scope).await,
             Self::Delete { name, scope } => scope.delete(context, LOCKS, "lock", &name).await,
         }
     }
+}
+
+#[derive(clap::Args)]
+pub struct Create {
+    name: String,
+    #[command(flatten)]
+    scope: Scope,
+    /// What it forbids; ReadOnly forbids deletion too
+    #[arg(long, default_value = "CanNotDelete", value_parser = ["CanNotDelete", "ReadOnly"], ignore_case = true)]
+    level: String,
+    /// Why, for whoever meets it
+    #[arg(long)]
+    notes: Option<String>,
+}
+
+impl Create {
+    async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
+        let scope = self.scope.id(client)?;
+        let level = if self.level.eq_ignore_ascii_case("ReadOnly") { "ReadOnly" } else { "CanNotDelete" };
+        let id = scope.resource(LOCKS, &self.name)?;
+        let lock = client.put_record(&id, json!({"level": level, "notes": self.notes})).await?;
+        output.done(&lock, format_args!("Locked {}: {level}", short(&scope)))
+    }
+}
+
+async fn list(Context { client, output }: &Context, scope: &Scope) -> anyhow::Result<()> {
+    let mut locks = client.records(&scope.id(client)?, LOCKS);
+    output.pages(["NAME", "SCOPE", "LEVEL", "NOTES"], &mut locks, "No locks.", row).await
+}
+
+fn row(lock: &Value) -> [String; 4] {
+    let properties = &lock["properties"];
+    [text(&lock["name"]), scope_of(lock), text(&properties["level"]), text(&properties["notes"])]
 }

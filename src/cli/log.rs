@@ -17,7 +17,8 @@ pub struct Log {
     #[arg(long, env = "UCP_LOG_FORMAT", value_enum, default_value_t, ignore_case = true, help_heading = "Operation")]
     log_format: LogFormat,
     /// A level, with exceptions such as info,ucp=debug; only audit=off stops the audit lines
-    #[arg(long, env = "UCP_LOG", default_value = "info", value_parser = levels, value_name = "LEVELS", help_heading = "Operation")]
+    #[arg(long, env = "UCP_LOG", default_value = "info", value_parser = levels)]
+    #[arg(value_name = "LEVELS", help_heading = "Operation")]
     log: Targets,
 }
 
@@ -58,7 +59,9 @@ fn levels(text: &str) -> anyhow::Result<Targets> {
     let mut exceptions = Vec::new();
     for directive in text.split(',') {
         let Some((target, word)) = directive.split_once('=') else {
-            ensure!(general.replace(level(directive)?).is_none(), "'{directive}' is a second general level");
+            let level = level(directive)?;
+            ensure!(general.is_none(), "'{directive}' is a second general level");
+            general = Some(level);
             continue;
         };
         let target = target.trim().to_lowercase();

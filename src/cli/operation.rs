@@ -35,23 +35,25 @@ fn row(operation: &OpenOperation) -> [String; 7] {
 }
 
 impl Command {
-    pub async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         match self {
-            Self::List => {
-                let header = ["NAME", "RESOURCE", "KIND", "STATUS", "AGE", "ATTEMPTS", "LAST ERROR"];
-                output
-                    .pages(header, &mut client.operations(), "Nothing is open, and nothing has failed lately.", row)
-                    .await
-            }
-            Self::Cancel { name } => {
-                let group = client.record(&client.group(&name)?).await.ok().flatten().unwrap_or_default();
-                let operation = group["properties"]["deletion"].as_str().unwrap_or(&name);
-                client.cancel(operation).await?;
-                output.done(
-                    &serde_json::json!({"name": operation, "status": "Canceled"}),
-                    "Canceled. What was deleted stays deleted.",
-                )
-            }
+            Self::List => list(context).await,
+            Self::Cancel { name } => cancel(context, &name).await,
         }
     }
+}
+
+async fn list(Context { client, output }: &Context) -> anyhow::Result<()> {
+    let header = ["NAME", "RESOURCE", "KIND", "STATUS", "AGE", "ATTEMPTS", "LAST ERROR"];
+    let hint = "Nothing is open, and nothing has failed lately.";
+    output.pages(header, &mut client.operations(), hint, row).await
+}
+
+async fn cancel(Context { client, output }: &Context, name: &str) -> anyhow::Result<()> {
+    // If no group of this name is being deleted, the name is taken for an operation's.
+    let group = client.record(&client.group(name)?).await.ok().flatten().unwrap_or_default();
+    let operation = group["properties"]["deletion"].as_str().unwrap_or(name);
+    client.cancel(operation).await?;
+    let canceled = serde_json::json!({"name": operation, "status": "Canceled"});
+    output.done(&canceled, "Canceled. What was deleted stays deleted.")
 }

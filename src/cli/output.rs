@@ -26,11 +26,24 @@ pub struct Output(pub Format);
 fn printable(text: impl Display, keeps_lines: bool) -> String {
     let mut shown = String::new();
     for c in text.to_string().chars() {
-        let is_code = (c.is_control() && !(keeps_lines && c == '\n'))
-            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if is_code { shown += &format!("\\u{:04x}", u32::from(c)) } else { shown.push(c) }
+        let is_kept_line_end = keeps_lines && c == '\n';
+        let reorders_text = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if (c.is_control() && !is_kept_line_end) || reorders_text {
+            shown += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            shown.push(c);
+        }
     }
     shown
+}
+
+fn printable_cell(cell: String) -> String {
+    let is_plain = cell.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+    if is_plain { cell } else { printable(cell, false) }
+}
+
+fn buffered_stdout() -> impl Write {
+    BufWriter::with_capacity(1 << 16, stdout().lock())
 }
 
 pub fn note(text: impl Display) {
@@ -74,7 +87,15 @@ pub fn age(seconds: i64) -> String {
 }
 
 pub fn ago(time: Option<jiff::Timestamp>) -> String {
-    time.map_or("never".into(), |time| format!("{} ago", age(jiff::Timestamp::now().as_second() - time.as_second())))
+    let Some(time) = time else { return "never".into() };
+    let seconds = jiff::Timestamp::now().as_second() - time.as_second();
+    format!("{} ago", age(seconds))
+}
+
+/// A count with its noun, such as `1 row` or `2 rows`.
+pub fn counted<N: Display + PartialEq + From<u8>>(count: N, noun: &str) -> String {
+    let ending = if count == N::from(1) { "" } else { "s" };
+    format!("{count} {noun}{ending}")
 }
 
 /// A table that is printed as its rows arrive. Columns widen when they must.
@@ -89,25 +110,33 @@ impl<const N: usize> Table<N> {
     }
 
     pub fn print(&mut self, rows: impl IntoIterator<Item = [String; N]>) -> anyhow::Result<()> {
-        let is_plain = |cell: &str| cell.bytes().all(|byte| (b' '..=b'~').contains(&byte));
-        let header = self.header.take().map(|header| header.map(String::from));
-        let rows: Vec<_> = header
-            .into_iter()
-            .chain(rows)
-            .map(|row| row.map(|cell| if is_plain(&cell) { cell } else { printable(cell, false) }))
-            .collect();
-        for (width, cell) in rows.iter().flat_map(|row| row.iter().enumerate()) {
-            self.widths[width] = self.widths[width].max(cell.chars().count());
+        let mut lines = Vec::new();
+        if let Some(header) = self.header.take() {
+            lines.push(header.map(String::from));
         }
-        let mut out = BufWriter::with_capacity(1 << 16, stdout().lock());
         for row in rows {
-            let padded = row
-                .iter()
-                .zip(self.widths)
-                .fold(String::new(), |line, (cell, width)| line + cell + &" ".repeat(width + 2 - cell.chars().count()));
-            writeln!(out, "{}", padded.trim_end())?;
+            lines.push(row.map(printable_cell));
+        }
+        for cells in &lines {
+            for (width, cell) in self.widths.iter_mut().zip(cells) {
+                *width = cell.chars().count().max(*width);
+            }
+        }
+        let mut out = buffered_stdout();
+        for cells in &lines {
+            writeln!(out, "{}", self.padded(cells).trim_end())?;
         }
         Ok(out.flush()?)
+    }
+
+    fn padded(&self, cells: &[String; N]) -> String {
+        let mut line = String::new();
+        for (cell, width) in cells.iter().zip(self.widths) {
+            let padding = width + 2 - cell.chars().count();
+            line += cell;
+            line += &" ".repeat(padding);
+        }
+        line
     }
 }
 
@@ -138,27 +167,38 @@ impl Output {
         hint: &str,
         row: impl Fn(&T) -> [String; N],
     ) -> anyhow::Result<()> {
-        let (mut table, mut count) = (Table::new(header), 0);
-        while let Some(page) = pages.next().await? {
-            if self.is_json() {
-                let mut out = BufWriter::with_capacity(1 << 16, stdout().lock());
-                for (index, item) in page.iter().enumerate() {
-                    out.write_all(if count + index == 0 { b"[\n" } else { b",\n" })?;
-                    serde_json::to_writer(&mut out, item).map_err(std::io::Error::from)?;
-                }
-                out.flush()?;
-            } else if !page.is_empty() {
-                table.print(page.iter().map(&row))?;
-            }
-            count += page.len();
+        if self.is_json() {
+            return json_pages(pages).await;
         }
-        match (self.is_json(), count) {
-            (true, _) => line(if count == 0 { "[]" } else { "\n]" })?,
-            (false, 0) => note(hint),
-            (false, _) => {}
+        let mut table = Table::new(header);
+        let mut is_empty = true;
+        while let Some(page) = pages.next().await? {
+            if !page.is_empty() {
+                table.print(page.iter().map(&row))?;
+                is_empty = false;
+            }
+        }
+        if is_empty {
+            note(hint);
         }
         Ok(())
     }
+}
+
+/// Prints all pages as one JSON array, with an item on each line.
+pub async fn json_pages<T: Serialize + DeserializeOwned>(pages: &mut Pages<T>) -> anyhow::Result<()> {
+    let mut is_empty = true;
+    while let Some(page) = pages.next().await? {
+        let mut out = buffered_stdout();
+        for item in &page {
+            let separator = if is_empty { b"[\n" } else { b",\n" };
+            out.write_all(separator)?;
+            serde_json::to_writer(&mut out, item).map_err(std::io::Error::from)?;
+            is_empty = false;
+        }
+        out.flush()?;
+    }
+    line(if is_empty { "[]" } else { "\n]" })
 }
 
 /// Shows that work goes on: a spinner on a terminal, and otherwise a line for each change.
@@ -189,9 +229,12 @@ impl Drop for Progress {
 
 /// Waits for an operation, with progress if it takes a while.
 pub async fn follow(operation: Operation, doing: &str) -> Result<Value, ucp::Error> {
-    let progress = operation.is_running().then(|| Progress::new(&format!("{doing}…")));
+    if !operation.is_running() {
+        return operation.wait_with(|_| {}).await;
+    }
+    let progress = Progress::new(&format!("{doing}…"));
     let report = |status: &ucp::OperationStatus| {
-        if let Some((progress, percent)) = progress.as_ref().zip(status.percent_complete) {
+        if let Some(percent) = status.percent_complete {
             progress.set(&format!("{doing}… {percent:.0}%"));
         }
     };

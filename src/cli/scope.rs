@@ -9,7 +9,10 @@ use super::output::note;
 
 /// clap is not asked to read it, since it would count as a flag in conflicts, even when empty.
 fn default_group() -> Option<String> {
-    let name = std::env::var_os("UCP_GROUP").filter(|name| !name.is_empty())?;
+    let name = std::env::var_os("UCP_GROUP")?;
+    if name.is_empty() {
+        return None;
+    }
     Some(name.to_string_lossy().into_owned())
 }
 
@@ -65,8 +68,9 @@ impl Scope {
     pub async fn delete(&self, context: &Context, record_type: &str, what: &str, name: &str) -> anyhow::Result<()> {
         let scope = self.id(&context.client)?;
         let id = scope.resource(record_type, name)?;
+        let existed = context.client.delete_record(&id).await?;
         anyhow::ensure!(
-            context.client.delete_record(&id).await?,
+            existed,
             "there is no {what} '{name}' at {scope}; name its scope with -g, --whole-plane or --scope"
         );
         let deleted = serde_json::json!({"id": id, "deleted": true});

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::Context as _;
+use anyhow::bail;
 use clap::Args;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::Value;
 use ucp::{Server, Settings};
 
@@ -25,39 +26,41 @@ pub struct Serve {
 }
 
 /// Makes the config file's values the defaults of `serve`, so that variables and flags override them.
-pub fn with_config_file(command: clap::Command) -> anyhow::Result<clap::Command> {
-    let early = command.clone().ignore_errors(true).try_get_matches().ok();
-    let Some(path) =
-        early.as_ref().and_then(|matches| matches.subcommand_matches("serve")?.get_one::<PathBuf>("config"))
-    else {
-        return Ok(command);
-    };
-    let plain = |name: &str| name.replace(['-', '_'], "").to_lowercase();
-    let mut command = command;
-    for (key, value) in ucp::files::load_all::<BTreeMap<String, Value>>(path)?
-        .into_iter()
-        .flatten()
-        .filter(|(_, value)| !value.is_null())
-    {
-        let flags = command.find_subcommand("serve").into_iter().flat_map(clap::Command::get_arguments);
-        let flag =
-            flags.map(|flag| flag.get_id().clone()).find(|id| id != "config" && plain(id.as_str()) == plain(&key));
-        let flag =
-            flag.with_context(|| format!("{}: '{key}' is not a setting; see `ucp serve --help`", path.display()))?;
-        let default = |flag: clap::Arg| flag.default_value(output::text(&value));
-        command = command.mut_subcommand("serve", |serve| serve.mut_arg(flag, default));
+pub fn with_config_file(mut command: clap::Command) -> anyhow::Result<clap::Command> {
+    let Some(path) = config_path(&command) else { return Ok(command) };
+    let documents = ucp::files::load_all::<BTreeMap<String, Value>>(&path)?;
+    for (key, value) in documents.into_iter().flatten() {
+        if value.is_null() {
+            continue;
+        }
+        let Some(flag) = flag_named(&command, &key) else {
+            bail!("{}: '{key}' is not a setting; see `ucp serve --help`", path.display());
+        };
+        let set_default = |flag: clap::Arg| flag.default_value(output::text(&value));
+        command = command.mut_subcommand("serve", |serve| serve.mut_arg(flag, set_default));
     }
     Ok(command)
 }
 
+/// The value of `--config`, from a first reading of the arguments that ignores their errors.
+fn config_path(command: &clap::Command) -> Option<PathBuf> {
+    let matches = command.clone().ignore_errors(true).try_get_matches().ok()?;
+    matches.subcommand_matches("serve")?.get_one::<PathBuf>("config").cloned()
+}
+
+/// The flag of `serve` that a key of the config file means, whatever its letter case and dashes.
+fn flag_named(command: &clap::Command, key: &str) -> Option<clap::Id> {
+    let plain = |name: &str| name.replace(['-', '_'], "").to_lowercase();
+    let mut flags = command.find_subcommand("serve")?.get_arguments().map(clap::Arg::get_id);
+    flags.find(|id| *id != "config" && plain(id.as_str()) == plain(key)).cloned()
+}
+
 impl Serve {
     pub async fn run(self) -> anyhow::Result<()> {
-        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-        // The usual soft limit of 1,024 files is far below --max-connections.
-        let limit = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-
-        let (is_text, no_auth, stop) = (self.log.is_text(), self.settings.no_auth, stop_signal()?);
+        raise_file_limit();
+        let is_text = self.log.is_text();
+        let no_auth = self.settings.no_auth;
+        let stop = stop_signal()?;
         self.log.start();
         let mut stop = std::pin::pin!(stop);
         let mut server = tokio::select! {
@@ -70,14 +73,7 @@ impl Serve {
         }
         tracing::info!(url = server.url(), version = env!("CARGO_PKG_VERSION"), "serving");
         if is_text {
-            let token = server
-                .token_file()
-                .map_or("$UCP_ADMIN_TOKEN".into(), |file| format!("$(cat {})", quoted(&file.to_string_lossy())));
-            let header = if no_auth { String::new() } else { format!("-H \"Authorization: Bearer {token}\" ") };
-            let _ = line(format_args!(
-                "Try: curl {header}{}",
-                quoted(&format!("{}/planes/radius/local/resources", server.url()))
-            ));
+            let _ = line(format_args!("Try: {}", sample_request(&server, no_auth)));
         }
         stop.await;
         tracing::info!("stopping once the requests in flight have ended");
@@ -89,9 +85,31 @@ impl Serve {
     }
 }
 
+/// The usual soft limit of 1,024 files is far below --max-connections.
+fn raise_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}
+
+fn sample_request(server: &Server, no_auth: bool) -> String {
+    let url = quoted(&format!("{}/planes/radius/local/resources", server.url()));
+    if no_auth {
+        return format!("curl {url}");
+    }
+    let token = match server.token_file() {
+        Some(file) => format!("$(cat {})", quoted(&file.to_string_lossy())),
+        None => "$UCP_ADMIN_TOKEN".into(),
+    };
+    format!("curl -H \"Authorization: Bearer {token}\" {url}")
+}
+
 pub fn print_environment(Context { client, output }: &Context) -> anyhow::Result<()> {
     let variables = [("UCP_URL", Some(client.url())), ("UCP_TOKEN", client.token())];
-    let exports: Vec<_> =
-        variables.iter().filter_map(|(name, value)| Some(format!("export {name}={}", quoted((*value)?)))).collect();
+    let mut exports = Vec::new();
+    for (name, value) in variables {
+        if let Some(value) = value {
+            exports.push(format!("export {name}={}", quoted(value)));
+        }
+    }
     output.done(&BTreeMap::from(variables), exports.join("\n"))
 }

@@ -13,20 +13,7 @@ const SUBSCRIPTIONS: &str = "System.Events/subscriptions";
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Deliver a scope's changes to a URL, and print the new signing secret once
-    Create {
-        name: String,
-        /// Where to POST each event
-        #[arg(long)]
-        url: String,
-        #[command(flatten)]
-        scope: Scope,
-        /// Only resources of this type; repeat for each
-        #[arg(short = 't', long = "type", value_name = "TYPE")]
-        types: Vec<String>,
-        /// Only this kind of change; repeat for each
-        #[arg(long = "event", value_parser = ["created", "updated", "deleted"])]
-        events: Vec<String>,
-    },
+    Create(Create),
     /// List the webhooks, and how their deliveries go
     List(Scope),
     /// Delete a webhook
@@ -40,33 +27,62 @@ pub enum Command {
 fn row(webhook: &Value) -> [String; 6] {
     let status = &webhook["properties"]["status"];
     let when = |field: &str| ago(text(&status[field]).parse().ok());
-    let error = status["lastError"]["message"].as_str().map(|message| format!("{}: {message}", when("lastErrorTime")));
-    let [name, url, failures] = [&webhook["name"], &webhook["properties"]["url"], &status["failedAttempts"]].map(text);
-    [name, scope_of(webhook), url, when("lastDeliveryTime"), failures, error.unwrap_or_default()]
+    let error = match status["lastError"]["message"].as_str() {
+        Some(message) => format!("{}: {message}", when("lastErrorTime")),
+        None => String::new(),
+    };
+    let url = text(&webhook["properties"]["url"]);
+    [text(&webhook["name"]), scope_of(webhook), url, when("lastDeliveryTime"), text(&status["failedAttempts"]), error]
 }
 
 impl Command {
-    pub async fn run(self, context @ Context { client, output }: &Context) -> anyhow::Result<()> {
+    pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         match self {
-            Self::Create { name, url, scope, types, events } => {
-                let scope = scope.id(client)?;
-                let home = scope
-                    .group_name()
-                    .map_or(Ok(scope.plane()), |group| scope.plane().join(&format!("resourcegroups/{group}")))?;
-                let secret = format!("whsec_{}", BASE64_STANDARD.encode(&ucp::new_token()[4..]));
-                let events: Vec<_> = events.iter().map(|change| format!("ucp.resource.{change}")).collect();
-                let properties =
-                    json!({"url": url, "secret": secret, "scope": scope, "resourceTypes": types, "eventTypes": events});
-                let webhook = client.put_record(&home.resource(SUBSCRIPTIONS, &name)?, properties).await?;
-                note(format_args!("Webhook {name} gets the changes of {}.", short(&scope)));
-                note("Deliveries are signed with this secret, which is not shown again.");
-                output.done(&json!({"id": webhook["id"], "secret": secret}), &secret)
-            }
-            Self::List(scope) => {
-                let header = ["NAME", "SCOPE", "URL", "LAST DELIVERY", "FAILURES", "LAST ERROR"];
-                output.pages(header, &mut client.records(&scope.id(client)?, SUBSCRIPTIONS), "No webhooks.", row).await
-            }
+            Self::Create(command) => command.run(context).await,
+            Self::List(scope) => list(context, &scope).await,
             Self::Delete { name, scope } => scope.delete(context, SUBSCRIPTIONS, "webhook", &name).await,
         }
     }
+}
+
+#[derive(clap::Args)]
+pub struct Create {
+    name: String,
+    /// Where to POST each event
+    #[arg(long)]
+    url: String,
+    #[command(flatten)]
+    scope: Scope,
+    /// Only resources of this type; repeat for each
+    #[arg(short = 't', long = "type", value_name = "TYPE")]
+    types: Vec<String>,
+    /// Only this kind of change; repeat for each
+    #[arg(long = "event", value_parser = ["created", "updated", "deleted"])]
+    events: Vec<String>,
+}
+
+impl Create {
+    async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
+        let Self { name, url, scope, types, events } = self;
+        let scope = scope.id(client)?;
+        // The record lives in a group or a plane, even when its scope is one resource.
+        let home = match scope.group_name() {
+            Some(group) => scope.plane().join(&format!("resourcegroups/{group}"))?,
+            None => scope.plane(),
+        };
+        let secret = format!("whsec_{}", BASE64_STANDARD.encode(&ucp::new_token()[4..]));
+        let events: Vec<_> = events.iter().map(|change| format!("ucp.resource.{change}")).collect();
+        let properties =
+            json!({"url": url, "secret": secret, "scope": scope, "resourceTypes": types, "eventTypes": events});
+        let webhook = client.put_record(&home.resource(SUBSCRIPTIONS, &name)?, properties).await?;
+        note(format_args!("Webhook {name} gets the changes of {}.", short(&scope)));
+        note("Deliveries are signed with this secret, which is not shown again.");
+        output.done(&json!({"id": webhook["id"], "secret": secret}), &secret)
+    }
+}
+
+async fn list(Context { client, output }: &Context, scope: &Scope) -> anyhow::Result<()> {
+    let header = ["NAME", "SCOPE", "URL", "LAST DELIVERY", "FAILURES", "LAST ERROR"];
+    let mut webhooks = client.records(&scope.id(client)?, SUBSCRIPTIONS);
+    output.pages(header, &mut webhooks, "No webhooks.", row).await
 }

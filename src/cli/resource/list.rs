@@ -1,11 +1,15 @@
 //! `ucp resource list`, once or as a watch.
 
-use clap::Args;
-use serde_json::{Value, json};
-use ucp::{Change, Event, Item, Selector};
+use std::collections::HashSet;
 
+use clap::Args;
+use serde_json::json;
+use serde_json::value::RawValue;
+use ucp::{Change, Event, Item, ResourceId, Selector};
+
+use crate::cli::arguments::split_optional;
 use crate::cli::context::Context;
-use crate::cli::output::{self, Table, note};
+use crate::cli::output::{self, Output, Table, note};
 use crate::cli::scope::GroupOrPlane;
 
 #[derive(Args)]
@@ -42,80 +46,110 @@ pub fn row(item: &Item) -> [String; 5] {
     ]
 }
 
-pub fn verb(event: &Event) -> String {
+pub fn change_name(event: &Event) -> String {
     format!("{:?}", event.change).to_lowercase()
 }
 
 impl List {
     fn selector(&self) -> anyhow::Result<Selector> {
-        let mut selector = self.resource_type.iter().fold(Selector::default(), |selector, name| selector.of_type(name));
+        let mut selector = Selector::default();
+        if let Some(resource_type) = &self.resource_type {
+            selector = selector.of_type(resource_type);
+        }
         for tag in &self.tags {
-            let (name, value) = tag.split_once('=').map_or((tag.as_str(), None), |(name, value)| (name, Some(value)));
+            let (name, value) = split_optional(tag, '=');
             selector = selector.tagged(name, value);
         }
-        selector = self.selector.iter().try_fold(selector, |selector, labels| selector.labeled(labels))?;
-        Ok(self.filter.iter().try_fold(selector, |selector, filter| selector.filtered(filter))?)
+        if let Some(labels) = &self.selector {
+            selector = selector.labeled(labels)?;
+        }
+        if let Some(filter) = &self.filter {
+            selector = selector.filtered(filter)?;
+        }
+        Ok(selector)
     }
 
-    pub async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
+    pub async fn run(self, context @ Context { client, output }: &Context) -> anyhow::Result<()> {
         let scope = self.scope.id(client)?;
-        let (selector, hint) = (self.selector()?, "No resources match. Create one with `ucp resource create`.");
+        let selector = self.selector()?;
+        if self.watch {
+            return watch(context, &scope, &selector).await;
+        }
         let filter = selector.filter();
-        match (self.watch, output.is_json()) {
-            (false, false) => {
-                return output.pages(COLUMNS, &mut client.list(&scope, filter.as_deref()), hint, row).await;
-            }
+        if output.is_json() {
             // Passed on as they came, unparsed.
-            (false, true) => {
-                return output
-                    .pages(
-                        [],
-                        &mut client.list_as::<Box<serde_json::value::RawValue>>(&scope, filter.as_deref()),
-                        hint,
-                        |_| [],
-                    )
-                    .await;
-            }
-            (true, _) => {}
+            let mut pages = client.list_as::<Box<RawValue>>(&scope, filter.as_deref());
+            return output::json_pages(&mut pages).await;
         }
-        let (matches, mut table) =
-            (selector.matcher()?, Table::new(["CHANGE", "GROUP", "TYPE", "NAME", "STATE", "TAGS"]));
-        let mut print = |rows: Vec<(String, &Item, Value)>| {
-            if output.is_json() {
-                return rows.iter().try_for_each(|(_, _, json)| output::line(json));
-            }
-            table.print(rows.into_iter().map(|(change, item, _)| {
-                let [group, resource_type, name, state, tags] = row(item);
-                [change, group, resource_type, name, state, tags]
-            }))
-        };
-        loop {
-            // A resource that stops matching is shown once more.
-            let (mut pages, mut shown) = (client.list(&scope, filter.as_deref()), std::collections::HashSet::new());
-            while let Some(page) = pages.next().await? {
-                shown.extend(page.iter().filter(|_| filter.is_some()).map(|item| item.id.clone()));
-                print(
-                    page.iter()
-                        .map(|item| {
-                            ("listed".into(), item, json!({"type": "listed", "subject": item.id, "data": item}))
-                        })
-                        .collect(),
-                )?;
-            }
-            let mut changes = client.changes(&scope, pages.cursor().unwrap_or_default());
-            loop {
-                let event = match changes.next().await {
-                    Err(error) if error.status() == Some(410) => break note("The feed has moved on; listing again."),
-                    other => other?,
-                };
-                let (was_shown, is_match) = (shown.remove(&event.subject), matches(&event.data));
-                shown.extend(
-                    (is_match && filter.is_some() && event.change != Change::Deleted).then(|| event.subject.clone()),
-                );
-                if was_shown || is_match {
-                    print(vec![(verb(&event), &event.data, json!(event))])?;
-                }
-            }
-        }
+        let mut pages = client.list(&scope, filter.as_deref());
+        output.pages(COLUMNS, &mut pages, "No resources match. Create one with `ucp resource create`.", row).await
     }
+}
+
+/// Lists, follows the feed from there, and lists again whenever the feed has moved on.
+async fn watch(Context { client, output }: &Context, scope: &ResourceId, selector: &Selector) -> anyhow::Result<()> {
+    let filter = selector.filter();
+    let matches = selector.matcher()?;
+    let mut printer = WatchPrinter::new(*output);
+    loop {
+        // A resource that stops matching is shown once more. With no filter none can, so none is remembered.
+        let mut matching = HashSet::new();
+        let mut pages = client.list(scope, filter.as_deref());
+        while let Some(page) = pages.next().await? {
+            if filter.is_some() {
+                matching.extend(page.iter().map(|item| item.id.clone()));
+            }
+            printer.listed(&page)?;
+        }
+        let mut changes = client.changes(scope, pages.cursor().unwrap_or_default());
+        loop {
+            let event = match changes.next().await {
+                Err(error) if error.status() == Some(410) => break,
+                other => other?,
+            };
+            let was_match = matching.remove(&event.subject);
+            let is_match = matches(&event.data);
+            if is_match && filter.is_some() && event.change != Change::Deleted {
+                matching.insert(event.subject.clone());
+            }
+            if was_match || is_match {
+                printer.changed(&event)?;
+            }
+        }
+        note("The feed has moved on; listing again.");
+    }
+}
+
+/// Prints a watch as one growing table, or as a JSON object on each line.
+struct WatchPrinter {
+    output: Output,
+    table: Table<6>,
+}
+
+impl WatchPrinter {
+    fn new(output: Output) -> Self {
+        Self { output, table: Table::new(["CHANGE", "GROUP", "TYPE", "NAME", "STATE", "TAGS"]) }
+    }
+
+    fn listed(&mut self, items: &[Item]) -> anyhow::Result<()> {
+        if !self.output.is_json() {
+            return self.table.print(items.iter().map(|item| watch_row("listed".into(), item)));
+        }
+        for item in items {
+            output::line(json!({"type": "listed", "subject": item.id, "data": item}))?;
+        }
+        Ok(())
+    }
+
+    fn changed(&mut self, event: &Event) -> anyhow::Result<()> {
+        if self.output.is_json() {
+            return output::line(json!(event));
+        }
+        self.table.print([watch_row(change_name(event), &event.data)])
+    }
+}
+
+fn watch_row(change: String, item: &Item) -> [String; 6] {
+    let [group, resource_type, name, state, tags] = row(item);
+    [change, group, resource_type, name, state, tags]
 }

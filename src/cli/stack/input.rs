@@ -1,7 +1,7 @@
 //! What to deploy, as the flags or a saved plan say.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
 use clap::Args;
@@ -45,7 +45,7 @@ pub struct Input {
 /// A plan as `--out` saves it and `-o json` prints it.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Saved {
+pub struct SavedPlan {
     pub stack: ResourceId,
     pub generation: u64,
     pub source: String,
@@ -61,49 +61,69 @@ pub struct Saved {
 
 impl Input {
     /// With a saved plan, all but the sensitive values come from that.
-    pub async fn load(&self, saved: Option<&Saved>) -> anyhow::Result<Deployment> {
-        let from_file =
-            |path: &std::path::Path| anyhow::Ok(Deployment::new(Definition::load(path)?, &path.to_string_lossy()));
-        if let Some((saved, source)) = saved.zip(self.source.as_ref()) {
-            ensure!(*source == saved.source, "the plan is for {}; leave out --source", saved.source);
-        }
-        let mut deployment = match (saved, &self.file, &self.source) {
-            (Some(saved), ..) if saved.is_package => Deployment {
-                source: saved.source.clone(),
-                ..self.trust.open(&Package::pinned(&saved.source, &saved.digest)).await?.into()
-            },
-            (_, Some(path), _) => from_file(path)?,
-            (Some(saved), ..) => from_file(saved.source.as_ref())?,
-            (None, None, Some(source)) => self.trust.open(source).await?.into(),
-            (None, None, None) => bail!("name the resources with -f FILE or --source PACKAGE"),
-        };
-        deployment.values = saved.map_or(deployment.values, |saved| saved.values.clone());
-        for (paths, values) in
-            [(&self.values, &mut deployment.values), (&self.sensitive_values, &mut deployment.sensitive_values)]
-        {
-            for path in paths {
-                files::load_all::<Properties>(path)?
-                    .into_iter()
-                    .for_each(|more| json_patch::merge(values, &more.into()));
-            }
-        }
-        self.set.iter().for_each(|(path, value)| deployment.set(path, value));
-        (deployment.components, deployment.retain, deployment.timeouts) =
-            (self.components.clone(), self.retain.clone(), self.timeouts);
+    pub async fn load(&self, saved: Option<&SavedPlan>) -> anyhow::Result<Deployment> {
+        let mut deployment = self.open_source(saved).await?;
         if let Some(saved) = saved {
-            ensure!(
-                deployment.digest == saved.digest,
-                "{} has changed since the plan was made; plan again",
-                saved.source
-            );
-            ensure!(
-                deployment.sensitive_paths()? == saved.sensitive_values,
-                "give the sensitive values that the plan was made with, and no others: {}",
-                json!(saved.sensitive_values)
-            );
-            ensure!(deployment.public_values()? == saved.values, "these values are not the plan's; plan again");
-            (deployment.components, deployment.retain) = (saved.components.clone(), saved.retain.clone());
+            deployment.values = saved.values.clone();
+        }
+        merge_files(&mut deployment.values, &self.values)?;
+        merge_files(&mut deployment.sensitive_values, &self.sensitive_values)?;
+        for (path, value) in &self.set {
+            deployment.set(path, value);
+        }
+        deployment.components = self.components.clone();
+        deployment.retain = self.retain.clone();
+        deployment.timeouts = self.timeouts;
+        if let Some(saved) = saved {
+            saved.check_inputs(&deployment)?;
+            deployment.components = saved.components.clone();
+            deployment.retain = saved.retain.clone();
         }
         Ok(deployment)
     }
+
+    async fn open_source(&self, saved: Option<&SavedPlan>) -> anyhow::Result<Deployment> {
+        let Some(saved) = saved else {
+            return match (&self.file, &self.source) {
+                (Some(path), _) => from_file(path),
+                (None, Some(source)) => Ok(self.trust.open(source).await?.into()),
+                (None, None) => bail!("name the resources with -f FILE or --source PACKAGE"),
+            };
+        };
+        if let Some(source) = &self.source {
+            ensure!(*source == saved.source, "the plan is for {}; leave out --source", saved.source);
+        }
+        if saved.is_package {
+            let package = self.trust.open(&Package::pinned(&saved.source, &saved.digest)).await?;
+            return Ok(Deployment { source: saved.source.clone(), ..package.into() });
+        }
+        from_file(self.file.as_deref().unwrap_or(Path::new(&saved.source)))
+    }
+}
+
+impl SavedPlan {
+    /// Checks that a deployment has the definition and the values that the plan was made with.
+    fn check_inputs(&self, deployment: &Deployment) -> anyhow::Result<()> {
+        ensure!(deployment.digest == self.digest, "{} has changed since the plan was made; plan again", self.source);
+        ensure!(
+            deployment.sensitive_paths()? == self.sensitive_values,
+            "give the sensitive values that the plan was made with, and no others: {}",
+            json!(self.sensitive_values)
+        );
+        ensure!(deployment.public_values()? == self.values, "these values are not the plan's; plan again");
+        Ok(())
+    }
+}
+
+fn from_file(path: &Path) -> anyhow::Result<Deployment> {
+    Ok(Deployment::new(Definition::load(path)?, &path.to_string_lossy()))
+}
+
+fn merge_files(values: &mut Value, paths: &[PathBuf]) -> anyhow::Result<()> {
+    for path in paths {
+        for document in files::load_all::<Properties>(path)? {
+            json_patch::merge(values, &document.into());
+        }
+    }
+    Ok(())
 }

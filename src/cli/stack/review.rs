@@ -3,65 +3,89 @@
 use std::cell::Cell;
 
 use serde_json::{Value, json};
-use ucp::stack::{Action, Plan, Report};
+use ucp::ResourceId;
+use ucp::stack::{Action, Plan, Report, Step};
 
 use crate::cli::arguments::short;
 use crate::cli::confirm::{Consent, Loss};
 use crate::cli::context::Context;
 use crate::cli::output::{Progress, line, note};
 
+/// Each action with its sign and name, in the order of the summary.
+const ACTIONS: [(Action, &str, &str); 6] = [
+    (Action::Create, "+", "create"),
+    (Action::Update, "~", "update"),
+    (Action::Replace, "±", "replace"),
+    (Action::Delete, "-", "delete"),
+    (Action::Detach, "/", "detach"),
+    (Action::NoChange, "=", "no change"),
+];
+
 pub fn describe(plan: &Plan) -> String {
     let mut lines = Vec::new();
-    if let Some((source, digest)) =
-        plan.source.as_ref().filter(|(_, digest)| !plan.before.digest.is_empty() && *digest != plan.before.digest)
-    {
-        lines.push(format!("~ update source {source}: {} -> {digest}", plan.before.digest));
-    }
-    let words = [
-        (Action::Create, "+ create"),
-        (Action::Update, "~ update"),
-        (Action::Replace, "± replace"),
-        (Action::Delete, "- delete"),
-        (Action::Detach, "/ detach"),
-        (Action::NoChange, "= no change"),
-    ];
-    for step in &plan.steps {
-        lines.extend(
-            words
-                .iter()
-                .filter(|(action, _)| *action == step.action)
-                .map(|(_, word)| format!("{word} {} ({})", step.key, short(&step.id))),
-        );
-        for change in &step.changes {
-            let before = change.before.as_ref().map(|before| format!("{before} -> ")).unwrap_or_default();
-            lines.push(format!(
-                "    {}: {before}{}",
-                change.field,
-                change.after.as_ref().map_or("(removed)".into(), Value::to_string)
-            ));
+    if let Some((source, digest)) = &plan.source {
+        let old_digest = &plan.before.digest;
+        let has_changed = !old_digest.is_empty() && digest != old_digest;
+        if has_changed {
+            lines.push(format!("~ update source {source}: {old_digest} -> {digest}"));
         }
-        lines.extend(step.risks.iter().map(|risk| format!("    ! {}: {}", short(&risk.id), risk.reason)));
     }
-    let count = |(action, word): &(Action, &str)| {
-        (
-            plan.steps.iter().filter(|step| step.action == *action).count(),
-            word.split_once(' ').unwrap_or_default().1.to_owned(),
-        )
-    };
-    let counts: Vec<_> = words
-        .iter()
-        .map(count)
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, word)| format!("{count} {word}"))
-        .collect();
-    lines.push(if plan.has_changes() {
-        format!("Plan: {}.", if counts.is_empty() { "no resources".into() } else { counts.join(", ") })
-    } else {
-        "No changes.".into()
-    });
+    for step in &plan.steps {
+        lines.extend(describe_step(step));
+    }
+    lines.push(summary(plan));
     lines.join("\n")
 }
 
+fn describe_step(step: &Step) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (action, sign, name) in ACTIONS {
+        if action == step.action {
+            lines.push(format!("{sign} {name} {} ({})", step.key, short(&step.id)));
+        }
+    }
+    for change in &step.changes {
+        let before = change.before.as_ref().map(|before| format!("{before} -> ")).unwrap_or_default();
+        let after = change.after.as_ref().map_or("(removed)".into(), Value::to_string);
+        lines.push(format!("    {}: {before}{after}", change.field));
+    }
+    for risk in &step.risks {
+        lines.push(format!("    ! {}: {}", short(&risk.id), risk.reason));
+    }
+    lines
+}
+
+fn summary(plan: &Plan) -> String {
+    if !plan.has_changes() {
+        return "No changes.".into();
+    }
+    let mut counts = Vec::new();
+    for (action, _, name) in ACTIONS {
+        let count = plan.steps.iter().filter(|step| step.action == action).count();
+        if count > 0 {
+            counts.push(format!("{count} {name}"));
+        }
+    }
+    if counts.is_empty() { "Plan: no resources.".into() } else { format!("Plan: {}.", counts.join(", ")) }
+}
+
+/// The stateful resources that a plan puts at risk, each once.
+fn losses(plan: &Plan) -> Vec<Loss> {
+    let mut losses = Vec::new();
+    for step in &plan.steps {
+        for risk in &step.risks {
+            let name = if risk.id == step.id { &step.key } else { risk.id.name() };
+            losses.push(Loss { id: risk.id.clone(), name: name.to_owned(), reason: risk.reason.clone() });
+        }
+    }
+    // A child that is a member is at risk twice; its key, which comes from its own step, names it.
+    let is_named_by_key = |loss: &Loss| plan.steps.iter().any(|step| step.id == loss.id && step.key == loss.name);
+    losses.sort_by_key(|loss| (loss.id.key().to_owned(), !is_named_by_key(loss)));
+    losses.dedup_by(|later, first| later.id == first.id);
+    losses
+}
+
+/// Shows the plan, asks unless it `is_approved`, applies it, and prints `done` with the outputs.
 pub async fn carry_out(
     context: &Context,
     plan: &Plan,
@@ -70,43 +94,43 @@ pub async fn carry_out(
     done: &str,
 ) -> anyhow::Result<()> {
     if context.output.is_json() {
-        note(describe(plan))
+        note(describe(plan));
     } else {
-        line(describe(plan))?
+        line(describe(plan))?;
     }
-    let risks = plan.steps.iter().flat_map(|step| step.risks.iter().map(|risk| (risk.id != step.id, &step.key, risk)));
-    let loss = |(is_below, key, risk): (bool, &String, &ucp::stack::Risk)| Loss {
-        id: risk.id.clone(),
-        name: if is_below { risk.id.name().into() } else { key.clone() },
-        reason: risk.reason.clone(),
-    };
-    let mut losses: Vec<_> = risks.map(loss).collect();
-    // A child that is a member is at risk twice; its key, which comes from its own step, names it.
-    losses.sort_by_key(|loss| {
-        (loss.id.key().to_owned(), !plan.steps.iter().any(|step| step.id == loss.id && step.key == loss.name))
-    });
-    losses.dedup_by(|later, first| later.id == first.id);
-    let confirmed = consent.allow(&losses)?;
-    let total = plan.steps.iter().filter(|step| step.action != Action::NoChange).count();
-    if total > 0 && !is_approved {
+    let confirmed = consent.allow(&losses(plan))?;
+    if count_changes(plan) > 0 && !is_approved {
         consent.ask("Go ahead?")?;
     }
-    let (progress, ended) = ((total > 0).then(|| Progress::new("Applying…")), Cell::new(0));
-    let report = |report: Report| {
-        let (step, news) = match report {
-            Report::Began(step) => (step, "began"),
-            Report::Ended(step) => (step, "done"),
-        };
-        ended.set(ended.get() + usize::from(news == "done"));
-        progress.iter().for_each(|progress| progress.set(&format!("[{}/{total}] {}: {news}", ended.get(), step.key)));
+    let outputs = apply_with_progress(plan, &confirmed).await?;
+    let mut lines = vec![done.to_owned()];
+    for (name, value) in outputs.as_object().into_iter().flatten() {
+        match value {
+            Value::String(text) => lines.push(format!("{name} = {text}")),
+            other => lines.push(format!("{name} = {other}")),
+        }
+    }
+    context.output.done(&json!({"steps": plan.steps, "outputs": outputs}), lines.join("\n"))
+}
+
+fn count_changes(plan: &Plan) -> usize {
+    plan.steps.iter().filter(|step| step.action != Action::NoChange).count()
+}
+
+async fn apply_with_progress(plan: &Plan, confirmed: &[ResourceId]) -> anyhow::Result<Value> {
+    let total = count_changes(plan);
+    if total == 0 {
+        return plan.apply(confirmed, |_| {}).await;
+    }
+    let progress = Progress::new("Applying…");
+    let ended = Cell::new(0);
+    let show = |step: &Step, news: &str| progress.set(&format!("[{}/{total}] {}: {news}", ended.get(), step.key));
+    let report = |report: Report| match report {
+        Report::Began(step) => show(step, "began"),
+        Report::Ended(step) => {
+            ended.set(ended.get() + 1);
+            show(step, "done");
+        }
     };
-    let outputs = plan.apply(&confirmed, report).await?;
-    drop(progress);
-    let shown: String = outputs
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(name, value)| format!("\n{name} = {}", value.as_str().map_or(value.to_string(), Into::into)))
-        .collect();
-    context.output.done(&json!({"steps": plan.steps, "outputs": outputs}), format_args!("{done}{shown}"))
+    plan.apply(confirmed, report).await
 }
