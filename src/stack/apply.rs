@@ -9,14 +9,15 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::definition::limited;
 use super::plan::{Action, Known, Plan, Step};
 use super::record::{Holder, RENEW_EVERY, TRUSTED_FOR};
 use super::template::{Found, Reference, Rendered};
-use super::{Member, StackStatus, diff, graph};
+use super::timeouts::limited;
+use super::{diff, graph};
 use crate::arm::{ResourceId, is_terminal};
 use crate::sdk::client::{Client, WriteOptions};
 use crate::sdk::redaction::HIDDEN;
+use crate::sdk::stack_record::{Member, StackStatus};
 
 const WAIT_STEP: Duration = Duration::from_millis(250);
 

@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::Member;
 use super::template::Rendered;
 use crate::arm::pointer::{dotted, step, touches};
 use crate::sdk::redaction::{HIDDEN, Redaction};
+use crate::sdk::stack_record::Member;
 use crate::sdk::stateful::same;
 
 const UNKNOWN: &str = "(known after apply)";

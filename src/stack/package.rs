@@ -1,24 +1,23 @@
 //! Packages: a stack's definition as a reproducible archive, in a file or an OCI registry.
 
+mod content;
 mod cosign;
 mod credentials;
 mod registry;
 
-use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
+use content::{digest, read_limited};
 use cosign::Key;
 use registry::Registry;
 
-use super::{Definition, Deployment};
+use super::definition::Definition;
+use super::deployment::Deployment;
 use crate::schema::Schema;
-use crate::sdk::crypto::sha256_hex;
 use crate::sdk::files;
 
 const DEFINITION: &str = "package.yaml";
-/// Packed and unpacked.
-const MAX_BYTES: u64 = 16 << 20;
 
 /// Whose signature a package must have.
 #[derive(Clone, Debug)]
@@ -38,17 +37,6 @@ pub struct Package {
     /// Of the manifest if it came from a registry, and otherwise of the archive.
     pub digest: String,
     archive: Vec<u8>,
-}
-
-fn digest(content: &[u8]) -> String {
-    format!("sha256:{}", sha256_hex(content))
-}
-
-fn read_limited(reader: impl Read) -> anyhow::Result<Vec<u8>> {
-    let mut content = Vec::new();
-    reader.take(MAX_BYTES + 1).read_to_end(&mut content)?;
-    ensure!(content.len() as u64 <= MAX_BYTES, "it has more than {} MiB", MAX_BYTES >> 20);
-    Ok(content)
 }
 
 impl Package {

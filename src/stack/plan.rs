@@ -7,16 +7,17 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::definition::Timeouts;
-use super::deployment::{Resolved, Wanted};
 use super::diff::{Comparison, FieldChange};
+use super::handle::Stack;
+use super::resolve::{Resolved, Wanted};
 use super::template::{Found, Reference, Rendered, text_of};
-use super::{Member, Stack, StackRecord};
+use super::timeouts::Timeouts;
 use crate::arm::pointer::{self, from_dotted, touches};
-use crate::arm::{Item, ResourceId, is_within};
+use crate::arm::{Change, Item, ResourceId, is_within};
 use crate::schema::fields::FieldRules;
 use crate::sdk::crypto;
 use crate::sdk::redaction::Redaction;
+use crate::sdk::stack_record::{Member, Stack as StackRecord, StackStatus};
 
 /// What is to happen to one resource.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -98,8 +99,17 @@ impl Plan {
             .map(|member| (&member.key, &member.id)));
         self.steps.iter().any(|step| step.action != Action::NoChange)
             || !keeps_members
-            || self.before.status != super::StackStatus::Succeeded
+            || self.before.status != StackStatus::Succeeded
             || self.source.as_ref().is_none_or(|(_, digest)| *digest != self.before.digest)
+    }
+
+    /// A member that was recorded by a run that was cut off is ours, unless someone else is known to have made it.
+    pub(super) async fn owns(&self, member: Option<&Member>) -> anyhow::Result<bool> {
+        let Some(Member { id, pending: Some(run), .. }) = member else {
+            return Ok(member.is_some_and(|member| !member.is_superseded(&self.inventory)));
+        };
+        let history = self.stack.client.history(id).all().await?;
+        Ok(history.iter().find(|event| event.change == Change::Created).is_none_or(|made| made.correlationid == *run))
     }
 
     pub(super) fn find(&self, reference: Reference) -> anyhow::Result<Found> {

@@ -12,15 +12,23 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{Stack, StackRecord, StackStatus};
+use super::handle::Stack;
 use crate::arm::header;
+use crate::sdk::stack_record::{Stack as StackRecord, StackStatus};
 
 pub const RENEW_EVERY: Duration = Duration::from_secs(1);
 pub const TRUSTED_FOR: Duration = Duration::from_secs(4);
 const LEASE: Duration = Duration::from_secs(6);
 const BUSY: &str = "another apply of this stack is running; try again when it has ended";
 
-pub async fn read(stack: &Stack) -> anyhow::Result<Option<(StackRecord, String)>> {
+impl Stack {
+    /// What the server keeps about it.
+    pub async fn record(&self) -> anyhow::Result<Option<StackRecord>> {
+        Ok(read(self).await?.map(|(record, _)| record))
+    }
+}
+
+async fn read(stack: &Stack) -> anyhow::Result<Option<(StackRecord, String)>> {
     #[derive(Deserialize)]
     struct Stored {
         properties: StackRecord,

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::Terraform;
-use super::inputs::{Inputs, translate};
+use super::engine::Terraform;
+use super::inputs::Inputs;
 use super::ledger::{Account, Ledger, Task};
+use super::principals::translate;
 use crate::arm::message::{convert, invalid};
 use crate::arm::{ApiError, ResourceId};
 use crate::sdk::kit::{Acted, Deleted, Provider, Request, Written, no_such_action};

@@ -1,22 +1,18 @@
 //! From a resource to what Terraform is given: variables, backend settings, imports and principals.
 
-use std::collections::BTreeMap;
-use std::process::Stdio;
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::io::AsyncWriteExt;
 
 use super::config::{Config, Source, TypeConfig};
 use super::module::{Module, Variable};
+use super::principals::translate;
+use super::syntax::is_address;
 use crate::arm::ApiError;
 use crate::arm::message::{convert, invalid};
 use crate::sdk::crypto::sha256_hex;
 use crate::sdk::resource::Properties;
 
 pub const ACL_SUFFIX: &str = ".acl";
-const TRANSLATION_TIMEOUT: Duration = Duration::from_secs(20);
 /// PostgreSQL cuts a schema's name at 63 bytes, silently.
 const MAX_SCHEMA_NAME: usize = 63 - ACL_SUFFIX.len();
 
@@ -146,124 +142,4 @@ fn state_key(value: &Value, is_postgres: bool) -> Result<String, ApiError> {
         return Ok(format!("{}_{}", &key[key.ceil_char_boundary(key.len() - 26)..], &sha256_hex(key)[..32]));
     }
     Ok(key.to_owned())
-}
-
-/// An address is code, so it may hold only names and plain keys.
-fn is_address(address: &str) -> bool {
-    let is_name = |name: &str| {
-        name.starts_with(|c: char| c.is_alphabetic() || c == '_')
-            && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
-    };
-    let is_key = |key: &str| {
-        let quoted = key.strip_prefix('"').and_then(|key| key.strip_suffix('"'));
-        key.parse::<u32>().is_ok()
-            || quoted.is_some_and(|key| !key.contains(|c: char| "\"\\$%".contains(c) || c.is_control()))
-    };
-    let mut parts = address.split('[');
-    let mut names = parts.next().unwrap_or_default().to_owned();
-    let has_plain_keys = parts.all(|part| {
-        part.split_once(']')
-            .is_some_and(|(key, rest)| (names += rest, is_key(key) && (rest.is_empty() || rest.starts_with('.'))).1)
-    });
-    has_plain_keys && names.contains('.') && names.split('.').all(is_name)
-}
-
-/// A value as an HCL expression that no template can hide in.
-pub fn literal(value: &Value) -> String {
-    match value {
-        Value::String(text) => {
-            let escape = |c: char| {
-                if "\"\\$%".contains(c) || c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() }
-            };
-            format!("\"{}\"", text.chars().map(escape).collect::<String>())
-        }
-        Value::Array(items) => format!("[{}]", items.iter().map(literal).collect::<Vec<_>>().join(", ")),
-        Value::Object(fields) => {
-            let fields: Vec<_> = fields
-                .iter()
-                .map(|(name, value)| format!("{} = {}", literal(&name.as_str().into()), literal(value)))
-                .collect();
-            format!("{{{}}}", fields.join(", "))
-        }
-        other => other.to_string(),
-    }
-}
-
-/// The principals as the infrastructure knows them, joined by commas.
-pub async fn translate(config: &Config, principals: &[String]) -> Result<String, ApiError> {
-    let is_plain =
-        |principal: &String| !principal.is_empty() && !principal.contains(|c: char| c == ',' || c.is_control());
-    if let Some(odd) = principals.iter().find(|principal| !is_plain(principal)) {
-        return Err(invalid(format!("The principal {odd:?} is empty, or holds a comma or a control character.")));
-    }
-    let by_table = |table: &BTreeMap<String, String>| {
-        let find = |name: &String| {
-            table
-                .get(name)
-                .cloned()
-                .ok_or_else(|| invalid(format!("The principal '{name}' is not in the provider's table.")))
-        };
-        principals.iter().map(find).collect::<Result<Vec<_>, _>>()
-    };
-    let translated = match (&config.principals.table, config.principals.command.as_deref()) {
-        (Some(table), _) => by_table(table)?,
-        (_, Some([program, arguments @ ..])) if !principals.is_empty() => {
-            by_command(config, program, arguments, principals).await?
-        }
-        _ => principals.to_vec(),
-    };
-    if translated.len() != principals.len() || !translated.iter().all(is_plain) {
-        return Err(ApiError::internal("The translation of principals must give one name, with no comma, for each."));
-    }
-    Ok(translated.join(","))
-}
-
-/// One principal on each line goes in, and one comes out.
-async fn by_command(
-    config: &Config,
-    program: &str,
-    arguments: &[String],
-    principals: &[String],
-) -> Result<Vec<String>, ApiError> {
-    let mut command = tokio::process::Command::new(config.program(program.as_ref()));
-    command.args(arguments).current_dir(&config.folder).env_remove("UCP_TOKEN").kill_on_drop(true);
-    let run = async {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        let (stdin, input) = (child.stdin.take(), principals.join("\n") + "\n");
-        let write = async move {
-            if let Some(mut stdin) = stdin {
-                let _ = stdin.write_all(input.as_bytes()).await;
-            }
-        };
-        tokio::join!(write, child.wait_with_output()).1
-    };
-    let failed = |cause: &dyn std::fmt::Display| {
-        ApiError::internal(format!("The command that translates principals did not run: {cause}."))
-    };
-    let output = tokio::time::timeout(TRANSLATION_TIMEOUT, run)
-        .await
-        .map_err(|error| failed(&error))?
-        .map_err(|error| failed(&error))?;
-    if !output.status.success() {
-        return Err(invalid(format!(
-            "The principals were not translated: {}",
-            String::from_utf8_lossy(&output.stderr).trim()
-        )));
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).lines().map(|line| line.trim().to_owned()).collect())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::is_address;
-
-    #[test]
-    fn an_address_cannot_hold_code() {
-        for good in ["a.b", "module.m[0].a.b[\"k.x\"]"] {
-            assert!(is_address(good), "{good}");
-        }
-        for bad in ["a", "a.b\n}", "a.b[var.x]", "a.b[\"${file(\"x\")}\"]", "a.b[0]x", "a.b[\"x\"", "a..b", "f(a.b)"] {
-            assert!(!is_address(bad), "{bad}");
-        }
-    }
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::inputs::{ACL_SUFFIX, Import, Inputs};
 use super::workspace::Outputs;
@@ -42,6 +43,30 @@ pub struct Account {
     /// The variables of the last apply of the `acl` folder that began.
     pub acl: Option<Properties>,
     pub principals: Option<String>,
+}
+
+impl Account {
+    /// The resource without what its sensitive variables are taken from.
+    pub fn shown(&self) -> Resource {
+        let mut properties = Value::Object(self.resource.properties.clone());
+        self.inputs.write_only.iter().for_each(|pointer| crate::arm::pointer::remove(&mut properties, pointer));
+        Resource { properties: serde_json::from_value(properties).unwrap_or_default(), ..self.resource.clone() }
+    }
+
+    pub fn outputs(&self, sensitive: bool) -> Properties {
+        self.outputs
+            .iter()
+            .filter(|(_, output)| output.sensitive == sensitive)
+            .map(|(name, output)| (name.clone(), output.value.clone()))
+            .collect()
+    }
+
+    pub fn publish_outputs(&mut self) {
+        let (outputs, properties) = (self.outputs(false), &mut self.resource.properties);
+        properties.remove("publicInfo");
+        properties.extend(outputs.get("public_info").map(|info| ("publicInfo".to_owned(), info.clone())));
+        properties.insert("outputs".into(), outputs.into());
+    }
 }
 
 pub struct Ledger {

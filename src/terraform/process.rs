@@ -14,10 +14,12 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::config::Config;
 use crate::arm::ErrorDetail;
 
 /// How long Terraform has to wind down after an interrupt.
 const GRACE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(3600);
 const OUTPUT: &str = "output";
 const PID: &str = "pid";
 
@@ -139,4 +141,9 @@ pub async fn stop_leftover(folder: &Path) {
 /// The messages of `-json` output.
 pub fn lines(output: &str) -> impl Iterator<Item = Value> {
     output.lines().filter_map(|line| serde_json::from_str(line).ok())
+}
+
+pub fn tool(config: &Config, folder: PathBuf, stopping: &CancellationToken) -> Tool {
+    let deadline = tokio::time::Instant::now() + config.timeout.unwrap_or(TIMEOUT);
+    Tool { binary: config.binary.clone(), folder, deadline, stopping: stopping.clone() }
 }

@@ -3,21 +3,22 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
 
 use super::config::{Source, TypeConfig};
 use super::inputs::{ACL_SUFFIX, Import};
-use super::ledger::{Account, Task};
+use super::install::Modules;
+use super::ledger::{Account, Ledger, Task};
 use super::module::Module;
 use super::process::Tool;
 use super::workspace::{Outputs, Plan, State, Workspace};
-use super::{Modules, Terraform};
 use crate::arm::ErrorDetail;
 use crate::sdk::redaction::Redaction;
-use crate::sdk::resource::{Properties, Resource};
+use crate::sdk::resource::Properties;
 use crate::sdk::stateful::PROTECTED;
 
 pub struct Run<'a> {
-    pub provider: &'a Terraform,
+    pub ledger: &'a Mutex<Ledger>,
     pub declared: &'a TypeConfig,
     pub modules: &'a Modules,
     pub tool: Tool,
@@ -56,7 +57,7 @@ impl Run<'_> {
     }
 
     async fn save(&self) -> Result<(), ErrorDetail> {
-        self.provider.ledger.lock().await.save(self.account.clone()).await.map_err(|error| *error.detail)
+        self.ledger.lock().await.save(self.account.clone()).await.map_err(|error| *error.detail)
     }
 
     /// All that must not be shown: sensitive outputs and variables, and backend settings that are not the key.
@@ -209,29 +210,5 @@ impl Run<'_> {
             )
         };
         plan.await.map_err(|error| self.redaction(&Outputs::new()).error(error))
-    }
-}
-
-impl Account {
-    /// The resource without what its sensitive variables are taken from.
-    pub fn shown(&self) -> Resource {
-        let mut properties = Value::Object(self.resource.properties.clone());
-        self.inputs.write_only.iter().for_each(|pointer| crate::arm::pointer::remove(&mut properties, pointer));
-        Resource { properties: serde_json::from_value(properties).unwrap_or_default(), ..self.resource.clone() }
-    }
-
-    pub fn outputs(&self, sensitive: bool) -> Properties {
-        self.outputs
-            .iter()
-            .filter(|(_, output)| output.sensitive == sensitive)
-            .map(|(name, output)| (name.clone(), output.value.clone()))
-            .collect()
-    }
-
-    fn publish_outputs(&mut self) {
-        let (outputs, properties) = (self.outputs(false), &mut self.resource.properties);
-        properties.remove("publicInfo");
-        properties.extend(outputs.get("public_info").map(|info| ("publicInfo".to_owned(), info.clone())));
-        properties.insert("outputs".into(), outputs.into());
     }
 }

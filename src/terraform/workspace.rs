@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::inputs::{Import, literal};
+use super::inputs::Import;
 use super::module::Module;
 use super::process::{Tool, lines};
+use super::syntax::literal;
 use crate::arm::ErrorDetail;
 use crate::sdk::resource::Properties;
 

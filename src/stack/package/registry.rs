@@ -11,7 +11,8 @@ use oci_client::{Reference, RegistryOperation};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{MAX_BYTES, credentials, digest};
+use super::content::{MAX_BYTES, digest};
+use super::credentials;
 use crate::sdk::client::is_loopback;
 
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
