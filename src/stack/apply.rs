@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::plan::{Action, Known, Plan, Step};
 use super::record::{Holder, RENEW_EVERY, TRUSTED_FOR};
+use super::resolve::Wanted;
 use super::template::{Found, Reference, Rendered};
 use super::timeouts::limited;
 use super::{diff, graph};
@@ -29,6 +30,7 @@ pub enum Report<'a> {
     Ended(&'a Step),
 }
 
+/// One run of a plan, from taking the stack's lock to its last write.
 struct Applying<'a, R> {
     plan: &'a Plan,
     /// Marks its writes, so that a later run can tell what this one created.
@@ -44,31 +46,44 @@ impl Plan {
     /// Carries the plan out, and returns the outputs with the sensitive ones hidden. `confirmed` must name
     /// every [`Risk`](super::Risk). If it fails or is cut off, plan and apply again: nothing is orphaned.
     pub async fn apply(&self, confirmed: &[ResourceId], report: impl Fn(Report)) -> anyhow::Result<Value> {
-        let risks = self.steps.iter().flat_map(|step| step.risks.iter().map(move |risk| (step, risk)));
-        let unconfirmed = risks
-            .filter(|(_, risk)| !confirmed.contains(&risk.id))
-            .map(|(step, risk)| (step.key.as_str(), anyhow::anyhow!("{}", risk.reason)));
-        self.failure("nothing was changed, since this was not confirmed", unconfirmed.collect())?;
+        self.check_confirmed(confirmed)?;
         if self.has_changes() {
             self.change(report).await?;
         }
+        self.outputs().context("the resources are applied, but not the outputs")
+    }
+
+    fn check_confirmed(&self, confirmed: &[ResourceId]) -> anyhow::Result<()> {
+        let mut unconfirmed = Vec::new();
+        for step in &self.steps {
+            for risk in &step.risks {
+                if !confirmed.contains(&risk.id) {
+                    unconfirmed.push((step.key.as_str(), anyhow::anyhow!("{}", risk.reason)));
+                }
+            }
+        }
+        self.ensure_none_failed("nothing was changed, since this was not confirmed", unconfirmed)
+    }
+
+    fn outputs(&self) -> anyhow::Result<Value> {
         let redaction = self.redaction();
         let mut find = |reference: Reference| {
             // A resource may give back, in any field, a sensitive value that it was sent.
             let found = self.find(reference)?;
             Ok(Found { value: found.value.map(|value| redaction.value(&value)), ..found })
         };
-        let mut outputs = Rendered::of(&self.resolved.outputs, &mut find)
-            .context("the resources are applied, but not the outputs")?;
+        let mut outputs = Rendered::of(&self.resolved.outputs, &mut find)?;
         for pointer in &outputs.sensitive {
-            outputs.value.pointer_mut(pointer).into_iter().for_each(|value| *value = json!(HIDDEN));
+            if let Some(value) = outputs.value.pointer_mut(pointer) {
+                *value = json!(HIDDEN);
+            }
         }
         Ok(outputs.value)
     }
 
     async fn change(&self, report: impl Fn(Report)) -> anyhow::Result<()> {
-        let (mut holder, run) =
-            (Holder::acquire(&self.stack, Some(self.before.generation)).await?, uuid::Uuid::new_v4().to_string());
+        let mut holder = Holder::acquire(&self.stack, Some(self.before.generation)).await?;
+        let run = uuid::Uuid::new_v4().to_string();
         let members = Mutex::new(self.members_at_start(&run));
         let applying = Applying {
             plan: self,
@@ -81,25 +96,14 @@ impl Plan {
         // Before any write, so that whatever this run creates is found by the next.
         applying.save(&mut holder).await?;
 
-        let is_over = CancellationToken::new();
-        let work = async { (applying.perform().await, is_over.cancel()).0 };
-        let renew = async {
-            while is_over.run_until_cancelled(sleep(RENEW_EVERY)).await.is_some() {
-                // If this keeps failing, no further write begins.
-                let _ = applying.save(&mut holder).await;
-            }
-        };
-        let outcome = tokio::join!(work, renew).0;
+        let outcome = applying.perform_while_renewing(&mut holder).await;
         holder.record.members = applying.members.into_inner().into_iter().flatten().collect();
-        // If this fails, the next apply notes the times.
-        let inventory = self.stack.inventory().await.unwrap_or_default();
-        for member in holder.record.members.iter_mut().filter(|member| member.pending.is_none()) {
-            member.created_time = member.created_time.or(member.listed_since(&inventory));
-        }
+        self.note_creation_times(&mut holder.record.members).await;
         let released = match (&outcome, self.source.clone()) {
             (Ok(()), None) => holder.delete().await,
-            (Ok(()), Some(source)) => {
-                (holder.record.source, holder.record.digest) = source;
+            (Ok(()), Some((source, digest))) => {
+                holder.record.source = source;
+                holder.record.digest = digest;
                 holder.release(StackStatus::Succeeded).await
             }
             (Err(_), _) => holder.release(StackStatus::Failed).await,
@@ -107,26 +111,77 @@ impl Plan {
         outcome.and(released)
     }
 
-    fn members_at_start(&self, run: &str) -> Vec<Option<Member>> {
-        let (before, known): (HashMap<_, _>, _) =
-            (self.before.members.iter().map(|member| (&member.id, member)).collect(), self.known.lock());
-        let staying = self.resolved.resources.iter().zip(&*known).map(|(wanted, known)| {
-            let (old, mut member) = (before.get(&wanted.id), wanted.member(&self.resolved.resources));
-            member.fields = diff::fields(&known.wanted);
-            if known.live.is_null() {
-                member.pending = Some(old.and_then(|old| old.pending.clone()).unwrap_or(run.to_owned()));
-            } else if let Some(old) = old {
-                (member.created_time, member.location) = (old.created_time, old.location.clone());
-                member.seal = old.seal.clone().filter(|_| known.is_final);
+    async fn note_creation_times(&self, members: &mut [Member]) {
+        // If this fails, the next apply notes the times.
+        let inventory = self.stack.inventory().await.unwrap_or_default();
+        for member in members {
+            if member.pending.is_none() && member.created_time.is_none() {
+                member.created_time = member.listed_since(&inventory);
             }
+        }
+    }
+
+    /// One for each step.
+    fn members_at_start(&self, run: &str) -> Vec<Option<Member>> {
+        let before: HashMap<_, _> = self.before.members.iter().map(|member| (&member.id, member)).collect();
+        let known = self.known.lock();
+        let mut members = Vec::new();
+        for (wanted, known) in self.resolved.resources.iter().zip(&*known) {
+            let old = before.get(&wanted.id).copied();
+            members.push(Some(self.member_at_start(wanted, known, old, run)));
+        }
+        members.extend(self.leaving.iter().cloned().map(Some));
+        members
+    }
+
+    fn member_at_start(&self, wanted: &Wanted, known: &Known, old: Option<&Member>, run: &str) -> Member {
+        let mut member = wanted.member(&self.resolved.resources);
+        member.fields = diff::fields(&known.wanted);
+        let exists = !known.live.is_null();
+        if !exists {
+            let earlier_run = old.and_then(|old| old.pending.as_deref());
+            member.pending = Some(earlier_run.unwrap_or(run).to_owned());
+        }
+        let Some(old) = old else { return member };
+        if exists {
+            member.created_time = old.created_time;
+            member.location = old.location.clone();
+        }
+        if exists && known.is_final {
+            member.seal = old.seal.clone();
+        }
+        if !known.is_final {
             // Until the write is done, the resource may have the old fields or the new.
-            for (pointer, was_sensitive) in old.iter().filter(|_| !known.is_final).flat_map(|old| &old.fields) {
+            for (pointer, was_sensitive) in &old.fields {
                 *member.fields.entry(pointer.clone()).or_default() |= was_sensitive;
             }
-            member
-        });
-        staying.chain(self.leaving.iter().cloned()).map(Some).collect()
+        }
+        member
     }
+}
+
+/// For each member, the indexes of those that depend on it, and so are deleted before it.
+fn dependants(leaving: &[Member]) -> Vec<Vec<usize>> {
+    let indexes: HashMap<_, _> = leaving.iter().enumerate().map(|(index, member)| (&member.key, index)).collect();
+    let mut dependants = vec![Vec::new(); leaving.len()];
+    for (index, member) in leaving.iter().enumerate() {
+        for key in &member.depends_on {
+            if let Some(&needed) = indexes.get(key) {
+                dependants[needed].push(index);
+            }
+        }
+    }
+    // Members from different versions of the file may depend on each other in a circle.
+    let has_cycle = graph::order(&dependants).is_err();
+    if has_cycle { vec![Vec::new(); leaving.len()] } else { dependants }
+}
+
+fn provisioning_state(resource: &Value) -> Option<&str> {
+    resource["properties"]["provisioningState"].as_str()
+}
+
+fn is_running(resource: &Value) -> bool {
+    provisioning_state(resource).is_some_and(|state| !is_terminal(state))
 }
 
 impl<R: Fn(Report)> Applying<'_, R> {
@@ -137,39 +192,41 @@ impl<R: Fn(Report)> Applying<'_, R> {
         Ok(())
     }
 
-    async fn perform(&self) -> anyhow::Result<()> {
-        let (plan, first) = (self.plan, self.plan.resolved.resources.len());
-        let named = |failures: Vec<(usize, _)>, first: usize| {
-            failures.into_iter().map(|(index, error)| (plan.steps[first + index].key.as_str(), error)).collect()
+    async fn perform_while_renewing(&self, holder: &mut Holder<'_>) -> anyhow::Result<()> {
+        let finished = CancellationToken::new();
+        let work = async {
+            let outcome = self.perform().await;
+            finished.cancel();
+            outcome
         };
-        let failures = graph::run(&plan.resolved.dependencies(), |index| self.write(index)).await;
-        plan.failure(
-            "these failed, so what depends on them was not written, and nothing was deleted",
-            named(failures, 0),
-        )?;
-
-        let indexes: HashMap<_, _> = plan.leaving.iter().map(|member| &member.key).zip(0..).collect();
-        let mut dependants = vec![Vec::new(); plan.leaving.len()];
-        for (index, member) in plan.leaving.iter().enumerate() {
-            member
-                .depends_on
-                .iter()
-                .filter_map(|key| indexes.get(key))
-                .for_each(|needed: &usize| dependants[*needed].push(index));
-        }
-        // Members from different versions of the file may depend on each other in a circle.
-        if graph::order(&dependants).is_err() {
-            dependants.iter_mut().for_each(Vec::clear);
-        }
-        let failures = graph::run(&dependants, |index| self.delete(first + index, &plan.leaving[index])).await;
-        plan.failure("these were not deleted, and are still members", named(failures, first))
+        let renew = async {
+            while finished.run_until_cancelled(sleep(RENEW_EVERY)).await.is_some() {
+                // If this keeps failing, no further write begins.
+                let _ = self.save(holder).await;
+            }
+        };
+        let (outcome, ()) = tokio::join!(work, renew);
+        outcome
     }
 
+    async fn perform(&self) -> anyhow::Result<()> {
+        let plan = self.plan;
+        let failures = graph::run(&plan.resolved.dependencies(), |index| self.write(index)).await;
+        let failures = failures.into_iter().map(|(index, error)| (plan.steps[index].key.as_str(), error));
+        let summary = "these failed, so what depends on them was not written, and nothing was deleted";
+        plan.ensure_none_failed(summary, failures.collect())?;
+
+        let first_leaving = plan.resolved.resources.len();
+        let delete = |index| self.delete(first_leaving + index, &plan.leaving[index]);
+        let failures = graph::run(&dependants(&plan.leaving), delete).await;
+        let failures = failures.into_iter().map(|(index, error)| (plan.leaving[index].key.as_str(), error));
+        plan.ensure_none_failed("these were not deleted, and are still members", failures.collect())
+    }
+
+    /// Called just before a write is sent. Returns the options that carry the step's confirmations.
     fn begin(&self, step: &Step) -> anyhow::Result<WriteOptions> {
-        ensure!(
-            self.renewed.lock().elapsed() < TRUSTED_FOR,
-            "the stack's record could not be renewed, so another apply may have taken over"
-        );
+        let holds_lock = self.renewed.lock().elapsed() < TRUSTED_FOR;
+        ensure!(holds_lock, "the stack's record could not be renewed, so another apply may have taken over");
         (self.report)(Report::Began(step));
         Ok(WriteOptions {
             allow_removal: step.risks.iter().map(|risk| risk.id.clone()).collect(),
@@ -181,7 +238,7 @@ impl<R: Fn(Report)> Applying<'_, R> {
     async fn at_rest(&self, id: &ResourceId, version: &str) -> Result<Value, crate::Error> {
         loop {
             let live = self.client.get::<Value>(id, version).await?.unwrap_or_default();
-            if live["properties"]["provisioningState"].as_str().is_none_or(is_terminal) {
+            if !is_running(&live) {
                 return Ok(live);
             }
             sleep(WAIT_STEP).await;
@@ -189,51 +246,74 @@ impl<R: Fn(Report)> Applying<'_, R> {
     }
 
     async fn write(&self, index: usize) -> anyhow::Result<()> {
-        let (plan, step, wanted) = (self.plan, &self.plan.steps[index], &self.plan.resolved.resources[index]);
-        let Known { live: planned, wanted: guessed, is_final: false } = plan.known.lock()[index].clone() else {
+        let plan = self.plan;
+        let step = &plan.steps[index];
+        let wanted = &plan.resolved.resources[index];
+        let planned = plan.known.lock()[index].clone();
+        if planned.is_final {
             return Ok(());
-        };
-        let (body, member) = (plan.render(wanted)?, self.members.lock()[index].clone().context("it is not a member")?);
-        let write = async {
-            let was_running =
-                planned["properties"]["provisioningState"].as_str().is_some_and(|state| !is_terminal(state));
-            let mut live =
-                if planned.is_null() { Value::Null } else { self.at_rest(&wanted.id, &wanted.version).await? };
-            // The plan could not be sure of these, and they may have turned out as wanted.
-            if live["properties"]["provisioningState"].as_str().is_none_or(|state| state == "Succeeded")
-                && live.is_object()
-                && (was_running || !guessed.unknown.is_empty())
-            {
-                live = plan.read(wanted, &body, Some(live)).await?;
-                let old = plan.before.members.iter().find(|old| old.id == wanted.id);
-                if plan.compare(wanted, &body, &live, old).is_empty() {
-                    return anyhow::Ok(live);
-                }
-            }
-            let options = WriteOptions { only_if_absent: live.is_null(), ..self.begin(step)? };
-            let client = member
-                .pending
-                .as_ref()
-                .filter(|run| **run != self.run)
-                .map_or(self.client.clone(), |run| self.client.correlated(run));
-            let written = client.put(&wanted.id, &wanted.version, &body.value, &options).await?.wait().await?;
-            plan.read(wanted, &body, Some(written).filter(|written| written.get("id").is_some())).await
-        };
-        let live =
-            limited(if planned.is_null() { wanted.timeouts.create } else { wanted.timeouts.update }, write).await?;
-        let (fields, location, seal) =
-            (diff::fields(&body), diff::place(&body.value), plan.seal(wanted, &body, &live, None));
-        self.members.lock()[index] = Some(Member { fields, location, seal, pending: None, ..member });
+        }
+        let body = plan.render(wanted)?;
+        let mut member = self.members.lock()[index].clone().context("it is not a member")?;
+        let limit = if planned.live.is_null() { wanted.timeouts.create } else { wanted.timeouts.update };
+        let live = limited(limit, self.put_if_needed(index, &planned, &body, &member)).await?;
+
+        member.fields = diff::fields(&body);
+        member.location = diff::location(&body.value);
+        member.seal = plan.seal(wanted, &body, &live, None);
+        member.pending = None;
+        self.members.lock()[index] = Some(member);
         plan.known.lock()[index] = Known { live, wanted: body, is_final: true };
         (self.report)(Report::Ended(step));
         Ok(())
     }
 
+    /// Returns the resource as it is afterwards.
+    async fn put_if_needed(
+        &self,
+        index: usize,
+        planned: &Known,
+        body: &Rendered,
+        member: &Member,
+    ) -> anyhow::Result<Value> {
+        let plan = self.plan;
+        let wanted = &plan.resolved.resources[index];
+        let mut live = Value::Null;
+        if !planned.live.is_null() {
+            live = self.at_rest(&wanted.id, &wanted.version).await?;
+        }
+        let has_succeeded = live.is_object() && provisioning_state(&live).is_none_or(|state| state == "Succeeded");
+        let plan_was_unsure = is_running(&planned.live) || !planned.wanted.unknown.is_empty();
+        if has_succeeded && plan_was_unsure {
+            // It may have turned out as wanted.
+            live = plan.read(wanted, body, Some(live)).await?;
+            let old = plan.before.members.iter().find(|old| old.id == wanted.id);
+            if plan.compare(wanted, body, &live, old).is_empty() {
+                return Ok(live);
+            }
+        }
+
+        let mut options = self.begin(&plan.steps[index])?;
+        options.only_if_absent = live.is_null();
+        let client = match &member.pending {
+            Some(run) if *run != self.run => self.client.correlated(run),
+            _ => self.client.clone(),
+        };
+        let operation = client.put(&wanted.id, &wanted.version, &body.value, &options).await?;
+        let answer = operation.wait().await?;
+        let is_resource = answer.get("id").is_some();
+        let fetched = if is_resource { Some(answer) } else { None };
+        plan.read(wanted, body, fetched).await
+    }
+
     async fn delete(&self, index: usize, member: &Member) -> anyhow::Result<()> {
-        let (step, version) = (&self.plan.steps[index], self.plan.version_of(member));
+        let step = &self.plan.steps[index];
+        let version = self.plan.version_of(member);
         let delete = async {
             self.at_rest(&member.id, &version).await?;
-            anyhow::Ok(self.client.delete(&member.id, &version, &self.begin(step)?).await?.wait().await?)
+            let options = self.begin(step)?;
+            let operation = self.client.delete(&member.id, &version, &options).await?;
+            anyhow::Ok(operation.wait().await?)
         };
         if step.action == Action::Delete {
             limited(member.delete_timeout.or(self.plan.timeouts.delete), delete).await?;

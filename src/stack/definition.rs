@@ -95,9 +95,13 @@ impl Definition {
         fn keys(resources: &BTreeMap<String, Declared>) -> Vec<&str> {
             resources.keys().map(String::as_str).collect()
         }
-        let named = self.components.iter().map(|(name, component)| {
-            (name.as_str(), component.required, component.description.as_str(), keys(&component.resources))
-        });
-        self.resources.iter().map(|resources| ("", true, "", keys(resources))).chain(named).collect()
+        let mut all = Vec::new();
+        if let Some(resources) = &self.resources {
+            all.push(("", true, "", keys(resources)));
+        }
+        for (name, component) in &self.components {
+            all.push((name.as_str(), component.required, component.description.as_str(), keys(&component.resources)));
+        }
+        all
     }
 }

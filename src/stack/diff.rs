@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::template::Rendered;
+use crate::arm::is_within;
 use crate::arm::pointer::{dotted, step, touches};
 use crate::sdk::redaction::{HIDDEN, Redaction};
 use crate::sdk::stack_record::Member;
@@ -31,10 +32,14 @@ pub fn leaves(value: &Value) -> Vec<String> {
     fn collect(value: &Value, pointer: String, found: &mut Vec<String>) {
         match value {
             Value::Object(fields) if !fields.is_empty() => {
-                fields.iter().for_each(|(name, inner)| collect(inner, step(&pointer, name), found))
+                for (name, inner) in fields {
+                    collect(inner, step(&pointer, name), found);
+                }
             }
             Value::Array(items) if !items.is_empty() => {
-                items.iter().enumerate().for_each(|(index, inner)| collect(inner, format!("{pointer}/{index}"), found))
+                for (index, inner) in items.iter().enumerate() {
+                    collect(inner, format!("{pointer}/{index}"), found);
+                }
             }
             _ => found.push(pointer),
         }
@@ -46,19 +51,29 @@ pub fn leaves(value: &Value) -> Vec<String> {
 
 /// The properties that a body sets, and whether each is sensitive: what the record keeps.
 pub fn fields(wanted: &Rendered) -> BTreeMap<String, bool> {
-    let own = leaves(&wanted.value).into_iter().filter_map(|pointer| {
+    let mut fields = BTreeMap::new();
+    for pointer in leaves(&wanted.value) {
+        if !pointer.starts_with("/properties/") {
+            continue;
+        }
         // The names inside a sensitive value may be secret too.
-        let secret = wanted.sensitive.iter().find(|secret| crate::arm::is_within(&pointer, secret));
-        pointer
-            .starts_with("/properties/")
-            .then(|| secret.map_or((pointer.clone(), false), |secret| (secret.clone(), true)))
-    });
-    own.collect()
+        match wanted.sensitive.iter().find(|secret| is_within(&pointer, secret)) {
+            Some(secret) => fields.insert(secret.clone(), true),
+            None => fields.insert(pointer, false),
+        };
+    }
+    fields
 }
 
 /// A resource's location in one spelling, unless it is `global`.
-pub fn place(resource: &Value) -> Option<String> {
-    resource["location"].as_str().map(|place| place.replace(' ', "").to_lowercase()).filter(|place| place != "global")
+pub fn location(resource: &Value) -> Option<String> {
+    let location = resource["location"].as_str()?.replace(' ', "").to_lowercase();
+    if location == "global" { None } else { Some(location) }
+}
+
+/// The fields of an object; anything else has none.
+fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    value.as_object().into_iter().flatten()
 }
 
 pub struct Comparison<'a> {
@@ -75,76 +90,96 @@ pub struct Comparison<'a> {
 impl Comparison<'_> {
     /// The pointers of the fields that differ.
     pub fn differing(&self) -> Vec<String> {
-        let (wanted, live, mut found) = (&self.wanted.value, self.live, Vec::new());
-        // Radius's providers answer `global`, whatever was sent.
-        let has_drifted = place(live).is_some() && place(wanted).is_some();
-        let is_new = self.member.is_some_and(|member| member.location != place(wanted));
-        if (has_drifted || is_new) && place(live) != place(wanted) {
+        let wanted = &self.wanted.value;
+        let live = self.live;
+        let mut found = Vec::new();
+        if self.location_differs() {
             found.push("/location".into());
         }
-        let stale_tags =
-            live["tags"].as_object().into_iter().flatten().filter(|(name, _)| wanted["tags"].get(name).is_none());
-        found.extend(stale_tags.map(|(name, _)| step("/tags", name)));
-        // A proxy resource keeps no tags at all.
-        for part in ["tags", "properties"].into_iter().filter(|part| {
-            *part == "properties" || live.is_null() || live.get("location").or(live.get("tags")).is_some()
-        }) {
-            for (name, inner) in wanted[part].as_object().into_iter().flatten() {
-                self.compare(inner, step(&format!("/{part}"), name), &mut found);
+        for (name, _) in entries(&live["tags"]) {
+            if wanted["tags"].get(name).is_none() {
+                found.push(step("/tags", name));
             }
         }
-        let is_dropped = |at: &&String| {
-            wanted.pointer(at).is_none()
-                && live.pointer(at).is_some()
-                && !touches(&found, at)
-                && !touches(&self.wanted.unknown, at)
-        };
-        let dropped: Vec<_> = self.written().map(|(at, _)| at).filter(is_dropped).cloned().collect();
+        // A proxy resource keeps no tags at all.
+        let keeps_tags = live.is_null() || live.get("location").is_some() || live.get("tags").is_some();
+        if keeps_tags {
+            self.compare_fields(&wanted["tags"], "/tags", &mut found);
+        }
+        self.compare_fields(&wanted["properties"], "/properties", &mut found);
+
+        let mut dropped = Vec::new();
+        for (pointer, _) in self.written() {
+            let is_left_over = wanted.pointer(pointer).is_none() && live.pointer(pointer).is_some();
+            if is_left_over && !touches(&found, pointer) && !touches(&self.wanted.unknown, pointer) {
+                dropped.push(pointer.clone());
+            }
+        }
         found.extend(dropped);
         found
     }
 
+    fn location_differs(&self) -> bool {
+        let wanted = location(&self.wanted.value);
+        let live = location(self.live);
+        // Radius's providers answer `global`, whatever was sent.
+        let both_have_one = live.is_some() && wanted.is_some();
+        let file_has_changed = self.member.is_some_and(|member| member.location != wanted);
+        (both_have_one || file_has_changed) && live != wanted
+    }
+
+    /// The pointers that the stack wrote last time, and whether each was sensitive.
     fn written(&self) -> impl Iterator<Item = (&String, &bool)> {
         self.member.into_iter().flat_map(|member| &member.fields)
     }
 
+    fn compare_fields(&self, wanted: &Value, pointer: &str, found: &mut Vec<String>) {
+        for (name, inner) in entries(wanted) {
+            self.compare(inner, step(pointer, name), found);
+        }
+    }
+
     fn compare(&self, wanted: &Value, pointer: String, found: &mut Vec<String>) {
+        if self.wanted.unknown.contains(&pointer) {
+            found.push(pointer);
+            return;
+        }
+        let is_sealed = self.sealed.iter().any(|sealed| is_within(&pointer, sealed));
+        if is_sealed {
+            return;
+        }
+        // A sensitive value is compared whole, since the names inside it may be secret too.
+        let may_look_inside = !self.wanted.sensitive.contains(&pointer);
         match (wanted, self.live.pointer(&pointer)) {
-            _ if self.wanted.unknown.contains(&pointer) => found.push(pointer),
-            _ if self.sealed.iter().any(|hidden| crate::arm::is_within(&pointer, hidden)) => {}
-            (_, Some(live)) if self.wanted.sensitive.contains(&pointer) => {
-                found.extend((!same(wanted, live)).then_some(pointer))
+            (Value::Object(_), None | Some(Value::Object(_))) if may_look_inside => {
+                self.compare_fields(wanted, &pointer, found);
             }
-            (Value::Object(fields), live)
-                if live.is_none_or(Value::is_object) && !self.wanted.sensitive.contains(&pointer) =>
-            {
-                fields.iter().for_each(|(name, inner)| self.compare(inner, step(&pointer, name), found));
-            }
-            (Value::Array(items), Some(Value::Array(live))) if items.len() == live.len() => {
-                items
-                    .iter()
-                    .enumerate()
-                    .for_each(|(index, inner)| self.compare(inner, format!("{pointer}/{index}"), found));
+            (Value::Array(items), Some(Value::Array(live))) if may_look_inside && items.len() == live.len() => {
+                for (index, inner) in items.iter().enumerate() {
+                    self.compare(inner, format!("{pointer}/{index}"), found);
+                }
             }
             // Many providers leave out what is empty.
             (Value::Null, None) => {}
-            (Value::Array(items), None | Some(Value::Null)) if items.is_empty() => {}
-            (_, live) => found.extend((!live.is_some_and(|live| same(wanted, live))).then_some(pointer)),
+            (Value::Array(items), None) if items.is_empty() => {}
+            (Value::Array(items), Some(Value::Null)) if may_look_inside && items.is_empty() => {}
+            (_, Some(live)) if same(wanted, live) => {}
+            _ => found.push(pointer),
         }
     }
 
     pub fn describe(&self, pointer: &str) -> FieldChange {
         let was_sensitive = self.written().filter(|(_, is_sensitive)| **is_sensitive).map(|(pointer, _)| pointer);
-        let is_hidden = touches(self.wanted.sensitive.iter().chain(was_sensitive), pointer);
+        let is_hidden = touches(&self.wanted.sensitive, pointer) || touches(was_sensitive, pointer);
         let shown = |value: &Value| {
             if is_hidden || self.redaction.is_in(&value.to_string()) { json!(HIDDEN) } else { value.clone() }
         };
+        let before = self.live.pointer(pointer).map(shown);
         let after = if touches(&self.wanted.unknown, pointer) {
             Some(json!(UNKNOWN))
         } else {
             self.wanted.value.pointer(pointer).map(shown)
         };
-        let field = dotted(pointer);
-        FieldChange { field, before: self.live.pointer(pointer).map(shown), after }
+        FieldChange { field: dotted(pointer), before, after }
     }
 }

@@ -16,7 +16,9 @@ impl Frontier {
     fn new(dependencies: &[Vec<usize>]) -> Self {
         let mut followers = vec![Vec::new(); dependencies.len()];
         for (node, needed) in dependencies.iter().enumerate() {
-            needed.iter().for_each(|other| followers[*other].push(node));
+            for other in needed {
+                followers[*other].push(node);
+            }
         }
         let ready = (0..dependencies.len()).rev().filter(|node| dependencies[*node].is_empty()).collect();
         Self { waiting_for: dependencies.iter().map(Vec::len).collect(), followers, ready }
@@ -25,27 +27,44 @@ impl Frontier {
     fn finish(&mut self, node: usize) {
         for follower in std::mem::take(&mut self.followers[node]) {
             self.waiting_for[follower] -= 1;
-            self.ready.extend((self.waiting_for[follower] == 0).then_some(follower));
+            if self.waiting_for[follower] == 0 {
+                self.ready.push(follower);
+            }
         }
     }
 }
 
 /// The nodes with each after those that it depends on; or else one cycle, with its first node again at the end.
 pub fn order(dependencies: &[Vec<usize>]) -> Result<Vec<usize>, Vec<usize>> {
-    let (mut frontier, mut order) = (Frontier::new(dependencies), Vec::new());
+    let mut frontier = Frontier::new(dependencies);
+    let mut order = Vec::new();
     while let Some(node) = frontier.ready.pop() {
         order.push(node);
         frontier.finish(node);
     }
+    match find_cycle(dependencies, &frontier) {
+        Some(cycle) => Err(cycle),
+        None => Ok(order),
+    }
+}
+
+/// A cycle among the nodes that still wait when nothing more can start. Each of those waits for another.
+fn find_cycle(dependencies: &[Vec<usize>], frontier: &Frontier) -> Option<Vec<usize>> {
     let is_stuck = |node: &usize| frontier.waiting_for[*node] > 0;
-    let next = |node: &usize| dependencies[*node].iter().copied().find(is_stuck);
+    let next = |node: usize| dependencies[node].iter().copied().find(is_stuck);
+    let mut node = (0..dependencies.len()).find(is_stuck)?;
     // After as many steps as there are nodes, the walk is inside a cycle.
-    let Some(start) = std::iter::successors((0..dependencies.len()).find(is_stuck), next).nth(dependencies.len())
-    else {
-        return Ok(order);
-    };
-    let rest = std::iter::successors(next(&start), next).take_while(|node| *node != start);
-    Err([start].into_iter().chain(rest).chain([start]).collect())
+    for _ in 0..dependencies.len() {
+        node = next(node)?;
+    }
+    let mut cycle = vec![node];
+    loop {
+        node = next(node)?;
+        cycle.push(node);
+        if node == cycle[0] {
+            return Some(cycle);
+        }
+    }
 }
 
 /// Runs each node once all that it depends on have succeeded. Returns the failures; what depends on one is not run.
@@ -53,9 +72,13 @@ pub async fn run<F: Future<Output = anyhow::Result<()>>>(
     dependencies: &[Vec<usize>],
     work: impl Fn(usize) -> F,
 ) -> Vec<(usize, anyhow::Error)> {
-    let (mut frontier, mut running, mut failures) = (Frontier::new(dependencies), FuturesUnordered::new(), Vec::new());
+    let mut frontier = Frontier::new(dependencies);
+    let mut running = FuturesUnordered::new();
+    let mut failures = Vec::new();
     loop {
-        while let Some(node) = frontier.ready.pop_if(|_| running.len() < AT_ONCE) {
+        while running.len() < AT_ONCE
+            && let Some(node) = frontier.ready.pop()
+        {
             let work = work(node);
             running.push(async move { (node, work.await) });
         }

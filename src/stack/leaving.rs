@@ -12,61 +12,58 @@ use crate::sdk::stateful::{DELETION_REASON, is_retained};
 
 impl Plan {
     pub(super) async fn consider_leaving(&self, member: &Member, is_retained_by_caller: bool) -> anyhow::Result<Step> {
-        let mut step = Step {
-            key: member.key.clone(),
-            id: member.id.clone(),
-            action: Action::Detach,
-            changes: Vec::new(),
-            risks: Vec::new(),
-        };
-        let read = async |id: &ResourceId, version: &str| {
-            self.timeouts.reading(self.stack.client.get::<Value>(id, version)).await
-        };
+        let mut step = Step::new(&member.key, &member.id, Action::Detach);
         // A type that is no longer registered has no resources.
-        if is_retained_by_caller || self.resolved.type_of(&member.id).is_none() {
+        let is_registered = self.resolved.type_of(&member.id).is_some();
+        if is_retained_by_caller || !is_registered {
             return Ok(step);
         }
-        let Some(live) = read(&member.id, &self.version_of(member)).await? else { return Ok(step) };
+        let version = self.version_of(member);
+        let get = self.stack.client.get::<Value>(&member.id, &version);
+        let Some(live) = self.timeouts.reading(get).await? else { return Ok(step) };
         if !self.owns(Some(member)).await? {
             return Ok(step);
         }
         step.action = Action::Delete;
-        let is_stateful =
-            |id: &ResourceId| self.resolved.type_of(id).is_some_and(|summary| summary.declared.stateful == Some(true));
-        step.risks.extend(
-            (is_stateful(&member.id) && is_retained(&live))
-                .then(|| Risk { id: member.id.clone(), reason: DELETION_REASON.into() }),
-        );
-        let (prefix, inventory) = (format!("{}/", member.id.key()), &self.inventory);
-        let below = inventory[inventory.partition_point(|item| item.id.key() < prefix.as_str())..]
-            .iter()
-            .take_while(|item| item.id.key().starts_with(&prefix));
-        for Item { id, tags, .. } in below.filter(|item| is_stateful(&item.id)) {
-            step.risks.extend(
-                is_retained(&json!({"tags": tags}))
-                    .then(|| Risk { id: id.clone(), reason: "it is stateful, and goes with its parent".into() }),
-            );
+        if self.is_stateful(&member.id) && is_retained(&live) {
+            step.risks.push(Risk { id: member.id.clone(), reason: DELETION_REASON.into() });
+        }
+        for item in self.items_below(&member.id) {
+            if self.is_stateful(&item.id) && is_retained(&json!({"tags": item.tags})) {
+                step.risks
+                    .push(Risk { id: item.id.clone(), reason: "it is stateful, and goes with its parent".into() });
+            }
         }
         Ok(step)
+    }
+
+    fn is_stateful(&self, id: &ResourceId) -> bool {
+        self.resolved.type_of(id).is_some_and(|summary| summary.declared.stateful == Some(true))
+    }
+
+    /// The inventory is sorted by key, so what lies below a resource stands together.
+    fn items_below(&self, id: &ResourceId) -> impl Iterator<Item = &Item> {
+        let prefix = format!("{}/", id.key());
+        let first = self.inventory.partition_point(|item| item.id.key() < prefix.as_str());
+        self.inventory[first..].iter().take_while(move |item| item.id.key().starts_with(&prefix))
     }
 
     /// A deletion must not take a child that is to stay. One whose key has a new resource is half of a replacement.
     pub(super) fn relate_deletions(&mut self, retain: &[String]) -> anyhow::Result<()> {
         let deletions = self.steps.iter().filter(|step| step.action == Action::Delete);
         let deleted: HashMap<_, _> = deletions.map(|step| (step.id.key().to_owned(), step.key.clone())).collect();
-        for (_, kept) in self
-            .steps
-            .iter()
-            .enumerate()
-            .filter(|(index, step)| *index < self.resolved.resources.len() || retain.contains(&step.key))
-        {
-            if let Some(parent) = kept.id.lineage().find_map(|key| deleted.get(key)) {
-                bail!("deleting '{parent}' would take '{}' with it", kept.key);
+        for (index, step) in self.steps.iter().enumerate() {
+            let is_wanted = index < self.resolved.resources.len();
+            let is_kept = is_wanted || retain.contains(&step.key);
+            if is_kept && let Some(parent) = step.id.lineage().find_map(|key| deleted.get(key)) {
+                bail!("deleting '{parent}' would take '{}' with it", step.key);
             }
         }
-        for index in deleted.values().filter_map(|key| self.resolved.indexes.get(key)) {
-            if let action @ Action::Create = &mut self.steps[*index].action {
-                *action = Action::Replace;
+        for key in deleted.values() {
+            let Some(&index) = self.resolved.indexes.get(key) else { continue };
+            let successor = &mut self.steps[index];
+            if successor.action == Action::Create {
+                successor.action = Action::Replace;
             }
         }
         Ok(())
@@ -74,11 +71,12 @@ impl Plan {
 
     /// The version that a member was written with, unless that has been withdrawn.
     pub(super) fn version_of(&self, member: &Member) -> String {
-        let versions = self
-            .resolved
-            .type_of(&member.id)
-            .map(|summary| &summary.api_versions)
-            .filter(|versions| !versions.contains_key(&member.api_version));
-        versions.and_then(|versions| versions.keys().next_back()).unwrap_or(&member.api_version).clone()
+        if let Some(summary) = self.resolved.type_of(&member.id)
+            && !summary.api_versions.contains_key(&member.api_version)
+            && let Some(newest) = summary.api_versions.keys().next_back()
+        {
+            return newest.clone();
+        }
+        member.api_version.clone()
     }
 }

@@ -39,47 +39,56 @@ pub struct Package {
     archive: Vec<u8>,
 }
 
+/// The one definition among the entries of a tar archive.
+fn read_definition(tar: &[u8]) -> anyhow::Result<Definition> {
+    let mut definitions = Vec::<Definition>::new();
+    for entry in tar::Archive::new(tar).entries()? {
+        let entry = entry?;
+        let path = entry.path()?.into_owned();
+        let kind = entry.header().entry_type();
+        let is_inside = path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        let is_ordinary = kind.is_file() || kind.is_dir();
+        ensure!(is_inside && is_ordinary, "{} is a link, or lies outside the package", path.display());
+        if path.strip_prefix(".").unwrap_or(&path) == DEFINITION {
+            let text = std::io::read_to_string(entry)?;
+            definitions.extend(files::parse_all(&text).context(DEFINITION)?);
+        }
+    }
+    ensure!(definitions.len() == 1, "it must hold one {DEFINITION}");
+    Ok(definitions.remove(0))
+}
+
+/// Whether a name or version is safe in a file's name.
+fn is_plain(word: &str) -> bool {
+    word.starts_with(char::is_alphanumeric) && word.chars().all(|c| c.is_alphanumeric() || "._+-".contains(c))
+}
+
 impl Package {
     /// Packs a definition file, or a folder's `package.yaml`. The same content gives the same bytes.
     pub fn build(path: &Path) -> anyhow::Result<Self> {
-        let definition = Definition::load(&if path.is_dir() { path.join(DEFINITION) } else { path.to_owned() })?;
+        let file = if path.is_dir() { path.join(DEFINITION) } else { path.to_owned() };
+        let definition = Definition::load(&file)?;
         Schema::compile(&definition.values_schema).context("valuesSchema")?;
         let content = serde_json::to_vec_pretty(&definition)?;
-        let (mut header, mut tar) = (tar::Header::new_ustar(), tar::Builder::new(Vec::new()));
+        let mut header = tar::Header::new_ustar();
         header.set_size(content.len() as u64);
         header.set_mode(0o644);
         header.set_mtime(0);
         header.set_uid(0);
         header.set_gid(0);
+        let mut tar = tar::Builder::new(Vec::new());
         tar.append_data(&mut header, DEFINITION, &content[..])?;
-        Self::unpack(zstd::encode_all(&tar.into_inner()?[..], 9)?, path.display().to_string())
+        let archive = zstd::encode_all(&tar.into_inner()?[..], 9)?;
+        Self::unpack(archive, path.display().to_string())
     }
 
     /// An archive is only ever read into memory, so nothing in it can reach the disk.
     fn unpack(archive: Vec<u8>, source: String) -> anyhow::Result<Self> {
-        let unpacked = read_limited(zstd::Decoder::new(&archive[..])?).context("unpacking it as a .tar.zst")?;
-        let mut definitions = Vec::<Definition>::new();
-        for entry in tar::Archive::new(&unpacked[..]).entries()? {
-            let entry = entry?;
-            let (path, kind) = (entry.path()?.into_owned(), entry.header().entry_type());
-            let is_inside = path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-            ensure!(
-                is_inside && (kind.is_file() || kind.is_dir()),
-                "{} is a link, or lies outside the package",
-                path.display()
-            );
-            if path.strip_prefix(".").unwrap_or(&path) == DEFINITION {
-                definitions.extend(files::parse_all(&std::io::read_to_string(entry)?).context(DEFINITION)?);
-            }
-        }
-        let Ok([definition]) = <[_; 1]>::try_from(definitions) else { bail!("it must hold one {DEFINITION}") };
-        let is_plain = |word: &String| {
-            word.starts_with(char::is_alphanumeric) && word.chars().all(|c| c.is_alphanumeric() || "._+-".contains(c))
-        };
-        ensure!(
-            [&definition.name, &definition.version].iter().all(|word| word.as_ref().is_some_and(is_plain)),
-            "a package needs a name and a version, of letters, digits and ._+-"
-        );
+        let tar = read_limited(zstd::Decoder::new(&archive[..])?).context("unpacking it as a .tar.zst")?;
+        let definition = read_definition(&tar)?;
+        let has_name = definition.name.as_deref().is_some_and(is_plain);
+        let has_version = definition.version.as_deref().is_some_and(is_plain);
+        ensure!(has_name && has_version, "a package needs a name and a version, of letters, digits and ._+-");
         Ok(Self { definition, source, digest: digest(&archive), archive })
     }
 
@@ -87,22 +96,35 @@ impl Package {
     /// signature first. That of a file is in the cosign bundle `FILE.bundle`. Registries on loopback are
     /// called over plain HTTP, and others only if `plain_http` says so.
     pub async fn open(source: &str, verification: &Verification, plain_http: bool) -> anyhow::Result<Self> {
-        let key = if let Verification::Key(path) = verification { Some(Key::load(path)?) } else { None };
-        let open = async {
-            let Some(reference) = source.strip_prefix("oci://") else {
-                let archive = read_limited(std::fs::File::open(source)?)?;
-                key.iter().try_for_each(|key| key.verify_file(&archive, source))?;
-                return Self::unpack(archive, source.into());
-            };
-            let registry = Registry::new(reference, plain_http).await?;
-            let (manifest, digest) = registry.resolve().await?;
-            if let Some(key) = &key {
-                key.verify_artifact(&registry, &digest).await?;
-            }
-            let [layer] = &manifest.layers[..] else { bail!("it is no package, which has one layer") };
-            Ok(Self { digest, ..Self::unpack(registry.blob(layer).await?, source.into())? })
+        let key = match verification {
+            Verification::Key(path) => Some(Key::load(path)?),
+            Verification::Skip => None,
         };
-        open.await.with_context(|| format!("reading {source}"))
+        let package = match source.strip_prefix("oci://") {
+            Some(reference) => Self::pull(source, reference, key.as_ref(), plain_http).await,
+            None => Self::read_file(source, key.as_ref()),
+        };
+        package.with_context(|| format!("reading {source}"))
+    }
+
+    fn read_file(path: &str, key: Option<&Key>) -> anyhow::Result<Self> {
+        let archive = read_limited(std::fs::File::open(path)?)?;
+        if let Some(key) = key {
+            key.verify_file(&archive, path)?;
+        }
+        Self::unpack(archive, path.into())
+    }
+
+    async fn pull(source: &str, reference: &str, key: Option<&Key>, plain_http: bool) -> anyhow::Result<Self> {
+        let registry = Registry::new(reference, plain_http).await?;
+        let (manifest, digest) = registry.resolve().await?;
+        if let Some(key) = key {
+            key.verify_artifact(&registry, &digest).await?;
+        }
+        let [layer] = &manifest.layers[..] else { bail!("it is no package, which has one layer") };
+        let archive = registry.blob(layer).await?;
+        let package = Self::unpack(archive, source.into())?;
+        Ok(Self { digest, ..package })
     }
 
     /// The source that always gives the content with this digest, however its tag moves.
@@ -115,15 +137,13 @@ impl Package {
     pub async fn push(&self, destination: &str, plain_http: bool) -> anyhow::Result<String> {
         let reference = destination.strip_prefix("oci://").context("the destination must begin with oci://")?;
         let has_tag = reference.rsplit('/').next().is_some_and(|name| name.contains(':'));
-        let tag = self
-            .definition
-            .version
-            .iter()
-            .filter(|_| !has_tag)
-            .map(|version| format!(":{}", version.replace('+', "_")))
-            .collect::<String>();
+        let reference = match &self.definition.version {
+            Some(version) if !has_tag => format!("{reference}:{}", version.replace('+', "_")),
+            _ => reference.to_owned(),
+        };
         let push = async {
-            Registry::new(&format!("{reference}{tag}"), plain_http).await?.push(&self.archive, &self.file_name()).await
+            let registry = Registry::new(&reference, plain_http).await?;
+            registry.push(&self.archive, &self.file_name()).await
         };
         push.await.with_context(|| format!("pushing to {destination}"))
     }
@@ -135,11 +155,9 @@ impl Package {
 
     /// `NAME-VERSION.tar.zst`.
     pub fn file_name(&self) -> String {
-        format!(
-            "{}-{}.tar.zst",
-            self.definition.name.as_deref().unwrap_or_default(),
-            self.definition.version.as_deref().unwrap_or_default()
-        )
+        let name = self.definition.name.as_deref().unwrap_or_default();
+        let version = self.definition.version.as_deref().unwrap_or_default();
+        format!("{name}-{version}.tar.zst")
     }
 }
 

@@ -61,6 +61,13 @@ pub struct Step {
     pub risks: Vec<Risk>,
 }
 
+impl Step {
+    /// A step with no changes or risks yet.
+    pub(super) fn new(key: &str, id: &ResourceId, action: Action) -> Self {
+        Self { key: key.to_owned(), id: id.clone(), action, changes: Vec::new(), risks: Vec::new() }
+    }
+}
+
 /// What an apply would do.
 pub struct Plan {
     /// The wanted resources in the order of their dependencies, then those that leave.
@@ -89,27 +96,42 @@ pub(super) struct Known {
     pub is_final: bool,
 }
 
+impl Known {
+    /// An object or list may gain fields from the provider, but a plain value stays as it was written.
+    fn written(&self, pointer: &str) -> Option<&Value> {
+        let value = self.wanted.value.pointer(pointer)?;
+        let is_plain = !value.is_object() && !value.is_array();
+        let is_known = !touches(&self.wanted.unknown, pointer);
+        if is_plain && is_known { Some(value) } else { None }
+    }
+}
+
+/// A resource with its secrets in place.
+struct Revealed {
+    live: Value,
+    /// The write-only fields that the provider does not show even so.
+    unreadable: Vec<String>,
+}
+
 impl Plan {
     /// Whether an apply would change a resource, or the stack's record.
     pub fn has_changes(&self) -> bool {
-        let keeps_members = self.steps.iter().map(|step| (&step.key, &step.id)).eq(self
-            .before
-            .members
-            .iter()
-            .map(|member| (&member.key, &member.id)));
-        self.steps.iter().any(|step| step.action != Action::NoChange)
-            || !keeps_members
-            || self.before.status != StackStatus::Succeeded
-            || self.source.as_ref().is_none_or(|(_, digest)| *digest != self.before.digest)
+        let changes_a_resource = self.steps.iter().any(|step| step.action != Action::NoChange);
+        let planned_members = self.steps.iter().map(|step| (&step.key, &step.id));
+        let recorded_members = self.before.members.iter().map(|member| (&member.key, &member.id));
+        let keeps_members = planned_members.eq(recorded_members);
+        let keeps_digest = self.source.as_ref().is_some_and(|(_, digest)| *digest == self.before.digest);
+        let has_succeeded = self.before.status == StackStatus::Succeeded;
+        changes_a_resource || !keeps_members || !keeps_digest || !has_succeeded
     }
 
     /// A member that was recorded by a run that was cut off is ours, unless someone else is known to have made it.
     pub(super) async fn owns(&self, member: Option<&Member>) -> anyhow::Result<bool> {
-        let Some(Member { id, pending: Some(run), .. }) = member else {
-            return Ok(member.is_some_and(|member| !member.is_superseded(&self.inventory)));
-        };
-        let history = self.stack.client.history(id).all().await?;
-        Ok(history.iter().find(|event| event.change == Change::Created).is_none_or(|made| made.correlationid == *run))
+        let Some(member) = member else { return Ok(false) };
+        let Some(run) = &member.pending else { return Ok(!member.is_superseded(&self.inventory)) };
+        let history = self.stack.client.history(&member.id).all().await?;
+        let creation = history.iter().find(|event| event.change == Change::Created);
+        Ok(creation.is_none_or(|creation| creation.correlationid == *run))
     }
 
     pub(super) fn find(&self, reference: Reference) -> anyhow::Result<Found> {
@@ -117,20 +139,18 @@ impl Plan {
             Reference::Value(path) => return self.resolved.value(path),
             Reference::Resource { key, path } => (self.resolved.indexes[key], path),
         };
-        let (id, known, pointer) = (&self.resolved.resources[index].id, &self.known.lock()[index], from_dotted(path));
+        let id = &self.resolved.resources[index].id;
+        let known = &self.known.lock()[index];
+        let pointer = from_dotted(path);
         let is_sensitive = is_within(&pointer, "/secrets") || touches(&known.wanted.sensitive, &pointer);
-        // An object or list may gain fields from the provider, but a plain value stays as it was written.
-        let written = known
-            .wanted
-            .value
-            .pointer(&pointer)
-            .filter(|value| !value.is_object() && !value.is_array() && !touches(&known.wanted.unknown, &pointer));
+        let written = known.written(&pointer);
         let value = match path {
             "id" => Some(json!(id)),
             "name" => Some(json!(id.name())),
             "type" => Some(json!(id.resource_type())),
             _ if known.is_final => {
-                Some(known.live.pointer(&pointer).or(written).context("the resource has no such field")?.clone())
+                let value = known.live.pointer(&pointer).or(written).context("the resource has no such field")?;
+                Some(value.clone())
             }
             _ => written.cloned(),
         };
@@ -140,71 +160,82 @@ impl Plan {
     /// The body that a resource should have, as far as that is known.
     pub(super) fn render(&self, wanted: &Wanted) -> anyhow::Result<Rendered> {
         let mut body = Rendered::of(&wanted.template, &mut |reference| self.find(reference))?;
-        anyhow::ensure!(
-            body.sensitive.iter().all(|at| at.starts_with("/properties")),
-            "a sensitive value may stand only in properties"
-        );
-        body.value["tags"].as_object_mut().into_iter().flatten().for_each(|(_, value)| *value = text_of(value).into());
+        body.check_sensitive_places()?;
+        if let Some(tags) = body.value["tags"].as_object_mut() {
+            for value in tags.values_mut() {
+                *value = text_of(value).into();
+            }
+        }
         let write_only = self.write_only(wanted, &body.value);
         body.sensitive.extend(write_only);
         Ok(body)
     }
 
     pub(super) fn schema(&self, wanted: &Wanted) -> Option<&serde_json::Map<String, Value>> {
-        Some(
-            &self
-                .resolved
-                .type_of(&wanted.id)
-                .filter(|_| !wanted.id.is_child())?
-                .api_versions
-                .get(&wanted.version)?
-                .schema,
-        )
+        if wanted.id.is_child() {
+            return None;
+        }
+        let version = self.resolved.type_of(&wanted.id)?.api_versions.get(&wanted.version)?;
+        Some(&version.schema)
     }
 
+    /// The pointers of the fields in `body` that the type's schema marks as write-only.
     fn write_only(&self, wanted: &Wanted, body: &Value) -> Vec<String> {
-        let secrets = self.schema(wanted).map(|schema| FieldRules(&json!(schema)).secrets(&body["properties"]));
-        secrets.into_iter().flatten().map(|pointer| format!("/properties{pointer}")).collect()
+        let Some(schema) = self.schema(wanted) else { return Vec::new() };
+        let secrets = FieldRules(&json!(schema)).secrets(&body["properties"]);
+        secrets.into_iter().map(|pointer| format!("/properties{pointer}")).collect()
     }
 
     /// A resource, with `secrets` if anything needs them and the provider gives them.
     pub(super) async fn read(&self, wanted: &Wanted, body: &Rendered, fetched: Option<Value>) -> anyhow::Result<Value> {
-        let client = &self.stack.client;
         let mut live = match fetched {
             Some(live) => live,
             None => {
-                wanted.timeouts.reading(client.get::<Value>(&wanted.id, &wanted.version)).await?.unwrap_or_default()
+                let get = self.stack.client.get::<Value>(&wanted.id, &wanted.version);
+                wanted.timeouts.reading(get).await?.unwrap_or_default()
             }
         };
-        if live.is_object() && (wanted.shares_secrets || !self.write_only(wanted, &body.value).is_empty()) {
-            let secrets = wanted
-                .timeouts
-                .reading(async {
-                    client.invoke(&wanted.id, &wanted.version, "listSecrets", &json!({})).await?.wait().await
-                })
-                .await;
+        let needs_secrets = wanted.shares_secrets || !self.write_only(wanted, &body.value).is_empty();
+        if live.is_object() && needs_secrets {
+            let secrets = self.ask(wanted, "listSecrets", &json!({})).await;
             live["secrets"] = if wanted.shares_secrets { secrets? } else { secrets.unwrap_or_default() };
         }
         Ok(live)
     }
 
-    /// The resource with its secrets in place, and the write-only fields that the provider does not show even so.
-    fn reveal(&self, wanted: &Wanted, body: &Rendered, live: &Value) -> (Value, Vec<String>) {
-        let (mut live, mut unreadable) = (live.clone(), self.write_only(wanted, &body.value));
-        unreadable.retain(|pointer| {
-            if let Some(secret) = live.pointer(&pointer.replacen("/properties", "/secrets", 1)).cloned() {
-                pointer::insert(&mut live, pointer, secret);
+    /// The result of an action that changes nothing.
+    pub(super) async fn ask(&self, wanted: &Wanted, action: &str, body: &Value) -> anyhow::Result<Value> {
+        let answer = async {
+            let operation = self.stack.client.invoke(&wanted.id, &wanted.version, action, body).await?;
+            operation.wait().await
+        };
+        wanted.timeouts.reading(answer).await
+    }
+
+    fn reveal(&self, wanted: &Wanted, body: &Rendered, live: &Value) -> Revealed {
+        let mut live = live.clone();
+        let mut unreadable = Vec::new();
+        for field in self.write_only(wanted, &body.value) {
+            let among_secrets = field.replacen("/properties", "/secrets", 1);
+            if let Some(secret) = live.pointer(&among_secrets).cloned() {
+                pointer::insert(&mut live, &field, secret);
             }
-            live.is_object() && live.pointer(pointer).is_none_or(Value::is_null)
-        });
-        (live, unreadable)
+            let is_missing = live.pointer(&field).is_none_or(Value::is_null);
+            if live.is_object() && is_missing {
+                unreadable.push(field);
+            }
+        }
+        Revealed { live, unreadable }
     }
 
     /// What a later plan compares the fields with that the provider does not show, if there are any.
     pub(super) fn seal(&self, wanted: &Wanted, body: &Rendered, live: &Value, like: Option<&str>) -> Option<String> {
-        let unreadable = self.reveal(wanted, body, live).1;
+        let unreadable = self.reveal(wanted, body, live).unreadable;
         let values: BTreeMap<_, _> = unreadable.iter().map(|at| (at, body.value.pointer(at))).collect();
-        (!values.is_empty()).then(|| crypto::seal(&json!(values).to_string(), like))
+        if values.is_empty() {
+            return None;
+        }
+        Some(crypto::seal(&json!(values).to_string(), like))
     }
 
     /// The fields in which a resource differs from `body`.
@@ -217,7 +248,7 @@ impl Plan {
     ) -> Vec<FieldChange> {
         let seal = member.and_then(|member| member.seal.as_deref());
         let is_sealed = seal.is_some() && self.seal(wanted, body, live, seal).as_deref() == seal;
-        let (live, unreadable) = self.reveal(wanted, body, live);
+        let Revealed { live, unreadable } = self.reveal(wanted, body, live);
         let sealed = if is_sealed { &unreadable[..] } else { &[] };
         let comparison = Comparison { wanted: body, live: &live, member, sealed, redaction: &self.resolved.redaction };
         comparison.differing().iter().map(|pointer| comparison.describe(pointer)).collect()
@@ -225,16 +256,23 @@ impl Plan {
 
     /// The sensitive values, and the secrets that have been read so far.
     pub(super) fn redaction(&self) -> Redaction {
-        let (known, Resolved { values, sensitive, .. }) = (self.known.lock(), &self.resolved);
+        let Resolved { values, sensitive, .. } = &self.resolved;
+        let given = sensitive.iter().filter_map(|pointer| values.pointer(pointer));
+        let known = self.known.lock();
         let fetched = known.iter().map(|known| &known.live["secrets"]);
-        Redaction::of(sensitive.iter().filter_map(|pointer| values.pointer(pointer)).chain(fetched))
+        Redaction::of(given.chain(fetched))
     }
 
-    /// One error for several resources, with no sensitive value in it.
-    pub(super) fn failure(&self, what: &str, failures: Vec<(&str, anyhow::Error)>) -> anyhow::Result<()> {
+    /// Makes one error, with no sensitive value in it, of the failures of several resources, if there are any.
+    pub(super) fn ensure_none_failed(&self, summary: &str, failures: Vec<(&str, anyhow::Error)>) -> anyhow::Result<()> {
+        if failures.is_empty() {
+            return Ok(());
+        }
         let redaction = self.redaction();
-        let lines: Vec<_> =
-            failures.iter().map(|(key, error)| redaction.text(&format!("\n  {key}: {error:#}"))).collect();
-        if lines.is_empty() { Ok(()) } else { bail!("{what}:{}", lines.concat()) }
+        let mut lines = String::new();
+        for (key, error) in failures {
+            lines += &redaction.text(&format!("\n  {key}: {error:#}"));
+        }
+        bail!("{summary}:{lines}")
     }
 }

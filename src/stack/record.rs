@@ -38,9 +38,11 @@ async fn read(stack: &Stack) -> anyhow::Result<Option<(StackRecord, String)>> {
         other => other?,
     };
     let etag = header::text(reply.headers(), &http::header::ETAG).context("the stack's record has no ETag")?.to_owned();
-    Ok(Some((serde_json::from_slice::<Stored>(reply.body())?.properties, etag)))
+    let stored: Stored = serde_json::from_slice(reply.body())?;
+    Ok(Some((stored.properties, etag)))
 }
 
+/// A stack's record, while this process has the lock on it.
 pub struct Holder<'a> {
     stack: &'a Stack,
     pub record: StackRecord,
@@ -53,18 +55,22 @@ pub struct Holder<'a> {
 impl<'a> Holder<'a> {
     /// Takes the stack, if nobody is running it and it is still at the generation that was planned against.
     pub async fn acquire(stack: &'a Stack, generation: Option<u64>) -> anyhow::Result<Self> {
-        let (found, began) = (read(stack).await?, Instant::now());
-        let (mut record, etag) = found.map_or((StackRecord::default(), None), |(record, etag)| (record, Some(etag)));
-        while record.status == StackStatus::Running && began.elapsed() < LEASE {
+        let (mut record, etag) = match read(stack).await? {
+            Some((record, etag)) => (record, Some(etag)),
+            None => (StackRecord::default(), None),
+        };
+        let began = Instant::now();
+        let was_running = record.status == StackStatus::Running;
+        while was_running && began.elapsed() < LEASE {
             sleep(RENEW_EVERY / 4).await;
-            ensure!(read(stack).await?.map(|(_, etag)| etag) == etag, BUSY);
+            let latest_etag = read(stack).await?.map(|(_, etag)| etag);
+            ensure!(latest_etag == etag, BUSY);
         }
-        ensure!(
-            generation.is_none_or(|planned| planned == record.generation),
-            "the stack was changed after this plan was made; plan again"
-        );
-        let previous_status = if record.status == StackStatus::Running { StackStatus::Failed } else { record.status };
-        (record.status, record.generation) = (StackStatus::Running, record.generation + 1);
+        let is_as_planned = generation.is_none_or(|planned| planned == record.generation);
+        ensure!(is_as_planned, "the stack was changed after this plan was made; plan again");
+        let previous_status = if was_running { StackStatus::Failed } else { record.status };
+        record.status = StackStatus::Running;
+        record.generation += 1;
         let mut holder = Self { stack, record, previous_status, etag, renewed: began };
         holder.save().await?;
         Ok(holder)
@@ -75,18 +81,19 @@ impl<'a> Holder<'a> {
     }
 
     async fn write(&mut self, method: Method) -> anyhow::Result<()> {
-        let (condition, sent) =
-            (self.etag.as_deref().map_or(("if-none-match", "*"), |etag| ("if-match", etag)), Instant::now());
-        let reply = self
-            .stack
-            .client
-            .exchange(method, &self.stack.id.url_path(), &[condition], Some(&json!({"properties": self.record})))
-            .await?;
+        let condition = match &self.etag {
+            Some(etag) => ("if-match", etag.as_str()),
+            None => ("if-none-match", "*"),
+        };
+        let sent = Instant::now();
+        let body = json!({"properties": self.record});
+        let reply = self.stack.client.exchange(method, &self.stack.id.url_path(), &[condition], Some(&body)).await?;
         if reply.status() == 412 {
             bail!(BUSY);
         }
         let reply = crate::sdk::client::successful(reply).context("writing the stack's record")?;
-        (self.etag, self.renewed) = (header::text(reply.headers(), &http::header::ETAG).map(str::to_owned), sent);
+        self.etag = header::text(reply.headers(), &http::header::ETAG).map(str::to_owned);
+        self.renewed = sent;
         Ok(())
     }
 

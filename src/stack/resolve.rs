@@ -7,7 +7,7 @@ use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
 use super::definition::Declared;
-use super::deployment::Deployment;
+use super::deployment::{CheckedValues, Deployment};
 use super::graph;
 use super::handle::Stack;
 use super::template::{Found, Reference, Rendered, text_of};
@@ -17,6 +17,9 @@ use crate::arm::pointer::{from_dotted, touches};
 use crate::sdk::redaction::Redaction;
 use crate::sdk::stack_record::Member;
 use crate::sdk::summary::{ProviderSummary, TypeSummary};
+
+/// What a reference may name of a resource.
+const FIELDS: [&str; 7] = ["id", "name", "type", "location", "tags", "properties", "secrets"];
 
 /// One resource of a deployment.
 pub(super) struct Wanted {
@@ -51,49 +54,76 @@ pub(super) struct Resolved {
 impl Deployment {
     /// Finds every mistake that can be found without reading a resource.
     pub(super) async fn resolve(&self, stack: &Stack) -> anyhow::Result<Resolved> {
-        let ((values, sensitive), (selected, outputs)) = (self.checked_values()?, self.selected()?);
+        let CheckedValues { values, sensitive } = self.checked_values()?;
+        let selection = self.selected()?;
         let redaction = Redaction::of(sensitive.iter().filter_map(|pointer| values.pointer(pointer)));
-        let mut resolved = Resolved { values, sensitive, redaction, outputs: outputs.into(), ..Resolved::default() };
-        resolved.indexes = selected.keys().enumerate().map(|(index, key)| ((*key).clone(), index)).collect();
-        let (mut shared, mut keys) = (BTreeSet::new(), HashMap::new());
-        for (key, declared) in selected {
-            let timeouts = declared.timeouts.or(self.definition.timeouts);
-            let mut wanted = resolved
-                .read(stack, key, declared, timeouts, &mut shared)
-                .with_context(|| format!("resources.{key}"))?;
-            wanted.timeouts = self.timeouts.or(timeouts);
-            let provider = resolved.provider(stack, &wanted.id).await.with_context(|| format!("resources.{key}"))?;
-            let versions = &provider.type_of(&wanted.id)?.api_versions;
-            wanted.version = declared
-                .api_version
-                .clone()
-                .map_or_else(|| provider.default_version(&wanted.id).map(str::to_owned), Ok)?;
-            ensure!(
-                versions.contains_key(&wanted.version),
-                "resources.{key}: {} has no API version {}",
-                declared.resource_type,
-                wanted.version
-            );
-            if let Some(other) = keys.insert(wanted.id.clone(), key) {
+        let indexes = selection.resources.keys().enumerate().map(|(index, key)| (key.to_string(), index)).collect();
+        let outputs = selection.outputs.into();
+        let mut resolved = Resolved { values, sensitive, redaction, indexes, outputs, ..Resolved::default() };
+
+        let mut sharing_secrets = BTreeSet::new();
+        let mut keys_by_id = HashMap::new();
+        for (key, declared) in selection.resources {
+            let place = || format!("resources.{key}");
+            let file_timeouts = declared.timeouts.or(self.definition.timeouts);
+            let mut wanted =
+                resolved.read(stack, key, declared, file_timeouts, &mut sharing_secrets).with_context(place)?;
+            wanted.timeouts = self.timeouts.or(file_timeouts);
+            let provider = resolved.provider(stack, &wanted.id).await.with_context(place)?;
+            wanted.version = choose_version(provider, declared, &wanted)?;
+            if let Some(other) = keys_by_id.insert(wanted.id.clone(), key) {
                 bail!("resources.{other} and resources.{key} are the same resource");
             }
             resolved.resources.push(wanted);
         }
-        resolved.scan(&resolved.outputs, &mut BTreeSet::new(), &mut shared).context("outputs")?;
+        resolved.scan(&resolved.outputs, &mut BTreeSet::new(), &mut sharing_secrets).context("outputs")?;
+
         for (index, wanted) in resolved.resources.iter_mut().enumerate() {
-            wanted.shares_secrets = shared.contains(&index);
-            wanted.dependencies.extend(wanted.id.parent().and_then(|parent| resolved.indexes.get(*keys.get(&parent)?)));
+            wanted.shares_secrets = sharing_secrets.contains(&index);
+            if let Some(parent) = wanted.id.parent()
+                && let Some(parent_key) = keys_by_id.get(&parent)
+            {
+                wanted.dependencies.push(resolved.indexes[*parent_key]);
+            }
         }
         resolved.sort()?;
         Ok(resolved)
     }
 }
 
+/// The API version that the file names, or else the provider's default.
+fn choose_version(provider: &ProviderSummary, declared: &Declared, wanted: &Wanted) -> anyhow::Result<String> {
+    let versions = &provider.type_of(&wanted.id)?.api_versions;
+    let version = match &declared.api_version {
+        Some(version) => version.as_str(),
+        None => provider.default_version(&wanted.id)?,
+    };
+    if !versions.contains_key(version) {
+        bail!("resources.{}: {} has no API version {version}", wanted.key, declared.resource_type);
+    }
+    Ok(version.to_owned())
+}
+
+/// A child is written as ARM templates do: the type A.B/parents/children with the name parent/child.
+fn resource_id(group: &ResourceId, resource_type: &str, name: &str) -> anyhow::Result<ResourceId> {
+    let (namespace, types) = resource_type.split_once('/').context("a type is Namespace/type")?;
+    let parts_match = name.split('/').count() == types.split('/').count();
+    ensure!(parts_match, "the name must have one part for each part of the type");
+    let mut path = format!("providers/{namespace}");
+    for (type_name, name) in types.split('/').zip(name.split('/')) {
+        path += &format!("/{type_name}/{name}");
+    }
+    let id = group.join(&path)?;
+    ensure!(!id.is_collection(), "the name is empty");
+    Ok(id)
+}
+
 impl Resolved {
     pub async fn provider(&mut self, stack: &Stack, id: &ResourceId) -> anyhow::Result<&ProviderSummary> {
         let namespace = id.route_key().0;
         if !self.providers.contains_key(namespace) {
-            self.providers.insert(namespace.to_owned(), stack.client.provider(id.namespace()).await?);
+            let provider = stack.client.provider(id.namespace()).await?;
+            self.providers.insert(namespace.to_owned(), provider);
         }
         Ok(&self.providers[namespace])
     }
@@ -120,17 +150,20 @@ impl Resolved {
         &self,
         template: &Value,
         needed: &mut BTreeSet<usize>,
-        shared: &mut BTreeSet<usize>,
+        sharing_secrets: &mut BTreeSet<usize>,
     ) -> anyhow::Result<Rendered> {
         Rendered::of(template, &mut |reference| match reference {
             Reference::Value(path) => self.value(path),
             Reference::Resource { key, path } => {
-                let (index, root) = (self.index(key)?, path.split('.').next().unwrap_or_default());
-                let fields = ["id", "name", "type", "location", "tags", "properties", "secrets"];
-                ensure!(fields.contains(&root), "a resource has no '{root}'; it has {}", fields.join(", "));
+                let index = self.index(key)?;
+                let field = path.split('.').next().unwrap_or_default();
+                ensure!(FIELDS.contains(&field), "a resource has no '{field}'; it has {}", FIELDS.join(", "));
                 needed.insert(index);
-                shared.extend((root == "secrets").then_some(index));
-                Ok(Found { value: None, is_sensitive: root == "secrets" })
+                let is_sensitive = field == "secrets";
+                if is_sensitive {
+                    sharing_secrets.insert(index);
+                }
+                Ok(Found { value: None, is_sensitive })
             }
         })
     }
@@ -141,32 +174,22 @@ impl Resolved {
         key: &str,
         declared: &Declared,
         timeouts: Timeouts,
-        shared: &mut BTreeSet<usize>,
+        sharing_secrets: &mut BTreeSet<usize>,
     ) -> anyhow::Result<Wanted> {
         ensure!(!key.is_empty() && !key.contains(['.', '}']), "a key holds no dot or brace");
-        let mut needed =
-            declared.depends_on.iter().map(|other| self.index(other)).collect::<Result<_, _>>().context("dependsOn")?;
-        let template = json!({"location": declared.location.as_deref().unwrap_or("global"), "tags": declared.tags, "properties": declared.properties});
-        let (body, name) = (
-            self.scan(&template, &mut needed, shared)?,
-            self.scan(&json!({"name": declared.name.as_deref().unwrap_or(key)}), &mut needed, shared)?,
-        );
+        let mut needed = BTreeSet::new();
+        for other in &declared.depends_on {
+            needed.insert(self.index(other).context("dependsOn")?);
+        }
+        let location = declared.location.as_deref().unwrap_or("global");
+        let template = json!({"location": location, "tags": declared.tags, "properties": declared.properties});
+        let body = self.scan(&template, &mut needed, sharing_secrets)?;
+        let name_template = json!({"name": declared.name.as_deref().unwrap_or(key)});
+        let name = self.scan(&name_template, &mut needed, sharing_secrets)?;
         ensure!(name.unknown.is_empty(), "a name may refer to values, but not to resources");
-        ensure!(
-            name.sensitive.is_empty() && body.sensitive.iter().all(|at| at.starts_with("/properties")),
-            "a sensitive value may stand only in properties"
-        );
-        // A child is written as ARM templates do: the type A.B/parents/children with the name parent/child.
-        let (name, (namespace, types)) =
-            (text_of(&name.value["name"]), declared.resource_type.split_once('/').context("a type is Namespace/type")?);
-        ensure!(
-            name.split('/').count() == types.split('/').count(),
-            "the name must have one part for each part of the type"
-        );
-        let path: String =
-            types.split('/').zip(name.split('/')).map(|(type_name, name)| format!("/{type_name}/{name}")).collect();
-        let id = stack.group.join(&format!("providers/{namespace}{path}"))?;
-        ensure!(!id.is_collection(), "the name is empty");
+        name.check_sensitive_places()?;
+        body.check_sensitive_places()?;
+        let id = resource_id(&stack.group, &declared.resource_type, &text_of(&name.value["name"]))?;
         Ok(Wanted {
             key: key.into(),
             id,
@@ -184,17 +207,22 @@ impl Resolved {
     }
 
     fn sort(&mut self) -> anyhow::Result<()> {
-        let keys =
-            |nodes: Vec<usize>| nodes.into_iter().map(|node| self.resources[node].key.clone()).collect::<Vec<_>>();
-        let order = graph::order(&self.dependencies())
-            .map(keys)
-            .map_err(|cycle| anyhow::anyhow!("these depend on each other in a cycle: {}", keys(cycle).join(" -> ")))?;
-        let old: Vec<_> = self.resources.iter().map(|wanted| wanted.key.clone()).collect();
-        self.indexes = order.into_iter().zip(0..).collect();
-        self.resources
-            .iter_mut()
-            .flat_map(|wanted| &mut wanted.dependencies)
-            .for_each(|index| *index = self.indexes[&old[*index]]);
+        let keys: Vec<_> = self.resources.iter().map(|wanted| wanted.key.clone()).collect();
+        let order = match graph::order(&self.dependencies()) {
+            Ok(order) => order,
+            Err(cycle) => {
+                let cycle: Vec<_> = cycle.into_iter().map(|index| keys[index].as_str()).collect();
+                bail!("these depend on each other in a cycle: {}", cycle.join(" -> "));
+            }
+        };
+        for (new_index, old_index) in order.into_iter().enumerate() {
+            self.indexes.insert(keys[old_index].clone(), new_index);
+        }
+        for wanted in &mut self.resources {
+            for dependency in &mut wanted.dependencies {
+                *dependency = self.indexes[&keys[*dependency]];
+            }
+        }
         self.resources.sort_by_key(|wanted| self.indexes[&wanted.key]);
         Ok(())
     }
@@ -203,7 +231,8 @@ impl Resolved {
 impl Wanted {
     /// Its entry in the stack's record. `all` are the deployment's resources.
     pub fn member(&self, all: &[Self]) -> Member {
-        let depends_on = self.dependencies.iter().filter_map(|index| Some(all.get(*index)?.key.clone())).collect();
+        let dependencies = self.dependencies.iter().filter_map(|index| all.get(*index));
+        let depends_on = dependencies.map(|other| other.key.clone()).collect();
         Member {
             key: self.key.clone(),
             id: self.id.clone(),

@@ -30,13 +30,16 @@ pub struct Rendered {
 
 impl<'a> Reference<'a> {
     fn parse(text: &'a str) -> anyhow::Result<Self> {
-        match text.trim().split_once('.').map(|(root, rest)| (root, rest, rest.split_once('.'))) {
-            Some(("values", path, _)) => Ok(Self::Value(path)),
-            Some(("resources", _, Some((key, path)))) => Ok(Self::Resource { key, path }),
-            _ => bail!(
-                "${{{text}}} is neither ${{values.NAME}} nor ${{resources.KEY.FIELD}}; write $${{ for a plain ${{"
-            ),
+        let reference = text.trim();
+        if let Some(path) = reference.strip_prefix("values.") {
+            return Ok(Self::Value(path));
         }
+        if let Some(rest) = reference.strip_prefix("resources.")
+            && let Some((key, path)) = rest.split_once('.')
+        {
+            return Ok(Self::Resource { key, path });
+        }
+        bail!("${{{text}}} is neither ${{values.NAME}} nor ${{resources.KEY.FIELD}}; write $${{ for a plain ${{")
     }
 }
 
@@ -45,6 +48,13 @@ impl Rendered {
         let mut rendered = Self::default();
         rendered.value = rendered.fill(template, String::new(), find)?;
         Ok(rendered)
+    }
+
+    /// Only properties are kept out of logs and the inventory.
+    pub fn check_sensitive_places(&self) -> anyhow::Result<()> {
+        let are_in_properties = self.sensitive.iter().all(|pointer| pointer.starts_with("/properties"));
+        ensure!(are_in_properties, "a sensitive value may stand only in properties");
+        Ok(())
     }
 
     fn fill(
@@ -65,8 +75,12 @@ impl Rendered {
                 .collect(),
             Value::String(text) if text.contains("${") => {
                 let Found { value, is_sensitive } = interpolate(text, find).with_context(|| dotted(&pointer))?;
-                self.sensitive.extend(is_sensitive.then(|| pointer.clone()));
-                self.unknown.extend(value.is_none().then_some(pointer));
+                if is_sensitive {
+                    self.sensitive.push(pointer.clone());
+                }
+                if value.is_none() {
+                    self.unknown.push(pointer);
+                }
                 Ok(value.unwrap_or_default())
             }
             other => Ok(other.clone()),
@@ -76,25 +90,35 @@ impl Rendered {
 
 /// A string that is one reference takes its value's type.
 fn interpolate(text: &str, find: &mut impl FnMut(Reference) -> anyhow::Result<Found>) -> anyhow::Result<Found> {
-    let (mut result, mut rest, mut is_known, mut is_sensitive) = (String::new(), text, true, false);
+    let mut result = String::new();
+    let mut rest = text;
+    let mut is_known = true;
+    let mut is_sensitive = false;
     while let Some((before, after)) = rest.split_once("${") {
-        if let Some(before) = before.strip_suffix('$') {
-            (result, rest) = (result + before + "${", after);
+        if let Some(before_escape) = before.strip_suffix('$') {
+            result += before_escape;
+            result += "${";
+            rest = after;
             continue;
         }
         let (inside, after) = after.split_once('}').context("a ${ is not closed")?;
         let found = find(Reference::parse(inside)?).with_context(|| format!("${{{inside}}}"))?;
-        if inside.len() + 3 == text.len() {
+        let stands_alone = inside.len() + "${}".len() == text.len();
+        if stands_alone {
             return Ok(found);
         }
-        ensure!(
-            !found.value.as_ref().is_some_and(|value| value.is_object() || value.is_array()),
-            "${{{inside}}} is not text, so it must stand alone"
-        );
-        (is_known, is_sensitive) = (is_known && found.value.is_some(), is_sensitive || found.is_sensitive);
-        (result, rest) = (result + before + &found.value.as_ref().map(text_of).unwrap_or_default(), after);
+        result += before;
+        match &found.value {
+            Some(Value::Object(_) | Value::Array(_)) => bail!("${{{inside}}} is not text, so it must stand alone"),
+            Some(value) => result += &text_of(value),
+            None => is_known = false,
+        }
+        is_sensitive |= found.is_sensitive;
+        rest = after;
     }
-    Ok(Found { value: is_known.then(|| (result + rest).into()), is_sensitive })
+    result += rest;
+    let value = if is_known { Some(result.into()) } else { None };
+    Ok(Found { value, is_sensitive })
 }
 
 pub fn text_of(value: &Value) -> String {

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::bail;
 use serde::{Deserialize, Serialize};
 
 use crate::sdk::files;
+
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// How long to wait for one resource. By default: an hour for each write, and a minute for a read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, clap::Args)]
@@ -43,7 +46,7 @@ impl Timeouts {
         self,
         read: impl Future<Output = Result<T, E>>,
     ) -> anyhow::Result<T> {
-        limited(self.read.or(Some(Duration::from_secs(60))), read).await
+        limited(self.read.or(Some(READ_TIMEOUT)), read).await
     }
 }
 
@@ -51,10 +54,9 @@ pub(super) async fn limited<T, E: Into<anyhow::Error>>(
     limit: Option<Duration>,
     work: impl Future<Output = Result<T, E>>,
 ) -> anyhow::Result<T> {
-    let limit = limit.unwrap_or(Duration::from_secs(3600));
-    let ended = tokio::time::timeout(limit, work)
-        .await
-        .ok()
-        .with_context(|| format!("it timed out after {}, and may still be running", humantime::format_duration(limit)));
-    ended?.map_err(Into::into)
+    let limit = limit.unwrap_or(WRITE_TIMEOUT);
+    let Ok(outcome) = tokio::time::timeout(limit, work).await else {
+        bail!("it timed out after {}, and may still be running", humantime::format_duration(limit));
+    };
+    outcome.map_err(Into::into)
 }

@@ -9,11 +9,14 @@ use rustls::pki_types::SubjectPublicKeyInfoDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
 
-use super::registry::Registry;
+use super::registry::{Layer, MAX_SIGNATURES, Registry};
 
 const STATEMENT: &str = "application/vnd.in-toto+json";
 /// Other statements about an artifact, such as a failed scan, do not vouch for it.
 const SIGNED: &str = "https://sigstore.dev/cosign/sign/v1";
+
+const BUNDLE: &str = "application/vnd.dev.sigstore.bundle";
+const SIGNATURE_ANNOTATION: &str = "dev.cosignproject.cosign/signature";
 
 pub struct Key(ParsedPublicKey);
 
@@ -25,10 +28,29 @@ fn json(content: &[u8]) -> Value {
     serde_json::from_slice(content).unwrap_or_default()
 }
 
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// cosign 3 attaches bundles to an artifact as its referrers.
+async fn bundle_layers(registry: &Registry, digest: &str) -> Vec<Layer> {
+    let referrers = registry.referrers(digest).await.unwrap_or_default();
+    let layers = referrers.into_iter().flat_map(|manifest| manifest.layers);
+    layers.filter(|layer| layer.media_type.starts_with(BUNDLE)).collect()
+}
+
+/// cosign 2 keeps signed claims under a tag that is named after the artifact's digest.
+async fn claim_layers(registry: &Registry, digest: &str) -> Vec<Layer> {
+    let tag = digest.replace(':', "-") + ".sig";
+    let Ok(manifest) = registry.tagged(tag).await else { return Vec::new() };
+    manifest.layers.into_iter().take(MAX_SIGNATURES).collect()
+}
+
 impl Key {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let text = std::fs::read_to_string(path).with_context(|| format!("reading {}", path.display()))?;
-        let der = SubjectPublicKeyInfoDer::from_pem_slice(text.trim_start_matches('\u{feff}').as_bytes()).ok();
+        let pem = text.trim_start_matches('\u{feff}');
+        let der = SubjectPublicKeyInfoDer::from_pem_slice(pem.as_bytes()).ok();
         let key = der.and_then(|der| ParsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, der).ok());
         key.map(Self).with_context(|| format!("{} is not a P-256 public key, such as cosign.pub", path.display()))
     }
@@ -39,71 +61,61 @@ impl Key {
 
     /// Looks for a bundle or a bare signature beside the file.
     pub fn verify_file(&self, content: &[u8], path: &str) -> anyhow::Result<()> {
-        let found: Vec<_> = ["bundle", "sigstore.json", "sig"]
-            .iter()
-            .filter_map(|ending| std::fs::read_to_string(format!("{path}.{ending}")).ok())
-            .collect();
-        let vouches = |text: &String| {
+        let mut has_signature = false;
+        for ending in ["bundle", "sigstore.json", "sig"] {
+            let Ok(text) = std::fs::read_to_string(format!("{path}.{ending}")) else { continue };
+            has_signature = true;
             let bundle = json(text.as_bytes());
-            [&bundle["messageSignature"]["signature"], &bundle["base64Signature"], &text.as_str().into()]
-                .iter()
-                .any(|signature| self.signed(content, signature))
-        };
-        match &found[..] {
-            [] => bail!(
-                "it has no signature in {path}.bundle; make one with `cosign sign-blob --bundle`, or use --no-verify"
-            ),
-            _ if found.iter().any(vouches) => Ok(()),
-            _ => bail!("its signature does not match: it was changed, or signed with another key"),
+            let bare = Value::from(text);
+            let signatures = [&bundle["messageSignature"]["signature"], &bundle["base64Signature"], &bare];
+            if signatures.iter().any(|signature| self.signed(content, signature)) {
+                return Ok(());
+            }
         }
+        if !has_signature {
+            bail!(
+                "it has no signature in {path}.bundle; make one with `cosign sign-blob --bundle`, or use --no-verify"
+            );
+        }
+        bail!("its signature does not match: it was changed, or signed with another key")
     }
 
     pub async fn verify_artifact(&self, registry: &Registry, digest: &str) -> anyhow::Result<()> {
-        let referrers = registry.referrers(digest).await.unwrap_or_default();
-        let bundles = referrers
-            .iter()
-            .flat_map(|manifest| &manifest.layers)
-            .filter(|layer| layer.media_type.starts_with("application/vnd.dev.sigstore.bundle"));
-        let mut count = 0;
-        for layer in bundles.inspect(|_| count += 1).collect::<Vec<_>>() {
-            if self.envelope_names(&json(&registry.blob(layer).await.unwrap_or_default())["dsseEnvelope"], digest) {
+        let bundles = bundle_layers(registry, digest).await;
+        for layer in &bundles {
+            let bundle = json(&registry.blob(layer).await.unwrap_or_default());
+            if self.envelope_vouches(&bundle["dsseEnvelope"], digest) {
                 return Ok(());
             }
         }
-        for layer in registry
-            .tagged(digest.replace(':', "-") + ".sig")
-            .await
-            .map(|manifest| manifest.layers)
-            .unwrap_or_default()
-            .iter()
-            .take(100)
-        {
-            let (claim, signature) = (
-                registry.blob(layer).await.unwrap_or_default(),
-                layer.annotations.get("dev.cosignproject.cosign/signature").cloned(),
-            );
-            count += 1;
-            if self.signed(&claim, &signature.into())
-                && json(&claim)["critical"]["image"]["docker-manifest-digest"] == digest
-            {
+        let claims = claim_layers(registry, digest).await;
+        for layer in &claims {
+            let claim = registry.blob(layer).await.unwrap_or_default();
+            let signature = Value::from(layer.annotations.get(SIGNATURE_ANNOTATION).cloned());
+            if self.claim_vouches(&claim, &signature, digest) {
                 return Ok(());
             }
         }
-        if count == 0 {
+        if bundles.is_empty() && claims.is_empty() {
             bail!("{digest} has no signature; sign it with `cosign sign --key`, or use --no-verify");
         }
         bail!("no signature of {digest} matches: it was signed with another key, or the signature is of something else")
     }
 
-    fn envelope_names(&self, envelope: &Value, digest: &str) -> bool {
+    fn claim_vouches(&self, claim: &[u8], signature: &Value, digest: &str) -> bool {
+        self.signed(claim, signature) && json(claim)["critical"]["image"]["docker-manifest-digest"] == digest
+    }
+
+    fn envelope_vouches(&self, envelope: &Value, digest: &str) -> bool {
+        let Some(hex) = digest.strip_prefix("sha256:") else { return false };
         let payload = decoded(&envelope["payload"]);
-        let message =
-            [format!("DSSEv1 {} {STATEMENT} {} ", STATEMENT.len(), payload.len()).as_bytes(), &payload].concat();
-        let (statement, each) = (json(&payload), |list: &Value| list.as_array().cloned().unwrap_or_default());
-        each(&envelope["signatures"]).iter().any(|signature| self.signed(&message, &signature["sig"]))
-            && statement["predicateType"] == SIGNED
-            && each(&statement["subject"]).iter().any(|subject| {
-                subject["digest"]["sha256"].as_str().is_some_and(|hex| digest.strip_prefix("sha256:") == Some(hex))
-            })
+        let header = format!("DSSEv1 {} {STATEMENT} {} ", STATEMENT.len(), payload.len());
+        let message = [header.as_bytes(), &payload].concat();
+        let is_signed = items(&envelope["signatures"]).any(|signature| self.signed(&message, &signature["sig"]));
+
+        let statement = json(&payload);
+        let is_endorsement = statement["predicateType"] == SIGNED;
+        let names_artifact = items(&statement["subject"]).any(|subject| subject["digest"]["sha256"] == hex);
+        is_signed && is_endorsement && names_artifact
     }
 }

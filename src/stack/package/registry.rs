@@ -15,6 +15,9 @@ use super::content::{MAX_BYTES, digest};
 use super::credentials;
 use crate::sdk::client::is_loopback;
 
+/// How many of an artifact's referrers, and how many of its signed claims, are looked at.
+pub const MAX_SIGNATURES: usize = 100;
+const TIMEOUT: Duration = Duration::from_secs(60);
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const DOCKER_MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
 
@@ -43,27 +46,25 @@ impl Registry {
     pub async fn new(reference: &str, plain_http: bool) -> anyhow::Result<Self> {
         let reference: Reference = reference.parse()?;
         let is_local = format!("http://{}", reference.registry()).parse().is_ok_and(|url| is_loopback(&url));
-        let (protocol, patience) = (
-            if plain_http || is_local { ClientProtocol::Http } else { ClientProtocol::Https },
-            Some(Duration::from_secs(60)),
-        );
+        let protocol = if plain_http || is_local { ClientProtocol::Http } else { ClientProtocol::Https };
         let config = ClientConfig {
             protocol,
-            connect_timeout: patience,
-            read_timeout: patience,
+            connect_timeout: Some(TIMEOUT),
+            read_timeout: Some(TIMEOUT),
             use_monolithic_push: true,
             ..Default::default()
         };
-        Ok(Self { client: config.try_into()?, auth: credentials::find(reference.registry()).await?, reference })
+        let client = config.try_into()?;
+        let auth = credentials::find(reference.registry()).await?;
+        Ok(Self { client, reference, auth })
     }
 
     async fn pull(&self, reference: &Reference) -> anyhow::Result<(Manifest, String)> {
         let (content, _) = self.client.pull_manifest_raw(reference, &self.auth, &[MANIFEST, DOCKER_MANIFEST]).await?;
-        ensure!(
-            reference.digest().is_none_or(|wanted| wanted == digest(&content)),
-            "the registry sent a manifest with another digest"
-        );
-        Ok((serde_json::from_slice(&content)?, digest(&content)))
+        let received = digest(&content);
+        let is_as_asked = reference.digest().is_none_or(|wanted| wanted == received);
+        ensure!(is_as_asked, "the registry sent a manifest with another digest");
+        Ok((serde_json::from_slice(&content)?, received))
     }
 
     /// The manifest that the reference names now, and its digest.
@@ -72,27 +73,28 @@ impl Registry {
     }
 
     pub async fn tagged(&self, tag: String) -> anyhow::Result<Manifest> {
-        Ok(self
-            .pull(&Reference::with_tag(self.reference.registry().into(), self.reference.repository().into(), tag))
-            .await?
-            .0)
+        let reference = Reference::with_tag(self.reference.registry().into(), self.reference.repository().into(), tag);
+        let (manifest, _) = self.pull(&reference).await?;
+        Ok(manifest)
     }
 
     /// The manifests that name this one as their subject. The index's word for their type is not to be trusted.
     pub async fn referrers(&self, subject: &str) -> anyhow::Result<Vec<Manifest>> {
-        let (index, mut found) =
-            (self.client.pull_referrers(&self.reference.clone_with_digest(subject.into()), None).await?, Vec::new());
-        for entry in index.manifests.into_iter().take(100) {
-            found.extend(
-                self.pull(&self.reference.clone_with_digest(entry.digest)).await.ok().map(|(manifest, _)| manifest),
-            );
+        let subject = self.reference.clone_with_digest(subject.into());
+        let index = self.client.pull_referrers(&subject, None).await?;
+        let mut found = Vec::new();
+        for entry in index.manifests.into_iter().take(MAX_SIGNATURES) {
+            let referrer = self.reference.clone_with_digest(entry.digest);
+            if let Ok((manifest, _)) = self.pull(&referrer).await {
+                found.push(manifest);
+            }
         }
         Ok(found)
     }
 
     pub async fn blob(&self, layer: &Layer) -> anyhow::Result<Vec<u8>> {
-        let (mut stream, mut content) =
-            (self.client.pull_blob_stream(&self.reference, layer.digest.as_str()).await?, Vec::new());
+        let mut stream = self.client.pull_blob_stream(&self.reference, layer.digest.as_str()).await?;
+        let mut content = Vec::new();
         while let Some(chunk) = stream.try_next().await? {
             content.extend(chunk);
             ensure!(content.len() as u64 <= MAX_BYTES, "a layer has more than {} MiB", MAX_BYTES >> 20);
@@ -108,15 +110,18 @@ impl Registry {
             self.client.push_blob(&self.reference, content.to_vec(), &digest(content)).await?;
             anyhow::Ok(json!({"mediaType": media_type, "digest": digest(content), "size": content.len()}))
         };
-        let (config, mut layer) = (
-            upload("application/vnd.oci.empty.v1+json", b"{}").await?,
-            upload("application/vnd.ucp.package.v1.tar+zstd", archive).await?,
-        );
+        let config = upload("application/vnd.oci.empty.v1+json", b"{}").await?;
+        let mut layer = upload("application/vnd.ucp.package.v1.tar+zstd", archive).await?;
         layer["annotations"] = json!({"org.opencontainers.image.title": file_name});
-        let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST, "artifactType": "application/vnd.ucp.package.v1", "config": config, "layers": [layer]});
-        self.client
-            .push_manifest_raw(&self.reference, manifest.to_string(), http::HeaderValue::from_static(MANIFEST))
-            .await?;
+        let manifest = json!({
+            "schemaVersion": 2,
+            "mediaType": MANIFEST,
+            "artifactType": "application/vnd.ucp.package.v1",
+            "config": config,
+            "layers": [layer],
+        });
+        let content_type = http::HeaderValue::from_static(MANIFEST);
+        self.client.push_manifest_raw(&self.reference, manifest.to_string(), content_type).await?;
         Ok(digest(manifest.to_string().as_bytes()))
     }
 }
