@@ -13,27 +13,24 @@ mod runs;
 mod syntax;
 mod workspace;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use config::Config;
 use engine::Terraform;
-use install::install;
+use install::install_all;
 use ledger::{Account, Ledger};
 use process::cut_off;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::arm::ResourceId;
 use crate::sdk::client::Client;
 use crate::sdk::kit::Service;
 use crate::sdk::manifest::Manifest;
 use crate::sdk::{crypto, files};
-
-const WORKERS: usize = 16;
 
 /// A running Terraform provider.
 pub struct TerraformProvider {
@@ -50,39 +47,23 @@ impl TerraformProvider {
         files::create_private_folder(&config.data_dir)?;
         let lock = std::fs::File::create(config.data_dir.join("lock"))?;
         lock.try_lock().with_context(|| format!("another provider is using {}", config.data_dir.display()))?;
-        let _ = std::fs::remove_dir_all(config.data_dir.join("previews"));
-        files::create_private_folder(&config.data_dir.join("previews"))?;
+        let _ = std::fs::remove_dir_all(config.previews_folder());
+        files::create_private_folder(&config.previews_folder())?;
         let mut ledger = Ledger::open(config.data_dir.join("resources"))?;
         let waiting = recover(&mut ledger).await?;
+        let stopping = CancellationToken::new();
+        let modules = install_all(&mut config, &stopping).await?;
 
-        let (stopping, mut modules) = (CancellationToken::new(), BTreeMap::new());
-        for name in config.types.keys().cloned().collect::<Vec<_>>() {
-            modules.insert(
-                name.to_lowercase(),
-                install(&mut config, &name, &stopping).await.with_context(|| format!("types.{name}"))?,
-            );
-        }
-        let listener = tokio::net::TcpListener::bind(&config.listen)
-            .await
-            .with_context(|| format!("listening on {}", config.listen))?;
-        let local = listener.local_addr()?;
-        ensure!(
-            local.ip().is_loopback() || config.address.is_some(),
-            "beyond loopback, set `address` to the URL by which ucp reaches this provider"
-        );
-        let (address, token) =
-            (config.address.clone().unwrap_or(format!("http://{local}")), token(&config.data_dir.join("token"))?);
+        let (listener, address) = listen(&config).await?;
+        let token = token(&config.data_dir.join("token"))?;
         let manifest = Manifest { token: Some(token.clone()), ..config.manifest().at(&address) };
-
-        let workers = config.workers.map_or(WORKERS, |workers| workers.get().into());
-        let (ledger, previews, workers, runs) =
-            (Mutex::new(ledger), Semaphore::new(workers), Semaphore::new(workers), TaskTracker::new());
-        let provider = Arc::new(Terraform { config, modules, ledger, workers, previews, runs, stopping });
-        let serving = AbortOnDropHandle::new(tokio::spawn(
-            Service::<Arc<Terraform>>::new(provider.clone(), &token).serve(listener),
-        ));
+        let provider = Arc::new(Terraform::new(config, modules, ledger, stopping));
+        let service = Service::<Arc<Terraform>>::new(provider.clone(), &token);
+        let serving = AbortOnDropHandle::new(tokio::spawn(service.serve(listener)));
         client.register(&manifest, &[]).await.context("registering with ucp")?;
-        waiting.into_iter().for_each(|id| provider.start(id));
+        for id in waiting {
+            provider.start(id);
+        }
         Ok(Self { provider, address, _serving: serving, _lock: lock })
     }
 
@@ -91,12 +72,24 @@ impl TerraformProvider {
         &self.address
     }
 
-    /// Interrupts the runs under way, and waits until each has saved its state. Those not begun wait for the next start.
+    /// Interrupts the runs under way, and waits until each has saved its state. Those not begun wait for
+    /// the next start.
     pub async fn stop(self) {
         self.provider.stopping.cancel();
         self.provider.runs.close();
         self.provider.runs.wait().await;
     }
+}
+
+/// The socket, and the URL by which `ucp` reaches it.
+async fn listen(config: &Config) -> anyhow::Result<(TcpListener, String)> {
+    let listener =
+        TcpListener::bind(&config.listen).await.with_context(|| format!("listening on {}", config.listen))?;
+    let local = listener.local_addr()?;
+    let has_address = local.ip().is_loopback() || config.address.is_some();
+    ensure!(has_address, "beyond loopback, set `address` to the URL by which ucp reaches this provider");
+    let address = config.address.clone().unwrap_or(format!("http://{local}"));
+    Ok((listener, address))
 }
 
 /// Kept across restarts, so that calls made before the new registration has spread are not refused.
@@ -109,8 +102,8 @@ fn token(path: &Path) -> anyhow::Result<String> {
 
 /// Ends the runs that were cut off, and returns the resources whose runs had not begun.
 async fn recover(ledger: &mut Ledger) -> anyhow::Result<Vec<ResourceId>> {
-    let open = ledger.accounts.values().filter(|account| account.task.is_some()).cloned();
-    let (begun, waiting): (Vec<_>, Vec<_>) = open.partition(|account| account.has_begun);
+    let unfinished = ledger.accounts.values().filter(|account| account.task.is_some()).cloned();
+    let (begun, waiting): (Vec<_>, Vec<_>) = unfinished.partition(|account| account.has_begun);
     let folders: Vec<_> = begun.iter().map(|account| ledger.folder_of(&account.resource.id)).collect();
     futures_util::future::join_all(folders.iter().map(|folder| process::stop_leftover(folder))).await;
     for mut account in begun {

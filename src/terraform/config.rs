@@ -80,7 +80,8 @@ impl Source {
             Some(text) if text.starts_with('$') => {
                 // The parser recurses, and has no limit of its own.
                 ensure!(text.matches(['(', '[']).count() <= 16, "a JSONPath may have 16 brackets");
-                Ok(Self::Path(text.into(), JsonPath::parse(text).with_context(|| format!("{text} is not a JSONPath"))?))
+                let path = JsonPath::parse(text).with_context(|| format!("{text} is not a JSONPath"))?;
+                Ok(Self::Path(text.into(), path))
             }
             _ => Ok(Self::Literal(value)),
         }
@@ -90,8 +91,13 @@ impl Source {
     pub fn property(&self) -> Option<String> {
         let Self::Path(text, _) = self else { return None };
         let dotted = text.replace("['", ".").replace("[\"", ".").replace("']", "").replace("\"]", "");
-        let plain = dotted.strip_prefix("$.properties.")?.split(['[', '*']).next()?.split("..").next()?;
-        Some(from_dotted(plain.trim_end_matches('.'))).filter(|_| !plain.is_empty())
+        let below_properties = dotted.strip_prefix("$.properties.")?;
+        let before_selector = below_properties.split(['[', '*']).next()?;
+        let plain = before_selector.split("..").next()?;
+        if plain.is_empty() {
+            return None;
+        }
+        Some(from_dotted(plain.trim_end_matches('.')))
     }
 }
 
@@ -104,23 +110,29 @@ impl<'de> Deserialize<'de> for Source {
 impl Config {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let mut config: Self = crate::sdk::files::load(path)?;
-        config.folder = std::path::absolute(path)?.parent().context("the config file has no folder")?.canonicalize()?;
+        let path = std::path::absolute(path)?;
+        config.folder = path.parent().context("the config file has no folder")?.canonicalize()?;
         config.data_dir = config.folder.join(&config.data_dir);
         config.binary = config.program(&config.binary);
-        ensure!(
-            config.principals.table.is_none() || config.principals.command.is_none(),
-            "principals: give a table or a command, not both"
-        );
-        for (name, Backend { state_key, config, .. }) in
-            config.types.iter().filter_map(|(name, declared)| Some((name, declared.backend.as_ref()?)))
-        {
-            let varies = matches!(config.get(state_key), Some(Source::Path(..)));
-            ensure!(
-                varies,
-                "types.{name}.backend.config.{state_key} must be a JSONPath such as $.id, so that each resource has its own state"
-            );
-        }
+        config.check()?;
         Ok(config)
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        let has_both = self.principals.table.is_some() && self.principals.command.is_some();
+        ensure!(!has_both, "principals: give a table or a command, not both");
+        for (name, declared) in &self.types {
+            let Some(backend) = &declared.backend else { continue };
+            let setting = format!("types.{name}.backend.config.{}", backend.state_key);
+            let varies = matches!(backend.config.get(&backend.state_key), Some(Source::Path(..)));
+            ensure!(varies, "{setting} must be a JSONPath such as $.id, so that each resource has its own state");
+        }
+        Ok(())
+    }
+
+    /// Where previews have their scratch folders.
+    pub fn previews_folder(&self) -> PathBuf {
+        self.data_dir.join("previews")
     }
 
     /// A bare name is looked for on the PATH.
@@ -129,23 +141,34 @@ impl Config {
     }
 
     pub fn manifest(&self) -> Manifest {
-        let schema = |declared: &TypeConfig| {
-            let mut schema = json!({"type": "object", ABILITIES: [CAN_PLAN, CAN_KEEP_DATA]});
-            for pointer in &declared.write_only {
-                names(pointer).fold(&mut schema, |schema, name| &mut schema["properties"][name])["writeOnly"] =
-                    true.into();
-            }
-            serde_json::from_value::<Map<_, _>>(schema).unwrap_or_default()
-        };
-        let describe = |declared: &TypeConfig| TypeManifest {
-            description: declared.description.clone(),
-            default_api_version: Some(declared.api_version.clone()),
-            stateful: Some(declared.stateful),
-            replaced_if: declared.stateful.then(Vec::new).map(|none| declared.replaced_if.clone().unwrap_or(none)),
-            api_versions: [(declared.api_version.clone(), VersionManifest { schema: schema(declared) })].into(),
-            ..TypeManifest::default()
-        };
-        let types = self.types.iter().map(|(name, declared)| (name.clone(), describe(declared))).collect();
+        let types = self.types.iter().map(|(name, declared)| (name.clone(), declared.manifest())).collect();
         Manifest { namespace: self.namespace.clone(), types, ..Manifest::default() }
+    }
+}
+
+impl TypeConfig {
+    fn manifest(&self) -> TypeManifest {
+        let replaced_if = if self.stateful { Some(self.replaced_if.clone().unwrap_or_default()) } else { None };
+        let version = VersionManifest { schema: self.schema() };
+        TypeManifest {
+            description: self.description.clone(),
+            default_api_version: Some(self.api_version.clone()),
+            stateful: Some(self.stateful),
+            replaced_if,
+            api_versions: [(self.api_version.clone(), version)].into(),
+            ..TypeManifest::default()
+        }
+    }
+
+    fn schema(&self) -> Map<String, Value> {
+        let mut schema = json!({"type": "object", ABILITIES: [CAN_PLAN, CAN_KEEP_DATA]});
+        for pointer in &self.write_only {
+            let mut property = &mut schema;
+            for name in names(pointer) {
+                property = &mut property["properties"][name];
+            }
+            property["writeOnly"] = true.into();
+        }
+        serde_json::from_value(schema).unwrap_or_default()
     }
 }

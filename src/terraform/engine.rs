@@ -11,16 +11,18 @@ use tokio_util::task::TaskTracker;
 use super::config::{Config, TypeConfig};
 use super::install::Modules;
 use super::ledger::{Account, Ledger, Task};
-use super::process::tool;
+use super::process::Tool;
 use super::runs::Run;
 use crate::arm::{ApiError, ResourceId};
+
+const WORKERS: usize = 16;
 
 pub struct Terraform {
     pub config: Config,
     /// By the type's name, in lower case.
     pub modules: BTreeMap<String, Modules>,
     pub ledger: Mutex<Ledger>,
-    pub workers: Semaphore,
+    workers: Semaphore,
     /// Previews have workers of their own, since their callers are waiting.
     pub previews: Semaphore,
     pub runs: TaskTracker,
@@ -28,51 +30,78 @@ pub struct Terraform {
 }
 
 impl Terraform {
-    pub fn type_of(&self, id: &ResourceId) -> Result<(&TypeConfig, &Modules), ApiError> {
-        let name = id.route_key().1;
-        let declared =
-            self.config.types.iter().find_map(|(known, declared)| known.eq_ignore_ascii_case(name).then_some(declared));
-        let found = declared.zip(self.modules.get(name)).filter(|_| !id.is_child());
-        found.ok_or_else(|| ApiError::bad_request(format!("The provider's config has no type {}.", id.resource_type())))
+    pub fn new(
+        config: Config,
+        modules: BTreeMap<String, Modules>,
+        ledger: Ledger,
+        stopping: CancellationToken,
+    ) -> Self {
+        let workers = config.workers.map_or(WORKERS, |workers| workers.get().into());
+        Self {
+            config,
+            modules,
+            ledger: Mutex::new(ledger),
+            workers: Semaphore::new(workers),
+            previews: Semaphore::new(workers),
+            runs: TaskTracker::new(),
+            stopping,
+        }
     }
 
-    pub fn run<'a>(&'a self, account: &'a mut Account, folder: PathBuf) -> Result<Run<'a>, ApiError> {
+    pub fn type_of(&self, id: &ResourceId) -> Result<(&TypeConfig, &Modules), ApiError> {
+        let (_, name) = id.route_key();
+        if !id.is_child()
+            && let Some((_, declared)) = self.config.types.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))
+            && let Some(modules) = self.modules.get(name)
+        {
+            return Ok((declared, modules));
+        }
+        Err(ApiError::bad_request(format!("The provider's config has no type {}.", id.resource_type())))
+    }
+
+    /// A run that works in `folder`. Its time limit starts now.
+    pub fn new_run<'a>(&'a self, account: &'a mut Account, folder: PathBuf) -> Result<Run<'a>, ApiError> {
         let (declared, modules) = self.type_of(&account.resource.id)?;
-        Ok(Run { ledger: &self.ledger, declared, modules, tool: tool(&self.config, folder, &self.stopping), account })
+        let tool = Tool::new(&self.config, folder, &self.stopping);
+        Ok(Run { ledger: &self.ledger, declared, modules, tool, account })
     }
 
     /// Runs a resource's saved task when a worker is free.
     pub fn start(self: &Arc<Self>, id: ResourceId) {
         let provider = self.clone();
-        self.runs.spawn(async move {
-            let Some(Ok(_worker)) = provider.stopping.run_until_cancelled(provider.workers.acquire()).await else {
-                return;
-            };
-            if let Err(error) = provider.work(&id).await {
-                tracing::error!(%id, %error, "the outcome of a run was not saved");
-                // After a restart the file will say that it was cut off; until then, clients must not wait for ever.
-                if let Some(account) = provider.ledger.lock().await.accounts.get_mut(id.key()) {
-                    account.resource.finish(Err(*error.detail));
-                    account.task = None;
-                }
-            }
-        });
+        self.runs.spawn(async move { provider.perform_in_turn(&id).await });
     }
 
-    async fn work(&self, id: &ResourceId) -> Result<(), ApiError> {
+    async fn perform_in_turn(&self, id: &ResourceId) {
+        let turn = self.stopping.run_until_cancelled(self.workers.acquire()).await;
+        let Some(Ok(_worker)) = turn else { return };
+        let Err(error) = self.perform_task(id).await else { return };
+        tracing::error!(%id, %error, "the outcome of a run was not saved");
+        // After a restart the file will say that it was cut off; until then, clients must not wait for ever.
+        if let Some(account) = self.ledger.lock().await.accounts.get_mut(id.key()) {
+            account.resource.finish(Err(*error.detail));
+            account.task = None;
+        }
+    }
+
+    async fn perform_task(&self, id: &ResourceId) -> Result<(), ApiError> {
         let mut ledger = self.ledger.lock().await;
-        let Some(mut account) = ledger.live(id).cloned().filter(|_| !self.stopping.is_cancelled()) else {
+        if self.stopping.is_cancelled() {
             return Ok(());
-        };
-        let (Some(task), folder) = (account.task.clone(), ledger.folder_of(id)) else { return Ok(()) };
+        }
+        let Some(mut account) = ledger.live(id).cloned() else { return Ok(()) };
+        let Some(task) = account.task.clone() else { return Ok(()) };
+        let folder = ledger.folder_of(id);
         account.has_begun = true;
         ledger.save(account.clone()).await?;
         drop(ledger);
 
-        let outcome = self.run(&mut account, folder)?.perform(&task).await;
-        tracing::info!(%id, failure = outcome.as_ref().err().map(|error| error.code.as_str()), "a run ended");
+        let outcome = self.new_run(&mut account, folder)?.perform(&task).await;
+        let failure = outcome.as_ref().err().map(|error| error.code.as_str());
+        tracing::info!(%id, failure, "a run ended");
         let mut ledger = self.ledger.lock().await;
-        if matches!((task, &outcome), (Task::Destroy, Ok(()))) {
+        let is_destroyed = matches!(task, Task::Destroy) && outcome.is_ok();
+        if is_destroyed {
             return ledger.remove(id).map_err(ApiError::internal);
         }
         account.resource.finish(outcome);

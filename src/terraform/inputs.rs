@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::config::{Config, Source, TypeConfig};
-use super::module::{Module, Variable};
+use super::config::{Backend, Config, Source, TypeConfig};
+use super::module::{Module, OWNERS_VARIABLE, Variable};
 use super::principals::translate;
 use super::syntax::is_address;
 use crate::arm::ApiError;
@@ -44,17 +44,21 @@ fn select(source: &Source, resource: &Value, variable: &Variable) -> Option<Valu
         Source::Path(text, path) => (text, path.query(resource).all()),
     };
     found.retain(|value| !value.is_null());
-    let items = ["list(", "set(", "tuple("].iter().find_map(|list| variable.type_name.strip_prefix(list));
-    let gathers = |only: &Value| {
-        items.is_some_and(|items| !only.is_array() || items.starts_with("list(") || items.starts_with("set("))
-    };
+    let can_match_several = text.contains(['*', '?', ':', ',']) || text.contains("..");
     match found[..] {
         [] => None,
-        [only] if !((text.contains(['*', '?', ':', ',']) || text.contains("..")) && gathers(only)) => {
-            Some(only.clone())
-        }
+        [only] if can_match_several && is_item_of(variable, only) => Some(Value::Array(vec![only.clone()])),
+        [only] => Some(only.clone()),
         _ => Some(found.into_iter().cloned().collect()),
     }
+}
+
+/// Whether the variable is a list, and the value is one of its items rather than the whole of it.
+fn is_item_of(variable: &Variable, value: &Value) -> bool {
+    let item_type = ["list(", "set(", "tuple("].iter().find_map(|list| variable.type_name.strip_prefix(list));
+    let Some(item_type) = item_type else { return false };
+    let items_are_lists = item_type.starts_with("list(") || item_type.starts_with("set(");
+    !value.is_array() || items_are_lists
 }
 
 fn unmatched(what: String, source: &Source) -> ApiError {
@@ -71,75 +75,118 @@ impl Inputs {
     ) -> Result<Self, ApiError> {
         let mut inputs = Self { write_only: declared.write_only.clone(), ..Self::default() };
         for (name, source) in declared.variables.iter().flatten() {
-            let Some(variable) = module.variables.get(name) else { continue };
-            if let Source::Path(_, path) = source
-                && variable.is_sensitive
-            {
-                let places = path.query_located(resource).into_iter().map(|found| found.location().to_json_pointer());
-                inputs.write_only.extend(places.filter_map(|at| at.strip_prefix("/properties").map(str::to_owned)));
-            }
-            match select(source, resource, variable) {
-                Some(value) => drop(inputs.variables.insert(name.clone(), value)),
-                None if variable.has_default => {}
-                None => return Err(unmatched(format!("the variable '{name}'"), source)),
+            if let Some(variable) = module.variables.get(name) {
+                inputs.add_variable(resource, name, source, variable)?;
             }
         }
         if let Some(backend) = &declared.backend {
-            for (name, source) in backend.config.iter().filter(|(_, source)| matches!(source, Source::Path(..))) {
-                let value = select(source, resource, &Variable::default())
-                    .ok_or_else(|| unmatched(format!("the backend setting '{name}'"), source))?;
-                inputs.backend.insert(name.clone(), value);
-            }
-            let is_postgres = backend.type_name.as_ref().or(module.backend.as_ref()).is_some_and(|name| name == "pg");
-            let key = state_key(&inputs.backend[&backend.state_key], is_postgres)?;
-            inputs.backend.insert(backend.state_key.clone(), key.as_str().into());
-            inputs.state_key = Some(key);
+            inputs.add_backend(resource, backend, module)?;
         }
         if let Some(source) = &declared.owners {
-            let owners = select(source, resource, &Variable::default());
-            if owners.is_none() && module.variables.get("ownerPrincipals").is_some_and(|variable| !variable.has_default)
-            {
-                return Err(unmatched("the variable 'ownerPrincipals'".into(), source));
-            }
-            if let Some(owners) =
-                owners.map(|owners| if owners.is_array() { owners } else { Value::Array(vec![owners]) })
-            {
-                let translated = translate(config, &convert::<Vec<String>>(owners, "owners")?).await?;
-                inputs.variables.extend(
-                    module
-                        .variables
-                        .contains_key("ownerPrincipals")
-                        .then(|| ("ownerPrincipals".into(), translated.as_str().into())),
-                );
-                inputs.owners = Some(translated);
-            }
+            inputs.add_owners(resource, source, config, module).await?;
         }
-        let property = |name: &str| resource["properties"][name].clone();
-        inputs.imports = convert::<Option<_>>(property("imports"), "properties.imports")?.unwrap_or_default();
-        inputs.skips_safety_checks =
-            convert::<Option<_>>(property("skipSafetyChecks"), "properties.skipSafetyChecks")?.unwrap_or_default();
-        if let Some(odd) = inputs.imports.iter().find(|import| !is_address(&import.address)) {
-            return Err(invalid(format!(
-                "'{}' is not the address of a resource, such as module.a.b.c[\"key\"].",
-                odd.address
-            )));
-        }
+        inputs.add_imports(&resource["properties"])?;
         Ok(inputs)
+    }
+
+    fn add_variable(
+        &mut self,
+        resource: &Value,
+        name: &str,
+        source: &Source,
+        variable: &Variable,
+    ) -> Result<(), ApiError> {
+        if variable.is_sensitive
+            && let Source::Path(_, path) = source
+        {
+            for found in path.query_located(resource) {
+                let pointer = found.location().to_json_pointer();
+                if let Some(property) = pointer.strip_prefix("/properties") {
+                    self.write_only.push(property.to_owned());
+                }
+            }
+        }
+        if let Some(value) = select(source, resource, variable) {
+            self.variables.insert(name.to_owned(), value);
+        } else if !variable.has_default {
+            return Err(unmatched(format!("the variable '{name}'"), source));
+        }
+        Ok(())
+    }
+
+    fn add_backend(&mut self, resource: &Value, backend: &Backend, module: &Module) -> Result<(), ApiError> {
+        for (name, source) in &backend.config {
+            if matches!(source, Source::Literal(_)) {
+                continue;
+            }
+            let Some(value) = select(source, resource, &Variable::default()) else {
+                return Err(unmatched(format!("the backend setting '{name}'"), source));
+            };
+            self.backend.insert(name.clone(), value);
+        }
+        let type_name = backend.type_name.as_deref().or(module.backend.as_deref());
+        let is_postgres = type_name == Some("pg");
+        let key = state_key(&self.backend[&backend.state_key], is_postgres)?;
+        self.backend.insert(backend.state_key.clone(), key.as_str().into());
+        self.state_key = Some(key);
+        Ok(())
+    }
+
+    async fn add_owners(
+        &mut self,
+        resource: &Value,
+        source: &Source,
+        config: &Config,
+        module: &Module,
+    ) -> Result<(), ApiError> {
+        let variable = module.variables.get(OWNERS_VARIABLE);
+        let is_required = variable.is_some_and(|variable| !variable.has_default);
+        let owners = match select(source, resource, &Variable::default()) {
+            Some(Value::Array(owners)) => owners,
+            Some(owner) => vec![owner],
+            None if is_required => return Err(unmatched(format!("the variable '{OWNERS_VARIABLE}'"), source)),
+            None => return Ok(()),
+        };
+        let owners: Vec<String> = convert(Value::Array(owners), "owners")?;
+        let translated = translate(config, &owners).await?;
+        if variable.is_some() {
+            self.variables.insert(OWNERS_VARIABLE.into(), translated.as_str().into());
+        }
+        self.owners = Some(translated);
+        Ok(())
+    }
+
+    fn add_imports(&mut self, properties: &Value) -> Result<(), ApiError> {
+        let imports: Option<Vec<Import>> = convert(properties["imports"].clone(), "properties.imports")?;
+        self.imports = imports.unwrap_or_default();
+        let skips: Option<bool> = convert(properties["skipSafetyChecks"].clone(), "properties.skipSafetyChecks")?;
+        self.skips_safety_checks = skips.unwrap_or_default();
+        for Import { address, .. } in &self.imports {
+            if !is_address(address) {
+                let message = format!("'{address}' is not the address of a resource, such as module.a.b.c[\"key\"].");
+                return Err(invalid(message));
+            }
+        }
+        Ok(())
     }
 }
 
 fn state_key(value: &Value, is_postgres: bool) -> Result<String, ApiError> {
-    // Backends that are file systems or object stores read these as other keys.
-    let is_plain = |key: &&str| {
-        !key.contains('\\')
-            && key.strip_prefix('/').unwrap_or(key).split('/').all(|part| !matches!(part, "" | "." | ".."))
+    let key = match value.as_str() {
+        Some(key) if is_plain_key(key) => key,
+        _ => return Err(invalid("The state key must be text, with no empty, '.' or '..' part.")),
     };
-    let key = value
-        .as_str()
-        .filter(is_plain)
-        .ok_or_else(|| invalid("The state key must be text, with no empty, '.' or '..' part."))?;
     if is_postgres && key.len() > MAX_SCHEMA_NAME {
-        return Ok(format!("{}_{}", &key[key.ceil_char_boundary(key.len() - 26)..], &sha256_hex(key)[..32]));
+        let tail = &key[key.ceil_char_boundary(key.len() - 26)..];
+        let hash = sha256_hex(key);
+        return Ok(format!("{tail}_{}", &hash[..32]));
     }
     Ok(key.to_owned())
+}
+
+/// Backends that are file systems or object stores would read any other key as a different one.
+fn is_plain_key(key: &str) -> bool {
+    let relative = key.strip_prefix('/').unwrap_or(key);
+    let has_odd_part = relative.split('/').any(|part| matches!(part, "" | "." | ".."));
+    !has_odd_part && !key.contains('\\')
 }

@@ -1,13 +1,14 @@
 //! Reading the configured modules and installing what they need, at start.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use tokio_util::sync::CancellationToken;
 
-use super::config::{Config, Source};
-use super::module::Module;
-use super::process::tool;
+use super::config::{Config, Source, TypeConfig};
+use super::module::{Module, OWNERS_VARIABLE};
+use super::process::Tool;
 use crate::sdk::{crypto, files};
 
 pub struct Modules {
@@ -15,44 +16,91 @@ pub struct Modules {
     pub acl: Option<Module>,
 }
 
+/// The modules of every type, by its name in lower case.
+pub async fn install_all(
+    config: &mut Config,
+    stopping: &CancellationToken,
+) -> anyhow::Result<BTreeMap<String, Modules>> {
+    let names: Vec<_> = config.types.keys().cloned().collect();
+    let mut all = BTreeMap::new();
+    for name in names {
+        let modules = install_type(config, &name, stopping).await.with_context(|| format!("types.{name}"))?;
+        all.insert(name.to_lowercase(), modules);
+    }
+    Ok(all)
+}
+
 /// Reads a type's module and its `acl` folder, and installs their providers, once for all resources.
-pub async fn install(config: &mut Config, name: &str, stopping: &CancellationToken) -> anyhow::Result<Modules> {
+async fn install_type(config: &mut Config, name: &str, stopping: &CancellationToken) -> anyhow::Result<Modules> {
     let path = config.folder.join(&config.types[name].module);
-    let load = async |path: &Path, part: &str| {
-        let folder =
-            config.data_dir.join("modules").join(crypto::sha256_hex(name.to_lowercase())[..16].to_owned() + part);
-        files::create_private_folder(&folder)?;
-        let module = Module::load(path, &config.folder, &config.data_dir, &folder.join("copy"))?;
-        let (tool, init) = (tool(config, folder, stopping), ["init", "-no-color", "-backend=false", "-upgrade"]);
-        // Versions stay as they were first chosen, for as long as the module allows them.
-        if let Err(error) = tool.run(&module.installed, &init[..3]).await {
-            ensure!(!path.join(".terraform.lock.hcl").exists(), "{error}");
-            tool.run(&module.installed, &init).await.map_err(|error| anyhow!("{error}"))?;
-        }
-        anyhow::Ok(module)
-    };
-    let main = load(&path, "").await?;
-    let acl = if path.join("acl").is_dir() { Some(load(&path.join("acl"), "-acl").await?) } else { None };
+    let hash = crypto::sha256_hex(name.to_lowercase());
+    let folder_name = &hash[..16];
+    let main = install_module(config, &path, folder_name, stopping).await?;
+    let acl_path = path.join("acl");
+    let mut acl = None;
+    if acl_path.is_dir() {
+        acl = Some(install_module(config, &acl_path, &format!("{folder_name}-acl"), stopping).await?);
+    }
 
     let declared = config.types.get_mut(name).context("no such type")?;
-    let by_name = |name: &String| Ok((name.clone(), Source::parse(format!("$.properties['{name}']").into())?));
-    let own =
-        main.variables.keys().filter(|name| *name != "ownerPrincipals").map(by_name).collect::<anyhow::Result<_>>()?;
-    let sources = declared.variables.get_or_insert(own);
-    if let Some(unknown) = sources.keys().find(|name| !main.variables.contains_key(*name)) {
-        anyhow::bail!("variables.{unknown}: the module declares no such variable");
+    bind_variables(declared, &main)?;
+    if let Some(backend) = &declared.backend {
+        let has_type = backend.type_name.is_some() || main.backend.is_some();
+        ensure!(has_type, "backend: the module has no backend block; add one, or name its type here");
     }
-    for (name, variable) in &main.variables {
-        let is_given = sources.contains_key(name)
-            || (name == "ownerPrincipals" && declared.owners.is_some())
-            || std::env::var_os(format!("TF_VAR_{name}")).is_some();
-        ensure!(
-            is_given || variable.has_default || main.has_variable_files,
-            "variables.{name} is missing, and the module has no default for it"
-        );
-        declared.write_only.extend(sources.get(name).filter(|_| variable.is_sensitive).and_then(Source::property));
-    }
-    let has_backend = declared.backend.iter().all(|backend| backend.type_name.is_some() || main.backend.is_some());
-    ensure!(has_backend, "backend: the module has no backend block; add one, or name its type here");
     Ok(Modules { main, acl })
+}
+
+async fn install_module(
+    config: &Config,
+    path: &Path,
+    folder_name: &str,
+    stopping: &CancellationToken,
+) -> anyhow::Result<Module> {
+    let folder = config.data_dir.join("modules").join(folder_name);
+    files::create_private_folder(&folder)?;
+    let module = Module::load(path, &config.folder, &config.data_dir, &folder.join("copy"))?;
+    let tool = Tool::new(config, folder, stopping);
+    // Versions stay as they were first chosen, for as long as the module allows them.
+    if let Err(error) = tool.run(&module.installed, &["init", "-no-color", "-backend=false"]).await {
+        let pins_versions = path.join(".terraform.lock.hcl").exists();
+        ensure!(!pins_versions, "{error}");
+        let upgrade = ["init", "-no-color", "-backend=false", "-upgrade"];
+        tool.run(&module.installed, &upgrade).await.map_err(|error| anyhow!("{error}"))?;
+    }
+    Ok(module)
+}
+
+/// Checks that each of the module's variables gets a value, and notes the properties that feed sensitive ones.
+fn bind_variables(declared: &mut TypeConfig, module: &Module) -> anyhow::Result<()> {
+    let sources = declared.variables.get_or_insert(default_sources(module)?);
+    if let Some(unknown) = sources.keys().find(|name| !module.variables.contains_key(*name)) {
+        bail!("variables.{unknown}: the module declares no such variable");
+    }
+    for (name, variable) in &module.variables {
+        let source = sources.get(name);
+        let is_from_owners = name == OWNERS_VARIABLE && declared.owners.is_some();
+        let is_from_environment = std::env::var_os(format!("TF_VAR_{name}")).is_some();
+        let is_given = source.is_some() || is_from_owners || is_from_environment;
+        let may_be_left_out = variable.has_default || module.has_variable_files;
+        ensure!(is_given || may_be_left_out, "variables.{name} is missing, and the module has no default for it");
+        if variable.is_sensitive
+            && let Some(property) = source.and_then(Source::property)
+        {
+            declared.write_only.push(property);
+        }
+    }
+    Ok(())
+}
+
+/// Each variable is taken from the property of the same name.
+fn default_sources(module: &Module) -> anyhow::Result<BTreeMap<String, Source>> {
+    let mut sources = BTreeMap::new();
+    for name in module.variables.keys() {
+        if name != OWNERS_VARIABLE {
+            let path = format!("$.properties['{name}']");
+            sources.insert(name.clone(), Source::parse(path.into())?);
+        }
+    }
+    Ok(sources)
 }

@@ -1,14 +1,14 @@
 //! What the provider keeps about each resource: one private folder, with one file that is replaced whole.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::inputs::{ACL_SUFFIX, Import, Inputs};
-use super::workspace::Outputs;
+use super::workspace::{Output, Outputs};
 use crate::arm::message::to_json;
 use crate::arm::{ApiError, ResourceId};
 use crate::sdk::crypto::sha256_hex;
@@ -27,6 +27,7 @@ pub enum Task {
     Acl(Vec<String>, String),
 }
 
+/// All that is kept about one resource.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Account {
     pub resource: Resource,
@@ -46,25 +47,53 @@ pub struct Account {
 }
 
 impl Account {
+    /// The account of a resource that has had no run.
+    pub fn new(resource: Resource, inputs: Inputs) -> Self {
+        Self {
+            resource,
+            is_dropped: false,
+            inputs,
+            task: None,
+            has_begun: false,
+            applied: None,
+            imported: Vec::new(),
+            outputs: Outputs::new(),
+            acl: None,
+            principals: None,
+        }
+    }
+
+    fn read(path: &Path) -> anyhow::Result<Self> {
+        let content = std::fs::read(path)?;
+        Ok(serde_json::from_slice(&content)?)
+    }
+
     /// The resource without what its sensitive variables are taken from.
     pub fn shown(&self) -> Resource {
         let mut properties = Value::Object(self.resource.properties.clone());
-        self.inputs.write_only.iter().for_each(|pointer| crate::arm::pointer::remove(&mut properties, pointer));
+        for pointer in &self.inputs.write_only {
+            crate::arm::pointer::remove(&mut properties, pointer);
+        }
         Resource { properties: serde_json::from_value(properties).unwrap_or_default(), ..self.resource.clone() }
     }
 
-    pub fn outputs(&self, sensitive: bool) -> Properties {
-        self.outputs
-            .iter()
-            .filter(|(_, output)| output.sensitive == sensitive)
-            .map(|(name, output)| (name.clone(), output.value.clone()))
-            .collect()
+    pub fn secret_outputs(&self) -> Properties {
+        self.output_values(|output| output.sensitive)
     }
 
+    fn output_values(&self, is_wanted: impl Fn(&Output) -> bool) -> Properties {
+        let wanted = self.outputs.iter().filter(|(_, output)| is_wanted(output));
+        wanted.map(|(name, output)| (name.clone(), output.value.clone())).collect()
+    }
+
+    /// Puts the outputs that are not sensitive among the resource's properties.
     pub fn publish_outputs(&mut self) {
-        let (outputs, properties) = (self.outputs(false), &mut self.resource.properties);
+        let outputs = self.output_values(|output| !output.sensitive);
+        let properties = &mut self.resource.properties;
         properties.remove("publicInfo");
-        properties.extend(outputs.get("public_info").map(|info| ("publicInfo".to_owned(), info.clone())));
+        if let Some(info) = outputs.get("public_info") {
+            properties.insert("publicInfo".into(), info.clone());
+        }
         properties.insert("outputs".into(), outputs.into());
     }
 }
@@ -78,11 +107,12 @@ impl Ledger {
     pub fn open(folder: PathBuf) -> anyhow::Result<Self> {
         files::create_private_folder(&folder)?;
         let mut accounts = BTreeMap::new();
-        for path in
-            std::fs::read_dir(&folder)?.flatten().map(|entry| entry.path().join(FILE)).filter(|path| path.exists())
-        {
-            let read = || anyhow::Ok(serde_json::from_slice::<Account>(&std::fs::read(&path)?)?);
-            let account = read().with_context(|| format!("reading {}", path.display()))?;
+        for entry in std::fs::read_dir(&folder)?.flatten() {
+            let path = entry.path().join(FILE);
+            if !path.exists() {
+                continue;
+            }
+            let account = Account::read(&path).with_context(|| format!("reading {}", path.display()))?;
             accounts.insert(account.resource.id.key().to_owned(), account);
         }
         Ok(Self { folder, accounts })
@@ -98,10 +128,10 @@ impl Ledger {
     }
 
     pub async fn save(&mut self, account: Account) -> Result<(), ApiError> {
-        let (path, content) = (self.folder_of(&account.resource.id).join(FILE), to_json(&account));
-        let written = tokio::task::spawn_blocking(move || files::write_private(&path, content))
-            .await
-            .map_err(ApiError::internal)?;
+        let path = self.folder_of(&account.resource.id).join(FILE);
+        let content = to_json(&account);
+        let writing = tokio::task::spawn_blocking(move || files::write_private(&path, content));
+        let written = writing.await.map_err(ApiError::internal)?;
         written.map_err(|error| ApiError::internal(format!("{error:#}")))?;
         self.accounts.insert(account.resource.id.key().to_owned(), account);
         Ok(())
@@ -115,28 +145,32 @@ impl Ledger {
 
     /// Refuses inputs that would move a resource's state, or share another's.
     pub fn check_state(&self, id: &ResourceId, inputs: &Inputs) -> Result<(), ApiError> {
-        let fold = |key: &str| key.trim_start_matches('/').to_lowercase();
-        if self.accounts.get(id.key()).is_some_and(|own| own.applied.is_some() && own.inputs.backend != inputs.backend)
-        {
+        let own = self.accounts.get(id.key());
+        let would_move = own.is_some_and(|own| own.applied.is_some() && own.inputs.backend != inputs.backend);
+        if would_move {
             return Err(ApiError::conflict(
                 "StateWouldMove",
                 "This would change where the resource's state is kept, and so lose track of what it has made.",
             ));
         }
-        let Some(key) = inputs.state_key.as_deref().map(fold) else { return Ok(()) };
-        let clashes = |other: String| {
-            other == key || other.strip_suffix(ACL_SUFFIX) == Some(&key) || key.strip_suffix(ACL_SUFFIX) == Some(&other)
-        };
-        if self
-            .accounts
-            .values()
-            .any(|other| other.resource.id != *id && other.inputs.state_key.as_deref().map(fold).is_some_and(clashes))
-        {
-            return Err(ApiError::conflict(
-                "StateKeyTaken",
-                format!("Another resource, or data that was kept, has the state key '{key}'."),
-            ));
+        let Some(key) = comparable_state_key(inputs) else { return Ok(()) };
+        for other in self.accounts.values() {
+            let Some(other_key) = comparable_state_key(&other.inputs) else { continue };
+            if other.resource.id != *id && share_a_state(&key, &other_key) {
+                let message = format!("Another resource, or data that was kept, has the state key '{key}'.");
+                return Err(ApiError::conflict("StateKeyTaken", message));
+            }
         }
         Ok(())
     }
+}
+
+fn comparable_state_key(inputs: &Inputs) -> Option<String> {
+    let key = inputs.state_key.as_deref()?;
+    Some(key.trim_start_matches('/').to_lowercase())
+}
+
+/// Each key also claims the state of its `acl` folder.
+fn share_a_state(one: &str, other: &str) -> bool {
+    one == other || one.strip_suffix(ACL_SUFFIX) == Some(other) || other.strip_suffix(ACL_SUFFIX) == Some(one)
 }

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
+/// The variable that is given a resource's owners.
+pub const OWNERS_VARIABLE: &str = "ownerPrincipals";
 const SOURCES: [&str; 4] = [".tf", ".tf.json", ".tofu", ".tofu.json"];
 
 #[derive(Default)]
@@ -15,6 +17,17 @@ pub struct Variable {
     pub is_sensitive: bool,
     /// As written, without spaces.
     pub type_name: String,
+}
+
+impl Variable {
+    /// Takes in one `variable` block. An override file may give a second.
+    fn read(&mut self, block: &Value) {
+        self.has_default |= block.get("default").is_some();
+        self.is_sensitive |= block["sensitive"] == true;
+        let implied_type = if block["default"].is_array() { "list(any)" } else { "" };
+        let type_name = block["type"].as_str().unwrap_or(implied_type);
+        self.type_name.extend(type_name.trim_start_matches("${").split_whitespace());
+    }
 }
 
 pub struct Module {
@@ -47,22 +60,22 @@ fn labeled(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
 impl Module {
     pub fn load(path: &Path, config_folder: &Path, data_dir: &Path, install_into: &Path) -> anyhow::Result<Self> {
         let path = path.canonicalize().with_context(|| format!("reading the module {}", path.display()))?;
-        let root =
-            path.ancestors().skip(1).find(|folder| config_folder.starts_with(folder)).unwrap_or(&path).to_owned();
-        let (inside, data_dir) = (path.strip_prefix(&root)?.to_owned(), data_dir.canonicalize()?);
+        let shared_with_config = path.ancestors().skip(1).find(|folder| config_folder.starts_with(folder));
+        let root = shared_with_config.unwrap_or(&path).to_owned();
+        let inside = path.strip_prefix(&root)?.to_owned();
+        let data_dir = data_dir.canonicalize()?;
+        let entries: Vec<_> = fs::read_dir(&path)?.flatten().collect();
+        let has_variable_files = entries.iter().any(|entry| entry.file_name().to_string_lossy().contains(".tfvars"));
         let mut module = Self {
             installed: install_into.join(&inside),
             root,
             inside,
             data_dir,
             variables: BTreeMap::new(),
-            has_variable_files: fs::read_dir(&path)?
-                .flatten()
-                .any(|file| file.file_name().to_string_lossy().contains(".tfvars")),
+            has_variable_files,
             backend: None,
         };
-        let files: Vec<_> =
-            fs::read_dir(&path)?.flatten().map(|file| file.path()).filter(|file| is_source(file)).collect();
+        let files: Vec<_> = entries.iter().map(|entry| entry.path()).filter(|file| is_source(file)).collect();
         ensure!(!files.is_empty(), "{} has no .tf file", path.display());
         for file in files {
             module.read(&file).with_context(|| format!("reading {}", file.display()))?;
@@ -74,31 +87,25 @@ impl Module {
     fn read(&mut self, file: &Path) -> anyhow::Result<()> {
         let text = fs::read_to_string(file)?;
         let text = text.trim_start_matches('\u{feff}');
-        let body: Value = if file.extension().is_some_and(|ending| ending == "json") {
-            serde_json::from_str(text)?
-        } else {
-            hcl::from_str(text)?
-        };
-        for (name, block) in
-            labeled(&body["variable"]).flat_map(|(name, declared)| blocks(declared).map(move |block| (name, block)))
-        {
-            let variable = self.variables.entry(name.clone()).or_default();
-            variable.has_default |= block.get("default").is_some();
-            variable.is_sensitive |= block["sensitive"] == true;
-            let implied = if block["default"].is_array() { "list(any)" } else { "" };
-            variable
-                .type_name
-                .extend(block["type"].as_str().unwrap_or(implied).trim_start_matches("${").split_whitespace());
+        let is_json = file.extension().is_some_and(|ending| ending == "json");
+        let body: Value = if is_json { serde_json::from_str(text)? } else { hcl::from_str(text)? };
+        for (name, declared) in labeled(&body["variable"]) {
+            for block in blocks(declared) {
+                self.variables.entry(name.clone()).or_default().read(block);
+            }
         }
         let backend = blocks(&body["terraform"]).flat_map(|block| labeled(&block["backend"])).next();
-        self.backend = backend.map(|(name, _)| name.clone()).or(self.backend.take());
+        if let Some((name, _)) = backend {
+            self.backend = Some(name.clone());
+        }
         Ok(())
     }
 
     /// Makes or renews a working copy in `folder`, and returns the directory to run in.
     pub fn copy_into(&self, folder: &Path) -> anyhow::Result<PathBuf> {
         let directory = self.copy(&self.installed, folder)?;
-        let (shared, link) = (self.installed.join(".terraform/modules"), directory.join(".terraform/modules"));
+        let shared = self.installed.join(".terraform/modules");
+        let link = directory.join(".terraform/modules");
         fs::create_dir_all(directory.join(".terraform"))?;
         relink(&shared, &link)?;
         Ok(directory)
@@ -106,16 +113,18 @@ impl Module {
 
     /// The module's own files are copied, since a run may write beside them. What is around it is linked.
     fn copy(&self, from: &Path, folder: &Path) -> anyhow::Result<PathBuf> {
-        let (mut original, mut directory) = (self.root.clone(), folder.to_owned());
+        let mut original = self.root.clone();
+        let mut directory = folder.to_owned();
         for step in &self.inside {
             fs::create_dir_all(&directory)?;
-            for neighbor in fs::read_dir(&original)?
-                .flatten()
-                .filter(|entry| entry.file_name() != step && entry.path() != self.data_dir)
-            {
-                relink(&neighbor.path(), &directory.join(neighbor.file_name()))?;
+            for entry in fs::read_dir(&original)?.flatten() {
+                let leads_to_module = entry.file_name() == step;
+                if !leads_to_module && entry.path() != self.data_dir {
+                    relink(&entry.path(), &directory.join(entry.file_name()))?;
+                }
             }
-            (original, directory) = (original.join(step), directory.join(step));
+            original.push(step);
+            directory.push(step);
             // The module may have moved, into what was a neighbor.
             if directory.is_symlink() {
                 fs::remove_file(&directory)?;
@@ -127,18 +136,27 @@ impl Module {
 
     fn copy_tree(&self, from: &Path, to: &Path) -> std::io::Result<()> {
         fs::create_dir_all(to)?;
-        fs::read_dir(to)?.flatten().map(|old| old.path()).filter(|old| is_source(old)).try_for_each(fs::remove_file)?;
-        for entry in fs::read_dir(from)?.flatten().filter(|entry| entry.path() != self.data_dir) {
-            let (name, source) = (entry.file_name(), entry.path());
-            match name.to_string_lossy() {
-                name if name == ".terraform" || name == ".git" || name.contains(".tfstate") => {}
-                _ if source.is_dir() && source.is_symlink() => relink(&source.canonicalize()?, &to.join(&name))?,
-                _ if source.is_dir() => self.copy_tree(&source, &to.join(&name))?,
-                _ => {
-                    // An old copy may be read-only, as its original was.
-                    let _ = fs::remove_file(to.join(&name));
-                    fs::copy(&source, to.join(&name))?;
-                }
+        for old in fs::read_dir(to)?.flatten() {
+            if is_source(&old.path()) {
+                fs::remove_file(old.path())?;
+            }
+        }
+        for entry in fs::read_dir(from)?.flatten() {
+            let source = entry.path();
+            let name = entry.file_name();
+            let is_working_data = name == ".terraform" || name == ".git" || name.to_string_lossy().contains(".tfstate");
+            if is_working_data || source == self.data_dir {
+                continue;
+            }
+            let destination = to.join(name);
+            if !source.is_dir() {
+                // An old copy may be read-only, as its original was.
+                let _ = fs::remove_file(&destination);
+                fs::copy(&source, &destination)?;
+            } else if source.is_symlink() {
+                relink(&source.canonicalize()?, &destination)?;
+            } else {
+                self.copy_tree(&source, &destination)?;
             }
         }
         Ok(())

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::inputs::Import;
 use super::module::Module;
-use super::process::{Tool, lines};
+use super::process::{Tool, messages};
 use super::syntax::literal;
 use crate::arm::ErrorDetail;
 use crate::sdk::resource::Properties;
@@ -26,16 +26,64 @@ pub enum State {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Planned {
+pub struct PlannedChange {
     pub address: String,
     pub action: String,
     pub imported: bool,
 }
 
 pub struct Plan {
-    pub changes: Vec<Planned>,
+    pub changes: Vec<PlannedChange>,
     /// The addresses that it would delete or replace.
     pub destroyed: Vec<String>,
+}
+
+impl Plan {
+    /// Reads what `plan -json` printed.
+    fn parse(output: &str) -> Result<Self, ErrorDetail> {
+        let mut changes = Vec::new();
+        let mut removals = None;
+        for message in messages(output) {
+            match message["type"].as_str() {
+                Some("planned_change") => changes.push(resource_change(&message["change"])),
+                Some("change_summary") => removals = message["changes"]["remove"].as_u64(),
+                Some("outputs") => {
+                    let only_reads = changes.iter().all(|change| change.action == "read");
+                    if only_reads {
+                        changes.extend(output_changes(&message["outputs"]));
+                    }
+                }
+                _ => {}
+            }
+        }
+        let destroys = |change: &&PlannedChange| matches!(change.action.as_str(), "delete" | "replace");
+        let destroyed: Vec<_> = changes.iter().filter(destroys).map(|change| change.address.clone()).collect();
+        // The summary is a second witness, in case a later Terraform has another word for destroying.
+        let summary_agrees = removals.is_some_and(|removals| removals == 0 || !destroyed.is_empty());
+        if !summary_agrees {
+            let message = "The plan's summary is missing or disagrees with its changes, so it is not applied.";
+            return Err(ErrorDetail::new("PlanNotUnderstood", message));
+        }
+        Ok(Self { changes, destroyed })
+    }
+}
+
+fn resource_change(change: &Value) -> PlannedChange {
+    PlannedChange {
+        address: change["resource"]["addr"].as_str().unwrap_or_default().to_owned(),
+        action: change["action"].as_str().unwrap_or_default().to_owned(),
+        imported: change["importing"].is_object(),
+    }
+}
+
+fn output_changes(outputs: &Value) -> Vec<PlannedChange> {
+    let mut changes = Vec::new();
+    for (name, output) in outputs.as_object().into_iter().flatten() {
+        if output["action"] != "noop" {
+            changes.push(PlannedChange { address: format!("output.{name}"), action: "update".into(), imported: false });
+        }
+    }
+    changes
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -59,29 +107,23 @@ pub fn local_failure(error: impl Into<anyhow::Error>) -> ErrorDetail {
 impl<'a> Workspace<'a> {
     /// Copies the module into `folder`, and connects it to its state. Nothing is downloaded.
     pub async fn open(tool: &'a Tool, module: &Module, folder: &Path, state: State) -> Result<Self, ErrorDetail> {
-        let workspace = Self { tool, directory: module.copy_into(folder).map_err(local_failure)? };
+        let directory = module.copy_into(folder).map_err(local_failure)?;
+        let workspace = Self { tool, directory };
         let (type_name, settings) = match state {
             State::File(path) => (Some("local".into()), Properties::from_iter([("path".into(), json!(path))])),
             State::Backend { type_name, settings } => (type_name, settings),
         };
         if let Some(type_name) = type_name {
-            workspace.write("ucp_override.tf.json", json!({"terraform": {"backend": {type_name: {}}}}).to_string())?;
+            let backend = json!({"terraform": {"backend": {type_name: {}}}});
+            workspace.write("ucp_override.tf.json", backend.to_string())?;
         }
         let settings: String = settings.iter().map(|(name, value)| format!("{name} = {}\n", literal(value))).collect();
         workspace.write(".terraform/backend.hcl", settings)?;
         let providers = module.installed.join(".terraform/providers");
         std::fs::create_dir_all(&providers).map_err(local_failure)?;
         let plugins = format!("-plugin-dir={}", providers.display());
-        workspace
-            .run(&[
-                "init",
-                "-no-color",
-                "-reconfigure",
-                "-get=false",
-                "-backend-config=.terraform/backend.hcl",
-                &plugins,
-            ])
-            .await?;
+        let backend = "-backend-config=.terraform/backend.hcl";
+        workspace.run(&["init", "-no-color", "-reconfigure", "-get=false", backend, &plugins]).await?;
         Ok(workspace)
     }
 
@@ -102,49 +144,19 @@ impl<'a> Workspace<'a> {
             format!("import {{\n  to = {address}\n  id = {}\n}}\n", literal(&json!(id)))
         };
         self.write("ucp_imports.tf", imports.iter().map(block).collect())?;
-        let output = self
-            .run(&[&["plan", "-json", "-var-file=.terraform/ucp.tfvars.json", "-out", PLAN], flags].concat())
-            .await?;
-        let (mut changes, mut removals) = (Vec::new(), None);
-        for line in lines(&output) {
-            let (change, text) = (&line["change"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
-            match line["type"].as_str() {
-                Some("planned_change") => {
-                    changes.push(Planned {
-                        address: text(&change["resource"]["addr"]),
-                        action: text(&change["action"]),
-                        imported: change["importing"].is_object(),
-                    });
-                }
-                Some("change_summary") => removals = line["changes"]["remove"].as_u64(),
-                Some("outputs") if changes.iter().all(|change| change.action == "read") => {
-                    let outputs = line["outputs"].as_object().into_iter().flatten();
-                    changes.extend(outputs.filter(|(_, output)| output["action"] != "noop").map(|(name, _)| Planned {
-                        address: format!("output.{name}"),
-                        action: "update".into(),
-                        imported: false,
-                    }));
-                }
-                _ => {}
-            }
-        }
-        let destroys = |change: &&Planned| matches!(change.action.as_str(), "delete" | "replace");
-        let destroyed: Vec<_> = changes.iter().filter(destroys).map(|change| change.address.clone()).collect();
-        // The summary is a second witness, in case a later Terraform has another word for destroying.
-        if removals.is_none_or(|removals| removals > 0 && destroyed.is_empty()) {
-            return Err(ErrorDetail::new(
-                "PlanNotUnderstood",
-                "The plan's summary is missing or disagrees with its changes, so it is not applied.",
-            ));
-        }
-        Ok(Plan { changes, destroyed })
+        let mut arguments = vec!["plan", "-json", "-var-file=.terraform/ucp.tfvars.json", "-out", PLAN];
+        arguments.extend(flags);
+        let output = self.run(&arguments).await?;
+        Plan::parse(&output)
     }
 
     /// The saved plan as Terraform shows it to people, and the outputs that it would have.
     pub async fn show(&self) -> Result<(String, Outputs), ErrorDetail> {
-        let planned: Value = serde_json::from_str(&self.run(&["show", "-json", PLAN]).await?).unwrap_or_default();
+        let json = self.run(&["show", "-json", PLAN]).await?;
+        let planned: Value = serde_json::from_str(&json).unwrap_or_default();
         let outputs = Outputs::deserialize(&planned["planned_values"]["outputs"]).unwrap_or_default();
-        Ok((self.run(&["show", "-no-color", PLAN]).await?, outputs))
+        let text = self.run(&["show", "-no-color", PLAN]).await?;
+        Ok((text, outputs))
     }
 
     /// Applies the saved plan, and nothing else.
@@ -153,7 +165,7 @@ impl<'a> Workspace<'a> {
     }
 
     pub async fn outputs(&self) -> Result<Outputs, ErrorDetail> {
-        serde_json::from_str(&self.run(&["output", "-json"]).await?)
-            .map_err(|_| ErrorDetail::new("TerraformFailed", "Its outputs are not JSON."))
+        let json = self.run(&["output", "-json"]).await?;
+        serde_json::from_str(&json).map_err(|_| ErrorDetail::new("TerraformFailed", "Its outputs are not JSON."))
     }
 }
