@@ -5,6 +5,9 @@
 //! - [`kit`] is for writing providers, and [`operator`] for reacting to changes.
 //! - [`stack`] deploys many resources as one.
 //!
+//! The features `server`, `stack` and `terraform` each add that part, and `cli`, the default, adds them all and the
+//! command. The client, the kit and the operator library need none.
+//!
 //! ```no_run
 //! # async fn example() -> anyhow::Result<()> {
 //! let client = ucp::Client::from_environment()?;
@@ -15,15 +18,22 @@
 //! ```
 
 // Each module imports only from those listed after it.
+#[cfg(feature = "server")]
 mod server;
 
+#[cfg(feature = "stack")]
 pub mod stack;
+#[cfg(feature = "terraform")]
 mod terraform;
 
+// These three also hold what the features share, so only the whole build can tell what is unused.
+#[cfg_attr(not(feature = "cli"), allow(dead_code))]
 mod sdk;
 
+#[cfg_attr(not(feature = "cli"), allow(dead_code))]
 mod schema;
 
+#[cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 mod arm;
 
 pub use arm::{ApiError, Change, ErrorDetail, Event, Item, OpenOperation, OperationStatus, ResourceId, Tags};
@@ -36,5 +46,7 @@ pub use sdk::resource::{Properties, Resource};
 pub use sdk::selector::Selector;
 pub use sdk::summary::{DeletionPreview, Health, LocationSummary, ProviderSummary, TypeSummary};
 pub use sdk::{files, kit, operator};
+#[cfg(feature = "server")]
 pub use server::{Server, Settings, copy_database};
+#[cfg(feature = "terraform")]
 pub use terraform::TerraformProvider;
