@@ -9,7 +9,6 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use serde::{Deserialize, Serialize};
 
 use super::ApiError;
-use super::query::{API_VERSION, escape};
 
 /// Kubernetes API aggregation and `rad` put this in front of every route.
 pub const PATH_BASE: &str = "/apis/api.ucp.dev/v1alpha3";
@@ -239,11 +238,6 @@ impl ResourceId {
         let text = first(self.as_str(), 3).to_owned();
         let path = Path { text, key: self.plane_key().to_owned() };
         Self(Arc::new(Parsed { path, segments: 3, in_group: false, scope: 3 }))
-    }
-
-    /// The path and query that read this resource or collection.
-    pub(crate) fn target(&self, version: &str) -> String {
-        format!("{}?{API_VERSION}={}", self.url_path(), escape(version))
     }
 
     pub(crate) fn is_scope(&self) -> bool {

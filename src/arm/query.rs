@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use url::form_urlencoded;
 
-use super::ApiError;
 use super::filter::Filter;
+use super::{ApiError, ResourceId};
 
 pub const API_VERSION: &str = "api-version";
 pub const ALLOW_REMOVAL: &str = "allowRemoval";
@@ -18,6 +18,13 @@ const MAX_TOP: usize = 1000;
 pub fn escape(value: &str) -> impl std::fmt::Display {
     const ESCAPED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
     utf8_percent_encode(value, ESCAPED)
+}
+
+impl ResourceId {
+    /// The path and query that read this resource or collection.
+    pub(crate) fn target(&self, version: &str) -> String {
+        format!("{}?{API_VERSION}={}", self.url_path(), escape(version))
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::manifest::{Manifest, TypeManifest, VersionManifest};
+use super::registration::ApiVersion;
 use super::summary::{ProviderSummary, TypeSummary};
 use crate::schema::each_subschema;
 
@@ -215,7 +216,7 @@ fn export(namespace: &str, name: &str, summary: &TypeSummary) -> Value {
     let mut declared = json!(summary.declared).as_object().cloned().unwrap_or_default();
     declared.remove("iconHash");
     let mut original = Original { namespace: namespace.into(), name: name.into(), declared, versions: BTreeMap::new() };
-    let version = |(name, version): (&String, &crate::ApiVersion)| {
+    let version = |(name, version): (&String, &ApiVersion)| {
         let schema = to_kubernetes(&version.schema);
         let exact = (from_kubernetes(&schema) != version.schema).then(|| version.schema.clone());
         original.versions.insert(version_name(name), OriginalVersion { name: name.clone(), schema: exact });

@@ -1,17 +1,11 @@
-//! Provider manifests, in Radius's format, and registering them.
+//! Provider manifests, in Radius's format.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
-use anyhow::{Context, ensure};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use super::client::{Client, Error, WriteOptions};
-use super::registration::ServedBy;
-use super::{crd, files};
-use crate::arm::{ApiError, ResourceId, null_as_default};
-use crate::schema::Schema;
+use crate::arm::null_as_default;
 
 /// A provider's namespace, address and types.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -61,190 +55,9 @@ pub struct VersionManifest {
 }
 
 impl Manifest {
-    /// Reads a file of manifests, of Kubernetes CustomResourceDefinitions, or of both.
-    pub fn load(path: &Path) -> anyhow::Result<Vec<Self>> {
-        Self::from_documents(files::load_all(path)?).with_context(|| format!("reading {}", path.display()))
-    }
-
-    /// The same, from text.
-    pub fn parse(text: &str) -> anyhow::Result<Vec<Self>> {
-        Self::from_documents(files::parse_all(text)?)
-    }
-
-    fn from_documents(documents: Vec<Value>) -> anyhow::Result<Vec<Self>> {
-        ensure!(!documents.is_empty(), "it is empty");
-        let read = |document: Value| {
-            let manifest = if document.get("kind").is_some() {
-                crd::import(document)?
-            } else {
-                serde_path_to_error::deserialize::<_, Self>(document)?
-            };
-            ensure!(
-                manifest.location.keys().all(|name| name.eq_ignore_ascii_case("global")),
-                "location: only 'global' is routed to"
-            );
-            for (name, declared) in &manifest.types {
-                ensure!(!declared.api_versions.is_empty(), "types.{name}.apiVersions: name at least one version");
-                let is_known =
-                    declared.default_api_version.iter().all(|default| declared.api_versions.contains_key(default));
-                ensure!(is_known, "types.{name}.defaultApiVersion: it is not among its apiVersions");
-            }
-            Ok(manifest)
-        };
-        // `kubectl get` wraps what it prints in a list.
-        let unwrapped = |mut document: Value| match document.get_mut("items").map(Value::take) {
-            Some(Value::Array(items)) => items,
-            _ => vec![document],
-        };
-        documents.into_iter().flat_map(unwrapped).map(read).collect()
-    }
-
     /// Has the provider called at `address`.
     pub fn at(mut self, address: &str) -> Self {
         self.location = BTreeMap::from([("global".into(), Some(address.into()))]);
         self
     }
-}
-
-impl TypeManifest {
-    /// What `stored` declares that this leaves out or, for the default version, moves.
-    fn withdrawals(&self, stored: &Value) -> Vec<String> {
-        let declared = json!(self);
-        let is_declared = |value: &Value| !value.is_null() && *value != json!([]);
-        let mut withdrawn = Vec::new();
-        for field in ["description", "capabilities", "icon", "tracked", "stateful", "replacedIf"] {
-            if is_declared(&stored[field]) && declared[field].is_null() {
-                withdrawn.push(format!("no longer declares {field}"));
-            }
-        }
-        if stored["completedByOperator"] == true && !self.completed_by_operator {
-            withdrawn.push("no longer declares completedByOperator".into());
-        }
-        if stored["dryRun"] == true && !self.dry_run {
-            withdrawn.push("no longer declares dryRun".into());
-        }
-        if let (Some(old), Some(new)) = (stored["defaultApiVersion"].as_str(), &self.default_api_version)
-            && old != new
-        {
-            withdrawn.push(format!("has the defaultApiVersion {new} in place of {old}"));
-        }
-        withdrawn
-    }
-}
-
-impl Client {
-    /// What registering a manifest would take from the types' present declarations, as sentences.
-    pub async fn withdrawals(&self, manifest: &Manifest) -> Result<Vec<String>, Error> {
-        let namespace = &manifest.namespace;
-        let mut sentences = Vec::new();
-        for (name, declared) in &manifest.types {
-            let id = self.registration(namespace)?.join(&format!("resourcetypes/{name}"))?;
-            let stored = self.record(&id).await?.unwrap_or_default();
-            let withdrawn = declared.withdrawals(&stored["properties"]);
-            sentences.extend(withdrawn.iter().map(|change| format!("{namespace}/{name} {change}.")));
-        }
-        Ok(sentences)
-    }
-
-    /// Versions stay registered when a manifest leaves them out, so the default among them stays too.
-    async fn keeping_default(
-        &self,
-        id: &ResourceId,
-        declared: &TypeManifest,
-        stored: &Value,
-    ) -> Result<TypeManifest, Error> {
-        let mut declared = declared.clone();
-        if declared.default_api_version.is_none()
-            && let Some(default) = stored["defaultApiVersion"].as_str()
-            && self.record(&id.join(&format!("apiversions/{default}"))?).await?.is_some()
-        {
-            declared.default_api_version = Some(default.into());
-        }
-        Ok(declared)
-    }
-
-    /// Registers a manifest's types beside those that the provider has, and returns who serves them.
-    /// `allow_removal` names the types whose protection may be weakened.
-    /// A type keeps its default version unless the manifest names one. [`Self::withdrawals`] are logged as warnings.
-    pub async fn register(&self, manifest: &Manifest, allow_removal: &[ResourceId]) -> Result<ServedBy, Error> {
-        let provider = self.registration(&manifest.namespace)?;
-        let location = provider.join("locations/global")?;
-        if self.record(&provider).await?.is_none() {
-            self.put_record(&provider, json!({})).await?;
-        }
-        // The location comes first too, since who serves a type decides how its schemas are read.
-        let mut old =
-            self.record(&location).await?.map_or(json!({"resourceTypes": {}}), |mut old| old["properties"].take());
-        let mut offered = old["resourceTypes"].take();
-        let address = manifest.location.values().next().map_or(old["address"].take(), |address| json!(address));
-        let put_location = async |offered: &Value| {
-            let stored = self
-                .put_record(&location, json!({"address": address, "token": manifest.token, "resourceTypes": offered}))
-                .await?;
-            serde_json::from_value::<ServedBy>(stored["properties"]["servedBy"].clone())
-                .map_err(|error| Error::from(ApiError::internal(error)))
-        };
-        let served_by = put_location(&offered).await?;
-        for (name, declared) in manifest.types.iter().filter(|_| served_by == ServedBy::BuiltIn) {
-            for (version, VersionManifest { schema }) in &declared.api_versions {
-                let placed = |error: ApiError| {
-                    ApiError::bad_request(error.detail.message.replacen(
-                        crate::arm::message::INVALID,
-                        &format!("types.{name}.apiVersions.{version}."),
-                        1,
-                    ))
-                };
-                Schema::compile(schema).map_err(placed)?;
-            }
-        }
-        for (name, declared) in &manifest.types {
-            let id = provider.join(&format!("resourcetypes/{name}"))?;
-            let options = WriteOptions {
-                allow_removal: allow_removal.iter().filter(|allowed| **allowed == id).cloned().collect(),
-                ..Default::default()
-            };
-            let stored = self.record(&id).await?.unwrap_or_default();
-            let properties = self.keeping_default(&id, declared, &stored["properties"]).await?;
-            // A new `replacedIf` path may name a field that only the new schemas have, so it follows them.
-            let mut first = json!({"properties": properties});
-            if let Some(Value::Array(paths)) = first["properties"].get_mut("replacedIf") {
-                let known = stored["properties"]["replacedIf"].as_array();
-                paths.retain(|path| known.is_some_and(|known| known.contains(path)));
-            }
-            self.put(&id, "2023-10-01-preview", &first, &options).await?;
-            for change in declared.withdrawals(&stored["properties"]) {
-                tracing::warn!("{}/{name} {change}", manifest.namespace);
-            }
-            for (version, VersionManifest { schema }) in &declared.api_versions {
-                let schema =
-                    if served_by == ServedBy::DefaultProvider { with_radius_properties(schema) } else { json!(schema) };
-                self.put_record(&id.join(&format!("apiversions/{version}"))?, json!({"schema": schema})).await?;
-                let spelled = offered
-                    .as_object()
-                    .and_then(|types| types.keys().find(|known| known.eq_ignore_ascii_case(name)))
-                    .unwrap_or(name)
-                    .clone();
-                offered[spelled]["apiVersions"][version] = json!({});
-            }
-            let whole = json!({"properties": properties});
-            if whole != first {
-                self.put(&id, "2023-10-01-preview", &whole, &options).await?;
-            }
-        }
-        put_location(&offered).await
-    }
-}
-
-/// Radius's dynamic provider needs these in every schema, and `rad` adds them when it loads a manifest.
-fn with_radius_properties(schema: &Map<String, Value>) -> Value {
-    let text = json!({"type": "string"});
-    let connection = json!({"type": "object", "required": ["source"], "properties": {"source": text, "disableDefaultEnvVars": {"type": "boolean"}}});
-    let mut merged = json!({"properties": {
-        "application": text, "environment": text, "codeReference": text,
-        "connections": {"type": "object", "additionalProperties": connection},
-    }});
-    json_patch::merge(&mut merged, &json!(schema));
-    let declared = merged["required"].as_array().into_iter().flatten().filter(|name| *name != "environment").cloned();
-    merged["required"] = declared.chain([json!("environment")]).collect();
-    merged
 }

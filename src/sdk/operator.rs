@@ -7,6 +7,6 @@ mod api;
 mod controller;
 mod watcher;
 
-pub use api::{Api, Lifecycle};
-pub use controller::{Action, Controller};
+pub use api::{Action, Api, Lifecycle};
+pub use controller::Controller;
 pub use watcher::{Cache, WatchEvent, Watcher};

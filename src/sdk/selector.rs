@@ -1,7 +1,7 @@
 //! Kubernetes label selectors, over tags.
 
-use crate::arm::ApiError;
 use crate::arm::filter::{Filter, quote};
+use crate::arm::{ApiError, Item};
 
 /// A narrowing of the inventory, which the server applies to lists and a client to events.
 #[derive(Clone, Debug, Default)]
@@ -77,8 +77,8 @@ impl Selector {
     }
 
     /// A test of items.
-    pub fn matcher(&self) -> Result<impl Fn(&crate::Item) -> bool + use<>, ApiError> {
+    pub fn matcher(&self) -> Result<impl Fn(&Item) -> bool + use<>, ApiError> {
         let filter = self.filter().map(|filter| Filter::parse(&filter)).transpose()?;
-        Ok(move |item: &crate::Item| filter.as_ref().is_none_or(|filter| filter.matches(item)))
+        Ok(move |item: &Item| filter.as_ref().is_none_or(|filter| filter.matches(item)))
     }
 }

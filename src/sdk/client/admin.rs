@@ -4,7 +4,8 @@ use http::Method;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Client, Error, Operation, Pages, found};
+use super::connection::{Client, Error, Pages, found};
+use super::operation::Operation;
 use crate::arm::query::escape;
 use crate::arm::{ApiError, OpenOperation, ResourceId, Tags};
 use crate::sdk::registration::REGISTRY;

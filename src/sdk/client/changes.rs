@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::Method;
 
-use super::{Client, Error, successful};
+use super::connection::{Client, Error, successful};
 use crate::arm::query::escape;
 use crate::arm::time::{backoff, duration};
 use crate::arm::{Event, ResourceId};

@@ -3,7 +3,7 @@
 use http::Method;
 use serde_json::Value;
 
-use super::{Client, Error, decode, found};
+use super::connection::{Client, Error, decode, found};
 use crate::arm::message::Reply;
 use crate::arm::reply::{Envelope, Poll, PollStyle, Progress, Verdict, classify, progress};
 use crate::arm::time::{Millis, SECOND, backoff, duration};

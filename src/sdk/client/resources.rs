@@ -4,7 +4,8 @@ use http::Method;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Client, Error, Operation, Pages, found, successful};
+use super::connection::{Client, Error, Pages, found, successful};
+use super::operation::Operation;
 use crate::arm::query::{ALLOW_REMOVAL, escape};
 use crate::arm::{ApiError, Event, Item, ResourceId};
 use crate::sdk::resource::{CAN_KEEP_DATA, has_ability};

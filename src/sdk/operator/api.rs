@@ -1,12 +1,12 @@
 //! One resource type, as an operator uses it.
 
 use std::marker::PhantomData;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::Action;
 use crate::arm::{ErrorDetail, ResourceId};
 use crate::sdk::client::{Client, Error};
 use crate::sdk::resource::Resource;
@@ -24,6 +24,15 @@ impl<P> Clone for Api<P> {
     fn clone(&self) -> Self {
         Self::new(&self.client, &self.resource_type, &self.version).within(&self.scope)
     }
+}
+
+/// What is to happen after a `reconcile` that worked.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
+    /// Nothing, until the resource changes.
+    Done,
+    /// Another call after this long, or when the resource changes.
+    RequeueAfter(Duration),
 }
 
 /// What [`Api::with_finalizer`] asks for.

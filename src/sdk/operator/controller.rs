@@ -10,19 +10,11 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Api, Cache, WatchEvent, Watcher};
+use super::api::{Action, Api};
+use super::watcher::{Cache, WatchEvent, Watcher};
 use crate::arm::ResourceId;
 use crate::arm::time::{backoff, duration};
 use crate::sdk::resource::Resource;
-
-/// What is to happen after a `reconcile` that worked.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Action {
-    /// Nothing, until the resource changes.
-    Done,
-    /// Another call after this long, or when the resource changes.
-    RequeueAfter(Duration),
-}
 
 /// Runs `reconcile` for each resource at the start, and again whenever it changes.
 ///

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
 
-use super::Api;
+use super::api::Api;
 use crate::arm::ResourceId;
 use crate::arm::time::{backoff, duration};
 use crate::sdk::client::{Changes, Error};

@@ -1,0 +1,282 @@
+//! Sending requests to a server, and reading its replies and pages.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use http::Method;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use url::{Host, Url};
+
+use crate::arm::message::Reply;
+use crate::arm::reply::retry_after;
+use crate::arm::time::duration;
+use crate::arm::{ApiError, ErrorDetail, Page, ResourceId, chain, header};
+use crate::sdk::local::Home;
+
+const RETRIES: u32 = 4;
+pub(crate) const USER_AGENT: &str = concat!("ucp/", env!("CARGO_PKG_VERSION"));
+
+/// Why a call failed.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// The server or the provider refused the request.
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    /// The request was accepted, and its operation failed.
+    #[error("{0}")]
+    Failed(Box<ErrorDetail>),
+    /// No usable answer came. A write may still have been made.
+    #[error("{0}")]
+    Transport(String),
+}
+
+impl Error {
+    /// The HTTP status of a refusal.
+    pub fn status(&self) -> Option<u16> {
+        if let Self::Api(error) = self { Some(error.status.as_u16()) } else { None }
+    }
+
+    /// What the server or provider said.
+    pub fn detail(&self) -> Option<&ErrorDetail> {
+        match self {
+            Self::Api(ApiError { detail, .. }) | Self::Failed(detail) => Some(detail),
+            Self::Transport(_) => None,
+        }
+    }
+}
+
+/// A connection to one plane of a server. Clones share their connections.
+///
+/// Requests that the server sheds (429, or 503 before anything was forwarded) are retried a few times.
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    pub(super) url: Arc<str>,
+    token: Option<Arc<str>>,
+    pub(super) plane: ResourceId,
+    correlation: Option<Arc<str>>,
+}
+
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        other => other == Some(Host::Domain("localhost")),
+    }
+}
+
+/// An HTTP client for one origin that follows no redirect, so a credential goes nowhere else.
+pub(crate) fn http_client(url: &Url, ca: Option<&Path>) -> anyhow::Result<reqwest::ClientBuilder> {
+    let mut builder = reqwest::Client::builder()
+        .user_agent(USER_AGENT)
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(Duration::from_secs(10));
+    // Plain HTTP needs no roots, and reading the system's takes longer than most commands.
+    if ca.is_some() || url.scheme() == "http" {
+        let roots = ca.map(crate::sdk::crypto::certificates).transpose()?.unwrap_or_default();
+        builder = builder.tls_certs_only(
+            roots.iter().map(|der| reqwest::Certificate::from_der(der)).collect::<Result<Vec<_>, _>>()?,
+        );
+    }
+    Ok(if is_loopback(url) { builder.no_proxy() } else { builder })
+}
+
+impl Client {
+    /// A client of the plane `local` at `url`.
+    pub fn new(url: &str, token: Option<&str>) -> anyhow::Result<Self> {
+        Self::with_ca(url, token, None)
+    }
+
+    /// The same, trusting only the certificate authorities in a PEM file.
+    pub fn with_ca(url: &str, token: Option<&str>, ca: Option<&Path>) -> anyhow::Result<Self> {
+        let parsed = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let parsed = parsed.with_context(|| format!("'{url}' is not an http or https URL"))?;
+        let http = http_client(&parsed, ca)?
+            .read_timeout(Duration::from_secs(600))
+            .pool_idle_timeout(Duration::from_secs(10))
+            .build()?;
+        Ok(Self {
+            http,
+            url: url.trim_end_matches('/').into(),
+            token: token.map(|token| token.trim().into()),
+            plane: "/planes/radius/local".parse()?,
+            correlation: None,
+        })
+    }
+
+    /// Uses `UCP_URL`, `UCP_TOKEN`, `UCP_CA_FILE` and `UCP_PLANE`, or else the server that this user runs on this machine.
+    pub fn from_environment() -> anyhow::Result<Self> {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let home = Home::find().ok();
+        let local = home.as_ref().and_then(Home::url);
+        let url = variable("UCP_URL").or(local.clone());
+        let url =
+            url.context("no local server is running; start one with `ucp serve`, or set UCP_URL and UCP_TOKEN")?;
+        // The local admin token goes to no other server.
+        let is_local =
+            local.is_some_and(|local| local == url.trim_end_matches('/').replacen("//localhost:", "//127.0.0.1:", 1));
+        let token = variable("UCP_TOKEN")
+            .or_else(|| variable("UCP_ADMIN_TOKEN").or_else(|| home?.token()).filter(|_| is_local));
+        let client = Self::with_ca(&url, token.as_deref(), variable("UCP_CA_FILE").as_deref().map(Path::new))?;
+        Ok(client.in_plane(&variable("UCP_PLANE").unwrap_or("local".into()))?)
+    }
+
+    /// A client of another plane of the same server.
+    pub fn in_plane(&self, name: &str) -> Result<Self, ApiError> {
+        Ok(Self { plane: format!("/planes/radius/{name}").parse::<ResourceId>()?.plane(), ..self.clone() })
+    }
+
+    /// A client whose requests all have this correlation ID, which their events and audit lines then show.
+    pub fn correlated(&self, id: &str) -> Self {
+        Self { correlation: Some(id.into()), ..self.clone() }
+    }
+
+    /// The server's URL.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// The token that it sends.
+    pub fn token(&self) -> Option<&str> {
+        self.token.as_deref()
+    }
+
+    /// The ID of its plane.
+    pub fn plane(&self) -> &ResourceId {
+        &self.plane
+    }
+
+    /// The ID of a group in its plane.
+    pub fn group(&self, name: &str) -> Result<ResourceId, ApiError> {
+        let id =
+            self.plane.join(&format!("resourcegroups/{name}")).ok().filter(|id| id.is_scope() && id.name() == name);
+        id.ok_or_else(|| ApiError::bad_request(format!("'{name}' is not the name of a group.")))
+    }
+
+    /// `target` is a path with its query, or a link from a reply. A link is followed on this client's server,
+    /// whatever host it names.
+    pub(super) fn request(&self, method: Method, target: &str) -> reqwest::RequestBuilder {
+        let path = &target[target.find("/planes").filter(|_| !target.starts_with('/')).unwrap_or(0)..];
+        let request = self.http.request(method, format!("{}/{}", self.url, path.trim_start_matches('/')));
+        let request =
+            self.correlation.iter().fold(request, |request, id| request.header(header::CORRELATION_ID, &**id));
+        self.token.iter().fold(request, |request, token| request.bearer_auth(token))
+    }
+
+    fn transport(&self, error: reqwest::Error) -> Error {
+        let advice = if error.is_connect() { ". Is the server running, and UCP_URL right?" } else { "" };
+        Error::Transport(format!("no answer from {}: {}{advice}", self.url, chain(&error.without_url())))
+    }
+
+    pub(super) async fn read(&self, mut response: reqwest::Response) -> Result<Reply, Error> {
+        let mut reply = crate::arm::message::empty(response.status());
+        *reply.headers_mut() = std::mem::take(response.headers_mut());
+        *reply.body_mut() = response.bytes().await.map_err(|error| self.transport(error))?;
+        Ok(reply)
+    }
+
+    /// Makes any request, and returns the reply whatever its status. `target` is a path with its query, or a link.
+    pub async fn exchange(
+        &self,
+        method: Method,
+        target: &str,
+        headers: &[(&str, &str)],
+        body: Option<&Value>,
+    ) -> Result<http::Response<bytes::Bytes>, Error> {
+        let mut retries = 0..RETRIES;
+        loop {
+            let request = headers
+                .iter()
+                .fold(self.request(method.clone(), target), |request, (name, value)| request.header(*name, *value));
+            let request = body.iter().fold(request, |request, body| request.json(body));
+            let reply = self.read(request.send().await.map_err(|error| self.transport(error))?).await?;
+            let code = header::text(reply.headers(), &header::ERROR_CODE);
+            let is_shed = reply.status() == 429 || matches!(code, Some("ServerBusy" | "ProviderBusy" | "ShuttingDown"));
+            match retry_after(reply.headers()).filter(|_| is_shed && retries.next().is_some()) {
+                Some(wait) => tokio::time::sleep(duration(wait + fastrand::i64(0..=wait / 2))).await,
+                None => return Ok(reply),
+            }
+        }
+    }
+
+    /// Makes any request; a status that is not 2xx is an error.
+    pub async fn send(
+        &self,
+        method: Method,
+        target: &str,
+        body: Option<&Value>,
+    ) -> Result<http::Response<bytes::Bytes>, Error> {
+        successful(self.exchange(method, target, &[], body).await?)
+    }
+
+    /// Makes any request, and reads its JSON.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        target: &str,
+        body: Option<&Value>,
+    ) -> Result<T, Error> {
+        decode(&self.send(method, target, body).await?)
+    }
+
+    /// The pages of any list.
+    pub fn pages<T: DeserializeOwned>(&self, target: String) -> Pages<T> {
+        Pages { client: self.clone(), next: Some(target), cursor: None, item: std::marker::PhantomData }
+    }
+}
+
+pub(crate) fn successful(reply: Reply) -> Result<Reply, Error> {
+    if reply.status().is_success() {
+        return Ok(reply);
+    }
+    Err(ApiError { status: reply.status(), detail: ErrorDetail::from_reply(reply.status(), reply.body()).into() }
+        .into())
+}
+
+/// An empty body reads as `null`.
+pub(super) fn decode<T: DeserializeOwned>(reply: &Reply) -> Result<T, Error> {
+    let body = if reply.body().is_empty() { &b"null"[..] } else { reply.body() };
+    crate::arm::json::decode(body)
+        .map_err(|error| Error::Transport(format!("the reply is not what was expected: {error}")))
+}
+
+/// Turns a 404 into nothing.
+pub(super) fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    result.map(Some).or_else(|error| if error.status() == Some(404) { Ok(None) } else { Err(error) })
+}
+
+/// A list that is read page by page.
+pub struct Pages<T> {
+    client: Client,
+    next: Option<String>,
+    cursor: Option<String>,
+    item: std::marker::PhantomData<fn() -> T>,
+}
+
+impl<T: DeserializeOwned> Pages<T> {
+    /// The next page, which may be empty; nothing after the last. After an error, it may be called again.
+    pub async fn next(&mut self) -> Result<Option<Vec<T>>, Error> {
+        let Some(target) = &self.next else { return Ok(None) };
+        let page: Page<T> = self.client.call(Method::GET, target, None).await?;
+        self.next = page.next_link.filter(|link| !link.is_empty());
+        self.cursor = self.cursor.take().or(page.cursor);
+        Ok(Some(page.value))
+    }
+
+    /// The first page's cursor, from which the change feed has everything that the pages may lack.
+    pub fn cursor(&self) -> Option<&str> {
+        self.cursor.as_deref()
+    }
+
+    /// All that is left.
+    pub async fn all(&mut self) -> Result<Vec<T>, Error> {
+        let mut all = Vec::new();
+        while let Some(page) = self.next().await? {
+            all.extend(page);
+        }
+        Ok(all)
+    }
+}
