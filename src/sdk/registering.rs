@@ -6,7 +6,6 @@ use super::client::{Client, Error, WriteOptions};
 use super::manifest::{Manifest, TypeManifest, VersionManifest};
 use super::registration::ServedBy;
 use crate::arm::{ApiError, ResourceId};
-use crate::schema::Schema;
 
 impl TypeManifest {
     /// What `stored` declares that this leaves out or, for the default version, moves.
@@ -87,17 +86,9 @@ impl Client {
                 .map_err(|error| Error::from(ApiError::internal(error)))
         };
         let served_by = put_location(&offered).await?;
-        for (name, declared) in manifest.types.iter().filter(|_| served_by == ServedBy::BuiltIn) {
-            for (version, VersionManifest { schema }) in &declared.api_versions {
-                let placed = |error: ApiError| {
-                    ApiError::bad_request(error.detail.message.replacen(
-                        crate::arm::message::INVALID,
-                        &format!("types.{name}.apiVersions.{version}."),
-                        1,
-                    ))
-                };
-                Schema::compile(schema).map_err(placed)?;
-            }
+        #[cfg(feature = "schema")]
+        if served_by == ServedBy::BuiltIn {
+            check_schemas(manifest)?;
         }
         for (name, declared) in &manifest.types {
             let id = provider.join(&format!("resourcetypes/{name}"))?;
@@ -135,6 +126,21 @@ impl Client {
         }
         put_location(&offered).await
     }
+}
+
+/// The server refuses such a schema too, but only once the types before it are registered.
+#[cfg(feature = "schema")]
+fn check_schemas(manifest: &Manifest) -> Result<(), ApiError> {
+    for (name, declared) in &manifest.types {
+        for (version, VersionManifest { schema }) in &declared.api_versions {
+            if let Err(error) = crate::schema::Schema::compile(schema) {
+                let place = format!("types.{name}.apiVersions.{version}.");
+                let message = error.detail.message.replacen(crate::arm::message::INVALID, &place, 1);
+                return Err(ApiError::bad_request(message));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Radius's dynamic provider needs these in every schema, and `rad` adds them when it loads a manifest.
