@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use http::StatusCode;
 use http_body_util::BodyExt;
 use hyper::body::Body;
@@ -41,7 +41,7 @@ impl From<Unread> for ApiError {
 pub struct BodyBudget(Arc<Semaphore>);
 
 /// Bytes that give their share back when the last handle to them is dropped.
-struct Held(Vec<u8>, #[expect(dead_code, reason = "held for its drop")] Vec<OwnedSemaphorePermit>);
+struct Held(Vec<u8>, #[expect(dead_code, reason = "held for its drop")] OwnedSemaphorePermit);
 
 impl AsRef<[u8]> for Held {
     fn as_ref(&self) -> &[u8] {
@@ -55,38 +55,47 @@ impl BodyBudget {
     }
 
     /// Charges for bytes as they arrive, so that a sender cannot reserve what it never sends.
-    pub async fn read<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin>(
+    pub async fn read<B: Body<Error: Into<BoxError>> + Unpin>(
         &self,
         body: &mut B,
         max: usize,
     ) -> Result<Bytes, Unread> {
-        let declared =
-            usize::try_from(body.size_hint().lower()).ok().filter(|size| *size <= max).ok_or(Unread::TooLarge(max))?;
-        let (mut bytes, mut shares) = (Vec::new(), Vec::<OwnedSemaphorePermit>::new());
-        while !body.is_end_stream()
-            && let Some(frame) = body.frame().await
-        {
-            let Ok(data) = frame.map_err(|error| Unread::Broken(chain(&*error.into())))?.into_data() else { continue };
-            let size = bytes.len() + data.len();
+        let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+        if declared > max {
+            return Err(Unread::TooLarge(max));
+        }
+        let mut bytes = Vec::new();
+        let mut share: Option<OwnedSemaphorePermit> = None;
+        while !body.is_end_stream() {
+            let Some(frame) = body.frame().await else { break };
+            let frame = frame.map_err(|error| Unread::Broken(chain(&*error.into())))?;
+            let Ok(mut data) = frame.into_data() else { continue };
+            let size = bytes.len().saturating_add(data.remaining());
             if size > max {
                 return Err(Unread::TooLarge(max));
             }
+            let data = data.copy_to_bytes(data.remaining());
+            let is_whole_body = bytes.is_empty() && body.is_end_stream();
             if size > FREE {
-                let share = self
-                    .0
-                    .clone()
-                    .try_acquire_many_owned(data.len().try_into().unwrap_or(u32::MAX))
-                    .map_err(|_| Unread::NoRoom)?;
-                match shares.first_mut() {
-                    Some(first) => first.merge(share),
-                    None => shares.push(share),
+                let more = self.charge(data.len())?;
+                match &mut share {
+                    Some(share) => share.merge(more),
+                    None => share = Some(more),
                 }
                 bytes.reserve_exact(declared.saturating_sub(bytes.len()));
-            } else if bytes.is_empty() && body.is_end_stream() {
+            } else if is_whole_body {
                 return Ok(data);
             }
             bytes.extend_from_slice(&data);
         }
-        Ok(if shares.is_empty() { bytes.into() } else { Bytes::from_owner(Held(bytes, shares)) })
+        match share {
+            Some(share) => Ok(Bytes::from_owner(Held(bytes, share))),
+            None => Ok(bytes.into()),
+        }
+    }
+
+    fn charge(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Unread> {
+        let permits = bytes.try_into().unwrap_or(u32::MAX);
+        self.0.clone().try_acquire_many_owned(permits).map_err(|_| Unread::NoRoom)
     }
 }

@@ -18,6 +18,7 @@ mod groups;
 mod identity;
 mod inventory;
 mod kinds;
+mod kit;
 mod limits;
 mod operators;
 mod packages;

@@ -42,6 +42,12 @@ pub struct Request {
 }
 
 impl Request {
+    /// What the client put before `/planes`.
+    pub(super) fn root(&self) -> &str {
+        let referer = header::text(&self.headers, &http::header::REFERER).unwrap_or_default();
+        referer.split_once("/planes/").map_or("", |(root, _)| root)
+    }
+
     /// Who called `ucp`.
     pub fn principal(&self) -> &str {
         header::text(&self.headers, &header::PRINCIPAL).unwrap_or_default()
@@ -140,6 +146,14 @@ impl Request {
 }
 
 impl Resource {
+    pub(super) fn reply(&self, status: http::StatusCode) -> message::Reply {
+        let mut reply = message::json(status, self);
+        if let Some(etag) = &self.etag {
+            message::set(reply.headers_mut(), http::header::ETAG, etag);
+        }
+        reply
+    }
+
     /// Sets `generation` to that of `previous`, plus one if what clients write differs from it.
     pub fn count_generation(&mut self, previous: Option<&Self>) {
         fn written(resource: &Resource) -> impl Iterator<Item = (&String, &Value)> {
