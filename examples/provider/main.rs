@@ -8,7 +8,8 @@ use ucp::{Client, Manifest};
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-    let (address, token) = (format!("http://{}", listener.local_addr()?), ucp::new_token());
+    let address = format!("http://{}", listener.local_addr()?);
+    let token = ucp::new_token();
     let client = Client::from_environment()?;
     for manifest in Manifest::parse(shop::MANIFEST)? {
         client.register(&Manifest { token: Some(token.clone()), ..manifest.at(&address) }, &[]).await?;

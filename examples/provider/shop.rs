@@ -18,11 +18,13 @@ pub struct Shop(Arc<Mutex<BTreeMap<String, Resource>>>);
 impl Shop {
     /// Stands for slow work. Afterwards the resource has succeeded or, if it was being deleted, is gone.
     fn work_on(&self, key: &str) {
-        let (shop, key) = (self.clone(), key.to_owned());
+        let shop = self.clone();
+        let key = key.to_owned();
         tokio::spawn(async move {
             tokio::time::sleep(WORK).await;
             let mut resources = shop.0.lock().await;
-            if let Some(mut resource) = resources.remove(&key).filter(|resource| resource.state() != "Deleting") {
+            let Some(mut resource) = resources.remove(&key) else { return };
+            if resource.state() != "Deleting" {
                 resource.finish(Ok(()));
                 resources.insert(key, resource);
             }
@@ -56,18 +58,21 @@ impl Provider for Shop {
     }
 
     async fn put(&self, request: &Request) -> Result<Written, ApiError> {
-        let (key, mut resources) = (request.id.key(), self.0.lock().await);
+        let key = request.id.key();
+        let mut resources = self.0.lock().await;
         refuse_if_busy(resources.get(key))?;
         let mut resource = request.apply(resources.get(key))?;
         if is_slow(request) {
             resource.set_state("Provisioning");
             self.work_on(key);
         }
-        Ok(Written { is_new: resources.insert(key.to_owned(), resource.clone()).is_none(), resource })
+        let is_new = resources.insert(key.to_owned(), resource.clone()).is_none();
+        Ok(Written { resource, is_new })
     }
 
     async fn delete(&self, request: &Request) -> Result<Deleted, ApiError> {
-        let (key, mut resources) = (request.id.key(), self.0.lock().await);
+        let key = request.id.key();
+        let mut resources = self.0.lock().await;
         let Some(resource) = resources.get_mut(key) else { return Ok(Deleted::Absent) };
         refuse_if_busy(Some(resource))?;
         request.check(Some(resource))?;

@@ -46,7 +46,8 @@ impl ErrorDetail {
 
     /// The error that a provider gave, if it has a code.
     pub(crate) fn given(error: &Value) -> Option<Self> {
-        Some(Self::salvage(error)).filter(|error| !error.code.is_empty())
+        let error = Self::salvage(error);
+        if error.code.is_empty() { None } else { Some(error) }
     }
 
     /// Takes what is usable, so that one odd field does not lose the rest.
@@ -75,10 +76,13 @@ impl ErrorDetail {
 impl fmt::Display for ErrorDetail {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", self.message, self.code)?;
-        self.details.iter().try_for_each(|detail| match &detail.target {
-            Some(target) => write!(f, "\n  {target}: {detail}"),
-            None => write!(f, "\n  {detail}"),
-        })
+        for detail in &self.details {
+            match &detail.target {
+                Some(target) => write!(f, "\n  {target}: {detail}")?,
+                None => write!(f, "\n  {detail}")?,
+            }
+        }
+        Ok(())
     }
 }
 

@@ -37,7 +37,10 @@ impl Filter {
         let parse = || {
             let mut parser = Parser(tokens(text)?.into_iter().peekable());
             let filter = parser.any(0)?;
-            parser.0.next().map_or(Ok(filter), |extra| Err(expected("'and', 'or' or the end", Some(extra))))
+            match parser.0.next() {
+                None => Ok(filter),
+                extra => Err(expected("'and', 'or' or the end", extra)),
+            }
         };
         parse().map_err(|reason: String| ApiError::bad_request(format!("'$filter' is not valid: {reason}.")))
     }
@@ -55,10 +58,10 @@ impl Filter {
             }
             // A sigma's lower case depends on where in a word it stands.
             Self::NameContains(part) => item.name.to_lowercase().replace('ς', "σ").contains(&part.replace('ς', "σ")),
-            Self::Tag { name, value } => item
-                .tags
-                .iter()
-                .any(|(n, v)| value.as_ref().is_none_or(|value| value == v) && n.to_lowercase() == *name),
+            Self::Tag { name, value } => item.tags.iter().any(|(own_name, own_value)| {
+                let has_value = value.as_ref().is_none_or(|value| value == own_value);
+                has_value && own_name.to_lowercase() == *name
+            }),
             Self::Not(filter) => !filter.matches(item),
             Self::All(filters) => filters.iter().all(|filter| filter.matches(item)),
             Self::Any(filters) => filters.iter().any(|filter| filter.matches(item)),
@@ -74,26 +77,37 @@ enum Token {
 }
 
 fn tokens(text: &str) -> Result<Vec<Token>, String> {
-    let (mut tokens, mut chars) = (Vec::new(), text.chars().peekable());
+    let mut tokens = Vec::new();
+    let mut chars = text.chars().peekable();
     while let Some(first) = chars.next() {
-        let mut content = String::new();
-        match first {
-            _ if first.is_whitespace() => {}
-            '\'' => loop {
-                match chars.next().ok_or("a quote is not closed; write '' for a quote inside a value")? {
-                    '\'' if chars.next_if_eq(&'\'').is_none() => break tokens.push(Token::Text(content)),
-                    other => content.push(other),
-                }
-            },
-            _ => {
-                content.push(first);
-                content
-                    .extend(std::iter::from_fn(|| chars.next_if(|c| first.is_alphanumeric() && c.is_alphanumeric())));
-                tokens.push(Token::Word(content.to_lowercase()));
+        if first == '\'' {
+            tokens.push(Token::Text(rest_of_text(&mut chars)?));
+        } else if !first.is_whitespace() {
+            let mut word = String::from(first);
+            while first.is_alphanumeric()
+                && let Some(next) = chars.next_if(|c| c.is_alphanumeric())
+            {
+                word.push(next);
             }
+            tokens.push(Token::Word(word.to_lowercase()));
         }
     }
     if tokens.len() > MAX_TOKENS { Err(format!("it has more than {MAX_TOKENS} words")) } else { Ok(tokens) }
+}
+
+/// Reads past the closing quote.
+fn rest_of_text(chars: &mut Peekable<std::str::Chars>) -> Result<String, String> {
+    let mut text = String::new();
+    while let Some(next) = chars.next() {
+        if next == '\'' {
+            let is_doubled = chars.next_if_eq(&'\'').is_some();
+            if !is_doubled {
+                return Ok(text);
+            }
+        }
+        text.push(next);
+    }
+    Err("a quote is not closed; write '' for a quote inside a value".into())
 }
 
 fn expected(what: &str, found: Option<Token>) -> String {
@@ -137,7 +151,8 @@ impl Parser {
 
     fn condition(&mut self, depth: usize) -> Result<Filter, String> {
         let token = self.0.next();
-        let field = match if let Some(Token::Word(word)) = &token { word.as_str() } else { "" } {
+        let word = if let Some(Token::Word(word)) = &token { word.as_str() } else { "" };
+        let field = match word {
             "(" => return self.bracketed(depth),
             "not" => {
                 self.require("(")?;
@@ -146,7 +161,9 @@ impl Parser {
             "substringof" => {
                 self.require("(")?;
                 let part = self.text()?.to_lowercase();
-                [",", "name", ")"].into_iter().try_for_each(|word| self.require(word))?;
+                self.require(",")?;
+                self.require("name")?;
+                self.require(")")?;
                 return Ok(Filter::NameContains(part));
             }
             "tagname" => {

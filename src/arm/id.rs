@@ -36,7 +36,8 @@ impl Path {
             return Err(ambiguous("a semicolon; send it as %3B"));
         }
         let text = percent_decode_str(raw).decode_utf8().map_err(|_| ambiguous("bytes that are not UTF-8"))?;
-        if matches!(&text, Cow::Owned(text) if text.matches('/').count() != raw.matches('/').count()) {
+        let was_encoded = matches!(text, Cow::Owned(_));
+        if was_encoded && text.matches('/').count() != raw.matches('/').count() {
             return Err(ambiguous("an encoded slash"));
         }
         Self::new(&text)
@@ -47,7 +48,8 @@ impl Path {
         if !text.is_empty() && !text.starts_with('/') {
             return Err(ApiError::bad_request("A path or resource ID begins with a slash."));
         }
-        if text.as_bytes().split(|byte| *byte == b'/').skip(1).any(|segment| matches!(segment, b"" | b"." | b"..")) {
+        let mut segments = text.as_bytes().split(|byte| *byte == b'/').skip(1);
+        if segments.any(|segment| matches!(segment, b"" | b"." | b"..")) {
             return Err(ambiguous("an empty, '.' or '..' segment"));
         }
         if text.chars().any(|c| c == '\\' || c.is_control()) {
@@ -127,16 +129,19 @@ impl TryFrom<Path> for ResourceId {
                 path.text
             ))
         };
-        let (in_group, root) = match parts[..] {
-            ["planes", "radius", _, "resourcegroups", _, ..] => (true, 5),
-            ["planes", "radius", _, ..] => (false, 3),
+        let in_group = match parts[..] {
+            ["planes", "radius", _, "resourcegroups", _, ..] => true,
+            ["planes", "radius", _, ..] => false,
             _ => return Err(malformed()),
         };
-        let mut keywords: Vec<usize> = [0, 1].into_iter().chain(in_group.then_some(3)).collect();
+        let root = if in_group { 5 } else { 3 };
+        let mut keywords = if in_group { vec![0, 1, 3] } else { vec![0, 1] };
         let mut scope = parts.len();
         for at in (0..parts.len()).filter(|at| parts[*at] == "providers") {
-            let in_turn = if scope == parts.len() { at == root } else { at >= scope + 4 && (at - root) % 2 == 0 };
-            if !in_turn || at + 2 >= parts.len() {
+            let is_first = scope == parts.len();
+            let in_turn = if is_first { at == root } else { at >= scope + 4 && (at - root) % 2 == 0 };
+            let has_type = at + 2 < parts.len();
+            if !in_turn || !has_type {
                 return Err(malformed());
             }
             keywords.push(at);
@@ -148,7 +153,8 @@ impl TryFrom<Path> for ResourceId {
         }
         // Radius's providers match the keywords with exact case.
         let spelled = || path.text.split('/').skip(1).zip(&parts).enumerate();
-        if path.text != path.key && spelled().any(|(at, (text, key))| keywords.contains(&at) && text != *key) {
+        let has_capitals = path.text != path.key;
+        if has_capitals && spelled().any(|(at, (text, key))| keywords.contains(&at) && text != *key) {
             path.text = spelled()
                 .flat_map(|(at, (text, key))| ["/", if keywords.contains(&at) { key } else { text }])
                 .collect();
@@ -180,7 +186,7 @@ impl ResourceId {
 
     /// The name of the group that this is, or is in.
     pub fn group_name(&self) -> Option<&str> {
-        self.as_str().split('/').nth(5).filter(|_| self.0.in_group)
+        if self.0.in_group { self.as_str().split('/').nth(5) } else { None }
     }
 
     /// The provider's namespace; empty for a plane or group.
@@ -253,7 +259,7 @@ impl ResourceId {
     }
 
     pub(crate) fn group_key(&self) -> Option<&str> {
-        self.0.in_group.then(|| first(self.key(), 5))
+        if self.0.in_group { Some(first(self.key(), 5)) } else { None }
     }
 
     /// The key of what stands before the last `/providers/`.
@@ -279,7 +285,11 @@ impl ResourceId {
 
     /// Reads the target of a POST as a resource and the name of an action.
     pub(crate) fn split_action(&self) -> Option<(Self, &str)> {
-        (self.is_collection() && self.is_child()).then(|| Some((self.parent()?, self.name())))?
+        let is_action = self.is_collection() && self.is_child();
+        if !is_action {
+            return None;
+        }
+        Some((self.parent()?, self.name()))
     }
 
     fn types(&self) -> impl Iterator<Item = &str> {

@@ -25,18 +25,24 @@ pub fn touches<'a>(pointers: impl IntoIterator<Item = &'a String>, pointer: &str
 
 /// The object that holds a pointer's target, and the target's name in it.
 fn holder<'a>(value: &'a mut Value, pointer: &str) -> Option<(&'a mut serde_json::Map<String, Value>, String)> {
-    Some((value.pointer_mut(pointer.rsplit_once('/')?.0)?.as_object_mut()?, names(pointer).last()?))
+    let (parent, _) = pointer.rsplit_once('/')?;
+    let fields = value.pointer_mut(parent)?.as_object_mut()?;
+    let name = names(pointer).last()?;
+    Some((fields, name))
 }
 
 /// Sets a field. Returns whether the object that is to hold it exists.
 pub fn insert(value: &mut Value, pointer: &str, new: Value) -> bool {
-    holder(value, pointer).map(|(fields, name)| fields.insert(name, new)).is_some()
+    let Some((fields, name)) = holder(value, pointer) else { return false };
+    fields.insert(name, new);
+    true
 }
 
 pub fn remove(value: &mut Value, pointer: &str) {
-    match holder(value, pointer) {
-        Some((fields, name)) => drop(fields.remove(&name)),
+    if let Some((fields, name)) = holder(value, pointer) {
+        fields.remove(&name);
+    } else if let Some(item) = value.pointer_mut(pointer) {
         // An item of a list keeps its place.
-        None => value.pointer_mut(pointer).into_iter().for_each(|item| *item = Value::Null),
+        *item = Value::Null;
     }
 }

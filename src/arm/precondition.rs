@@ -13,12 +13,15 @@ pub fn names(list: &str, etag: &str) -> bool {
 
 /// Checks a write against the ETag of what exists now, if anything does.
 pub fn check(headers: &HeaderMap, current: Option<&str>) -> Result<(), ApiError> {
-    let matches = |name| header::text(headers, name).map(|list| current.is_some_and(|etag| names(list, etag)));
-    let (if_match, if_none_match) = (IF_MATCH, IF_NONE_MATCH);
-    let message = match (matches(&if_match), matches(&if_none_match)) {
-        (Some(false), _) => "If-Match does not name the current ETag. Read the resource again, then retry.",
-        (_, Some(true)) => "The resource exists, and If-None-Match forbids that.",
-        _ => return Ok(()),
+    let names_current = |list: &str| current.is_some_and(|etag| names(list, etag));
+    let is_stale = header::text(headers, &IF_MATCH).is_some_and(|list| !names_current(list));
+    let is_forbidden = header::text(headers, &IF_NONE_MATCH).is_some_and(names_current);
+    let message = if is_stale {
+        "If-Match does not name the current ETag. Read the resource again, then retry."
+    } else if is_forbidden {
+        "The resource exists, and If-None-Match forbids that."
+    } else {
+        return Ok(());
     };
     Err(ApiError::new(StatusCode::PRECONDITION_FAILED, "PreconditionFailed", message))
 }

@@ -90,14 +90,19 @@ impl<'a> Query<'a> {
 
     /// Where the previous page ended.
     pub fn position(self) -> Result<Option<String>, ApiError> {
-        let decode = |token: Cow<str>| String::from_utf8(hex::decode(&*token).ok()?).ok().filter(|p| !p.contains('\0'));
-        self.paging("$skipToken")?.map(|token| decode(token).ok_or_else(bad_skip_token)).transpose()
+        let Some(token) = self.paging("$skipToken")? else { return Ok(None) };
+        let bytes = hex::decode(&*token).map_err(|_| bad_skip_token())?;
+        match String::from_utf8(bytes) {
+            Ok(position) if !position.contains('\0') => Ok(Some(position)),
+            _ => Err(bad_skip_token()),
+        }
     }
 
     /// The link to the page after `position`, for a request to `url`.
     pub fn next_link(self, url: &str, position: &str) -> String {
         let kept = self.without(&["$skipToken", "skipToken"]);
-        format!("{url}?{kept}{}$skipToken={}", if kept.is_empty() { "" } else { "&" }, hex::encode(position))
+        let separator = if kept.is_empty() { "" } else { "&" };
+        format!("{url}?{kept}{separator}$skipToken={}", hex::encode(position))
     }
 
     /// The other parameters, byte for byte.

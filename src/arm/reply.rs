@@ -130,7 +130,8 @@ pub enum Verdict {
 }
 
 pub fn classify(method: &Method, id: &ResourceId, reply: &Reply) -> Verdict {
-    let (status, headers) = (reply.status(), reply.headers());
+    let status = reply.status();
+    let headers = reply.headers();
     match status.as_u16() {
         200..=299 => {}
         // 302 and 303 are how some frameworks say "done, see there", so they fall to the last arm.
@@ -138,7 +139,7 @@ pub fn classify(method: &Method, id: &ResourceId, reply: &Reply) -> Verdict {
         _ => return Verdict::Unknown(ErrorDetail::from_reply(status, reply.body())),
     }
     let stores = matches!(*method, Method::PUT | Method::PATCH);
-    let fields = stores.then(|| object::<Fields>(reply.body())).flatten();
+    let fields = if stores { object::<Fields>(reply.body()) } else { None };
     let described = fields.as_ref().is_some_and(|fields| fields.describe(id));
     let body = fields.map(|fields| fields.envelope(headers));
     let poll = POLL_HEADERS
@@ -146,7 +147,8 @@ pub fn classify(method: &Method, id: &ResourceId, reply: &Reply) -> Verdict {
         .find_map(|(name, style)| Some(Poll { style: *style, url: header::text(headers, name)?.to_owned() }));
     let accepted = status == StatusCode::ACCEPTED;
     let running = poll.is_some() || (stores && accepted) || body.as_ref().is_some_and(Envelope::is_running);
-    match body.filter(|_| described) {
+    let resource = if described { body } else { None };
+    match resource {
         resource if running => Verdict::Running { poll, resource, retry_after: retry_after(headers) },
         _ if accepted => Verdict::Unknown(ErrorDetail::new("NoPollUrl", "The reply was 202, with nothing to poll.")),
         _ if method == Method::DELETE => Verdict::Deleted,
@@ -201,7 +203,8 @@ pub fn progress(style: PollStyle, reply: &Reply) -> Progress {
         status: Value,
         error: Value,
     }
-    let (status, headers) = (reply.status(), reply.headers());
+    let status = reply.status();
+    let headers = reply.headers();
     if !status.is_success() {
         let setback = Setback::of(reply);
         return match (style, status.as_u16()) {
@@ -232,9 +235,8 @@ pub fn progress(style: PollStyle, reply: &Reply) -> Progress {
         "succeeded" => Progress::Succeeded,
         "failed" | "canceled" | "cancelled" => {
             let given = ErrorDetail::given(&error);
-            Progress::Failed(
-                given.unwrap_or_else(|| ErrorDetail::new(&word, format!("The operation ended as {word}."))),
-            )
+            let unexplained = || ErrorDetail::new(&word, format!("The operation ended as {word}."));
+            Progress::Failed(given.unwrap_or_else(unexplained))
         }
         _ => running(None),
     }
@@ -263,7 +265,7 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Millis> {
         Ok(seconds) => seconds.saturating_mul(SECOND),
         Err(_) => date(RETRY_AFTER)? - date(DATE)?,
     };
-    (wait > 0).then_some(wait.min(MAX_RETRY_AFTER))
+    if wait > 0 { Some(wait.min(MAX_RETRY_AFTER)) } else { None }
 }
 
 #[cfg(test)]

@@ -33,12 +33,15 @@ pub fn is_secret(schema: &Value) -> bool {
 
 /// The pointers of the places in a schema that mark something as secret.
 pub fn secret_marks(schema: &Map<String, Value>) -> Vec<String> {
-    let (root, mut found) = (Value::Object(schema.clone()), Vec::new());
+    let root = Value::Object(schema.clone());
+    let mut found = Vec::new();
     let mut open = vec![(String::new(), &root)];
     while let Some((pointer, inner)) = open.pop() {
         open.extend(inner.as_object().into_iter().flatten().map(|(name, inner)| (step(&pointer, name), inner)));
         open.extend(inner.as_array().into_iter().flatten().map(|inner| (pointer.clone(), inner)));
-        found.extend(is_secret(inner).then_some(pointer));
+        if is_secret(inner) {
+            found.push(pointer);
+        }
     }
     found
 }
@@ -59,13 +62,16 @@ impl<'a> FieldRules<'a> {
         match value {
             Value::Object(fields) => {
                 for (name, inner) in schemas.iter().filter_map(|schema| schema["properties"].as_object()).flatten() {
-                    let default = self.expand(vec![inner], CERTAIN).into_iter().find_map(|inner| inner.get("default"));
-                    if let Some(default) = default.filter(|_| !fields.contains_key(name)) {
-                        *room = room
-                            .checked_sub(name.len() + default.to_string().len())
-                            .filter(|_| depth < MAX_DEFAULT_DEPTH)?;
-                        fields.insert(name.clone(), default.clone());
+                    if fields.contains_key(name) {
+                        continue;
                     }
+                    let default = self.expand(vec![inner], CERTAIN).into_iter().find_map(|inner| inner.get("default"));
+                    let Some(default) = default else { continue };
+                    if depth >= MAX_DEFAULT_DEPTH {
+                        return None;
+                    }
+                    *room = room.checked_sub(name.len() + default.to_string().len())?;
+                    fields.insert(name.clone(), default.clone());
                 }
                 fields.iter_mut().try_for_each(|(name, inner)| descend(Place::Field(name), inner, room))
             }
@@ -82,7 +88,9 @@ impl<'a> FieldRules<'a> {
         self.walk(value, |pointer, schemas, _| {
             let items = self.expand(applying_at(schemas, Place::Item(usize::MAX)), POSSIBLE);
             let is_hidden = schemas.iter().chain(&items).any(|schema| is_secret(schema));
-            found.extend(is_hidden.then(|| pointer.to_owned()));
+            if is_hidden {
+                found.push(pointer.to_owned());
+            }
             !is_hidden
         });
         found
@@ -92,7 +100,9 @@ impl<'a> FieldRules<'a> {
     pub fn declared(self, value: &Value) -> BTreeSet<String> {
         let mut found = BTreeSet::new();
         self.walk(value, |pointer, _, is_named| {
-            found.extend(is_named.then(|| pointer.to_owned()));
+            if is_named {
+                found.insert(pointer.to_owned());
+            }
             true
         });
         found
@@ -108,12 +118,16 @@ impl<'a> FieldRules<'a> {
                 value.as_array().into_iter().flatten().enumerate().map(|(index, inner)| (Place::Item(index), inner));
             for (place, inner) in fields.chain(items) {
                 let applying = self.expand(applying_at(&schemas, place), POSSIBLE);
-                let (pointer, is_named) = match place {
-                    _ if applying.is_empty() => continue,
-                    Place::Field(name) => {
-                        (step(&pointer, name), schemas.iter().any(|schema| schema["properties"].get(name).is_some()))
-                    }
-                    Place::Item(index) => (format!("{pointer}/{index}"), false),
+                if applying.is_empty() {
+                    continue;
+                }
+                let pointer = match place {
+                    Place::Field(name) => step(&pointer, name),
+                    Place::Item(index) => format!("{pointer}/{index}"),
+                };
+                let is_named = match place {
+                    Place::Field(name) => schemas.iter().any(|schema| schema["properties"].get(name).is_some()),
+                    Place::Item(_) => false,
                 };
                 if visit(&pointer, &applying, is_named) {
                     open.push((applying, inner, pointer));
@@ -124,7 +138,9 @@ impl<'a> FieldRules<'a> {
 
     /// What a `$ref` points at.
     pub fn referred(self, target: &str) -> Option<&'a Value> {
-        self.0.pointer(&percent_encoding::percent_decode_str(target.strip_prefix('#')?).decode_utf8().ok()?)
+        let encoded = target.strip_prefix('#')?;
+        let pointer = percent_encoding::percent_decode_str(encoded).decode_utf8().ok()?;
+        self.0.pointer(&pointer)
     }
 
     /// The schemas, with those that they refer to or combine.
@@ -162,7 +178,9 @@ fn applying_at<'a>(schemas: &[&'a Value], place: Place) -> Vec<&'a Value> {
             }
         };
         let is_unmatched = applying.len() == before;
-        applying.extend(schema.get(otherwise).filter(|inner| is_unmatched && inner.is_object()));
+        if is_unmatched && schema[otherwise].is_object() {
+            applying.push(&schema[otherwise]);
+        }
     }
     applying
 }
@@ -171,9 +189,6 @@ fn applying_at<'a>(schemas: &[&'a Value], place: Place) -> Vec<&'a Value> {
 fn is_match(pattern: &str, name: &str) -> bool {
     static COMPILED: LazyLock<Mutex<HashMap<String, Option<Regex>>>> = LazyLock::new(Mutex::default);
     let mut compiled = COMPILED.lock();
-    compiled
-        .entry(pattern.to_owned())
-        .or_insert_with(|| Regex::new(pattern).ok())
-        .as_ref()
-        .is_none_or(|regex| regex.is_match(name))
+    let regex = compiled.entry(pattern.to_owned()).or_insert_with(|| Regex::new(pattern).ok());
+    regex.as_ref().is_none_or(|regex| regex.is_match(name))
 }

@@ -8,10 +8,14 @@ pub fn each_subschema(schema: &mut Value, visit: &mut impl FnMut(&mut Map<String
     for (keyword, inner) in keywords.iter_mut() {
         match (keyword.as_str(), inner) {
             ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(named)) => {
-                named.values_mut().for_each(|inner| each_subschema(inner, visit));
+                for inner in named.values_mut() {
+                    each_subschema(inner, visit);
+                }
             }
             ("allOf" | "anyOf" | "oneOf" | "prefixItems", Value::Array(several)) => {
-                several.iter_mut().for_each(|inner| each_subschema(inner, visit));
+                for inner in several {
+                    each_subschema(inner, visit);
+                }
             }
             ("items" | "additionalProperties" | "not" | "if" | "then" | "else", inner) => each_subschema(inner, visit),
             _ => {}

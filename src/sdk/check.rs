@@ -9,6 +9,8 @@ use crate::arm::message::Reply;
 use crate::arm::reply::{POLL_HEADERS, sighting};
 use crate::arm::{ResourceId, header, is_terminal};
 
+const MAX_NEXT_LINKS: usize = 1000;
+
 /// How a provider did on one rule.
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
@@ -32,11 +34,10 @@ fn body(reply: &Reply) -> Value {
 }
 
 fn answered(reply: &Reply) -> String {
-    format!(
-        "it answered {}{}",
-        reply.status(),
-        body(reply)["error"]["message"].as_str().map(|message| format!(": {message}")).unwrap_or_default()
-    )
+    match body(reply)["error"]["message"].as_str() {
+        Some(message) => format!("it answered {}: {message}", reply.status()),
+        None => format!("it answered {}", reply.status()),
+    }
 }
 
 impl Client {
@@ -48,7 +49,8 @@ impl Client {
         properties: &Value,
     ) -> Result<Vec<Finding>, Error> {
         let mut check = Check { client: self, id, version, findings: Vec::new() };
-        let wanted = json!({"location": "global", "tags": {"check": "one", "removalPolicy": "destroy"}, "properties": properties});
+        let tags = json!({"check": "one", "removalPolicy": "destroy"});
+        let wanted = json!({"location": "global", "tags": tags, "properties": properties});
         check.absent().await?;
         if check.create(&wanted).await? {
             check.read().await?;
@@ -60,8 +62,17 @@ impl Client {
 }
 
 impl Check<'_> {
+    fn require(&mut self, rule: &'static str, holds: bool, instead: impl Into<String>) -> bool {
+        self.note(true, rule, holds, instead)
+    }
+
+    fn recommend(&mut self, rule: &'static str, holds: bool, instead: impl Into<String>) -> bool {
+        self.note(false, rule, holds, instead)
+    }
+
     fn note(&mut self, required: bool, rule: &'static str, holds: bool, instead: impl Into<String>) -> bool {
-        self.findings.push(Finding { rule, required, breach: (!holds).then(|| instead.into()) });
+        let breach = if holds { None } else { Some(instead.into()) };
+        self.findings.push(Finding { rule, required, breach });
         holds
     }
 
@@ -72,27 +83,25 @@ impl Check<'_> {
 
     async fn absent(&mut self) -> Result<(), Error> {
         let reply = self.send(Method::GET, &[], None).await?;
-        if matches!(
-            header::text(reply.headers(), &header::ERROR_CODE),
-            Some("BadGateway" | "AuthorizationFailed" | "BadRequest")
-        ) {
+        let code = header::text(reply.headers(), &header::ERROR_CODE);
+        let cannot_be_checked = matches!(code, Some("BadGateway" | "AuthorizationFailed" | "BadRequest"));
+        if cannot_be_checked {
+            // This turns the refusal into the error.
             self.client.send(Method::GET, &self.id.target(self.version), None).await?;
         }
-        self.note(
-            true,
+        self.require(
             "GET of an absent resource is 404, with a JSON or empty body",
             sighting(&reply) == Ok(None),
             answered(&reply),
         );
         let error = &body(&reply)["error"];
-        self.note(
-            false,
+        self.recommend(
             "An error has the body {error: {code, message}}",
             error["code"].is_string() && error["message"].is_string(),
             "that 404 has not",
         );
         let reply = self.send(Method::DELETE, &[], None).await?;
-        self.note(true, "DELETE of an absent resource is 204", reply.status() == 204, answered(&reply));
+        self.require("DELETE of an absent resource is 204", reply.status() == 204, answered(&reply));
         Ok(())
     }
 
@@ -103,16 +112,14 @@ impl Check<'_> {
         }
         let has_url = POLL_HEADERS.iter().any(|(name, _)| reply.headers().contains_key(name));
         if reply.status() == 202 {
-            self.note(
-                true,
+            self.require(
                 "A 202 has a Location or Azure-AsyncOperation header",
                 has_url,
                 format!("that of the {method} has neither"),
             );
         }
         if let Some(wait) = header::text(reply.headers(), &http::header::RETRY_AFTER) {
-            self.note(
-                false,
+            self.recommend(
                 "Retry-After is a whole number of seconds",
                 wait.parse::<u32>().is_ok(),
                 format!("it is '{wait}'"),
@@ -125,16 +132,14 @@ impl Check<'_> {
     async fn create(&mut self, wanted: &Value) -> Result<bool, Error> {
         let reply = self.send(Method::PUT, &[], Some(wanted)).await?;
         if matches!(reply.status().as_u16(), 200 | 201) {
-            self.note(
-                true,
+            self.require(
                 "The reply to a PUT is the resource",
                 self.describes(&body(&reply)),
                 "its body lacks the right id, name or type",
             );
         }
         let outcome = self.finish(Method::PUT, reply).await;
-        Ok(self.note(
-            true,
+        Ok(self.require(
             "PUT creates the resource, and its operation succeeds",
             outcome.is_ok(),
             outcome.err().unwrap_or_default(),
@@ -151,27 +156,21 @@ impl Check<'_> {
     async fn read(&mut self) -> Result<(), Error> {
         let reply = self.send(Method::GET, &[], None).await?;
         let resource = body(&reply);
-        if self.note(
-            true,
-            "GET finds the resource once its creation has ended",
-            reply.status() == 200,
-            answered(&reply),
-        ) {
-            self.note(
-                true,
+        let is_found = reply.status() == 200;
+        self.require("GET finds the resource once its creation has ended", is_found, answered(&reply));
+        if is_found {
+            self.require(
                 "A resource has its id, name and type",
                 self.describes(&resource),
                 "one is missing or differs from the URL",
             );
-            self.note(
-                true,
+            self.require(
                 "A resource keeps its tags",
                 resource["tags"]["check"] == "one",
                 format!("its tags are {}", resource["tags"]),
             );
             let state = resource["properties"]["provisioningState"].as_str().unwrap_or("Succeeded");
-            self.note(
-                true,
+            self.require(
                 "The state is terminal once the operation has ended",
                 is_terminal(state),
                 format!("it is '{state}'"),
@@ -179,37 +178,35 @@ impl Check<'_> {
         }
         let shouted: ResourceId = self.id.as_str().to_ascii_uppercase().parse()?;
         let reply = self.client.exchange(Method::GET, &shouted.target(self.version), &[], None).await?;
-        self.note(
-            true,
-            "IDs ignore letter case",
-            reply.status() == 200,
-            format!("in upper case, {}", answered(&reply)),
-        );
+        self.require("IDs ignore letter case", reply.status() == 200, format!("in upper case, {}", answered(&reply)));
 
         let collection = format!("providers/{}", self.id.resource_type());
         let scopes = [
             (self.id.parent(), "A group's collection lists the resource"),
             (Some(self.id.plane()), "A plane's collection lists the resource"),
         ];
-        for (scope, rule) in scopes.into_iter().filter_map(|(scope, rule)| Some((scope?, rule))) {
-            let (mut pages, mut left) =
-                (self.client.pages::<Value>(scope.join(&collection)?.target(self.version)), 0..1000);
-            let breach = loop {
-                match pages.next().await {
-                    Ok(Some(page)) if page.iter().any(|resource| self.describes(resource)) => break None,
-                    Ok(Some(_)) if left.next().is_some() => {}
-                    Ok(_) => break Some("it is not there".into()),
-                    Err(error) => break Some(error.to_string()),
-                }
-            };
-            self.note(false, rule, breach.is_none(), breach.unwrap_or_default());
+        for (scope, rule) in scopes {
+            let Some(scope) = scope else { continue };
+            let listed = self.find_in(&scope.join(&collection)?).await;
+            self.recommend(rule, listed.is_ok(), listed.err().unwrap_or_default());
         }
         Ok(())
     }
 
+    async fn find_in(&self, collection: &ResourceId) -> Result<(), String> {
+        let mut pages = self.client.pages::<Value>(collection.target(self.version));
+        for _ in 0..=MAX_NEXT_LINKS {
+            let Some(page) = pages.next().await.map_err(|error| error.to_string())? else { break };
+            if page.iter().any(|resource| self.describes(resource)) {
+                return Ok(());
+            }
+        }
+        Err("it is not there".into())
+    }
+
     async fn update(&mut self, mut wanted: Value) -> Result<(), Error> {
         let reply = self.send(Method::PUT, &[("if-match", "\"stale\"")], Some(&wanted)).await?;
-        self.note(false, "A write with a stale If-Match is 412", reply.status() == 412, answered(&reply));
+        self.recommend("A write with a stale If-Match is 412", reply.status() == 412, answered(&reply));
         if reply.status().is_success() {
             let _ = self.finish(Method::PUT, reply).await;
         }
@@ -235,14 +232,13 @@ impl Check<'_> {
     async fn delete(&mut self) -> Result<(), Error> {
         let reply = self.send(Method::DELETE, &[], None).await?;
         let outcome = self.finish(Method::DELETE, reply).await;
-        self.note(
-            true,
+        self.require(
             "DELETE is accepted, and its operation succeeds",
             outcome.is_ok(),
             outcome.err().unwrap_or_default(),
         );
         let reply = self.send(Method::GET, &[], None).await?;
-        self.note(true, "GET is 404 once the deletion has ended", reply.status() == 404, answered(&reply));
+        self.require("GET is 404 once the deletion has ended", reply.status() == 404, answered(&reply));
         Ok(())
     }
 }

@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::manifest::{Manifest, TypeManifest, VersionManifest};
-use super::registration::ApiVersion;
 use super::summary::{ProviderSummary, TypeSummary};
 use crate::schema::each_subschema;
 
@@ -85,8 +84,10 @@ pub fn import(crd: Value) -> anyhow::Result<Manifest> {
     };
     original.declared.insert("apiVersions".into(), json!({}));
     let mut declared: TypeManifest = serde_json::from_value(original.declared.into())?;
-    for version in crd["spec"]["versions"].as_array().into_iter().flatten().filter(|version| version["served"] != false)
-    {
+    for version in crd["spec"]["versions"].as_array().into_iter().flatten() {
+        if version["served"] == false {
+            continue;
+        }
         let Some(name) = version["name"].as_str() else { bail!("a version has no name") };
         let OriginalVersion { name, schema } =
             original.versions.remove(name).unwrap_or(OriginalVersion { name: name.into(), schema: None });
@@ -103,13 +104,13 @@ pub fn import(crd: Value) -> anyhow::Result<Manifest> {
 
 fn from_kubernetes(root: &Value) -> Map<String, Value> {
     let mut schema = root["properties"].get("spec").filter(|spec| spec.is_object()).unwrap_or(root).clone();
-    if let Some(properties) =
-        schema.get_mut("properties").and_then(Value::as_object_mut).filter(|_| root["properties"].get("spec").is_none())
-    {
+    let has_spec = root["properties"].get("spec").is_some();
+    if !has_spec && let Some(Value::Object(properties)) = schema.get_mut("properties") {
         properties.retain(|name, _| !["apiVersion", "kind", "metadata"].contains(&name.as_str()));
     }
-    if let Some((fields, status)) =
-        schema.as_object_mut().zip(root["properties"].get("status").filter(|status| **status != open_object()))
+    if let Some(status) = root["properties"].get("status")
+        && *status != open_object()
+        && let Some(fields) = schema.as_object_mut()
     {
         json_patch::merge(fields.entry("properties").or_insert(json!({})), &json!({"status": status}));
     }
@@ -141,24 +142,18 @@ fn to_kubernetes(schema: &Map<String, Value>) -> Value {
 fn structural<'a>(schema: &'a Value, root: &'a Value, within: &mut Vec<&'a str>, budget: &mut usize) -> Value {
     if let Some(target) = schema["$ref"].as_str() {
         *budget = budget.saturating_sub(1);
-        let referred = target
-            .strip_prefix('#')
-            .and_then(|pointer| root.pointer(pointer))
-            .filter(|_| *budget > 0 && !within.contains(&target));
+        let may_inline = *budget > 0 && !within.contains(&target);
+        let referred = match target.strip_prefix('#') {
+            Some(pointer) if may_inline => root.pointer(pointer),
+            _ => None,
+        };
         within.push(target);
         let inlined = referred.map_or(json!({PRESERVE: true}), |referred| structural(referred, root, within, budget));
         within.pop();
         return inlined;
     }
-    let kept =
-        |(keyword, _): &(&String, &Value)| KEYWORDS.contains(&keyword.as_str()) || keyword.starts_with("x-kubernetes-");
-    let mut result: Map<_, _> = schema
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(kept)
-        .map(|(keyword, value)| (keyword.clone(), value.clone()))
-        .collect();
+    let mut result = schema.as_object().cloned().unwrap_or_default();
+    result.retain(|keyword, _| KEYWORDS.contains(&keyword.as_str()) || keyword.starts_with("x-kubernetes-"));
     let mut inner = |schema| structural(schema, root, within, budget);
     let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
     let named: Vec<_> = types.iter().filter_map(Value::as_str).filter(|name| !["null", "any"].contains(name)).collect();
@@ -167,24 +162,41 @@ fn structural<'a>(schema: &'a Value, root: &'a Value, within: &mut Vec<&'a str>,
         [] if schema.get("properties").is_some() || std::ptr::eq(schema, root) => Some("object"),
         _ => None,
     };
-    ["type", "properties", "additionalProperties", "items"]
-        .into_iter()
-        .for_each(|keyword| drop(result.remove(keyword)));
-    result.extend(type_name.map(|name| ("type".into(), json!(name))));
-    result.extend(types.contains(&json!("null")).then(|| ("nullable".into(), json!(true))));
-    result.extend(schema.get("const").map(|only| ("enum".into(), json!([only]))));
-    match (type_name, schema["properties"].as_object(), &schema["additionalProperties"]) {
-        (Some("array"), ..) => drop(result.insert("items".into(), inner(&schema["items"]))),
-        (Some("object"), None, values @ Value::Object(_)) => {
-            drop(result.insert("additionalProperties".into(), inner(values)))
+    for keyword in ["type", "properties", "additionalProperties", "items"] {
+        result.remove(keyword);
+    }
+    if let Some(name) = type_name {
+        result.insert("type".into(), json!(name));
+    }
+    if types.contains(&json!("null")) {
+        result.insert("nullable".into(), json!(true));
+    }
+    if let Some(only) = schema.get("const") {
+        result.insert("enum".into(), json!([only]));
+    }
+    let fields = schema["properties"].as_object();
+    let others = &schema["additionalProperties"];
+    let is_map = fields.is_none() && others.is_object();
+    match type_name {
+        Some("array") => {
+            result.insert("items".into(), inner(&schema["items"]));
         }
-        (Some("object") | None, fields, others) => {
-            result.extend(fields.filter(|_| type_name.is_some()).map(|fields| {
-                ("properties".into(), fields.iter().map(|(name, field)| (name.clone(), inner(field))).collect())
-            }));
-            result.extend((*others != false || type_name.is_none()).then(|| (PRESERVE.into(), json!(true))));
+        Some("object") if is_map => {
+            result.insert("additionalProperties".into(), inner(others));
         }
-        _ => {}
+        Some("object") => {
+            if let Some(fields) = fields {
+                let converted = fields.iter().map(|(name, field)| (name.clone(), inner(field))).collect();
+                result.insert("properties".into(), converted);
+            }
+            if *others != false {
+                result.insert(PRESERVE.into(), json!(true));
+            }
+        }
+        Some(_) => {}
+        None => {
+            result.insert(PRESERVE.into(), json!(true));
+        }
     }
     result.into()
 }
@@ -194,40 +206,51 @@ fn version_name(name: &str) -> String {
     if name.starts_with('v') { name.to_owned() } else { format!("v{}", name.replace('-', "")) }
 }
 
+/// `policies` becomes `Policy`.
+fn kind_of(plural: &str) -> String {
+    let singular = if let Some(stem) = plural.strip_suffix("ies") {
+        format!("{stem}y")
+    } else if let Some(stem) = plural.strip_suffix('s') {
+        stem.to_owned()
+    } else {
+        format!("{plural}Item")
+    };
+    let initial = singular.chars().take(1).flat_map(char::to_uppercase);
+    let rest = singular.chars().skip(1).filter(|c| *c != '-');
+    initial.chain(rest).collect()
+}
+
 fn export(namespace: &str, name: &str, summary: &TypeSummary) -> Value {
-    let (group, plural) = (namespace.to_lowercase(), name.to_lowercase());
-    let singular = name
-        .strip_suffix("ies")
-        .map(|stem| format!("{stem}y"))
-        .or(name.strip_suffix('s').map(str::to_owned))
-        .unwrap_or(format!("{name}Item"));
-    let kind: String = singular
-        .chars()
-        .take(1)
-        .flat_map(char::to_uppercase)
-        .chain(singular.chars().skip(1).filter(|c| *c != '-'))
-        .collect();
-    let stored = summary
-        .declared
-        .default_api_version
-        .as_ref()
-        .filter(|name| summary.api_versions.contains_key(*name))
-        .or(summary.api_versions.keys().next_back());
+    let group = namespace.to_lowercase();
+    let plural = name.to_lowercase();
+    let kind = kind_of(name);
+    let stored = match &summary.declared.default_api_version {
+        Some(default) if summary.api_versions.contains_key(default) => Some(default),
+        _ => summary.api_versions.keys().next_back(),
+    };
     let mut declared = json!(summary.declared).as_object().cloned().unwrap_or_default();
     declared.remove("iconHash");
     let mut original = Original { namespace: namespace.into(), name: name.into(), declared, versions: BTreeMap::new() };
-    let version = |(name, version): (&String, &ApiVersion)| {
+    let mut versions = Vec::new();
+    for (name, version) in &summary.api_versions {
         let schema = to_kubernetes(&version.schema);
-        let exact = (from_kubernetes(&schema) != version.schema).then(|| version.schema.clone());
+        let is_lossy = from_kubernetes(&schema) != version.schema;
+        let exact = if is_lossy { Some(version.schema.clone()) } else { None };
         original.versions.insert(version_name(name), OriginalVersion { name: name.clone(), schema: exact });
-        json!({"name": version_name(name), "served": true, "storage": Some(name) == stored, "subresources": {"status": {}}, "schema": {"openAPIV3Schema": schema}})
-    };
-    let versions: Vec<_> = summary.api_versions.iter().map(version).collect();
+        versions.push(json!({
+            "name": version_name(name),
+            "served": true,
+            "storage": Some(name) == stored,
+            "subresources": {"status": {}},
+            "schema": {"openAPIV3Schema": schema},
+        }));
+    }
+    let names = json!({"plural": plural, "singular": kind.to_lowercase(), "kind": kind});
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": format!("{plural}.{group}"), "annotations": {ANNOTATION: json!(original).to_string()}},
-        "spec": {"group": group, "scope": "Namespaced", "names": {"plural": plural, "singular": kind.to_lowercase(), "kind": kind}, "versions": versions},
+        "spec": {"group": group, "scope": "Namespaced", "names": names, "versions": versions},
     })
 }
 

@@ -28,7 +28,8 @@ pub fn same_secret(a: &str, b: &str) -> bool {
 pub fn seal(secret: &str, like: Option<&str>) -> String {
     const ROUNDS: std::num::NonZeroU32 = std::num::NonZeroU32::new(100_000).unwrap();
     let fresh = uuid::Uuid::new_v4().simple().to_string();
-    let (salt, mut hash) = (like.and_then(|seal| seal.split(':').next()).unwrap_or(&fresh), [0; 8]);
+    let salt = like.and_then(|seal| seal.split(':').next()).unwrap_or(&fresh);
+    let mut hash = [0; 8];
     pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA512, ROUNDS, salt.as_bytes(), secret.as_bytes(), &mut hash);
     format!("{salt}:{}", hex::encode(hash))
 }

@@ -10,11 +10,8 @@ pub(crate) struct Home(PathBuf);
 
 impl Home {
     pub fn find() -> anyhow::Result<Self> {
-        Ok(Self(
-            dirs::data_dir()
-                .context("this user has no home directory; set UCP_DATABASE and UCP_ADMIN_TOKEN")?
-                .join("ucp"),
-        ))
+        let data = dirs::data_dir().context("this user has no home directory; set UCP_DATABASE and UCP_ADMIN_TOKEN")?;
+        Ok(Self(data.join("ucp")))
     }
 
     pub fn database(&self) -> PathBuf {
@@ -31,14 +28,20 @@ impl Home {
     }
 
     pub fn token(&self) -> Option<String> {
-        Some(std::fs::read_to_string(self.token_file()).ok()?.trim().to_owned()).filter(|token| !token.is_empty())
+        let text = std::fs::read_to_string(self.token_file()).ok()?;
+        let token = text.trim();
+        if token.is_empty() { None } else { Some(token.to_owned()) }
     }
 
     /// The server holds a lock on the file, so one that was killed is not found, and the token
     /// never goes to whoever has its port now.
     pub fn url(&self) -> Option<String> {
         let file = std::fs::File::open(self.url_file()).ok()?;
-        file.try_lock_shared().err().and_then(|_| std::io::read_to_string(file).ok())
+        let is_server_running = file.try_lock_shared().is_err();
+        if !is_server_running {
+            return None;
+        }
+        std::io::read_to_string(file).ok()
     }
 
     /// Publishes a server's URL until the returned file is closed.

@@ -21,29 +21,38 @@ impl Manifest {
 
     fn from_documents(documents: Vec<Value>) -> anyhow::Result<Vec<Self>> {
         ensure!(!documents.is_empty(), "it is empty");
-        let read = |document: Value| {
-            let manifest = if document.get("kind").is_some() {
-                crd::import(document)?
-            } else {
-                serde_path_to_error::deserialize::<_, Self>(document)?
-            };
-            ensure!(
-                manifest.location.keys().all(|name| name.eq_ignore_ascii_case("global")),
-                "location: only 'global' is routed to"
-            );
-            for (name, declared) in &manifest.types {
-                ensure!(!declared.api_versions.is_empty(), "types.{name}.apiVersions: name at least one version");
-                let is_known =
-                    declared.default_api_version.iter().all(|default| declared.api_versions.contains_key(default));
-                ensure!(is_known, "types.{name}.defaultApiVersion: it is not among its apiVersions");
-            }
-            Ok(manifest)
+
+        let mut manifests = Vec::new();
+        for document in documents.into_iter().flat_map(unlisted) {
+            manifests.push(Self::from_document(document)?);
+        }
+        Ok(manifests)
+    }
+
+    fn from_document(document: Value) -> anyhow::Result<Self> {
+        let manifest = if document.get("kind").is_some() {
+            crd::import(document)?
+        } else {
+            serde_path_to_error::deserialize::<_, Self>(document)?
         };
-        // `kubectl get` wraps what it prints in a list.
-        let unwrapped = |mut document: Value| match document.get_mut("items").map(Value::take) {
-            Some(Value::Array(items)) => items,
-            _ => vec![document],
-        };
-        documents.into_iter().flat_map(unwrapped).map(read).collect()
+        ensure!(
+            manifest.location.keys().all(|name| name.eq_ignore_ascii_case("global")),
+            "location: only 'global' is routed to"
+        );
+        for (name, declared) in &manifest.types {
+            ensure!(!declared.api_versions.is_empty(), "types.{name}.apiVersions: name at least one version");
+            let is_known =
+                declared.default_api_version.iter().all(|default| declared.api_versions.contains_key(default));
+            ensure!(is_known, "types.{name}.defaultApiVersion: it is not among its apiVersions");
+        }
+        Ok(manifest)
+    }
+}
+
+/// `kubectl get` wraps what it prints in a list.
+fn unlisted(mut document: Value) -> Vec<Value> {
+    match document.get_mut("items").map(Value::take) {
+        Some(Value::Array(items)) => items,
+        _ => vec![document],
     }
 }

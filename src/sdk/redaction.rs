@@ -14,13 +14,17 @@ pub struct Redaction(Vec<String>);
 impl Redaction {
     /// Hides every string and number in these values, and each of their lines.
     pub fn of<'a>(secrets: impl IntoIterator<Item = &'a Value>) -> Self {
-        let (mut open, mut found): (Vec<_>, Vec<String>) = (secrets.into_iter().collect(), Vec::new());
+        let mut open: Vec<_> = secrets.into_iter().collect();
+        let mut found = Vec::new();
         while let Some(value) = open.pop() {
             match value {
                 Value::Array(items) => open.extend(items),
                 Value::Object(fields) => open.extend(fields.values()),
-                Value::String(text) => found
-                    .extend(text.lines().map(str::to_owned).chain([value.to_string().trim_matches('"').to_owned()])),
+                Value::String(text) => {
+                    found.extend(text.lines().map(str::to_owned));
+                    let escaped = value.to_string();
+                    found.push(escaped.trim_matches('"').to_owned());
+                }
                 Value::Number(number) => found.push(number.to_string()),
                 Value::Null | Value::Bool(_) => {}
             }

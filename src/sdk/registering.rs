@@ -24,7 +24,8 @@ impl TypeManifest {
         if stored["dryRun"] == true && !self.dry_run {
             withdrawn.push("no longer declares dryRun".into());
         }
-        if let (Some(old), Some(new)) = (stored["defaultApiVersion"].as_str(), &self.default_api_version)
+        if let Some(old) = stored["defaultApiVersion"].as_str()
+            && let Some(new) = &self.default_api_version
             && old != new
         {
             withdrawn.push(format!("has the defaultApiVersion {new} in place of {old}"));
@@ -74,14 +75,15 @@ impl Client {
             self.put_record(&provider, json!({})).await?;
         }
         // The location comes first too, since who serves a type decides how its schemas are read.
-        let mut old =
-            self.record(&location).await?.map_or(json!({"resourceTypes": {}}), |mut old| old["properties"].take());
+        let mut old = match self.record(&location).await? {
+            Some(mut record) => record["properties"].take(),
+            None => json!({"resourceTypes": {}}),
+        };
         let mut offered = old["resourceTypes"].take();
         let address = manifest.location.values().next().map_or(old["address"].take(), |address| json!(address));
         let put_location = async |offered: &Value| {
-            let stored = self
-                .put_record(&location, json!({"address": address, "token": manifest.token, "resourceTypes": offered}))
-                .await?;
+            let properties = json!({"address": address, "token": manifest.token, "resourceTypes": offered});
+            let stored = self.put_record(&location, properties).await?;
             serde_json::from_value::<ServedBy>(stored["properties"]["servedBy"].clone())
                 .map_err(|error| Error::from(ApiError::internal(error)))
         };
@@ -112,11 +114,8 @@ impl Client {
                 let schema =
                     if served_by == ServedBy::DefaultProvider { with_radius_properties(schema) } else { json!(schema) };
                 self.put_record(&id.join(&format!("apiversions/{version}"))?, json!({"schema": schema})).await?;
-                let spelled = offered
-                    .as_object()
-                    .and_then(|types| types.keys().find(|known| known.eq_ignore_ascii_case(name)))
-                    .unwrap_or(name)
-                    .clone();
+                let mut known = offered.as_object().into_iter().flat_map(Map::keys);
+                let spelled = known.find(|known| known.eq_ignore_ascii_case(name)).unwrap_or(name).clone();
                 offered[spelled]["apiVersions"][version] = json!({});
             }
             let whole = json!({"properties": properties});
@@ -146,7 +145,8 @@ fn check_schemas(manifest: &Manifest) -> Result<(), ApiError> {
 /// Radius's dynamic provider needs these in every schema, and `rad` adds them when it loads a manifest.
 fn with_radius_properties(schema: &Map<String, Value>) -> Value {
     let text = json!({"type": "string"});
-    let connection = json!({"type": "object", "required": ["source"], "properties": {"source": text, "disableDefaultEnvVars": {"type": "boolean"}}});
+    let fields = json!({"source": text, "disableDefaultEnvVars": {"type": "boolean"}});
+    let connection = json!({"type": "object", "required": ["source"], "properties": fields});
     let mut merged = json!({"properties": {
         "application": text, "environment": text, "codeReference": text,
         "connections": {"type": "object", "additionalProperties": connection},

@@ -8,11 +8,34 @@ use crate::arm::{ApiError, Item};
 pub struct Selector(Vec<String>);
 
 fn tag(name: &str, value: Option<&str>) -> String {
-    format!(
-        "tagName eq {}{}",
-        quote(name),
-        value.map(|value| format!(" and tagValue eq {}", quote(value))).unwrap_or_default()
-    )
+    match value {
+        Some(value) => format!("tagName eq {} and tagValue eq {}", quote(name), quote(value)),
+        None => format!("tagName eq {}", quote(name)),
+    }
+}
+
+/// One label of a selector as a `$filter`; nothing if it is malformed.
+fn label_condition(label: &str) -> Option<String> {
+    let set = |word| {
+        let (name, set) = label.split_once(word)?;
+        let values = set.trim().strip_prefix('(')?.strip_suffix(')')?;
+        Some((name, values.split(',').collect::<Vec<_>>()))
+    };
+    let one = |sign| label.split_once(sign).map(|(name, value)| (name, vec![value]));
+    let absent = label.strip_prefix('!').map(|name| (name, Vec::new()));
+    let negative = set(" notin").or(one("!=")).or(absent);
+    let positive = set(" in").or(one("==")).or(one("="));
+    let is_negative = negative.is_some();
+    let (name, values) = negative.or(positive).unwrap_or((label, Vec::new()));
+    let name = name.trim();
+    let is_bad_name = name.is_empty() || name.contains([' ', '(', ')', '=', '!', '<', '>']);
+    let has_bad_value = values.iter().any(|value| value.contains('='));
+    if is_bad_name || has_bad_value {
+        return None;
+    }
+    let choices: Vec<_> = values.iter().map(|value| tag(name, Some(value.trim()))).collect();
+    let condition = if choices.is_empty() { tag(name, None) } else { choices.join(" or ") };
+    Some(if is_negative { format!("not ({condition})") } else { condition })
 }
 
 impl Selector {
@@ -43,37 +66,21 @@ impl Selector {
             c == ',' && !in_set
         };
         for label in labels.split(is_separator).map(str::trim) {
-            let unclear = || {
-                ApiError::bad_request(format!(
-                    "'{label}' is not a label selector, such as env=prod, tier!=web, team, !old or zone in (a,b)."
-                ))
+            let Some(condition) = label_condition(label) else {
+                let examples = "env=prod, tier!=web, team, !old or zone in (a,b)";
+                return Err(ApiError::bad_request(format!("'{label}' is not a label selector, such as {examples}.")));
             };
-            let set = |word| {
-                label.split_once(word).and_then(|(name, set)| {
-                    Some((name, set.trim().strip_prefix('(')?.strip_suffix(')')?.split(',').collect()))
-                })
-            };
-            let one = |sign| label.split_once(sign).map(|(name, value)| (name, vec![value]));
-            let negative = set(" notin").or(one("!=")).or(label.strip_prefix('!').map(|name| (name, Vec::new())));
-            let is_negative = negative.is_some();
-            let (name, values): (&str, Vec<&str>) =
-                negative.or(set(" in")).or(one("==")).or(one("=")).unwrap_or((label, Vec::new()));
-            let name = Some(name.trim())
-                .filter(|name| !name.is_empty() && !name.contains([' ', '(', ')', '=', '!', '<', '>']))
-                .ok_or_else(unclear)?;
-            if values.iter().any(|value| value.contains('=')) {
-                return Err(unclear());
-            }
-            let choices: Vec<_> = values.iter().map(|value| tag(name, Some(value.trim()))).collect();
-            let condition = if choices.is_empty() { tag(name, None) } else { choices.join(" or ") };
-            self.0.push(if is_negative { format!("not ({condition})") } else { condition });
+            self.0.push(condition);
         }
         Ok(self)
     }
 
     /// As a `$filter`; nothing if it selects everything.
     pub fn filter(&self) -> Option<String> {
-        (!self.0.is_empty()).then(|| format!("({})", self.0.join(") and (")))
+        if self.0.is_empty() {
+            return None;
+        }
+        Some(format!("({})", self.0.join(") and (")))
     }
 
     /// A test of items.

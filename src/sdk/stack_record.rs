@@ -73,7 +73,8 @@ pub struct Member {
 impl Member {
     /// Whether it was deleted, and someone else has made one of its name. `inventory` is in the order of IDs.
     pub(crate) fn is_superseded(&self, inventory: &[Item]) -> bool {
-        self.created_time.zip(self.listed_since(inventory)).is_some_and(|(recorded, listed)| recorded != listed)
+        let Some(recorded) = self.created_time else { return false };
+        self.listed_since(inventory).is_some_and(|listed| listed != recorded)
     }
 
     pub(crate) fn listed_since(&self, inventory: &[Item]) -> Option<Timestamp> {

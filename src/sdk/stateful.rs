@@ -19,8 +19,10 @@ pub fn fields<'a>(object: &'a Value, name: &str) -> impl Iterator<Item = &'a Val
 }
 
 fn values_at<'a>(resource: &'a Value, path: &'a str) -> Vec<&'a Value> {
-    let found =
-        path.split('.').fold(vec![resource], |found, name| found.iter().flat_map(|v| fields(v, name)).collect());
+    let mut found = vec![resource];
+    for name in path.split('.') {
+        found = found.iter().flat_map(|value| fields(value, name)).collect();
+    }
     found.into_iter().filter(|value| !value.is_null()).collect()
 }
 
@@ -55,7 +57,9 @@ pub fn removal_reason(verb: Verb, current: &Value, body: &Value, replaced_if: &[
             patched.clone_from(current);
             json_patch::merge(&mut patched, body);
             // ARM replaces tags as a whole.
-            if let Some(tags) = body.get("tags").filter(|_| patched.is_object()) {
+            if patched.is_object()
+                && let Some(tags) = body.get("tags")
+            {
                 patched["tags"] = tags.clone();
             }
             &patched
@@ -65,9 +69,11 @@ pub fn removal_reason(verb: Verb, current: &Value, body: &Value, replaced_if: &[
     if !changed.is_empty() {
         return Some(format!("changing {} requires a replacement", changed.join(" and ")));
     }
-    removal_policies(wanted)
-        .any(|destroy| destroy)
-        .then(|| "changing removalPolicy to destroy ends its protection".into())
+    let opts_out = removal_policies(wanted).any(|destroy| destroy);
+    if opts_out {
+        return Some("changing removalPolicy to destroy ends its protection".into());
+    }
+    None
 }
 
 /// Why a PATCH needs confirmation if its provider may take it for a replacement, as Radius's do.

@@ -93,28 +93,28 @@ pub struct DeletionPreview {
 impl ProviderSummary {
     /// The top-level type of a resource of this provider; an error names the types that there are.
     pub fn type_of(&self, id: &ResourceId) -> Result<&TypeSummary, ApiError> {
-        let found = self.resource_types.iter().find(|(name, _)| name.eq_ignore_ascii_case(id.route_key().1));
-        found.map(|(_, summary)| summary).ok_or_else(|| {
-            let known = self.resource_types.keys().cloned().collect::<Vec<_>>().join(", ");
-            ApiError::bad_request(format!(
-                "{} has no resource type '{}'. Registered types: {known}.",
-                self.name,
-                id.route_key().1
-            ))
-        })
+        let (_, wanted) = id.route_key();
+        let found = self.resource_types.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted));
+        if let Some((_, summary)) = found {
+            return Ok(summary);
+        }
+        let known = self.resource_types.keys().cloned().collect::<Vec<_>>().join(", ");
+        let message = format!("{} has no resource type '{wanted}'. Registered types: {known}.", self.name);
+        Err(ApiError::bad_request(message))
     }
 
     /// The default API version of a resource's type, or its only one.
     pub fn default_version(&self, id: &ResourceId) -> Result<&str, ApiError> {
         let summary = self.type_of(id)?;
-        match (&summary.declared.default_api_version, &summary.api_versions.keys().cloned().collect::<Vec<_>>()[..]) {
-            (Some(default), _) => Ok(default),
-            (None, [_]) => Ok(summary.api_versions.keys().next().map_or("", String::as_str)),
-            (None, all) => Err(ApiError::bad_request(format!(
-                "{} has no default API version; name one of: {}.",
-                id.resource_type(),
-                all.join(", ")
-            ))),
+        if let Some(default) = &summary.declared.default_api_version {
+            return Ok(default);
         }
+        let versions: Vec<_> = summary.api_versions.keys().map(String::as_str).collect();
+        if let [only] = versions[..] {
+            return Ok(only);
+        }
+        let message =
+            format!("{} has no default API version; name one of: {}.", id.resource_type(), versions.join(", "));
+        Err(ApiError::bad_request(message))
     }
 }

@@ -104,9 +104,8 @@ impl Client {
         SyncOptions { force, create_groups }: SyncOptions,
     ) -> Result<Operation, Error> {
         let id = self.registration(namespace)?;
-        let reply = self
-            .send(Method::POST, &format!("{}/sync?force={force}&createGroups={create_groups}", id.url_path()), None)
-            .await?;
+        let target = format!("{}/sync?force={force}&createGroups={create_groups}", id.url_path());
+        let reply = self.send(Method::POST, &target, None).await?;
         Ok(Operation::new(self, Method::POST, &id, id.url_path().into(), reply))
     }
 
@@ -124,24 +123,24 @@ impl Client {
 
     /// Stops the deletion of a group.
     pub async fn cancel(&self, operation: &str) -> Result<(), Error> {
-        self.send(Method::POST, &format!("{}/operations/{}/cancel", self.plane.url_path(), escape(operation)), None)
-            .await
-            .map(drop)
+        let target = format!("{}/operations/{}/cancel", self.plane.url_path(), escape(operation));
+        self.send(Method::POST, &target, None).await?;
+        Ok(())
     }
 
     /// Issues a token for the principal `token:{name}`, in place of any that it had.
     pub async fn issue_token(&self, name: &str, expires_at: Option<Timestamp>) -> Result<String, Error> {
         let id = self.plane.resource("System.Authorization/tokens", name)?;
-        let answer: Value = self
-            .call(Method::POST, &format!("{}/issue", id.url_path()), Some(&json!({"expiresAt": expires_at})))
-            .await?;
+        let target = format!("{}/issue", id.url_path());
+        let answer: Value = self.call(Method::POST, &target, Some(&json!({"expiresAt": expires_at}))).await?;
         Ok(answer["token"].as_str().unwrap_or_default().to_owned())
     }
 
     /// A link that opens the console as this client's principal. It works once, within ten minutes.
     pub async fn console_link(&self) -> Result<String, Error> {
         let answer: Value = self.call(Method::POST, "/sessions/tickets", None).await?;
-        let (ticket, plane) = (answer["ticket"].as_str().unwrap_or_default(), escape(self.plane.name()));
+        let ticket = answer["ticket"].as_str().unwrap_or_default();
+        let plane = escape(self.plane.name());
         Ok(format!("{}/console/#/{plane}/groups?ticket={ticket}", self.url))
     }
 }

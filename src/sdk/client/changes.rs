@@ -26,8 +26,15 @@ pub struct Changes {
 impl Client {
     /// Follows the changes after a cursor, such as [`Pages::cursor`](super::Pages::cursor).
     pub fn changes(&self, scope: &ResourceId, cursor: &str) -> Changes {
-        let (client, scope, cursor) = (self.clone(), scope.clone(), cursor.to_owned());
-        Changes { client, scope, cursor, stream: None, received: Vec::new(), consumed: 0, failures: 0 }
+        Changes {
+            client: self.clone(),
+            scope: scope.clone(),
+            cursor: cursor.to_owned(),
+            stream: None,
+            received: Vec::new(),
+            consumed: 0,
+            failures: 0,
+        }
     }
 }
 
@@ -49,7 +56,11 @@ impl Changes {
                     self.received.extend(chunk);
                     self.failures = 0;
                 }
-                _ => (self.stream, self.received, self.consumed) = (None, Vec::new(), 0),
+                _ => {
+                    self.stream = None;
+                    self.received = Vec::new();
+                    self.consumed = 0;
+                }
             }
         }
     }
@@ -59,7 +70,9 @@ impl Changes {
             let block = String::from_utf8_lossy(&self.received[self.consumed..][..length]);
             self.consumed += length + 2;
             let field = |name| block.lines().find_map(|line| line.strip_prefix(name));
-            field("id: ").into_iter().for_each(|id| id.clone_into(&mut self.cursor));
+            if let Some(id) = field("id: ") {
+                id.clone_into(&mut self.cursor);
+            }
             if let Some(data) = field("data: ") {
                 return serde_json::from_str(data)
                     .map_err(|error| Error::Transport(format!("an event is unreadable: {error}")));
@@ -74,12 +87,14 @@ impl Changes {
         }
         self.failures += 1;
         let target = format!("{}/changes?after={}", self.scope.url_path(), escape(&self.cursor));
-        match self.client.request(Method::GET, &target).header("accept", "text/event-stream").send().await {
-            Ok(response) if response.status().is_success() => self.stream = Some(response),
-            Ok(response) if !response.status().is_server_error() && response.status() != 429 => {
-                drop(successful(self.client.read(response).await?)?)
-            }
-            _ => {}
+        let request = self.client.request(Method::GET, &target).header("accept", "text/event-stream");
+        let Ok(response) = request.send().await else { return Ok(()) };
+        let status = response.status();
+        let may_pass = status.is_server_error() || status == 429;
+        if status.is_success() {
+            self.stream = Some(response);
+        } else if !may_pass {
+            successful(self.client.read(response).await?)?;
         }
         Ok(())
     }

@@ -77,9 +77,8 @@ pub(crate) fn http_client(url: &Url, ca: Option<&Path>) -> anyhow::Result<reqwes
     // Plain HTTP needs no roots, and reading the system's takes longer than most commands.
     if ca.is_some() || url.scheme() == "http" {
         let roots = ca.map(crate::sdk::crypto::certificates).transpose()?.unwrap_or_default();
-        builder = builder.tls_certs_only(
-            roots.iter().map(|der| reqwest::Certificate::from_der(der)).collect::<Result<Vec<_>, _>>()?,
-        );
+        let roots: Result<Vec<_>, _> = roots.iter().map(|der| reqwest::Certificate::from_der(der)).collect();
+        builder = builder.tls_certs_only(roots?);
     }
     Ok(if is_loopback(url) { builder.no_proxy() } else { builder })
 }
@@ -107,7 +106,8 @@ impl Client {
         })
     }
 
-    /// Uses `UCP_URL`, `UCP_TOKEN`, `UCP_CA_FILE` and `UCP_PLANE`, or else the server that this user runs on this machine.
+    /// Uses `UCP_URL`, `UCP_TOKEN`, `UCP_CA_FILE` and `UCP_PLANE`,
+    /// or else the server that this user runs on this machine.
     pub fn from_environment() -> anyhow::Result<Self> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let home = Home::find().ok();
@@ -116,10 +116,12 @@ impl Client {
         let url =
             url.context("no local server is running; start one with `ucp serve`, or set UCP_URL and UCP_TOKEN")?;
         // The local admin token goes to no other server.
-        let is_local =
-            local.is_some_and(|local| local == url.trim_end_matches('/').replacen("//localhost:", "//127.0.0.1:", 1));
-        let token = variable("UCP_TOKEN")
-            .or_else(|| variable("UCP_ADMIN_TOKEN").or_else(|| home?.token()).filter(|_| is_local));
+        let spelled_as_published = url.trim_end_matches('/').replacen("//localhost:", "//127.0.0.1:", 1);
+        let is_local = local == Some(spelled_as_published);
+        let mut token = variable("UCP_TOKEN");
+        if token.is_none() && is_local {
+            token = variable("UCP_ADMIN_TOKEN").or_else(|| home?.token());
+        }
         let client = Self::with_ca(&url, token.as_deref(), variable("UCP_CA_FILE").as_deref().map(Path::new))?;
         Ok(client.in_plane(&variable("UCP_PLANE").unwrap_or("local".into()))?)
     }
@@ -151,19 +153,26 @@ impl Client {
 
     /// The ID of a group in its plane.
     pub fn group(&self, name: &str) -> Result<ResourceId, ApiError> {
-        let id =
-            self.plane.join(&format!("resourcegroups/{name}")).ok().filter(|id| id.is_scope() && id.name() == name);
-        id.ok_or_else(|| ApiError::bad_request(format!("'{name}' is not the name of a group.")))
+        match self.plane.join(&format!("resourcegroups/{name}")) {
+            Ok(id) if id.is_scope() && id.name() == name => Ok(id),
+            _ => Err(ApiError::bad_request(format!("'{name}' is not the name of a group."))),
+        }
     }
 
     /// `target` is a path with its query, or a link from a reply. A link is followed on this client's server,
     /// whatever host it names.
     pub(super) fn request(&self, method: Method, target: &str) -> reqwest::RequestBuilder {
-        let path = &target[target.find("/planes").filter(|_| !target.starts_with('/')).unwrap_or(0)..];
-        let request = self.http.request(method, format!("{}/{}", self.url, path.trim_start_matches('/')));
-        let request =
-            self.correlation.iter().fold(request, |request, id| request.header(header::CORRELATION_ID, &**id));
-        self.token.iter().fold(request, |request, token| request.bearer_auth(token))
+        let is_link = !target.starts_with('/');
+        let start = if is_link { target.find("/planes").unwrap_or(0) } else { 0 };
+        let path = target[start..].trim_start_matches('/');
+        let mut request = self.http.request(method, format!("{}/{path}", self.url));
+        if let Some(id) = &self.correlation {
+            request = request.header(header::CORRELATION_ID, &**id);
+        }
+        if let Some(token) = &self.token {
+            request = request.bearer_auth(token);
+        }
+        request
     }
 
     fn transport(&self, error: reqwest::Error) -> Error {
@@ -186,19 +195,26 @@ impl Client {
         headers: &[(&str, &str)],
         body: Option<&Value>,
     ) -> Result<http::Response<bytes::Bytes>, Error> {
-        let mut retries = 0..RETRIES;
+        let mut retries = 0;
         loop {
-            let request = headers
-                .iter()
-                .fold(self.request(method.clone(), target), |request, (name, value)| request.header(*name, *value));
-            let request = body.iter().fold(request, |request, body| request.json(body));
-            let reply = self.read(request.send().await.map_err(|error| self.transport(error))?).await?;
+            let mut request = self.request(method.clone(), target);
+            for (name, value) in headers {
+                request = request.header(*name, *value);
+            }
+            if let Some(body) = body {
+                request = request.json(body);
+            }
+            let response = request.send().await.map_err(|error| self.transport(error))?;
+            let reply = self.read(response).await?;
             let code = header::text(reply.headers(), &header::ERROR_CODE);
             let is_shed = reply.status() == 429 || matches!(code, Some("ServerBusy" | "ProviderBusy" | "ShuttingDown"));
-            match retry_after(reply.headers()).filter(|_| is_shed && retries.next().is_some()) {
-                Some(wait) => tokio::time::sleep(duration(wait + fastrand::i64(0..=wait / 2))).await,
-                None => return Ok(reply),
+            if !is_shed || retries == RETRIES {
+                return Ok(reply);
             }
+            let Some(wait) = retry_after(reply.headers()) else { return Ok(reply) };
+            retries += 1;
+            let jitter = fastrand::i64(0..=wait / 2);
+            tokio::time::sleep(duration(wait + jitter)).await;
         }
     }
 
@@ -232,8 +248,8 @@ pub(crate) fn successful(reply: Reply) -> Result<Reply, Error> {
     if reply.status().is_success() {
         return Ok(reply);
     }
-    Err(ApiError { status: reply.status(), detail: ErrorDetail::from_reply(reply.status(), reply.body()).into() }
-        .into())
+    let detail = ErrorDetail::from_reply(reply.status(), reply.body());
+    Err(Error::Api(ApiError { status: reply.status(), detail: detail.into() }))
 }
 
 /// An empty body reads as `null`.
@@ -245,7 +261,10 @@ pub(super) fn decode<T: DeserializeOwned>(reply: &Reply) -> Result<T, Error> {
 
 /// Turns a 404 into nothing.
 pub(super) fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
-    result.map(Some).or_else(|error| if error.status() == Some(404) { Ok(None) } else { Err(error) })
+    match result {
+        Err(error) if error.status() == Some(404) => Ok(None),
+        other => other.map(Some),
+    }
 }
 
 /// A list that is read page by page.

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::connection::{Client, Error, decode, found};
 use crate::arm::message::Reply;
-use crate::arm::reply::{Envelope, Poll, PollStyle, Progress, Verdict, classify, progress};
+use crate::arm::reply::{Envelope, Poll, PollStyle, Progress, Setback, Verdict, classify, progress};
 use crate::arm::time::{Millis, SECOND, backoff, duration};
 use crate::arm::{ErrorDetail, OperationStatus, ResourceId, header};
 
@@ -52,31 +52,40 @@ impl Operation {
         let Verdict::Running { mut poll, retry_after: mut asked, .. } = self.verdict.clone() else {
             return self.outcome(self.body());
         };
-        let (mut polls, mut setbacks) = (0, 0);
+        let mut polls = 0;
+        let mut setbacks = 0;
         let last = loop {
             tokio::time::sleep(duration(pause(asked, polls, setbacks))).await;
             polls += 1;
-            let reply = self
-                .client
-                .exchange(Method::GET, poll.as_ref().map_or(&self.resource, |poll| &poll.url), &[], None)
-                .await;
+            let target = poll.as_ref().map_or(&self.resource, |poll| &poll.url);
+            let reply = self.client.exchange(Method::GET, target, &[], None).await;
             let step = match (&reply, &poll) {
                 (Err(error), _) => Progress::Retry(ErrorDetail::new("NoAnswer", error.to_string()).into()),
                 (Ok(reply), Some(poll)) => progress(poll.style, reply),
                 (Ok(reply), None) => watched(reply, self.status() == 202),
             };
-            if let (Ok(Ok(status)), Some(Poll { style: PollStyle::Status, .. })) = (reply.as_ref().map(decode), &poll) {
+            let polls_status = matches!(poll, Some(Poll { style: PollStyle::Status, .. }));
+            if polls_status
+                && let Ok(reply) = &reply
+                && let Ok(status) = decode(reply)
+            {
                 report(&status);
             }
             match step {
                 Progress::Running { moved_to, retry_after } => {
-                    poll.iter_mut().zip(moved_to).for_each(|(poll, url)| poll.url = url);
-                    (asked, setbacks) = (retry_after.or(asked), 0);
+                    if let Some(poll) = &mut poll
+                        && let Some(url) = moved_to
+                    {
+                        poll.url = url;
+                    }
+                    asked = retry_after.or(asked);
+                    setbacks = 0;
                 }
                 Progress::Retry(setback) if setbacks < MAX_SETBACKS => {
-                    (asked, setbacks) = (setback.retry_after, setbacks + 1)
+                    asked = setback.retry_after;
+                    setbacks += 1;
                 }
-                Progress::Retry(crate::arm::reply::Setback { error, .. }) | Progress::Lost(error) => {
+                Progress::Retry(Setback { error, .. }) | Progress::Lost(error) => {
                     return Err(Error::Transport(format!(
                         "the operation's status cannot be read, and it may still be running: {error}"
                     )));
@@ -101,11 +110,9 @@ impl Operation {
         match body["properties"]["provisioningState"].as_str() {
             Some(state @ ("Failed" | "Canceled")) if matches!(self.method, Method::PUT | Method::PATCH) => {
                 let given = serde_json::from_value(body["provisioningError"].clone());
-                Err(Error::Failed(
-                    given
-                        .unwrap_or_else(|_| ErrorDetail::new(state, format!("The resource's state is {state}.")))
-                        .into(),
-                ))
+                let error =
+                    given.unwrap_or_else(|_| ErrorDetail::new(state, format!("The resource's state is {state}.")));
+                Err(Error::Failed(error.into()))
             }
             _ => Ok(body),
         }

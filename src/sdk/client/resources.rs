@@ -26,7 +26,11 @@ pub struct WriteOptions {
 impl WriteOptions {
     fn query(&self) -> String {
         let confirmed = self.allow_removal.iter().map(|id| format!("&{ALLOW_REMOVAL}={}", escape(id.as_str())));
-        confirmed.chain(self.keep_data.then(|| "&removeData=false".into())).collect()
+        let mut query: String = confirmed.collect();
+        if self.keep_data {
+            query.push_str("&removeData=false");
+        }
+        query
     }
 }
 
@@ -59,12 +63,8 @@ impl Client {
     }
 
     async fn repair(&self, how: &str, id: &ResourceId) -> Result<Value, Error> {
-        self.call(
-            Method::POST,
-            &format!("{}/resources/{how}?resourceId={}", id.plane().url_path(), escape(id.as_str())),
-            None,
-        )
-        .await
+        let target = format!("{}/resources/{how}?resourceId={}", id.plane().url_path(), escape(id.as_str()));
+        self.call(Method::POST, &target, None).await
     }
 
     /// The version to use for a resource when none is given: its type's default, or its only one.
@@ -105,17 +105,11 @@ impl Client {
         if options.keep_data {
             // Any other provider would ignore the parameter, and destroy the data.
             let summary = self.in_plane(id.plane().name())?.provider(id.namespace()).await?;
-            if !summary
-                .type_of(id)?
-                .api_versions
-                .get(version)
-                .is_some_and(|version| has_ability(&version.schema, CAN_KEEP_DATA))
-            {
-                return Err(ApiError::bad_request(format!(
-                    "{} cannot keep its data when it is deleted.",
-                    id.resource_type()
-                ))
-                .into());
+            let declared = summary.type_of(id)?.api_versions.get(version);
+            let can_keep_data = declared.is_some_and(|version| has_ability(&version.schema, CAN_KEEP_DATA));
+            if !can_keep_data {
+                let message = format!("{} cannot keep its data when it is deleted.", id.resource_type());
+                return Err(ApiError::bad_request(message).into());
             }
         }
         self.write(Method::DELETE, id, id, version, None, options).await
@@ -123,9 +117,10 @@ impl Client {
 
     /// POSTs an action.
     pub async fn invoke(&self, id: &ResourceId, version: &str, action: &str, body: &Value) -> Result<Operation, Error> {
-        let target = Some(id.join(action)?).filter(|target| target.name() == action);
-        let target =
-            target.ok_or_else(|| ApiError::bad_request(format!("'{action}' is not the name of an action.")))?;
+        let target = id.join(action)?;
+        if target.name() != action {
+            return Err(ApiError::bad_request(format!("'{action}' is not the name of an action.")).into());
+        }
         self.write(Method::POST, &target, id, version, Some(body), &WriteOptions::default()).await
     }
 
@@ -138,9 +133,13 @@ impl Client {
         body: Option<&Value>,
         options: &WriteOptions,
     ) -> Result<Operation, Error> {
-        let if_match = options.if_match.as_deref().map(|etag| ("if-match", etag));
-        let headers: Vec<_> =
-            if_match.into_iter().chain(options.only_if_absent.then_some(("if-none-match", "*"))).collect();
+        let mut headers = Vec::new();
+        if let Some(etag) = &options.if_match {
+            headers.push(("if-match", etag.as_str()));
+        }
+        if options.only_if_absent {
+            headers.push(("if-none-match", "*"));
+        }
         let reply = self.exchange(method.clone(), &(target.target(version) + &options.query()), &headers, body).await?;
         Ok(Operation::new(self, method, id, id.target(version), successful(reply)?))
     }

@@ -25,7 +25,8 @@ pub enum Deleted {
     Later(Box<Resource>),
 }
 
-/// The resources of one or more types. Key them by [`ResourceId::key`](crate::ResourceId::key), since IDs ignore letter case.
+/// The resources of one or more types. Key them by [`ResourceId::key`](crate::ResourceId::key),
+/// since IDs ignore letter case.
 pub trait Provider: Send + Sync + 'static {
     /// The resource `request.id`.
     fn get(&self, request: &Request) -> impl Future<Output = Result<Option<Resource>, ApiError>> + Send;

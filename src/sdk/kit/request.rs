@@ -112,19 +112,21 @@ impl Request {
                 "A resource has no field '{unknown}'; its own fields go under 'properties'."
             )));
         }
-        let base = current.filter(|_| is_patch);
+        let base = if is_patch { current } else { None };
         let mut properties = Value::Object(properties.unwrap_or_default());
         if let Some(base) = base {
             let patch = std::mem::replace(&mut properties, base.properties.clone().into());
             json_patch::merge(&mut properties, &patch);
         }
         let id = current.map_or(&self.id, |current| &current.id).clone();
-        let (who, now) = (self.principal(), jiff::Timestamp::now());
-        let mut system_data = current
-            .map(|current| current.system_data.clone())
-            .filter(Value::is_object)
-            .unwrap_or_else(|| json!({"createdBy": who, "createdAt": now}));
-        (system_data["lastModifiedBy"], system_data["lastModifiedAt"]) = (json!(who), json!(now));
+        let who = self.principal();
+        let now = jiff::Timestamp::now();
+        let mut system_data = match current {
+            Some(current) if current.system_data.is_object() => current.system_data.clone(),
+            _ => json!({"createdBy": who, "createdAt": now}),
+        };
+        system_data["lastModifiedBy"] = json!(who);
+        system_data["lastModifiedAt"] = json!(now);
         let mut resource = Resource {
             name: id.name().to_owned(),
             resource_type: id.resource_type(),

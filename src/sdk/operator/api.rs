@@ -47,8 +47,13 @@ pub enum Lifecycle {
 impl<P> Api<P> {
     /// All resources of `Namespace/type` in the client's plane.
     pub fn new(client: &Client, resource_type: &str, api_version: &str) -> Self {
-        let (resource_type, version) = (resource_type.to_owned(), api_version.to_owned());
-        Self { client: client.clone(), scope: client.plane().clone(), resource_type, version, properties: PhantomData }
+        Self {
+            client: client.clone(),
+            scope: client.plane().clone(),
+            resource_type: resource_type.to_owned(),
+            version: api_version.to_owned(),
+            properties: PhantomData,
+        }
     }
 
     /// Only those in one group.
@@ -94,10 +99,8 @@ impl<P> Api<P> {
         ];
         let is_replaced = current["systemData"]["createdAt"] != resource.system_data["createdAt"];
         let is_overtaken = current.get("deletionTime").is_some() && resource.deletion_time.is_none();
-        if is_replaced
-            || is_overtaken
-            || known.iter().all(|(name, value)| report.get(name).is_none_or(|reported| reported == *value))
-        {
+        let is_unchanged = known.iter().all(|(name, value)| report.get(name).is_none_or(|reported| reported == *value));
+        if is_replaced || is_overtaken || is_unchanged {
             return Ok(());
         }
         report["generation"] = json!(resource.generation);
@@ -116,14 +119,18 @@ impl<P> Api<P> {
         name: &str,
         work: impl FnOnce(Lifecycle) -> F,
     ) -> Result<Action, E> {
-        let (is_held, finalizer) = (resource.finalizers.iter().any(|held| held == name), json!({"name": name}));
+        let is_held = resource.finalizers.iter().any(|held| held == name);
+        let finalizer = json!({"name": name});
         if resource.deletion_time.is_none() {
             if !is_held {
                 self.client.invoke(&resource.id, &self.version, "addFinalizer", &finalizer).await?;
             }
             return work(Lifecycle::Apply).await;
         }
-        let action = if is_held { work(Lifecycle::Cleanup).await? } else { return Ok(Action::Done) };
+        if !is_held {
+            return Ok(Action::Done);
+        }
+        let action = work(Lifecycle::Cleanup).await?;
         if action == Action::Done {
             self.client.invoke(&resource.id, &self.version, "removeFinalizer", &finalizer).await?;
         }

@@ -41,10 +41,11 @@ impl Schedule {
             *changed = true;
             return;
         }
-        let Some(time) = Instant::now().checked_add(wait).filter(|time| self.due.get(&id).is_none_or(|due| time < due))
-        else {
+        let Some(time) = Instant::now().checked_add(wait) else { return };
+        let is_due_by_then = self.due.get(&id).is_some_and(|due| *due <= time);
+        if is_due_by_then {
             return;
-        };
+        }
         self.order.insert((time, id.key().to_owned()));
         if let Some(later) = self.due.insert(id.clone(), time) {
             self.order.remove(&(later, id.key().to_owned()));
@@ -52,7 +53,8 @@ impl Schedule {
     }
 
     fn take(&mut self) -> Option<ResourceId> {
-        let id = self.order.pop_first()?.1.parse().ok()?;
+        let (_, key) = self.order.pop_first()?;
+        let id = key.parse().ok()?;
         self.due.remove_entry(&id).map(|(id, _)| id)
     }
 
@@ -68,7 +70,9 @@ impl Schedule {
             }
         };
         let has_changed = self.running.remove(&id) == Some(true);
-        if let Some(wait) = has_changed.then_some(Duration::ZERO).or(wait) {
+        if has_changed {
+            self.add(id, Duration::ZERO);
+        } else if let Some(wait) = wait {
             self.add(id, wait);
         }
     }
@@ -90,31 +94,40 @@ impl<P: DeserializeOwned + Send + Sync + 'static> Controller<P> {
         self.watcher.cache()
     }
 
-    /// Runs until the future is dropped, which also stops the calls in progress. Join several to run them in one process.
+    /// Runs until the future is dropped, which also stops the calls in progress.
+    /// Join several to run them in one process.
     pub async fn run<F, E: Display>(self, reconcile: impl Fn(Arc<Resource<P>>) -> F)
     where
         F: Future<Output = Result<Action, E>> + Send + 'static,
     {
-        let (cache, (changes, mut changed)) = (self.cache(), mpsc::channel(256));
+        let cache = self.cache();
+        let (changes, mut changed) = mpsc::channel(256);
         let mut watching = JoinSet::new();
         watching.spawn(watch(self.watcher, changes));
-        let (mut schedule, mut calls, mut ids) = (Schedule::default(), JoinSet::new(), HashMap::new());
+        let mut schedule = Schedule::default();
+        let mut calls = JoinSet::new();
+        let mut ids = HashMap::new();
         loop {
-            let next = schedule.order.first().map(|(time, _)| *time).filter(|_| calls.len() < self.concurrency);
+            let has_room = calls.len() < self.concurrency;
+            let next_due = schedule.order.first().map(|(time, _)| *time);
             tokio::select! {
                 Some(id) = changed.recv() => schedule.add(id, Duration::ZERO),
                 Some(joined) = calls.join_next_with_id() => {
                     let (task, outcome) = joined.unwrap_or_else(|panic| (panic.id(), Err(panic.to_string())));
-                    ids.remove(&task).into_iter().zip([outcome]).for_each(|(id, outcome)| schedule.finish(id, outcome));
+                    if let Some(id) = ids.remove(&task) {
+                        schedule.finish(id, outcome);
+                    }
                 }
-                () = async { if let Some(time) = next.filter(|time| *time > Instant::now()) { sleep_until(time).await } }, if next.is_some() => {
+                () = until(next_due), if has_room && next_due.is_some() => {
                     let Some(id) = schedule.take() else { continue };
-                    let Some(call) = cache.get(&id).map(&reconcile) else {
+                    let Some(resource) = cache.get(&id) else {
                         schedule.failures.remove(&id);
                         continue;
                     };
                     schedule.running.insert(id.clone(), false);
-                    ids.insert(calls.spawn(async move { call.await.map_err(|error| format!("{error:#}")) }).id(), id);
+                    let call = reconcile(resource);
+                    let task = calls.spawn(async move { call.await.map_err(|error| format!("{error:#}")) });
+                    ids.insert(task.id(), id);
                 }
                 else => return,
             }
@@ -122,11 +135,20 @@ impl<P: DeserializeOwned + Send + Sync + 'static> Controller<P> {
     }
 }
 
+/// Ends at once if the time has come, where a timer would wait for its next tick.
+async fn until(time: Option<Instant>) {
+    if let Some(time) = time
+        && time > Instant::now()
+    {
+        sleep_until(time).await;
+    }
+}
+
 async fn watch<P: DeserializeOwned>(mut watcher: Watcher<P>, changes: mpsc::Sender<ResourceId>) {
     loop {
         match watcher.next().await {
             Ok(WatchEvent::Added(resource) | WatchEvent::Updated(resource)) => {
-                drop(changes.send(resource.id.clone()).await)
+                let _ = changes.send(resource.id.clone()).await;
             }
             Ok(WatchEvent::Deleted(_) | WatchEvent::Synced) => {}
             Err(error) => tracing::warn!(%error, "the watch failed, and will be tried again"),

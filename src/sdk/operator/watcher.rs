@@ -73,8 +73,15 @@ pub struct Watcher<P> {
 impl<P: DeserializeOwned> Watcher<P> {
     /// A watcher that has not listed yet.
     pub fn new(api: Api<P>) -> Self {
-        let (stale, ready) = Default::default();
-        Self { api, cache: Cache(Arc::default()), changes: None, stale, is_listing: false, ready, failures: 0 }
+        Self {
+            api,
+            cache: Cache(Arc::default()),
+            changes: None,
+            stale: VecDeque::new(),
+            is_listing: false,
+            ready: VecDeque::new(),
+            failures: 0,
+        }
     }
 
     /// What it has seen. The cache is updated before an event is returned.
@@ -111,8 +118,11 @@ impl<P: DeserializeOwned> Watcher<P> {
             };
             match event {
                 None => break,
-                Some(Ok(event)) if is_own(&event.subject) && known.insert(event.subject.clone()) => {
-                    self.stale.push_back(event.subject)
+                Some(Ok(event)) if is_own(&event.subject) => {
+                    let is_new = known.insert(event.subject.clone());
+                    if is_new {
+                        self.stale.push_back(event.subject);
+                    }
                 }
                 Some(Ok(_)) => {}
                 Some(Err(error)) => {
@@ -129,17 +139,19 @@ impl<P: DeserializeOwned> Watcher<P> {
         let mut pages = self.api.client.list(&self.api.scope, filter.as_deref());
         let listed = pages.all().await?.into_iter().map(|item| item.id);
         // What the cache has and the listing lacks is read too, and found to be gone.
-        self.stale = listed.chain(self.cache.0.read().keys().cloned()).collect::<HashSet<_>>().into_iter().collect();
+        let ids: HashSet<_> = listed.chain(self.cache.0.read().keys().cloned()).collect();
+        self.stale = ids.into_iter().collect();
         self.changes = Some(self.api.client.changes(&self.api.scope, pages.cursor().unwrap_or_default()));
         self.is_listing = true;
         Ok(())
     }
 
     async fn read(&mut self) -> Result<(), Error> {
-        let (count, api) = (self.stale.len().min(READS_AT_ONCE), &self.api);
+        let count = self.stale.len().min(READS_AT_ONCE);
         let ids: Vec<_> = self.stale.iter().take(count).collect::<HashSet<_>>().into_iter().cloned().collect();
-        let reads: Vec<_> = ids.iter().map(|id| api.get_untyped(id)).collect();
-        let (bodies, mut failure) = (join_all(reads).await, Ok(()));
+        let reads: Vec<_> = ids.iter().map(|id| self.api.get_untyped(id)).collect();
+        let bodies = join_all(reads).await;
+        let mut failure = Ok(());
         self.stale.drain(..count);
         for (id, body) in ids.into_iter().zip(bodies) {
             match body {
@@ -150,7 +162,8 @@ impl<P: DeserializeOwned> Watcher<P> {
                 }
             }
         }
-        if self.stale.is_empty() && std::mem::take(&mut self.is_listing) {
+        if self.stale.is_empty() && self.is_listing {
+            self.is_listing = false;
             self.ready.push_back(WatchEvent::Synced);
         }
         failure
@@ -159,7 +172,10 @@ impl<P: DeserializeOwned> Watcher<P> {
     fn update(&mut self, id: ResourceId, body: Option<serde_json::Value>) {
         let mut cache = self.cache.0.write();
         let Some(mut body) = body.filter(serde_json::Value::is_object) else {
-            return self.ready.extend(cache.remove(&id).map(|gone| WatchEvent::Deleted(gone.resource)));
+            if let Some(gone) = cache.remove(&id) {
+                self.ready.push_back(WatchEvent::Deleted(gone.resource));
+            }
+            return;
         };
         let fingerprint = fingerprint(&[&body.to_string()]);
         if cache.get(&id).is_some_and(|cached| cached.fingerprint == fingerprint) {
