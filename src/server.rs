@@ -17,7 +17,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use self::http::listener::{self, Door};
+use self::http::listener;
+use self::http::peer::Door;
 use self::http::{App, auth, rate, tls};
 use anyhow::{Context, ensure};
 pub use settings::Settings;

@@ -4,6 +4,7 @@ pub mod auth;
 mod dispatch;
 pub mod listener;
 mod openapi;
+pub mod peer;
 mod pipeline;
 pub mod rate;
 mod routes;

@@ -9,7 +9,7 @@ use http::uri::Authority;
 use http::{HeaderMap, HeaderName, StatusCode};
 use oidc::Oidc;
 
-use super::listener::{Door, Peer};
+use super::peer::{Door, Peer};
 use crate::arm::{ApiError, header};
 use crate::sdk::crypto::{same_secret, sha256_hex};
 use crate::server::api::sessions::{self, Sessions};

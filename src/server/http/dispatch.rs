@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use http::{HeaderValue, Method, StatusCode};
 use serde_json::json;
 
-use super::listener::{Door, Peer};
+use super::peer::{Door, Peer};
 use super::routes::{Destination, Endpoint};
 use super::{App, openapi};
 use crate::arm::message::{self, Reply, Streamed, streamed};

@@ -2,14 +2,10 @@
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::Bytes;
-use hyper::body::{Frame, SizeHint};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
@@ -17,35 +13,14 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};
 
+use super::peer::{Door, Peer, Waiting, Watched, stalled};
 use super::tls::{Tls, client_name};
 use super::{App, pipeline};
-use crate::arm::message::{Body, BoxError};
 
 /// Room for a 16 KiB URL to be told that it is too long, and for large JWTs.
 const MAX_HEAD: usize = 128 << 10;
 /// Connections over the limit that are told so; any more are just closed.
 const TOLD_AT_ONCE: usize = 512;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Door {
-    Main,
-    /// For providers that send no token.
-    Providers,
-    Metrics,
-}
-
-/// What is known about a connection.
-pub struct Peer {
-    pub door: Door,
-    pub address: SocketAddr,
-    pub local: SocketAddr,
-    pub is_tls: bool,
-    pub certificate_name: Option<String>,
-    pub is_over_limit: bool,
-    /// How many requests and response bodies are waiting for us rather than for the client.
-    waiting: AtomicUsize,
-    progress: AtomicUsize,
-}
 
 pub fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -131,60 +106,4 @@ async fn watch(app: Arc<App>, peer: Arc<Peer>, patience: Duration, closing: toki
     let stalled = async { if peer.is_over_limit { sleep(patience).await } else { stalled(&peer, patience).await } };
     app.proxy.stopping.run_until_cancelled(stalled).await;
     let _ = closing.send(());
-}
-
-/// Returns once the client has neither finished a request's head nor read anything for `patience`.
-async fn stalled(peer: &Peer, patience: Duration) {
-    const LOOKS: u32 = 4;
-    let (mut seen, mut quiet) = (peer.progress.load(Relaxed), 0);
-    while quiet < LOOKS {
-        sleep(patience / LOOKS).await;
-        let progress = peer.progress.load(Relaxed);
-        quiet = if progress == seen && peer.waiting.load(Relaxed) == 0 { quiet + 1 } else { 0 };
-        seen = progress;
-    }
-}
-
-/// While one exists, the connection's silence is ours and not the client's.
-struct Waiting(Arc<Peer>);
-
-impl Waiting {
-    fn begin(peer: &Arc<Peer>) -> Self {
-        peer.waiting.fetch_add(1, Relaxed);
-        Self(peer.clone())
-    }
-}
-
-impl Drop for Waiting {
-    fn drop(&mut self) {
-        self.0.waiting.fetch_sub(1, Relaxed);
-        self.0.progress.fetch_add(1, Relaxed);
-    }
-}
-
-/// A response body. hyper asks for more only when the client reads, so each frame is progress.
-struct Watched {
-    body: Body,
-    peer: Arc<Peer>,
-    waiting: Option<Waiting>,
-}
-
-impl hyper::body::Body for Watched {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let polled = Pin::new(&mut self.body).poll_frame(cx);
-        self.peer.progress.fetch_add(1, Relaxed);
-        self.waiting = polled.is_pending().then(|| Waiting::begin(&self.peer));
-        polled
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
 }

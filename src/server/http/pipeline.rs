@@ -10,7 +10,7 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use tokio::time::timeout;
 
-use super::listener::{Door, Peer};
+use super::peer::{Door, Peer};
 use super::routes::Destination;
 use super::{App, dispatch};
 use crate::arm::message::{Streamed, set, streamed};

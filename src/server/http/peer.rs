@@ -1,0 +1,91 @@
+//! What is known about a connection, and whether its client makes progress.
+
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use hyper::body::{Frame, SizeHint};
+use tokio::time::sleep;
+
+use crate::arm::message::{Body, BoxError};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Door {
+    Main,
+    /// For providers that send no token.
+    Providers,
+    Metrics,
+}
+
+/// What is known about a connection.
+pub struct Peer {
+    pub door: Door,
+    pub address: SocketAddr,
+    pub local: SocketAddr,
+    pub is_tls: bool,
+    pub certificate_name: Option<String>,
+    pub is_over_limit: bool,
+    /// How many requests and response bodies are waiting for us rather than for the client.
+    pub waiting: AtomicUsize,
+    pub progress: AtomicUsize,
+}
+
+/// Returns once the client has neither finished a request's head nor read anything for `patience`.
+pub async fn stalled(peer: &Peer, patience: Duration) {
+    const LOOKS: u32 = 4;
+    let (mut seen, mut quiet) = (peer.progress.load(Relaxed), 0);
+    while quiet < LOOKS {
+        sleep(patience / LOOKS).await;
+        let progress = peer.progress.load(Relaxed);
+        quiet = if progress == seen && peer.waiting.load(Relaxed) == 0 { quiet + 1 } else { 0 };
+        seen = progress;
+    }
+}
+
+/// While one exists, the connection's silence is ours and not the client's.
+pub struct Waiting(pub Arc<Peer>);
+
+impl Waiting {
+    pub fn begin(peer: &Arc<Peer>) -> Self {
+        peer.waiting.fetch_add(1, Relaxed);
+        Self(peer.clone())
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        self.0.waiting.fetch_sub(1, Relaxed);
+        self.0.progress.fetch_add(1, Relaxed);
+    }
+}
+
+/// A response body. hyper asks for more only when the client reads, so each frame is progress.
+pub struct Watched {
+    pub body: Body,
+    pub peer: Arc<Peer>,
+    pub waiting: Option<Waiting>,
+}
+
+impl hyper::body::Body for Watched {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let polled = Pin::new(&mut self.body).poll_frame(cx);
+        self.peer.progress.fetch_add(1, Relaxed);
+        self.waiting = polled.is_pending().then(|| Waiting::begin(&self.peer));
+        polled
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
