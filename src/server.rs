@@ -11,19 +11,20 @@ mod settings;
 mod store;
 mod telemetry;
 
-use std::net::SocketAddr;
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use self::http::listener;
+use self::http::auth::Authenticator;
+use self::http::listener::{self, Listener};
 use self::http::peer::Door;
-use self::http::{App, auth, rate, tls};
+use self::http::pipeline::Pipeline;
+use self::http::tls::Tls;
 use anyhow::{Context, ensure};
 pub use settings::Settings;
 pub use store::copy as copy_database;
-use tokio::sync::Semaphore;
+use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::arm::time::{NEVER, millis};
@@ -38,7 +39,9 @@ use telemetry::{Metrics, Tracer};
 
 /// A running `ucp`. Dropping it stops it without waiting.
 pub struct Server {
-    app: Arc<App>,
+    proxy: Arc<Proxy>,
+    pipeline: Arc<Pipeline>,
+    settings: Settings,
     url: String,
     token_file: Option<PathBuf>,
     published: Option<std::fs::File>,
@@ -48,79 +51,54 @@ impl Server {
     /// Opens the database and begins to serve.
     pub async fn start(settings: Settings) -> anyhow::Result<Self> {
         settings.check()?;
-        let database = settings
-            .database
-            .clone()
-            .map_or_else(|| Home::find().map(|home| format!("sqlite:{}", home.database().display())), Ok)?;
-        let given_token =
-            settings.admin_token.as_deref().map(str::trim).filter(|token| !token.is_empty()).map(str::to_owned);
+        let database = database_url(&settings)?;
         ensure!(
-            given_token.is_some() || !store::is_postgres(&database),
+            given_token(&settings).is_some() || !store::is_postgres(&database),
             "with PostgreSQL, set UCP_ADMIN_TOKEN to the same secret on every replica"
         );
-        let tls = tls::Tls::load(&settings)?;
-        let limits = Limits {
-            provider_timeout: millis(settings.provider_timeout),
-            give_up_after: millis(settings.operation_timeout),
-            stale_access: settings.stale_access_timeout,
-        };
-        let store = Store::open(&database, limits).await?;
-        let (admin_token, token_file) = match given_token {
-            Some(token) => (token, None),
-            None => generated_token(&Home::find()?)?,
-        };
-
-        let doors = [
-            (Some(settings.listen), Door::Main),
-            (settings.provider_listen, Door::Providers),
-            (settings.metrics_listen, Door::Metrics),
-        ];
-        let bind = |(address, door): (Option<SocketAddr>, Door)| {
-            address
-                .map(|address| Ok((listener::bind(address).with_context(|| format!("listening on {address}"))?, door)))
-        };
-        let listeners = doors.into_iter().filter_map(bind).collect::<anyhow::Result<Vec<_>>>()?;
-        let mut address = listeners[0].0.local_addr()?;
-        if address.ip().is_unspecified() {
-            address.set_ip([127, 0, 0, 1].into());
-        }
-        let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
+        let tls = Tls::load(&settings)?;
+        let store = Store::open(&database, store_limits(&settings)).await?;
+        let (admin_token, token_file) = admin_token(&settings)?;
+        let sockets = bind_doors(&settings)?;
+        let url = local_url(&sockets[0].1, tls.is_some())?;
 
         let body_budget = BodyBudget::new(settings.max_buffered_mib << 20);
         let proxy = Arc::new(proxy(&settings, store, &url, body_budget.clone())?);
         api::records::ensure_plane(&proxy.store, &"/planes/radius/local".parse()?).await?;
-        let app = Arc::new(App {
-            proxy: proxy.clone(),
-            auth: auth::Authenticator::new(&settings, admin_token)?,
-            in_flight: Semaphore::new(settings.max_requests),
-            body_budget,
-            rate_limit: settings.rate_limit.map(rate::RateLimit::new),
-            is_draining: AtomicBool::new(false),
-            settings,
-        });
-        let interval = app.settings.sweep_interval;
-        let schedule = queue::Schedule {
-            sweep_interval: if interval.is_zero() { NEVER } else { millis(interval) },
-            started: Instant::now(),
-        };
+        let auth = Authenticator::new(&settings, admin_token)?;
+        let pipeline = Arc::new(Pipeline::new(&settings, &proxy, auth, body_budget));
+
+        let server = Self { proxy, pipeline, settings, url, token_file, published: None };
+        server.spawn_jobs();
+        server.spawn_listeners(sockets, tls);
+        Ok(server)
+    }
+
+    fn spawn_jobs(&self) {
+        let Self { proxy, settings, .. } = self;
+        let sweep_interval = if settings.sweep_interval.is_zero() { NEVER } else { millis(settings.sweep_interval) };
+        let schedule = queue::Schedule { sweep_interval, started: Instant::now() };
         proxy.tasks.spawn(queue::run(proxy.clone(), schedule, jobs::lanes()));
-        proxy.tasks.spawn(housekeeping::run(
-            proxy.clone(),
-            schedule.sweep_interval,
-            millis(app.settings.history_retention),
-        ));
+        proxy.tasks.spawn(housekeeping::run(proxy.clone(), sweep_interval, millis(settings.history_retention)));
+    }
+
+    fn spawn_listeners(&self, sockets: Vec<(Door, TcpListener)>, tls: Option<Arc<Tls>>) {
+        let Proxy { tasks, stopping, .. } = &*self.proxy;
         if let Some(tls) = &tls {
-            proxy.tasks.spawn(proxy.stopping.clone().run_until_cancelled_owned(tls.clone().keep_fresh()));
+            tasks.spawn(stopping.clone().run_until_cancelled_owned(tls.clone().keep_fresh()));
         }
-        for (listener, door) in listeners {
-            proxy.tasks.spawn(listener::accept(
-                app.clone(),
-                listener,
+        for (door, socket) in sockets {
+            let listener = Listener {
                 door,
-                tls.clone().filter(|_| door != Door::Metrics),
-            ));
+                tls: if door == Door::Metrics { None } else { tls.clone() },
+                pipeline: self.pipeline.clone(),
+                max_connections: self.settings.max_connections,
+                client_timeout: self.settings.client_timeout,
+                tasks: tasks.clone(),
+                stopping: stopping.clone(),
+            };
+            tasks.spawn(listener.accept(socket));
         }
-        Ok(Self { app, url, token_file, published: None })
     }
 
     /// Where it can be reached from this machine.
@@ -141,12 +119,13 @@ impl Server {
 
     /// Finishes the requests in flight, hands back its leases, and closes the database.
     pub async fn stop(self) {
-        let App { proxy, settings, is_draining, .. } = &*self.app;
-        is_draining.store(true, Ordering::Relaxed);
+        let Self { proxy, settings, .. } = &self;
+        self.pipeline.drain();
         sleep(settings.shutdown_delay).await;
         proxy.stopping.cancel();
         proxy.tasks.close();
-        if timeout(settings.provider_timeout + Duration::from_secs(10), proxy.tasks.wait()).await.is_err() {
+        let patience = settings.provider_timeout + Duration::from_secs(10);
+        if timeout(patience, proxy.tasks.wait()).await.is_err() {
             tracing::warn!("some requests were cut off; their records will be recovered");
         }
         proxy.store.close().await;
@@ -157,23 +136,73 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.app.proxy.stopping.cancel();
+        self.proxy.stopping.cancel();
     }
 }
 
-fn generated_token(home: &Home) -> anyhow::Result<(String, Option<PathBuf>)> {
-    let token = home.token().map_or_else(
-        || {
-            let token = crypto::new_token();
-            files::write_private(&home.token_file(), &token).map(|()| token)
-        },
-        Ok,
-    )?;
-    Ok((token, Some(home.token_file())))
+fn database_url(settings: &Settings) -> anyhow::Result<String> {
+    match &settings.database {
+        Some(url) => Ok(url.clone()),
+        None => Ok(format!("sqlite:{}", Home::find()?.database().display())),
+    }
+}
+
+fn store_limits(settings: &Settings) -> Limits {
+    Limits {
+        provider_timeout: millis(settings.provider_timeout),
+        give_up_after: millis(settings.operation_timeout),
+        stale_access: settings.stale_access_timeout,
+    }
+}
+
+fn given_token(settings: &Settings) -> Option<&str> {
+    let token = settings.admin_token.as_deref()?.trim();
+    if token.is_empty() { None } else { Some(token) }
+}
+
+/// The admin token and, unless the settings gave it, the file that holds it.
+fn admin_token(settings: &Settings) -> anyhow::Result<(String, Option<PathBuf>)> {
+    if let Some(token) = given_token(settings) {
+        return Ok((token.to_owned(), None));
+    }
+    let home = Home::find()?;
+    let file = home.token_file();
+    if let Some(token) = home.token() {
+        return Ok((token, Some(file)));
+    }
+    let token = crypto::new_token();
+    files::write_private(&file, &token)?;
+    Ok((token, Some(file)))
+}
+
+/// The main door comes first.
+fn bind_doors(settings: &Settings) -> anyhow::Result<Vec<(Door, TcpListener)>> {
+    let doors = [
+        (Door::Main, Some(settings.listen)),
+        (Door::Providers, settings.provider_listen),
+        (Door::Metrics, settings.metrics_listen),
+    ];
+    let mut sockets = Vec::new();
+    for (door, address) in doors {
+        let Some(address) = address else { continue };
+        let socket = listener::bind(address).with_context(|| format!("listening on {address}"))?;
+        sockets.push((door, socket));
+    }
+    Ok(sockets)
+}
+
+fn local_url(socket: &TcpListener, is_tls: bool) -> anyhow::Result<String> {
+    let mut address = socket.local_addr()?;
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let scheme = if is_tls { "https" } else { "http" };
+    Ok(format!("{scheme}://{address}"))
 }
 
 fn proxy(settings: &Settings, store: Arc<Store>, url: &str, body_budget: BodyBudget) -> anyhow::Result<Proxy> {
-    let (metrics, tracer) = (Arc::new(Metrics::default()), Arc::new(Tracer::from_environment()?));
+    let metrics = Arc::new(Metrics::default());
+    let tracer = Arc::new(Tracer::from_environment()?);
     let options = upstream::Options {
         default_provider: settings.default_provider.clone(),
         max_calls: settings.max_provider_calls,

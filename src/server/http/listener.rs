@@ -6,16 +6,21 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::{Request, Response};
+use hyper::body::Incoming;
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
-use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use super::peer::{Door, Peer, Waiting, Watched, stalled};
+use super::peer::{Door, Peer, Waiting, Watched};
+use super::pipeline::Pipeline;
 use super::tls::{Tls, client_name};
-use super::{App, pipeline};
 
 /// Room for a 16 KiB URL to be told that it is too long, and for large JWTs.
 const MAX_HEAD: usize = 128 << 10;
@@ -29,81 +34,92 @@ pub fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     socket.listen(4096)
 }
 
-pub async fn accept(app: Arc<App>, listener: TcpListener, door: Door, tls: Option<Arc<Tls>>) {
-    let open = Arc::new(());
-    while let Some(accepted) = app.proxy.stopping.run_until_cancelled(listener.accept()).await {
-        let Ok((stream, address)) =
-            accepted.inspect_err(|error| tracing::warn!(%error, "a connection was not accepted"))
-        else {
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let (count, limit) = (Arc::strong_count(&open), app.settings.max_connections);
-        let Some(local) = stream.local_addr().ok().filter(|_| count <= limit + TOLD_AT_ONCE) else { continue };
-        let (waiting, progress) = Default::default();
-        let peer = Peer {
-            door,
-            address,
-            local,
-            is_tls: tls.is_some(),
-            certificate_name: None,
-            is_over_limit: count > limit,
-            waiting,
-            progress,
-        };
-        let (own, tls, open) = (app.clone(), tls.clone(), open.clone());
-        app.proxy.tasks.spawn(async move {
-            handshake(own, stream, peer, tls).await;
-            drop(open);
-        });
-    }
+/// What one listening socket needs to serve its connections.
+pub struct Listener {
+    pub door: Door,
+    pub tls: Option<Arc<Tls>>,
+    pub pipeline: Arc<Pipeline>,
+    pub max_connections: usize,
+    pub client_timeout: Duration,
+    pub tasks: TaskTracker,
+    pub stopping: CancellationToken,
 }
 
-async fn handshake(app: Arc<App>, stream: TcpStream, mut peer: Peer, tls: Option<Arc<Tls>>) {
-    let _ = stream.set_nodelay(true);
-    let Some(tls) = tls else { return Box::pin(serve(app, stream, peer)).await };
-    if let Ok(Ok(stream)) = timeout(app.settings.client_timeout, Box::pin(tls.acceptor().accept(stream))).await {
-        peer.certificate_name = client_name(stream.get_ref().1);
-        Box::pin(serve(app, stream, peer)).await;
-    }
-}
-
-async fn serve(app: Arc<App>, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: Peer) {
-    let peer = Arc::new(peer);
-    let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().max_buf_size(MAX_HEAD).keep_alive(!peer.is_over_limit);
-    builder.http2().max_header_list_size(MAX_HEAD as u32).max_concurrent_streams(256);
-    let service = tower::service_fn({
-        let (app, peer) = (app.clone(), peer.clone());
-        move |request| {
-            let (app, waiting) = (app.clone(), Waiting::begin(&peer));
-            Box::pin(async move {
-                let response = pipeline::answer(app, &waiting.0, request).await;
-                Ok::<_, Infallible>(response.map(|body| Watched { body, peer: waiting.0.clone(), waiting: None }))
-            })
+impl Listener {
+    pub async fn accept(self, socket: TcpListener) {
+        let listener = Arc::new(self);
+        // Each open connection holds a clone.
+        let open = Arc::new(());
+        while let Some(accepted) = listener.stopping.run_until_cancelled(socket.accept()).await {
+            let (stream, address) = match accepted {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    tracing::warn!(%error, "a connection was not accepted");
+                    sleep(Duration::from_millis(100)).await;
+                    continue;
+                }
+            };
+            let count = Arc::strong_count(&open);
+            if count > listener.max_connections + TOLD_AT_ONCE {
+                continue;
+            }
+            let Ok(local) = stream.local_addr() else { continue };
+            let is_over_limit = count > listener.max_connections;
+            let peer = Peer::new(listener.door, address, local, is_over_limit);
+            listener.tasks.spawn(listener.clone().handshake(stream, peer, open.clone()));
         }
-    });
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)));
-    let patience = if peer.is_over_limit { Duration::from_secs(1) } else { app.settings.client_timeout };
-    // On a task of its own, so that the connection's many wake-ups do not poll its timers too.
-    let (closing, mut close) = tokio::sync::oneshot::channel();
-    let watchdog = tokio::spawn(watch(app.clone(), peer.clone(), patience, closing));
-    tokio::select! {
-        biased;
-        _ = &mut connection => {}
-        _ = &mut close => {
-            connection.as_mut().graceful_shutdown();
-            tokio::select! {
-                _ = connection => {}
-                () = stalled(&peer, Duration::from_secs(1)) => {}
+    }
+
+    async fn handshake(self: Arc<Self>, stream: TcpStream, mut peer: Peer, _open: Arc<()>) {
+        let _ = stream.set_nodelay(true);
+        let Some(tls) = &self.tls else { return Box::pin(self.serve(stream, peer)).await };
+        let handshake = Box::pin(tls.acceptor().accept(stream));
+        let Ok(Ok(stream)) = timeout(self.client_timeout, handshake).await else { return };
+        peer.is_tls = true;
+        peer.certificate_name = client_name(stream.get_ref().1);
+        Box::pin(self.serve(stream, peer)).await;
+    }
+
+    async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: Peer) {
+        let peer = Arc::new(peer);
+        let mut builder = auto::Builder::new(TokioExecutor::new());
+        builder.http1().max_buf_size(MAX_HEAD).keep_alive(!peer.is_over_limit);
+        builder.http2().max_header_list_size(MAX_HEAD as u32).max_concurrent_streams(256);
+        let service = service_fn(|request| answer(self.pipeline.clone(), Waiting::begin(&peer), request));
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+        // On a task of its own, so that the connection's many wake-ups do not poll its timers too.
+        let (closing, mut close) = oneshot::channel();
+        let watchdog = tokio::spawn(watch(self.stopping.clone(), peer.clone(), self.client_timeout, closing));
+        tokio::select! {
+            biased;
+            _ = &mut connection => {}
+            _ = &mut close => {
+                connection.as_mut().graceful_shutdown();
+                tokio::select! {
+                    _ = connection => {}
+                    () = peer.stalled(Duration::from_secs(1)) => {}
+                }
             }
         }
+        watchdog.abort();
     }
-    watchdog.abort();
 }
 
-async fn watch(app: Arc<App>, peer: Arc<Peer>, patience: Duration, closing: tokio::sync::oneshot::Sender<()>) {
-    let stalled = async { if peer.is_over_limit { sleep(patience).await } else { stalled(&peer, patience).await } };
-    app.proxy.stopping.run_until_cancelled(stalled).await;
+async fn answer(
+    pipeline: Arc<Pipeline>,
+    waiting: Waiting,
+    request: Request<Incoming>,
+) -> Result<Response<Watched>, Infallible> {
+    let response = pipeline.answer(waiting.peer(), request).await;
+    Ok(response.map(|body| Watched::new(body, waiting.peer().clone())))
+}
+
+/// Says when a connection is to be closed.
+async fn watch(stopping: CancellationToken, peer: Arc<Peer>, patience: Duration, closing: oneshot::Sender<()>) {
+    if peer.is_over_limit {
+        stopping.run_until_cancelled(sleep(Duration::from_secs(1))).await;
+    } else {
+        stopping.run_until_cancelled(peer.stalled(patience)).await;
+    }
     let _ = closing.send(());
 }

@@ -30,29 +30,50 @@ pub struct Peer {
     pub certificate_name: Option<String>,
     pub is_over_limit: bool,
     /// How many requests and response bodies are waiting for us rather than for the client.
-    pub waiting: AtomicUsize,
-    pub progress: AtomicUsize,
+    waiting: AtomicUsize,
+    progress: AtomicUsize,
 }
 
-/// Returns once the client has neither finished a request's head nor read anything for `patience`.
-pub async fn stalled(peer: &Peer, patience: Duration) {
-    const LOOKS: u32 = 4;
-    let (mut seen, mut quiet) = (peer.progress.load(Relaxed), 0);
-    while quiet < LOOKS {
-        sleep(patience / LOOKS).await;
-        let progress = peer.progress.load(Relaxed);
-        quiet = if progress == seen && peer.waiting.load(Relaxed) == 0 { quiet + 1 } else { 0 };
-        seen = progress;
+impl Peer {
+    pub fn new(door: Door, address: SocketAddr, local: SocketAddr, is_over_limit: bool) -> Self {
+        Self {
+            door,
+            address,
+            local,
+            is_tls: false,
+            certificate_name: None,
+            is_over_limit,
+            waiting: AtomicUsize::new(0),
+            progress: AtomicUsize::new(0),
+        }
+    }
+
+    /// Returns once the client has neither finished a request's head nor read anything for `patience`.
+    pub async fn stalled(&self, patience: Duration) {
+        const LOOKS: u32 = 4;
+        let mut seen = self.progress.load(Relaxed);
+        let mut quiet_looks = 0;
+        while quiet_looks < LOOKS {
+            sleep(patience / LOOKS).await;
+            let progress = self.progress.load(Relaxed);
+            let is_quiet = progress == seen && self.waiting.load(Relaxed) == 0;
+            quiet_looks = if is_quiet { quiet_looks + 1 } else { 0 };
+            seen = progress;
+        }
     }
 }
 
 /// While one exists, the connection's silence is ours and not the client's.
-pub struct Waiting(pub Arc<Peer>);
+pub struct Waiting(Arc<Peer>);
 
 impl Waiting {
     pub fn begin(peer: &Arc<Peer>) -> Self {
         peer.waiting.fetch_add(1, Relaxed);
         Self(peer.clone())
+    }
+
+    pub fn peer(&self) -> &Arc<Peer> {
+        &self.0
     }
 }
 
@@ -65,9 +86,15 @@ impl Drop for Waiting {
 
 /// A response body. hyper asks for more only when the client reads, so each frame is progress.
 pub struct Watched {
-    pub body: Body,
-    pub peer: Arc<Peer>,
-    pub waiting: Option<Waiting>,
+    body: Body,
+    peer: Arc<Peer>,
+    waiting: Option<Waiting>,
+}
+
+impl Watched {
+    pub fn new(body: Body, peer: Arc<Peer>) -> Self {
+        Self { body, peer, waiting: None }
+    }
 }
 
 impl hyper::body::Body for Watched {
@@ -77,7 +104,7 @@ impl hyper::body::Body for Watched {
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let polled = Pin::new(&mut self.body).poll_frame(cx);
         self.peer.progress.fetch_add(1, Relaxed);
-        self.waiting = polled.is_pending().then(|| Waiting::begin(&self.peer));
+        self.waiting = if polled.is_pending() { Some(Waiting::begin(&self.peer)) } else { None };
         polled
     }
 

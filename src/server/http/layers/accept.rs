@@ -1,0 +1,36 @@
+//! Refuses an unknown route or parameter, and works out the URL by which the client knows the server.
+
+use tower::service_fn;
+
+use super::{Answer, Next, pass_on};
+use crate::arm::ApiError;
+use crate::server::http::peer::Door;
+use crate::server::http::request::{Accepted, Authenticated, Routed};
+
+pub struct Accept {
+    pub public_url: Option<String>,
+}
+
+impl Accept {
+    pub fn layer<'a>(&'a self, next: impl Next<Accepted<'a>>) -> impl Next<Authenticated<'a>> {
+        service_fn(move |request| self.call(request, next))
+    }
+
+    async fn call<'a>(&self, request: Authenticated<'a>, next: impl Next<Accepted<'a>>) -> Answer {
+        pass_on(self.accept(request)?, next).await
+    }
+
+    fn accept<'a>(&self, request: Authenticated<'a>) -> Result<Accepted<'a>, ApiError> {
+        let Routed { arrived, base, destination } = request.routed;
+        let destination = destination?;
+        destination.check_query(arrived.trail.query())?;
+        let scheme = if arrived.peer.is_tls { "https://" } else { "http://" };
+        let root = match &self.public_url {
+            Some(url) if arrived.peer.door == Door::Main => {
+                [url.trim_end_matches('/').trim_end_matches(base), base].concat()
+            }
+            _ => [scheme, request.host.as_str(), base].concat(),
+        };
+        Ok(Accepted { arrived, caller: request.caller, destination, root })
+    }
+}

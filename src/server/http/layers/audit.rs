@@ -1,0 +1,48 @@
+//! Logs each write and each refused caller.
+
+use std::convert::Infallible;
+
+use http::StatusCode;
+use tower::service_fn;
+
+use super::{Answer, Next, pass_on};
+use crate::arm::header;
+use crate::arm::message::Streamed;
+use crate::arm::query::ALLOW_REMOVAL;
+use crate::server::http::peer::Peer;
+use crate::server::http::request::{Arrived, Trail};
+
+const MAX_LOGGED_PATH: usize = 4 << 10;
+
+pub fn layer<'a>(next: impl Next<Arrived<'a>, Infallible>) -> impl Next<Arrived<'a>, Infallible> {
+    service_fn(move |request| call(request, next))
+}
+
+async fn call<'a>(request: Arrived<'a>, next: impl Next<Arrived<'a>, Infallible>) -> Answer<Infallible> {
+    let Arrived { peer, trail, .. } = request;
+    let response = pass_on(request, next).await?;
+    let is_write = !trail.method.is_safe();
+    let is_refused = matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+    if is_write || is_refused {
+        log(peer, trail, &response);
+    }
+    Ok(response)
+}
+
+/// The query is left out, as it may hold a provider's secrets.
+fn log(peer: &Peer, trail: &Trail, response: &Streamed) {
+    let path = trail.uri.path();
+    let confirmed: Vec<_> = trail.query().all(ALLOW_REMOVAL).collect();
+    let allow_removal = if confirmed.is_empty() { None } else { Some(confirmed.join(" ")) };
+    tracing::info!(
+        target: "audit",
+        principal = trail.caller.get().map(|caller| caller.name.as_str()),
+        method = trail.method.as_str(),
+        path = path.get(..MAX_LOGGED_PATH).unwrap_or(path),
+        status = response.status().as_u16(),
+        code = response.headers().get(header::ERROR_CODE).and_then(|code| code.to_str().ok()),
+        allow_removal,
+        correlation = trail.correlation,
+        peer = %peer.address,
+    );
+}

@@ -1,0 +1,39 @@
+//! Counts, times and traces each request.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tower::service_fn;
+
+use super::{Answer, Next, pass_on};
+use crate::server::http::request::Arrived;
+use crate::server::telemetry::{Metrics, Tracer};
+
+pub struct Observe {
+    pub metrics: Arc<Metrics>,
+    pub tracer: Arc<Tracer>,
+}
+
+impl Observe {
+    pub fn layer<'a>(&'a self, next: impl Next<Arrived<'a>, Infallible>) -> impl Next<Arrived<'a>, Infallible> {
+        service_fn(move |request| self.call(request, next))
+    }
+
+    async fn call<'a>(&self, request: Arrived<'a>, next: impl Next<Arrived<'a>, Infallible>) -> Answer<Infallible> {
+        let began = Instant::now();
+        let trail = request.trail;
+        let path = trail.uri.path();
+        let is_probe = matches!(path, "/healthz" | "/readyz" | "/metrics");
+        let span = if is_probe { None } else { Some(self.tracer.serve(&trail.method, path, request.headers)) };
+
+        let response = pass_on(request, next).await?;
+
+        let route = trail.route.get().unwrap_or(&"none");
+        self.metrics.request(route, response.status(), began.elapsed());
+        if let Some(span) = span {
+            span.end(response.status());
+        }
+        Ok(response)
+    }
+}

@@ -1,0 +1,48 @@
+//! Answers the probes, the console's files, and everything on the metrics listener. None needs a token.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use http::HeaderValue;
+use tower::service_fn;
+
+use super::{Answer, Next, pass_on};
+use crate::arm::ApiError;
+use crate::arm::message::{self, streamed};
+use crate::server::console;
+use crate::server::http::dispatch;
+use crate::server::http::peer::Door;
+use crate::server::http::request::Routed;
+use crate::server::http::routes::{Destination, Endpoint};
+use crate::server::proxy::Proxy;
+
+pub struct Public {
+    pub proxy: Arc<Proxy>,
+    pub is_draining: AtomicBool,
+}
+
+impl Public {
+    pub fn layer<'a>(&'a self, next: impl Next<Routed<'a>>) -> impl Next<Routed<'a>> {
+        service_fn(move |request| self.call(request, next))
+    }
+
+    async fn call<'a>(&self, request: Routed<'a>, next: impl Next<Routed<'a>>) -> Answer {
+        let is_metrics_door = request.arrived.peer.door == Door::Metrics;
+        let reply = match &request.destination {
+            Ok(Destination::Own(Endpoint::Ready, _)) if self.is_draining.load(Ordering::Relaxed) => {
+                return Err(ApiError::unavailable("ShuttingDown", "The server is shutting down."));
+            }
+            Ok(Destination::Own(Endpoint::Alive | Endpoint::Ready, _)) => {
+                message::typed(HeaderValue::from_static("text/plain"), "ok\n")
+            }
+            Ok(Destination::Own(Endpoint::Metrics, _)) if is_metrics_door => {
+                Box::pin(dispatch::metrics(&self.proxy)).await
+            }
+            _ if is_metrics_door => return Err(ApiError::not_found("On the metrics listener, this route")),
+            Ok(Destination::Own(Endpoint::Home, _)) => console::redirect(),
+            Ok(Destination::Own(Endpoint::Console, path)) => console::file(path)?,
+            _ => return pass_on(request, next).await,
+        };
+        Ok(streamed(reply))
+    }
+}

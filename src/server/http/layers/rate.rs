@@ -1,0 +1,57 @@
+//! A rate limit for each principal, on this replica. A caller may use one second's allowance at once.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::StatusCode;
+use parking_lot::Mutex;
+use tower::service_fn;
+
+use super::{Answer, Next, pass_on};
+use crate::arm::ApiError;
+use crate::server::http::request::Authenticated;
+use crate::server::model::access::Caller;
+use crate::server::telemetry::Metrics;
+
+const BURST: Duration = Duration::from_secs(1);
+
+pub struct RateLimit {
+    per_second: Option<usize>,
+    metrics: Arc<Metrics>,
+    /// When each principal's allowance will be whole again.
+    whole_at: Mutex<HashMap<String, Instant>>,
+}
+
+impl RateLimit {
+    pub fn new(per_second: Option<usize>, metrics: Arc<Metrics>) -> Self {
+        Self { per_second, metrics, whole_at: Mutex::default() }
+    }
+
+    pub fn layer<'a>(&'a self, next: impl Next<Authenticated<'a>>) -> impl Next<Authenticated<'a>> {
+        service_fn(move |request| self.call(request, next))
+    }
+
+    async fn call<'a>(&self, request: Authenticated<'a>, next: impl Next<Authenticated<'a>>) -> Answer {
+        self.admit(request.caller)?;
+        pass_on(request, next).await
+    }
+
+    fn admit(&self, caller: &Caller) -> Result<(), ApiError> {
+        let Some(per_second) = self.per_second else { return Ok(()) };
+        let now = Instant::now();
+        let mut whole_at = self.whole_at.lock();
+        if whole_at.len() == whole_at.capacity() {
+            whole_at.retain(|_, time| *time > now);
+        }
+        let time = whole_at.entry(caller.identity().to_owned()).or_insert(now);
+        let next = now.max(*time) + BURST.div_f64(per_second as f64);
+        if next > now + BURST {
+            self.metrics.shed("rate");
+            let message = format!("{} may make {per_second} requests a second.", caller.name);
+            return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", message));
+        }
+        *time = next;
+        Ok(())
+    }
+}

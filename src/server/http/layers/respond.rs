@@ -1,0 +1,28 @@
+//! Turns an error into a response, and gives each response the IDs of its request.
+
+use std::convert::Infallible;
+
+use tower::service_fn;
+
+use super::{Answer, Next, pass_on};
+use crate::arm::header;
+use crate::arm::message::{set, streamed};
+use crate::server::http::request::Arrived;
+
+pub fn layer<'a>(next: impl Next<Arrived<'a>>) -> impl Next<Arrived<'a>, Infallible> {
+    service_fn(move |request| call(request, next))
+}
+
+async fn call<'a>(request: Arrived<'a>, next: impl Next<Arrived<'a>>) -> Answer<Infallible> {
+    let trail = request.trail;
+    let wants_echo = request.headers.contains_key("x-ms-return-client-request-id");
+    let echoed = if wants_echo { request.headers.get(header::CLIENT_REQUEST_ID).cloned() } else { None };
+
+    let mut response = pass_on(request, next).await.unwrap_or_else(|error| streamed(error.into()));
+
+    set(response.headers_mut(), header::CORRELATION_ID, &trail.correlation);
+    if let Some(id) = echoed {
+        response.headers_mut().insert(header::CLIENT_REQUEST_ID, id);
+    }
+    Ok(response)
+}

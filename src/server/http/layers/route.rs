@@ -1,0 +1,41 @@
+//! Finds where a request's path leads.
+
+use http::StatusCode;
+use tower::service_fn;
+
+use super::{Answer, Next, pass_on};
+use crate::arm::{ApiError, PATH_BASE, Path};
+use crate::server::http::request::{Arrived, Routed};
+use crate::server::http::routes::Destination;
+
+const MAX_URL: usize = 16 << 10;
+
+pub fn layer<'a>(next: impl Next<Routed<'a>>) -> impl Next<Arrived<'a>> {
+    service_fn(move |request| call(request, next))
+}
+
+async fn call<'a>(request: Arrived<'a>, next: impl Next<Routed<'a>>) -> Answer {
+    pass_on(route(request)?, next).await
+}
+
+fn route(arrived: Arrived<'_>) -> Result<Routed<'_>, ApiError> {
+    let trail = arrived.trail;
+    let raw_path = trail.uri.path();
+    if raw_path.len() + trail.query().0.len() > MAX_URL {
+        return Err(ApiError::new(StatusCode::URI_TOO_LONG, "UriTooLong", "The URL is longer than 16 KiB."));
+    }
+    let is_based = has_path_base(raw_path);
+    let base = if is_based { PATH_BASE } else { "" };
+    let path = Path::decode(&raw_path[base.len()..]);
+    let destination = path.and_then(|path| Destination::of(&trail.method, path, is_based));
+    if let Ok(destination) = &destination {
+        trail.route.get_or_init(|| destination.label(&trail.method));
+    }
+    Ok(Routed { arrived, base, destination })
+}
+
+fn has_path_base(path: &str) -> bool {
+    let Some((start, rest)) = path.split_at_checked(PATH_BASE.len()) else { return false };
+    let is_whole_segment = rest.is_empty() || rest.starts_with('/');
+    is_whole_segment && start.eq_ignore_ascii_case(PATH_BASE)
+}
