@@ -53,6 +53,8 @@ pub fn file(path: &Path) -> Result<Reply, ApiError> {
         (REFERRER_POLICY, "no-referrer"),
         (CACHE_CONTROL, "no-cache"),
     ];
-    headers.into_iter().for_each(|(name, value)| set(reply.headers_mut(), name, value));
+    for (name, value) in headers {
+        set(reply.headers_mut(), name, value);
+    }
     Ok(reply)
 }

@@ -36,8 +36,13 @@ fn bad_token() -> ApiError {
 
 impl Authenticator {
     pub fn new(settings: &Settings, admin_token: String) -> anyhow::Result<Self> {
-        let (admin, front_proxy_names) = (Arc::new(Caller::admin("admin")), settings.front_proxy_names.clone());
-        Ok(Self { admin_token, admin, no_auth: settings.no_auth, front_proxy_names, oidc: Oidc::new(settings)? })
+        Ok(Self {
+            admin_token,
+            admin: Arc::new(Caller::admin("admin")),
+            no_auth: settings.no_auth,
+            front_proxy_names: settings.front_proxy_names.clone(),
+            oidc: Oidc::new(settings)?,
+        })
     }
 
     pub fn sessions<'a>(&'a self, store: &'a Store) -> Sessions<'a> {
@@ -98,7 +103,10 @@ impl Authenticator {
 
     /// The user that a Kubernetes API server vouches for, if it has proved to be one.
     fn front_proxy_user(&self, peer: &Peer, headers: &HeaderMap) -> Option<Caller> {
-        peer.certificate_name.as_ref().filter(|name| self.front_proxy_names.contains(name))?;
+        let name = peer.certificate_name.as_ref()?;
+        if !self.front_proxy_names.contains(name) {
+            return None;
+        }
         let user = header::text(headers, &HeaderName::from_static("x-remote-user"))?;
         let groups =
             headers.get_all("x-remote-group").iter().filter_map(|group| std::str::from_utf8(group.as_bytes()).ok());
@@ -115,7 +123,8 @@ fn refuse_web_pages(peer: &Peer, host: &Authority, headers: &HeaderMap) -> Resul
         origin.to_str().ok().and_then(|origin| origin.split_once("://")).is_some_and(|(_, origin)| host == origin)
     };
     let from_elsewhere = headers.get(ORIGIN).is_some_and(|origin| !is_local || !is_own(origin));
-    if from_elsewhere || (!is_local && peer.local.ip().is_loopback()) {
+    let is_rebound = !is_local && peer.local.ip().is_loopback();
+    if from_elsewhere || is_rebound {
         let message = "This listener takes no token, so it refuses requests with a foreign Host or Origin.";
         return Err(ApiError::new(StatusCode::FORBIDDEN, "ForeignOrigin", message));
     }

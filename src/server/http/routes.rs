@@ -78,7 +78,7 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
     use Endpoint::*;
     let system = format!("{PLANE}/providers/System.Resources");
     let provider = format!("{system}/resourceproviders/{{namespace}}");
-    let gets = [
+    let gets: [(String, Endpoint); _] = [
         ("/healthz".into(), Alive),
         ("/readyz".into(), Ready),
         ("/metrics".into(), Metrics),
@@ -99,7 +99,7 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
         (format!("{system}/locations/{{location}}/operationResults/{{operation}}"), Result),
         (format!("{PLANE}/{}/{{name}}", crate::server::proxy::links::RELAYS), Relay),
     ];
-    let posts = [
+    let posts: [(String, Endpoint); _] = [
         ("/sessions/tickets".into(), IssueTicket),
         ("/sessions".into(), SignIn),
         (format!("{PLANE}/resources/refresh"), Refresh),
@@ -127,15 +127,20 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
     let mut routes = Vec::new();
     let mut add =
         |method, template: &str, endpoint| routes.push(OwnRoute { method, template: template.to_owned(), endpoint });
-    gets.iter().for_each(|(template, endpoint): &(String, _)| add(Method::GET, template, *endpoint));
-    posts.iter().for_each(|(template, endpoint): &(String, _)| add(Method::POST, template, *endpoint));
+    for (template, endpoint) in gets {
+        add(Method::GET, &template, endpoint);
+    }
+    for (template, endpoint) in posts {
+        add(Method::POST, &template, endpoint);
+    }
     add(Method::DELETE, "/sessions", SignOut);
     for (kind, template) in records {
         add(Method::GET, template.rsplit_once('/').unwrap_or_default().0, List(kind));
         add(Method::GET, &template, Get(kind));
         add(Method::DELETE, &template, if kind == Kind::Group { DeleteGroup } else { Delete(kind) });
         if kind != Kind::Token {
-            [Method::PUT, Method::PATCH].into_iter().for_each(|method| add(method, &template, Put(kind)));
+            add(Method::PUT, &template, Put(kind));
+            add(Method::PATCH, &template, Put(kind));
         }
     }
     routes
@@ -165,7 +170,8 @@ impl Destination {
     /// `based`: whether the path came after the path base.
     pub fn of(method: &Method, path: Path, based: bool) -> Result<Self, ApiError> {
         let key = path.key();
-        if let Some((_, last)) = key.rsplit_once("/providers/").filter(|_| key.starts_with("/planes/radius/"))
+        if key.starts_with("/planes/radius/")
+            && let Some((_, last)) = key.rsplit_once("/providers/")
             && last.split_once('/').is_some_and(|(namespace, _)| !is_reserved_namespace(namespace))
         {
             return Ok(Self::Provider(path.try_into()?));
@@ -178,10 +184,11 @@ impl Destination {
         };
         let mut fitting = ROUTES.iter().filter(|route| route.fits(key)).peekable();
         let is_known = page.is_some() || fitting.peek().is_some();
-        match page
-            .filter(|_| method == Method::GET)
-            .or(fitting.find(|route| route.method == method).map(|route| route.endpoint))
-        {
+        let endpoint = match page {
+            Some(page) if method == Method::GET => Some(page),
+            _ => fitting.find(|route| route.method == method).map(|route| route.endpoint),
+        };
+        match endpoint {
             Some(endpoint) => Ok(Self::Own(endpoint, path)),
             None if is_known => Err(ApiError::method_not_allowed(method, path.as_str())),
             None if key.starts_with("/planes/") && !crate::arm::is_within(key, "/planes/radius") => {

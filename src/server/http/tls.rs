@@ -41,7 +41,8 @@ impl Files {
             }
             None => builder.with_no_client_auth(),
         };
-        let (chain, key) = (crypto::certificates(&self.certificate)?, crypto::private_key(&self.key)?);
+        let chain = crypto::certificates(&self.certificate)?;
+        let key = crypto::private_key(&self.key)?;
         let mut config = builder.with_single_cert(chain, key).context("pairing the TLS certificate with its key")?;
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         Ok(Arc::new(config))

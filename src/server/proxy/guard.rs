@@ -26,7 +26,6 @@ use crate::server::model::tracking::{Intent, Origin};
 use crate::server::store::KeyRange;
 
 const READS_AT_ONCE: usize = 16;
-const PAGE: usize = 1000;
 
 pub fn applies(catalog: &Catalog, id: &ResourceId, verb: Verb) -> bool {
     match verb {
@@ -56,8 +55,10 @@ pub async fn check(
     deadline: Instant,
 ) -> Result<(), ApiError> {
     let replaced_if = proxy.store.catalog().stateful(id).map(<[String]>::to_vec);
-    let (mut losses, mut removable) = (Vec::new(), confirmed.names(id));
-    if let Some(replaced_if) = replaced_if.filter(|_| !removable) {
+    let mut losses = Vec::new();
+    let is_confirmed = confirmed.names(id);
+    let mut removable = is_confirmed;
+    if !is_confirmed && let Some(replaced_if) = replaced_if {
         let body = if intent.verb == Verb::Delete { Value::Null } else { parse::<Map<_, _>>(request.body())?.into() };
         let found = current(proxy, id, &intent.version, &intent.origin, deadline).await?;
         // What a running write will leave cannot be judged, unless it has visibly ended with the resource retained.
@@ -71,8 +72,9 @@ pub async fn check(
             Some((resource, etag)) => {
                 removable = !is_retained(&resource);
                 let reason = judge(&proxy.store.catalog(), id, intent, resource, body, &replaced_if)?;
-                losses.extend(reason.map(|reason| loss(id, reason)));
-                if let Some(etag) = etag.filter(|_| losses.is_empty()) {
+                if let Some(reason) = reason {
+                    losses.push(loss(id, reason));
+                } else if let Some(etag) = etag {
                     precondition::check(request.headers(), Some(&etag))?;
                     set(request.headers_mut(), IF_MATCH, etag);
                 }
@@ -103,7 +105,9 @@ fn judge(
     let version = intent.version.to_lowercase();
     let is_built_in = catalog.built_in_schema(id, &version).is_some();
     let version = catalog.get::<ApiVersion>(&format!("{}/apiversions/{version}", type_key(id)));
-    if let Some(version) = version.filter(|_| intent.verb == Verb::Put) {
+    if let Some(version) = version
+        && intent.verb == Verb::Put
+    {
         let schema = json!(version.schema);
         fill_defaults(&schema, &mut body)?;
         // An outside provider may or may not show the defaults that it applies.
@@ -143,20 +147,22 @@ pub async fn stateful_below(
     }
     let at_risk = |id: &ResourceId| is_at_risk(proxy, id, confirmed);
     let mut candidates = Vec::new();
-    let mut reader = proxy.store.reader().await?;
     // Operations first: one that closes between the two reads has left a row.
-    let mut range = KeyRange::below(scope.key());
-    while let page @ [_, ..] = &reader.pending(&mut range, PAGE).await?[..] {
-        for pending in page.iter().filter(|pending| at_risk(&pending.id)) {
-            if pending.is_forwarding() && !will_wait {
-                return Err(write_in_flight(&pending.id));
-            }
-            candidates.push(pending.id.clone());
+    let mut operations = proxy.store.pending(KeyRange::below(scope.key()));
+    while let Some(pending) = operations.try_next().await? {
+        if !at_risk(&pending.id) {
+            continue;
         }
+        if pending.is_forwarding() && !will_wait {
+            return Err(write_in_flight(&pending.id));
+        }
+        candidates.push(pending.id);
     }
-    let mut range = KeyRange::below(scope.key());
-    while let page @ [_, ..] = &reader.items(&mut range, PAGE).await?[..] {
-        candidates.extend(page.iter().filter(|item| at_risk(&item.id)).map(|item| item.id.clone()));
+    let mut items = proxy.store.items(KeyRange::below(scope.key()));
+    while let Some(item) = items.try_next().await? {
+        if at_risk(&item.id) {
+            candidates.push(item.id);
+        }
     }
     Ok(candidates)
 }
@@ -171,14 +177,17 @@ pub async fn retained_among(
     ids.retain(|id| is_at_risk(proxy, id, confirmed));
     ids.sort_by(|a, b| a.key().cmp(b.key()));
     ids.dedup_by(|a, b| a.key() == b.key());
-    let judge = async |id: ResourceId| {
-        Ok(match current(proxy, &id, "", origin, proxy.deadline()).await? {
-            Some((resource, _)) => is_retained(&resource).then(|| loss(&id, DELETION_REASON)),
-            None => is_listed_as_retained(proxy, &id).await?.then(|| loss(&id, UNSEEN_REASON)),
-        })
-    };
-    let judged = stream::iter(ids.into_iter().map(judge).collect::<Vec<_>>()).buffered(READS_AT_ONCE);
-    judged.try_filter_map(|loss| std::future::ready(Ok(loss))).try_collect().await
+    let reads: Vec<_> = ids.iter().map(|id| loss_by_deletion(proxy, id, origin)).collect();
+    let losses: Vec<_> = stream::iter(reads).buffered(READS_AT_ONCE).try_collect().await?;
+    Ok(losses.into_iter().flatten().collect())
+}
+
+async fn loss_by_deletion(proxy: &Proxy, id: &ResourceId, origin: &Origin) -> Result<Option<ErrorDetail>, ApiError> {
+    match current(proxy, id, "", origin, proxy.deadline()).await? {
+        Some((resource, _)) if is_retained(&resource) => Ok(Some(loss(id, DELETION_REASON))),
+        None if is_listed_as_retained(proxy, id).await? => Ok(Some(loss(id, UNSEEN_REASON))),
+        _ => Ok(None),
+    }
 }
 
 /// The resource and its ETag, or nothing if the provider says that it is absent.

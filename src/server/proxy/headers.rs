@@ -71,7 +71,8 @@ fn request(method: http::Method, target: String, headers: HeaderMap, body: Bytes
     let mut request = Request::new(body);
     *request.uri_mut() =
         target.try_into().map_err(|error| ApiError::bad_request(format!("The URL is not valid: {error}.")))?;
-    (*request.method_mut(), *request.headers_mut()) = (method, headers);
+    *request.method_mut() = method;
+    *request.headers_mut() = headers;
     Ok(request)
 }
 
@@ -92,7 +93,8 @@ impl Call {
         identify(&mut headers, &self.root, &target, &self.origin);
         if !self.is_read() {
             // Radius's providers fill `systemData` from this, and keep the creator that they have.
-            let (who, now) = (self.origin.principal.as_str(), jiff::Timestamp::now().to_string());
+            let who = self.origin.principal.as_str();
+            let now = jiff::Timestamp::now().to_string();
             let data = [("createdBy", who), ("createdAt", &now), ("lastModifiedBy", who), ("lastModifiedAt", &now)];
             let name = HeaderName::from_static("x-ms-arm-resource-system-data");
             set(&mut headers, name, to_json(&std::collections::BTreeMap::from(data)).into_bytes());

@@ -63,6 +63,17 @@ pub fn name_of_operation(id: &ResourceId, query: &str) -> String {
     sha256_hex(to_json(&(id.key(), pairs)))[..32].to_owned()
 }
 
+/// What follows `prefix` in `path`, if it is made of whole segments. Letter case is ignored.
+fn strip_segments<'a>(path: &'a str, prefix: &str) -> Option<&'a str> {
+    let (start, rest) = path.split_at_checked(prefix.len())?;
+    let is_match = !prefix.is_empty() && start.eq_ignore_ascii_case(prefix) && rest.starts_with('/');
+    is_match.then_some(rest)
+}
+
+fn has_version(query: &str) -> bool {
+    Query(query).all(API_VERSION).next().is_some()
+}
+
 /// Rewrites the URLs in the reply to one request.
 pub struct Rewriter<'a> {
     /// What may stand before `/planes` in a provider's URL: the path of its address, and of ours.
@@ -92,12 +103,8 @@ impl<'a> Rewriter<'a> {
         let base = self.base.split('?').next().unwrap_or_default();
         let joined = Url::parse(&format!("http://provider{}{base}", self.prefixes[0])).and_then(|base| base.join(path));
         let path = joined.as_ref().map_or("/", Url::path);
-        let strip = |path: &'_ str, prefix: &str| -> Option<usize> {
-            let matches = !prefix.is_empty() && path.get(..prefix.len())?.eq_ignore_ascii_case(prefix);
-            (matches && path[prefix.len()..].starts_with('/')).then_some(prefix.len())
-        };
-        let path = &path[self.prefixes.iter().find_map(|prefix| strip(path, prefix)).unwrap_or(0)..];
-        let path = &path[strip(path, PATH_BASE).unwrap_or(0)..];
+        let path = self.prefixes.iter().find_map(|prefix| strip_segments(path, prefix)).unwrap_or(path);
+        let path = strip_segments(path, PATH_BASE).unwrap_or(path);
         const NOT_IN_A_URL: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>');
         format!("{}{path}{}", if path.starts_with('/') { "" } else { "/" }, utf8_percent_encode(query, NOT_IN_A_URL))
     }
@@ -122,12 +129,13 @@ impl<'a> Rewriter<'a> {
             let Some(target) = header::text(headers, &name).map(|url| self.target(url)) else { continue };
             let query = target.split_once('?').map_or("", |(_, query)| query);
             let routed = self.routed(&target);
-            let public = match routed.as_ref().filter(|_| Query(query).all(API_VERSION).next().is_some()) {
+            let is_versioned = has_version(query);
+            let public = match &routed {
                 // A redirect elsewhere is the client's to follow.
                 _ if !status.is_success() && name == LOCATION && routed.is_none() => continue,
                 _ if !status.is_success() => [self.root, &target].concat(),
-                Some(id) if id == subject && !id.is_operation() => [self.root, &target].concat(),
-                Some(id) if id.is_operation() => {
+                Some(id) if is_versioned && id == subject && !id.is_operation() => [self.root, &target].concat(),
+                Some(id) if is_versioned && id.is_operation() => {
                     self.issued.push((name_of_operation(id, query), target.clone(), Some(style)));
                     [self.root, &target].concat()
                 }
@@ -149,11 +157,10 @@ impl<'a> Rewriter<'a> {
         let Some(url) = serde_json::from_str::<Cow<str>>(raw.get()).ok().filter(|url| !url.is_empty()) else { return };
         let start = raw.get().as_ptr().addr() - body.as_ptr().addr();
         let target = self.target(&url);
-        let has_version =
-            target.split_once('?').is_some_and(|(_, query)| Query(query).all(API_VERSION).next().is_some());
+        let is_versioned = target.split_once('?').is_some_and(|(_, query)| has_version(query));
         // A link with no version would be refused, but clients that add their own expect it to be kept.
         let public = match self.routed(&target) {
-            Some(id) if id.is_collection() || has_version => [self.root, &target].concat(),
+            Some(id) if id.is_collection() || is_versioned => [self.root, &target].concat(),
             _ => self.relay(target, None),
         };
         *reply.body_mut() =

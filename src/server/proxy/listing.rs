@@ -47,16 +47,11 @@ impl<'a> Listing<'a> {
 
     /// The next page, less whatever does not belong in the collection; nothing after the last.
     pub async fn next(&mut self) -> Result<Option<Vec<(ResourceId, Envelope)>>, ApiError> {
-        #[derive(Deserialize)]
-        struct Named {
-            id: ResourceId,
-        }
         let Some(target) = self.next.take() else { return Ok(None) };
         let unusable = |message: &str| ApiError::new(http::StatusCode::BAD_GATEWAY, "InvalidListing", message);
-        if !self.visited.insert(fingerprint(&[&target]))
-            || self.visited.len() > 2 * MAX_PAGES
-            || self.stale_pages > MAX_PAGES_WITH_NOTHING_NEW
-        {
+        let is_repeated = !self.visited.insert(fingerprint(&[&target]));
+        let is_endless = self.visited.len() > 2 * MAX_PAGES || self.stale_pages > MAX_PAGES_WITH_NOTHING_NEW;
+        if is_repeated || is_endless {
             return Err(unusable("Its nextLink goes round in a loop."));
         }
         let request = self.proxy.own_get(target.clone(), self.origin)?;
@@ -71,19 +66,28 @@ impl<'a> Listing<'a> {
             crate::arm::json::decode(reply.body()).map_err(|_| unusable("It is not a page with a 'value' list."))?;
         let link = page.next_link.filter(|link| !link.is_empty());
         self.next = link.map(|link| Rewriter::new(self.proxy, self.route, &self.proxy.url, &target).target(&link));
-        let belongs = |id: &ResourceId| {
-            id.route_key() == self.collection.route_key()
-                && !id.is_collection()
-                && is_within(id.key(), self.collection.scope_key())
+        let found: Vec<_> = page.value.into_iter().filter_map(|raw| self.member(raw)).collect();
+        let is_new = match found.first() {
+            Some((id, _)) => self.visited.insert(fingerprint(&[id.key()])),
+            None => false,
         };
-        let read = |raw: &RawValue| {
-            let Named { id } = serde_json::from_str(raw.get()).ok()?;
-            belongs(&id).then_some((id, Envelope::parse(raw.get().as_bytes())?))
-        };
-        let found: Vec<_> = page.value.into_iter().filter_map(read).collect();
-        let is_new = found.first().is_some_and(|(id, _)| self.visited.insert(fingerprint(&[id.key()])));
         self.stale_pages = if is_new { 0 } else { self.stale_pages + 1 };
         Ok(Some(found))
+    }
+
+    /// An entry of a page, if it is a resource of this collection.
+    fn member(&self, raw: &RawValue) -> Option<(ResourceId, Envelope)> {
+        #[derive(Deserialize)]
+        struct Named {
+            id: ResourceId,
+        }
+        let Named { id } = serde_json::from_str(raw.get()).ok()?;
+        let is_of_type = id.route_key() == self.collection.route_key() && !id.is_collection();
+        let is_in_scope = is_within(id.key(), self.collection.scope_key());
+        if !is_of_type || !is_in_scope {
+            return None;
+        }
+        Some((id, Envelope::parse(raw.get().as_bytes())?))
     }
 }
 
@@ -113,7 +117,7 @@ pub async fn in_group(
     let reads: Vec<_> = offered_types(proxy, &route).into_iter().map(read).collect();
     let by_type: Vec<_> = stream::iter(reads).buffer_unordered(TYPES_AT_ONCE).try_collect().await?;
     let working: Vec<_> = by_type.into_iter().flatten().collect();
-    Ok((!working.is_empty()).then(|| working.concat()))
+    if working.is_empty() { Ok(None) } else { Ok(Some(working.concat())) }
 }
 
 /// Reads one resource, and stores nothing.

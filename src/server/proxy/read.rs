@@ -34,7 +34,8 @@ pub async fn read(
     let sent_to = request.uri().clone();
     let rewriter = || Rewriter::new(proxy, &route, &call.root, sent_to.path());
     let (mut response, rewriter) = if target.is_collection() {
-        let (mut reply, mut rewriter) = (proxy.upstream.call(&route, request, proxy.deadline()).await?, rewriter());
+        let mut reply = proxy.upstream.call(&route, request, proxy.deadline()).await?;
+        let mut rewriter = rewriter();
         rewriter.next_link(&mut reply);
         (streamed(reply), Some(rewriter))
     } else if let Some(running_state) = proxy.store.running.state(target) {
@@ -98,15 +99,16 @@ pub async fn poll(proxy: &Arc<Proxy>, call: Call, id: &ResourceId) -> Result<Str
         call.version(id)?;
         catalog.route_operation(id)
     });
-    let (route, target) = (route.await?, call.target(id));
+    let route = route.await?;
+    let target = call.target(id);
     relay(proxy, call, &route, id, target, link.ok().flatten()).await
 }
 
 /// Whether `id` is, or is an action of, an operation of the provider's that belongs to no resource.
 pub fn is_loose_operation(proxy: &Proxy, id: &ResourceId) -> bool {
-    (id.is_operation() || id.split_action().is_some_and(|(operation, _)| operation.is_operation()))
-        && id.route_key().1 == "locations"
-        && proxy.store.catalog().declared(id).is_none()
+    let is_action_of_operation = id.split_action().is_some_and(|(operation, _)| operation.is_operation());
+    let is_about_operation = id.is_operation() || is_action_of_operation;
+    is_about_operation && id.route_key().1 == "locations" && proxy.store.catalog().declared(id).is_none()
 }
 
 /// Forwards a write to such an operation, such as its cancellation. The monitor sees whatever comes of it.
@@ -126,7 +128,8 @@ pub async fn steer(proxy: &Arc<Proxy>, call: Call, id: &ResourceId) -> Result<St
             catalog.route_operation(id)
         }
     });
-    let (route, target) = (route.await?, call.target(id));
+    let route = route.await?;
+    let target = call.target(id);
     relay(proxy, call, &route, id, target, None).await
 }
 
@@ -145,7 +148,8 @@ pub async fn relayed(proxy: &Arc<Proxy>, call: Call, id: &ResourceId) -> Result<
         }
         catalog.route_operation(&owner.resource)
     });
-    let (route, target) = (route.await?, link.as_ref().map(|link| link.target.clone()).unwrap_or_default());
+    let route = route.await?;
+    let target = link.as_ref().map(|link| link.target.clone()).unwrap_or_default();
     relay(proxy, call, &route, id, target, link).await
 }
 
@@ -174,12 +178,15 @@ async fn relay(
     link: Option<Link>,
 ) -> Result<Streamed, ApiError> {
     let mut reply = proxy.upstream.call(route, call.forwarded(target.clone())?, proxy.deadline()).await?;
-    let ended = link.as_ref().filter(|_| call.method == http::Method::GET).and_then(|Link { style, owner, .. }| {
-        let progress = progress((*style)?, &reply);
-        matches!(progress, Progress::Succeeded | Progress::Failed(_)).then_some((owner, owner.operation?, progress))
-    });
-    if let Some((owner, operation, progress)) = ended {
-        settling::report_end(proxy, &owner.resource, operation, progress, owner.verb == "delete").await;
+    if call.method == http::Method::GET
+        && let Some(Link { style: Some(style), owner, .. }) = &link
+        && let Some(operation) = owner.operation
+    {
+        let progress = progress(*style, &reply);
+        let has_ended = matches!(progress, Progress::Succeeded | Progress::Failed(_));
+        if has_ended {
+            settling::report_end(proxy, &owner.resource, operation, progress, owner.verb == "delete").await;
+        }
     }
     let mut rewriter = Rewriter::new(proxy, route, &call.root, &target);
     rewriter.headers(reply.status(), reply.headers_mut(), link.as_ref().map_or(id, |link| &link.owner.resource));

@@ -112,7 +112,8 @@ impl Upstream {
     ) -> anyhow::Result<Self> {
         let extra_roots = options.ca.map(crypto::certificates).transpose()?.unwrap_or_default();
         let identity = |(certificate, key)| -> anyhow::Result<_> {
-            let (chain, key) = (crypto::certificates(certificate)?, crypto::private_key(key)?);
+            let chain = crypto::certificates(certificate)?;
+            let key = crypto::private_key(key)?;
             Ok(rustls::sign::CertifiedKey::from_der(chain, key, &crypto::provider())?)
         };
         let identity = options.client_certificate.map(identity).transpose()?;
@@ -195,7 +196,8 @@ impl Upstream {
         })?;
         let (mut parts, body) = request.into_parts();
         let span = self.tracer.send(&parts.method, parts.uri.path(), &mut parts.headers);
-        let (request, mut sent) = (Request::from_parts(parts, body), false);
+        let request = Request::from_parts(parts, body);
+        let mut sent = false;
         let exchange = async {
             let Some(remote) = &provider.remote else {
                 sent = true;
@@ -206,7 +208,8 @@ impl Upstream {
                 return Err(remote.refusal());
             }
             super::headers::clean_reply(response.headers_mut());
-            if stream && response.body().size_hint().exact().is_none_or(|size| size > SMALL_REPLY) {
+            let is_small = response.body().size_hint().exact().is_some_and(|size| size <= SMALL_REPLY);
+            if stream && !is_small {
                 return Ok(Answer::Arriving(response));
             }
             self.whole(response).await.map(Answer::Whole)
@@ -218,13 +221,16 @@ impl Upstream {
             Err(failure) => (failure.error.status, &[][..]),
         };
         span.end(status);
-        provider.note(match &answer {
+        let error = match &answer {
             Err(failure) => Some(failure.error.detail.brief()),
             // Only the code: the message may tell of a resource that whoever reads this has no right to.
-            Ok(_) => status.is_server_error().then(|| {
-                ErrorDetail::new(ErrorDetail::from_reply(status, body).brief().code, format!("It answered {status}."))
-            }),
-        });
+            Ok(_) if status.is_server_error() => {
+                let code = ErrorDetail::from_reply(status, body).brief().code;
+                Some(ErrorDetail::new(code, format!("It answered {status}.")))
+            }
+            Ok(_) => None,
+        };
+        provider.note(error);
         answer
     }
 
@@ -237,7 +243,9 @@ impl Upstream {
 
     fn provider(&self, route: &Route) -> Result<Arc<Provider>, ApiError> {
         let known = self.providers.read().get(route.provider_key()).cloned();
-        if let Some(provider) = known.as_ref().filter(|provider| provider.registration == route.0.etag) {
+        if let Some(provider) = &known
+            && provider.registration == route.0.etag
+        {
             return Ok(provider.clone());
         }
         let unusable = |why: &dyn std::fmt::Display| {
@@ -271,10 +279,13 @@ impl Upstream {
 impl Provider {
     fn note(&self, error: Option<ErrorDetail>) {
         self.counters[usize::from(error.is_some())].inc();
-        let (now, mut health) = (Some(Timestamp::now()), self.health.lock());
-        match error {
-            None => health.last_success_time = now,
-            Some(_) => (health.last_error_time, health.last_error) = (now, error),
+        let now = Some(Timestamp::now());
+        let mut health = self.health.lock();
+        if error.is_some() {
+            health.last_error_time = now;
+            health.last_error = error;
+        } else {
+            health.last_success_time = now;
         }
     }
 }

@@ -34,7 +34,9 @@ impl Tracer {
         let has_endpoint =
             ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"].map(variable) != ["", ""];
         let exporter = variable("OTEL_TRACES_EXPORTER");
-        if !(has_endpoint || exporter == "otlp") || exporter == "none" || variable("OTEL_SDK_DISABLED") == "true" {
+        let is_wanted = has_endpoint || exporter == "otlp";
+        let is_disabled = exporter == "none" || variable("OTEL_SDK_DISABLED") == "true";
+        if !is_wanted || is_disabled {
             return Ok(Self(None));
         }
         let deciding = if variable(TRACES_PROTOCOL).is_empty() { GENERAL_PROTOCOL } else { TRACES_PROTOCOL };
@@ -44,7 +46,9 @@ impl Tracer {
             "{deciding} is '{protocol}'; set {TRACES_PROTOCOL} to http/protobuf, and use the collector's HTTP port"
         );
         let mut resource = Resource::builder();
-        if variable("OTEL_SERVICE_NAME").is_empty() && !variable("OTEL_RESOURCE_ATTRIBUTES").contains("service.name=") {
+        let is_named =
+            !variable("OTEL_SERVICE_NAME").is_empty() || variable("OTEL_RESOURCE_ATTRIBUTES").contains("service.name=");
+        if !is_named {
             resource = resource.with_service_name("ucp");
         }
         let exporter =
@@ -86,7 +90,8 @@ impl Tracer {
 
     /// Sends what is still queued.
     pub fn shut_down(&self) {
-        if let Some(Err(error)) = self.0.as_ref().map(|(provider, _)| provider.shutdown()) {
+        let Some((provider, _)) = &self.0 else { return };
+        if let Err(error) = provider.shutdown() {
             tracing::warn!(%error, "the last spans were not sent");
         }
     }

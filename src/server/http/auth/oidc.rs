@@ -74,15 +74,14 @@ impl Oidc {
             .redirect(redirects(parsed))
             .timeout(Duration::from_secs(5))
             .build()?;
-        let (keys, last_fetch, verified) = Default::default();
         let issuer = Arc::new(Issuer {
             url,
             audience,
             groups_claim: settings.oidc_groups_claim.clone(),
             http,
-            keys,
-            last_fetch,
-            verified,
+            keys: Default::default(),
+            last_fetch: Default::default(),
+            verified: Default::default(),
         });
         let weak = Arc::downgrade(&issuer);
         tokio::spawn(async move {
@@ -148,18 +147,20 @@ impl Issuer {
 
     /// Fetches the keys as they are after this call began. Returns whether that worked; the old ones stay if not.
     async fn refresh(&self) -> bool {
-        let (asked, mut last) = (Instant::now(), self.last_fetch.lock().await);
+        let asked = Instant::now();
+        let mut last = self.last_fetch.lock().await;
         match *last {
             Some((began, worked)) if began >= asked => return worked,
             Some((began, _)) => tokio::time::sleep_until((began + BETWEEN_FETCHES).into()).await,
             None => {}
         }
         let began = Instant::now();
-        let fetched = self
-            .fetch()
-            .await
-            .inspect_err(|error| tracing::warn!(error = format!("{error:#}"), "the OIDC keys were not fetched"));
-        last.insert((began, fetched.is_ok())).1
+        let fetched = self.fetch().await;
+        if let Err(error) = &fetched {
+            tracing::warn!(error = format!("{error:#}"), "the OIDC keys were not fetched");
+        }
+        *last = Some((began, fetched.is_ok()));
+        fetched.is_ok()
     }
 
     async fn fetch(&self) -> anyhow::Result<()> {
@@ -180,18 +181,23 @@ impl Issuer {
         let is_safe = may_follow(&self.url.parse()?, &found_at, &jwks_uri.parse()?);
         ensure!(is_safe, "its jwks_uri is not https, or is on loopback while the issuer is not");
         let KeySet { keys } = self.http.get(jwks_uri).send().await?.error_for_status()?.json().await?;
-        let usable = |jwk: Value| {
-            let jwk = serde_json::from_value::<Jwk>(jwk)
-                .ok()
-                .filter(|jwk| jwk.common.public_key_use != Some(PublicKeyUse::Encryption))?;
-            // Anyone can read the key set, so a shared secret in it would let anyone sign.
-            let key = DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
-            Some((jwk.common.key_id, key))
-        };
-        *self.keys.write() = keys.into_iter().filter_map(usable).collect();
+        *self.keys.write() = keys.into_iter().filter_map(signing_key).collect();
         self.verified.lock().clear();
         Ok(())
     }
+}
+
+/// A key with its ID, if it is fit to verify a token.
+fn signing_key(jwk: Value) -> Option<(Option<String>, DecodingKey)> {
+    let jwk: Jwk = serde_json::from_value(jwk).ok()?;
+    let key = DecodingKey::from_jwk(&jwk).ok()?;
+    let is_for_encryption = jwk.common.public_key_use == Some(PublicKeyUse::Encryption);
+    // Anyone can read the key set, so a shared secret in it would let anyone sign.
+    let is_shared_secret = key.family() == AlgorithmFamily::Hmac;
+    if is_for_encryption || is_shared_secret {
+        return None;
+    }
+    Some((jwk.common.key_id, key))
 }
 
 #[cfg(test)]

@@ -85,7 +85,8 @@ impl Pool {
     }
 
     pub fn take(&self, is_write: bool) -> Option<Connection> {
-        let (now, mut idle) = (Instant::now(), self.idle.lock());
+        let now = Instant::now();
+        let mut idle = self.idle.lock();
         let limit = match idle.lesson.filter(|(when, _)| now - *when < LESSON_KEPT) {
             _ if !is_write => IDLE_FOR_READS,
             // A timeout this short is no timeout: the provider closes after every reply, without saying so.
@@ -100,7 +101,8 @@ impl Pool {
     }
 
     pub fn put_back(&self, connection: Connection) {
-        let (now, mut idle) = (Instant::now(), self.idle.lock());
+        let now = Instant::now();
+        let mut idle = self.idle.lock();
         match &connection.sender {
             Sender::Http1(sender) if sender.is_closed() => idle.lesson = Some((now, Duration::ZERO)),
             _ => idle.connections.push_back((now, connection)),
@@ -128,7 +130,8 @@ impl Pool {
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         http2: bool,
     ) -> Result<Connection, BoxError> {
-        let (number, stream) = (self.opened.fetch_add(1, Ordering::Relaxed), TokioIo::new(stream));
+        let number = self.opened.fetch_add(1, Ordering::Relaxed);
+        let stream = TokioIo::new(stream);
         let sender = if http2 {
             let (sender, driver) = http2::handshake(TokioExecutor::new(), stream).await?;
             self.drive(number, driver);

@@ -38,7 +38,9 @@ impl Remote {
             other => other.to_string(),
         };
         let mut authorization = token.map(|token| HeaderValue::try_from(format!("Bearer {token}"))).transpose()?;
-        authorization.iter_mut().for_each(|value| value.set_sensitive(true));
+        if let Some(value) = &mut authorization {
+            value.set_sensitive(true);
+        }
         Ok(Self {
             origin: url[..Position::BeforePath].to_owned(),
             host: url[Position::BeforeHost..Position::BeforePath].parse()?,
@@ -55,17 +57,22 @@ impl Remote {
         deadline: Instant,
         sent: &mut bool,
     ) -> Result<Response<Arriving>, Failure> {
-        let (target, is_write) = (request.uri().clone(), !request.method().is_safe());
+        let target = request.uri().clone();
+        let is_write = !request.method().is_safe();
         let mut request = request.map(Full::new);
-        request.headers_mut().extend(self.authorization.clone().map(|value| (AUTHORIZATION, value)));
+        if let Some(value) = &self.authorization {
+            request.headers_mut().insert(AUTHORIZATION, value.clone());
+        }
         // Replies are read here, and a request that names no encoding accepts any.
         request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         request.headers_mut().entry(USER_AGENT).or_insert(HeaderValue::from_static(client::USER_AGENT));
         let mut may_reuse = true;
         loop {
-            let (mut connection, reused) = match may_reuse.then(|| self.pool.take(is_write)).flatten() {
-                Some(connection) => (connection, true),
-                None => (Box::pin(self.pool.connect()).await.map_err(|error| unreachable(&*error, false))?, false),
+            let idle = if may_reuse { self.pool.take(is_write) } else { None };
+            let reused = idle.is_some();
+            let mut connection = match idle {
+                Some(connection) => connection,
+                None => Box::pin(self.pool.connect()).await.map_err(|error| unreachable(&*error, false))?,
             };
             if !connection.is_ready().await && reused {
                 continue;
@@ -76,23 +83,22 @@ impl Remote {
             if Instant::now() >= deadline {
                 return Err(Failure::timed_out(false));
             }
-            let spare = (reused && !is_write).then(|| request.clone());
+            let may_repeat = reused && !is_write;
+            let spare = if may_repeat { Some(request.clone()) } else { None };
             *sent = true;
             match connection.send(request).await {
                 Ok(response) => {
-                    let closes = response.version() == http::Version::HTTP_10
-                        || response
-                            .headers()
-                            .get(CONNECTION)
-                            .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"close"));
-                    let home = (!closes && !connection.is_http2()).then(|| (self.clone(), connection));
+                    let is_reusable = !announces_close(&response) && !connection.is_http2();
+                    let home = if is_reusable { Some((self.clone(), connection)) } else { None };
                     return Ok(response.map(|body| Arriving::new(body, home, deadline - Instant::now())));
                 }
                 Err(mut error) => {
                     let unsent = error.take_message();
                     *sent = unsent.is_none();
-                    request =
-                        unsent.or(spare).filter(|_| reused).ok_or_else(|| unreachable(&error.into_error(), *sent))?;
+                    request = match unsent.or(spare) {
+                        Some(request) if reused => request,
+                        _ => return Err(unreachable(&error.into_error(), *sent)),
+                    };
                     may_reuse = false;
                 }
             }
@@ -127,6 +133,12 @@ impl Remote {
     }
 }
 
+fn announces_close(response: &Response<Incoming>) -> bool {
+    let connection = response.headers().get(CONNECTION);
+    let says_close = connection.is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"close"));
+    says_close || response.version() == http::Version::HTTP_10
+}
+
 pub fn unreachable(cause: &(dyn std::error::Error + 'static), sent: bool) -> Failure {
     let what = if sent {
         "The provider's reply broke off, so the outcome is unknown"
@@ -152,7 +164,8 @@ impl Arriving {
     }
 
     fn free_if(&mut self, ended: bool) {
-        if let Some((remote, connection)) = self.home.take_if(|_| ended || self.body.is_end_stream()) {
+        let is_done = ended || self.body.is_end_stream();
+        if is_done && let Some((remote, connection)) = self.home.take() {
             remote.pool.put_back(connection);
         }
     }
