@@ -84,8 +84,54 @@ async fn a_replica_that_stalls_past_its_lease_does_no_harm() {
 #[ignore = "needs PostgreSQL"]
 async fn a_create_racing_the_deletion_of_its_group_or_type_leaves_no_orphan() {
     let (stage, _postgres) = cluster().await;
-    let (one, other, provider) = (&stage.ucp, stage.another_replica().await, &stage.provider);
-    let owners = [G.to_owned(), format!("{SHOP}/resourcetypes/widgets"), format!("{G}?cascade=true")];
+    let Stage { ucp: one, provider, .. } = &stage;
+    let other = stage.another_replica().await;
+    let cascade = format!("{G}?cascade=true");
+    let plain_owners = [G.to_owned(), format!("{SHOP}/resourcetypes/widgets")];
+    let restore = async || {
+        one.register("Acme.Shop", Some(&provider.url), json!({"widgets": {}})).await;
+        one.create(G).await.ok();
+    };
+    let create_is_refused = async || {
+        let answer = one.create(widget("late")).await;
+        assert!((400..500).contains(&answer.status), "{answer:?}");
+        assert!(provider.calls("PUT", "late").is_empty());
+    };
+
+    for owner in &plain_owners {
+        // The create comes first, and the deletion is refused.
+        let gate = provider.hold_first("PUT", false);
+        let delete = async {
+            gate.arrival().await;
+            other.delete(owner).await.is(409);
+            gate.release();
+        };
+        tokio::join!(one.create(widget("early")), delete).0.is(201);
+        one.delete(widget("early")).await.is(200);
+
+        // The deletion comes first.
+        other.delete(owner).await.is(200);
+        create_is_refused().await;
+        restore().await;
+    }
+
+    // A cascade takes along the create that came before it, and refuses the one that comes after.
+    let gate = provider.hold_first("PUT", false);
+    let delete = async {
+        gate.arrival().await;
+        let deletion = other.delete(&cascade).await.is(202);
+        create_is_refused().await;
+        gate.release();
+        deletion
+    };
+    let (created, deletion) = tokio::join!(one.create(widget("early")), delete);
+    created.is(201);
+    assert_eq!(other.outcome(&deletion).await["status"], "Succeeded");
+    assert!(provider.truth().is_empty());
+    restore().await;
+
+    // Whatever order chance gives, the outcome is one of those.
+    let owners = [&plain_owners[..], &[cascade]].concat();
     for (round, owner) in owners.iter().cycle().take(45).enumerate() {
         let create = async |n: usize| {
             tokio::time::sleep(std::time::Duration::from_micros((round * n * 70) as u64)).await;
@@ -95,8 +141,7 @@ async fn a_create_racing_the_deletion_of_its_group_or_type_leaves_no_orphan() {
         let is_gone = deletion.status == 200
             || (deletion.status == 202 && other.outcome(&deletion).await["status"] == "Succeeded");
         assert_eq!(provider.truth().is_empty(), is_gone, "{owner}: {deletion:?}");
-        one.register("Acme.Shop", Some(&provider.url), json!({"widgets": {}})).await;
-        one.create(G).await.ok();
+        restore().await;
         join_all((1..4).map(|n| one.delete(widget(&n.to_string())))).await;
     }
 }

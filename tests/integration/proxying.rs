@@ -1,9 +1,10 @@
 //! What crosses the proxy, and what does not.
 
-use std::time::Duration;
+use std::time::Instant;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
 
 use crate::harness::*;
 
@@ -131,32 +132,43 @@ async fn http2_clients_are_served() {
     assert_eq!(api.request("GET", &widget("a")).send().await.unwrap().version(), http::Version::HTTP_2);
 }
 
-/// A provider made of a socket, which answers each connection once with these bytes.
-async fn socket_provider(ucp: &Api, answer: String, then_wait: Duration) {
+/// A provider made of a socket, which answers each connection once with these bytes and then reads no more.
+/// It hands over the connections, which stay open until they are dropped.
+async fn socket_provider(ucp: &Api, answer: &'static str) -> mpsc::UnboundedReceiver<TcpStream> {
+    let (answered, connections) = mpsc::unbounded_channel();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     ucp.register("Acme.Shop", Some(&format!("http://{}", listener.local_addr().unwrap())), json!({"widgets": {}}))
         .await;
     tokio::spawn(async move {
         while let Ok((mut stream, _)) = listener.accept().await {
-            let answer = answer.clone();
+            let answered = answered.clone();
             tokio::spawn(async move {
                 if stream.read(&mut [0; 8192]).await.is_ok_and(|length| length > 0) {
                     stream.write_all(answer.as_bytes()).await.unwrap();
-                    tokio::time::sleep(then_wait).await;
+                    let _ = answered.send(stream);
                 }
             });
         }
     });
+    connections
 }
 
 #[tokio::test]
 async fn a_provider_that_closes_idle_connections_causes_no_failed_write() {
     let Stage { ucp, .. } = &Stage::new().await;
-    // It reads nothing more after its reply, so any reuse of the connection would be lost.
-    socket_provider(ucp, "HTTP/1.1 204 No Content\r\n\r\n".into(), Duration::from_millis(5)).await;
+    let mut connections = socket_provider(ucp, "HTTP/1.1 204 No Content\r\n\r\n").await;
+    let began = Instant::now();
     ucp.delete(widget("a")).await.is(204);
-    tokio::time::sleep(Duration::from_millis(200)).await;
-    for _ in 0..50 {
+    let mut idle = connections.recv().await.unwrap();
+    idle.shutdown().await.unwrap();
+    // ucp closes its own side when it notices.
+    idle.read_to_end(&mut Vec::new()).await.unwrap();
+    ucp.delete(widget("a")).await.is(204);
+    // However slow this machine is, the idle timeout that ucp has learned is shorter than this.
+    let past_timeout = began.elapsed();
+    for _ in 0..3 {
+        tokio::time::sleep(past_timeout).await;
+        // A write on an old connection would get no answer.
         ucp.delete(widget("a")).await.is(204);
     }
 }
@@ -164,12 +176,7 @@ async fn a_provider_that_closes_idle_connections_causes_no_failed_write() {
 #[tokio::test]
 async fn a_read_is_streamed_and_cut_off_when_the_provider_falls_silent() {
     let Stage { ucp, .. } = &Stage::new().await;
-    socket_provider(
-        ucp,
-        "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nfirst\r\n".into(),
-        Duration::from_secs(600),
-    )
-    .await;
+    let _open = socket_provider(ucp, "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nfirst\r\n").await;
     let mut response = ucp.request("GET", &widget("a")).send().await.unwrap();
     assert_eq!(response.chunk().await.unwrap().unwrap(), "first");
     assert!(!response.chunk().await.unwrap_err().is_timeout());
