@@ -27,7 +27,7 @@ pub mod stack;
 mod terraform;
 
 // These three also hold what the features share, so only the whole build can tell what is unused.
-#[cfg_attr(not(feature = "cli"), allow(dead_code))]
+#[cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 mod sdk;
 
 #[cfg_attr(not(feature = "cli"), allow(dead_code))]
