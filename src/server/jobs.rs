@@ -1,5 +1,6 @@
 //! All that runs in the background. Each job rereads what is stored, and is safe to run again.
 
+mod brake;
 pub mod deletion;
 pub mod housekeeping;
 pub mod queue;

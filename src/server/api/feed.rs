@@ -39,7 +39,8 @@ fn as_group(scope: &ResourceId) -> Option<&ResourceId> {
 
 pub async fn changes(proxy: &Arc<Proxy>, call: &Call, scope: &ResourceId) -> Result<Streamed, ApiError> {
     let view = proxy.store.look_up(|catalog| View::new(catalog, &call.caller, scope)).await?;
-    let (query, top) = (call.query(), call.query().top()?);
+    let query = call.query();
+    let top = query.top()?;
     let resumed = header::text(&call.headers, &HeaderName::from_static("last-event-id")).map(Into::into);
     let bad_cursor = |_| ApiError::bad_request("'after' must be the cursor of a page, or the id of an event.");
     let after = resumed.or(query.get("after")?).map(|cursor| cursor.parse::<u64>().map_err(bad_cursor)).transpose()?;
@@ -49,7 +50,9 @@ pub async fn changes(proxy: &Arc<Proxy>, call: &Call, scope: &ResourceId) -> Res
         Some(after) => i64::try_from(after).map_err(|_| gone())?,
         None => proxy.store.reader().await?.counters().await?.number,
     };
-    let (mut events, mut cursor, mut spent) = (Vec::new(), start, 0);
+    let mut events = Vec::new();
+    let mut cursor = start;
+    let mut spent = 0;
     let has_more = loop {
         let limit = if is_stream { 1 } else { top - events.len() };
         let stretch = proxy.store.events(as_group(scope), cursor, limit).await?.ok_or_else(gone)?;
@@ -58,7 +61,8 @@ pub async fn changes(proxy: &Arc<Proxy>, call: &Call, scope: &ResourceId) -> Res
             return Err(gone());
         }
         events.extend(stretch.events.into_iter().filter(|event| view.shows(&catalog, event)));
-        (cursor, spent) = (stretch.end, spent + limit.max(50));
+        cursor = stretch.end;
+        spent += limit.max(50);
         if is_stream || stretch.is_last || events.len() == top || spent >= BUDGET {
             break !stretch.is_last;
         }
@@ -104,8 +108,10 @@ impl Follower {
             if self.cursor < catalog.feed_start(self.scope.plane_key()) {
                 return None;
             }
-            let view =
-                View::new(&catalog, &self.caller, &self.scope).ok().filter(|_| self.caller.is_valid(&catalog))?;
+            if !self.caller.is_valid(&catalog) {
+                return None;
+            }
+            let view = View::new(&catalog, &self.caller, &self.scope).ok()?;
             for event in stretch.events.iter().filter(|event| view.shows(&catalog, event)) {
                 let _ = write!(text, "id: {}\ndata: {}\n\n", event.number, event.json);
             }
@@ -135,7 +141,8 @@ fn stream(proxy: Arc<Proxy>, caller: Arc<Caller>, scope: ResourceId, cursor: i64
 
 /// The events of the resource that `resourceId` names, newest first.
 pub async fn history(store: &Store, call: &Call, plane: &ResourceId) -> Result<Reply, ApiError> {
-    let (query, top) = (call.query(), call.query().top()?);
+    let query = call.query();
+    let top = query.top()?;
     let id = super::repair::named_resource(store, call, plane).await?;
     store.look_up(|catalog| call.caller.require(catalog, &id, "read")).await?;
     let before = query.position()?.map_or(Ok(i64::MAX), |position| position.parse().map_err(|_| bad_skip_token()))?;

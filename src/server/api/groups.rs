@@ -32,7 +32,8 @@ struct Body {
 }
 
 pub async fn delete(proxy: &Proxy, call: &Call, id: &ResourceId, timeout: Millis) -> Result<Reply, ApiError> {
-    let (cascade, dry_run) = (call.query().flag("cascade")? == Some(true), call.query().is_dry_run()?);
+    let cascade = call.query().flag("cascade")? == Some(true);
+    let dry_run = call.query().is_dry_run()?;
     let body = if call.body.is_empty() {
         Body::default()
     } else {
@@ -49,7 +50,7 @@ pub async fn delete(proxy: &Proxy, call: &Call, id: &ResourceId, timeout: Millis
     let Some(group) = group else {
         return if dry_run { Err(ApiError::not_found(id)) } else { Ok(message::empty(StatusCode::NO_CONTENT)) };
     };
-    if let Some(running) = group.properties::<Group>().and_then(|group| group.deletion.as_ref()).filter(|_| !dry_run) {
+    if !dry_run && let Content::Group(Group { deletion: Some(running) }) = &group.content {
         return Ok(operations::accepted(call, id, running));
     }
     let confirmed = Confirmed::from_query(call.query()).with(&body.allow_removal);
@@ -70,7 +71,9 @@ pub async fn delete(proxy: &Proxy, call: &Call, id: &ResourceId, timeout: Millis
     };
     if dry_run {
         let mut preview = preview;
-        preview.blockers.extend(is_outdated.then(|| *outdated().detail));
+        if is_outdated {
+            preview.blockers.push(*outdated().detail);
+        }
         return Ok(message::ok(&preview));
     }
     match preview.blockers.iter().find(|blocker| blocker.code != PROTECTED) {
@@ -86,8 +89,10 @@ pub async fn delete(proxy: &Proxy, call: &Call, id: &ResourceId, timeout: Millis
     let mut transaction = proxy.store.begin().await?;
     let operation = start(&proxy.store, call, id, confirmed, coverage, timeout, &mut transaction.batch)?;
     transaction.commit().await?;
-    Ok(operation
-        .map_or_else(|| message::empty(StatusCode::NO_CONTENT), |operation| operations::accepted(call, id, &operation)))
+    match operation {
+        Some(operation) => Ok(operations::accepted(call, id, &operation)),
+        None => Ok(message::empty(StatusCode::NO_CONTENT)),
+    }
 }
 
 /// Marks the group, which stops creates from this commit on. Returns the operation's name.
@@ -108,7 +113,8 @@ fn start(
     catalog.check_locks(id, Verb::Delete)?;
     let report =
         Report::begin(ReportKind::GroupDeletion, &group.id, (&call.caller.name, call.caller.identity()), batch);
-    let (operation, deadline) = (Some(report.status.name.clone()), batch.at.now + timeout);
+    let operation = Some(report.status.name.clone());
+    let deadline = batch.at.now + timeout;
     batch.put_record(Record { content: Content::Group(Group { deletion: operation.clone() }), ..(*group).clone() });
     let deletion = Deletion {
         report,

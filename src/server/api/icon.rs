@@ -37,16 +37,18 @@ fn fault(svg: &str) -> Option<String> {
         if node.is_pi() || FORBIDDEN.contains(&node.tag_name().name().to_lowercase().as_str()) {
             return Some(format!("it has a '{}' element", node.pi().map_or(node.tag_name().name(), |pi| pi.target)));
         }
-        node.attributes().find_map(|attribute| {
-            let (name, value) = (attribute.name().to_lowercase(), attribute.value().trim().to_lowercase());
-            let loads = (name == "href" && !value.starts_with('#') && !value.starts_with("data:"))
-                || value.contains('\\')
-                || value
-                    .split("url(")
-                    .skip(1)
-                    .any(|target| !target.trim_start_matches([' ', '"', '\'']).starts_with('#'));
-            (loads || name == "style" || name.starts_with("on"))
-                .then(|| format!("its '{name}' attribute could run or load something"))
-        })
+        let name = node.attributes().find(is_active)?.name().to_lowercase();
+        Some(format!("its '{name}' attribute could run or load something"))
     })
+}
+
+fn is_active(attribute: &roxmltree::Attribute) -> bool {
+    let name = attribute.name().to_lowercase();
+    let value = attribute.value().trim().to_lowercase();
+    let runs = name == "style" || name.starts_with("on");
+    let links_out = name == "href" && !value.starts_with('#') && !value.starts_with("data:");
+    let has_escape = value.contains('\\');
+    let is_local = |target: &str| target.trim_start_matches([' ', '"', '\'']).starts_with('#');
+    let loads_url = !value.split("url(").skip(1).all(is_local);
+    runs || links_out || has_escape || loads_url
 }

@@ -1,5 +1,6 @@
 //! Showing what is open or stuck, and the status of `ucp`'s own operations.
 
+use futures_util::TryStreamExt;
 use http::StatusCode;
 use http::header::{LOCATION, RETRY_AFTER};
 
@@ -62,45 +63,56 @@ fn may_read(call: &Call, catalog: &Catalog, report: &Report) -> bool {
 
 /// `ucp`'s own operations come first, then those on resources, by key.
 pub async fn list(store: &Store, call: &Call, plane: &ResourceId) -> Result<Reply, ApiError> {
-    let view = store
-        .look_up(|catalog| {
-            View::new(catalog, &call.caller, plane).and_then(|view| catalog.require_scope(plane).map(|_| view))
-        })
-        .await?;
-    let (query, top) = (call.query(), call.query().top()?);
-    let position = query.position()?.unwrap_or("own".into());
-    let page = |value, position: Option<String>| {
-        Ok(message::ok(&Page::new(
-            value,
-            position.map(|position| query.next_link(&(call.url(plane) + "/operations"), &position)),
-        )))
+    let admit = |catalog: &Catalog| {
+        let view = View::new(catalog, &call.caller, plane)?;
+        catalog.require_scope(plane)?;
+        Ok(view)
     };
-    let mut reader = store.reader().await?;
-    let (now, mut found) = (store.clock.now(), Vec::new());
+    let view = store.look_up(admit).await?;
+    let query = call.query();
+    let top = query.top()?;
+    let position = query.position()?.unwrap_or("own".into());
+    let url = call.url(plane) + "/operations";
+    let page = |value, position: Option<String>| {
+        let next_link = position.map(|position| query.next_link(&url, &position));
+        Ok(message::ok(&Page::new(value, next_link)))
+    };
+    let now = store.clock.now();
     let skew = store.clock.skew();
+    let mut found = Vec::new();
+
+    let mut after_key = None;
     if let Some(after) = position.strip_prefix("own") {
-        let mut range = KeyRange { after: Report::name(plane, after), ..KeyRange::below(plane.key()) };
-        for (index, (_, job)) in reader.jobs::<Report>(&mut range, REPORTS_AT_ONCE).await?.into_iter().enumerate() {
-            let position = format!("own{}", job.data.status.name);
-            if matches!(job.data.status.status.as_str(), "InProgress" | "Failed")
-                && may_read(call, &store.catalog(), &job.data)
-            {
-                found.push(describe_own(job.data, now - skew));
+        let range = KeyRange { after: Report::name(plane, after), ..KeyRange::below(plane.key()) };
+        let mut reports = store.jobs::<Report>(range);
+        let mut seen = 0;
+        while let Some((_, job)) = reports.try_next().await? {
+            let report = job.data;
+            let position = format!("own{}", report.status.name);
+            let is_open_or_failed = matches!(report.status.status.as_str(), "InProgress" | "Failed");
+            if is_open_or_failed && may_read(call, &store.catalog(), &report) {
+                found.push(describe_own(report, now - skew));
             }
-            if found.len() == top || index + 1 == REPORTS_AT_ONCE {
+            seen += 1;
+            if found.len() == top || seen == REPORTS_AT_ONCE {
                 return page(found, Some(position));
             }
         }
-    } else if !position.starts_with('/') {
+    } else if position.starts_with('/') {
+        after_key = Some(position.as_str());
+    } else {
         return Err(bad_skip_token());
     }
-    for mut range in view.ranges(position.starts_with('/').then_some(&position)) {
-        while let pending @ [_, ..] = &reader.pending(&mut range, top).await?[..] {
-            for pending in pending.iter().filter(|pending| view.may_read(&store.catalog(), pending.id.key())) {
-                found.extend(pending.operations.iter().map(|operation| describe(&pending.id, operation, now, skew)));
-                if found.len() >= top {
-                    return page(found, Some(pending.id.key().to_owned()));
-                }
+
+    for range in view.ranges(after_key) {
+        let mut resources = store.pending(range);
+        while let Some(pending) = resources.try_next().await? {
+            if !view.may_read(&store.catalog(), pending.id.key()) {
+                continue;
+            }
+            found.extend(pending.operations.iter().map(|operation| describe(&pending.id, operation, now, skew)));
+            if found.len() >= top {
+                return page(found, Some(pending.id.key().to_owned()));
             }
         }
     }
@@ -117,7 +129,9 @@ pub async fn report(store: &Store, call: &Call, plane: &ResourceId, operation: &
             Some(mut report) if call.caller.identity() == report.identity => {
                 if !may_read(call, catalog, &report) {
                     report.status.properties = None;
-                    report.status.error.iter_mut().for_each(|error| error.details.clear());
+                    if let Some(error) = &mut report.status.error {
+                        error.details.clear();
+                    }
                 }
                 Ok(report)
             }

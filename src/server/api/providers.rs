@@ -25,22 +25,27 @@ fn admit(call: &Call, catalog: &Catalog, id: &ResourceId) -> Result<(), ApiError
 
 async fn summarize(proxy: &Proxy, call: &Call, id: &ResourceId, with_icons: bool) -> Result<ProviderSummary, ApiError> {
     let sweep = proxy.store.reader().await?.job::<Sweep>(id.key()).await?.map(|job| job.data).unwrap_or_default();
-    let (mut health, catalog) = (sweep.health, proxy.store.catalog());
+    let catalog = proxy.store.catalog();
+    let mut health = sweep.health;
     health.merge(proxy.upstream.health().remove(id.key()).unwrap_or_default());
     let in_full = call.caller.may(&catalog, id, "read");
     let locations = catalog.each::<Location>(id.key()).map(|(record, location)| {
-        let address = location.address.clone().filter(|_| in_full);
+        let address = if in_full { location.address.clone() } else { None };
         (record.id.name().to_owned(), LocationSummary { served_by: location.served_by, address })
     });
     let types = catalog.each::<ResourceType>(id.key()).map(|(record, declared)| {
         let versions = catalog
             .each::<ApiVersion>(record.id.key())
             .map(|(record, version)| (record.id.name().to_owned(), version.clone()));
-        let declared = ResourceType { icon: declared.icon.clone().filter(|_| with_icons), ..declared.clone() };
+        let mut declared = declared.clone();
+        if !with_icons {
+            declared.icon = None;
+        }
         (record.id.name().to_owned(), TypeSummary { declared, api_versions: versions.collect() })
     });
     // A sweep's report names resources from all over the plane.
-    let last_sweep = sweep.last.filter(|_| call.caller.reads_all(&catalog, &id.plane()));
+    let reads_plane = call.caller.reads_all(&catalog, &id.plane());
+    let last_sweep = if reads_plane { sweep.last } else { None };
     Ok(ProviderSummary {
         name: id.name().to_owned(),
         locations: locations.collect(),

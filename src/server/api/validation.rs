@@ -46,7 +46,9 @@ pub fn check(id: &ResourceId, mut content: Content) -> Result<Content, ApiError>
             require(printable, "properties.token", "must be up to 4,096 ASCII characters with no spaces")?;
             for (name, offered) in &location.resource_types {
                 check_name(Kind::ResourceType, name)?;
-                offered.api_versions.keys().try_for_each(|version| check_name(Kind::ApiVersion, version))?;
+                for version in offered.api_versions.keys() {
+                    check_name(Kind::ApiVersion, version)?;
+                }
             }
         }
         Content::Lock(lock) => require(
@@ -91,11 +93,16 @@ fn check_type(declared: &mut ResourceType) -> Result<(), ApiError> {
             "'{other}' is not a capability; the only one is ManualResourceProvisioning."
         )));
     }
-    declared.default_api_version.iter().try_for_each(|version| check_name(Kind::ApiVersion, version))?;
+    if let Some(version) = &declared.default_api_version {
+        check_name(Kind::ApiVersion, version)?;
+    }
     declared.icon.take_if(|icon| icon.is_empty());
-    declared.icon.as_deref().map(icon::check).transpose()?;
+    if let Some(icon) = &declared.icon {
+        icon::check(icon)?;
+    }
     declared.icon_hash = declared.icon.as_ref().map(sha256_hex);
-    let (field, stateful) = ("properties.replacedIf", declared.stateful == Some(true));
+    let field = "properties.replacedIf";
+    let stateful = declared.stateful == Some(true);
     require(
         !stateful || declared.replaced_if.is_some(),
         field,
@@ -133,7 +140,9 @@ pub fn complete(
     old: Option<&Content>,
     mut content: Content,
 ) -> Result<Content, ApiError> {
-    id.parent().map(|owner| require_owner(catalog, content.kind(), &owner)).transpose()?;
+    if let Some(owner) = id.parent() {
+        require_owner(catalog, content.kind(), &owner)?;
+    }
     let unaddressed =
         if proxy.upstream.default_provider.is_some() { ServedBy::DefaultProvider } else { ServedBy::BuiltIn };
     let (provider, ..) = registration_parts(id);
@@ -171,7 +180,9 @@ pub fn complete(
             }
             location.token.take_if(|token| token.is_empty());
             if location.served_by == ServedBy::BuiltIn {
-                catalog.each::<ApiVersion>(provider).try_for_each(|(record, version)| compile(version, &record.id))?;
+                for (record, version) in catalog.each::<ApiVersion>(provider) {
+                    compile(version, &record.id)?;
+                }
             }
         }
         (Content::Assignment(assignment), _) => resolve_role(catalog, id, assignment)?,
@@ -216,7 +227,8 @@ fn check_replaced_if(catalog: &Catalog, id: &ResourceId, content: &Content) -> R
 /// Binds an assignment to the nearest role of that name, so that a later definition cannot change its meaning.
 fn resolve_role(catalog: &Catalog, id: &ResourceId, assignment: &mut Assignment) -> Result<(), ApiError> {
     if let Some(name) = BUILT_IN_ROLES.iter().find(|name| name.eq_ignore_ascii_case(&assignment.role)) {
-        (assignment.role, assignment.role_definition_id) = ((*name).into(), None);
+        assignment.role = (*name).into();
+        assignment.role_definition_id = None;
         return Ok(());
     }
     let name = assignment.role.to_lowercase();

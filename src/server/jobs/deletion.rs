@@ -3,6 +3,8 @@
 mod absences;
 pub mod coverage;
 mod emptying;
+mod sending;
+mod survey;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -44,13 +46,15 @@ impl JobState for Deletion {
 
 /// Ends a deletion, unless it has ended already: the group goes or, after an error, is usable again.
 pub fn end(mut report: Report, error: Option<ErrorDetail>, batch: &mut Batch, catalog: &Catalog) -> bool {
-    let is_running = |group: &&Arc<Record>| {
-        group.properties::<Group>().is_some_and(|group| group.deletion.as_ref() == Some(&report.status.name))
-    };
-    let Some(group) = catalog.record(Kind::Group, report.subject.key()).filter(is_running) else { return false };
-    match error {
-        None => removal::remove(batch, catalog, Kind::Group, &group.id),
-        Some(_) => drop(batch.put_record(Record { content: Content::Group(Group::default()), ..(**group).clone() })),
+    let Some(group) = catalog.record(Kind::Group, report.subject.key()) else { return false };
+    let running = group.properties::<Group>().and_then(|group| group.deletion.as_ref());
+    if running != Some(&report.status.name) {
+        return false;
+    }
+    if error.is_some() {
+        batch.put_record(Record { content: Content::Group(Group::default()), ..(**group).clone() });
+    } else {
+        removal::remove(batch, catalog, Kind::Group, &group.id);
     }
     batch.remove_job::<Deletion>(group.id.key());
     report.end(error, batch);

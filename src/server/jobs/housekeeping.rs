@@ -35,9 +35,10 @@ async fn follow_catalog(proxy: &Proxy) {
     loop {
         sleep(REFRESH_EVERY).await;
         let refreshed = proxy.store.check().await;
-        match (proxy.metrics.database_up.set(refreshed.is_ok().into()), refreshed) {
-            (1, Err(error)) => tracing::error!(%error, "the database fails; writes are refused until it is back"),
-            (0, Ok(())) => tracing::info!("the database is back"),
+        let was_up = proxy.metrics.database_up.set(refreshed.is_ok().into()) == 1;
+        match refreshed {
+            Err(error) if was_up => tracing::error!(%error, "the database fails; writes are refused until it is back"),
+            Ok(()) if !was_up => tracing::info!("the database is back"),
             _ => {}
         }
     }
@@ -64,14 +65,18 @@ async fn share_health(proxy: &Proxy, sweep_interval: Millis) {
         proxy.upstream.retain(|key| providers.iter().any(|known| known == key));
         let mut seen = proxy.upstream.health();
         for key in providers {
-            let (health, interval, name) = (seen.remove(&key).unwrap_or_default(), sweep_interval, key.clone());
-            if shared.insert(key.clone(), health.clone()).as_ref() == Some(&health) {
+            let health = seen.remove(&key).unwrap_or_default();
+            let last_shared = shared.insert(key.clone(), health.clone());
+            if last_shared.as_ref() == Some(&health) {
                 continue;
             }
+            let name = key.clone();
             let share = move |batch: &mut Batch, _: &Catalog| {
                 let Some(mut job) = batch.job::<Sweep>(&name) else { return };
                 job.data.health.merge(health);
-                job.due = if job.holder == 0 { job.due.min(batch.at.now + interval) } else { job.due };
+                if job.holder == 0 {
+                    job.due = job.due.min(batch.at.now + sweep_interval);
+                }
                 batch.put_job(&name, &job);
             };
             if proxy.store.update_job::<Sweep, _>(&key, share).await.is_err() {

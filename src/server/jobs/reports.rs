@@ -34,7 +34,8 @@ impl Report {
         (principal, identity): (&str, &str),
         batch: &mut Batch,
     ) -> Self {
-        let (name, start_time) = (uuid::Uuid::new_v4().to_string(), Some(batch.at.time()));
+        let name = uuid::Uuid::new_v4().to_string();
+        let start_time = Some(batch.at.time());
         let status = OperationStatus { name, status: "InProgress".into(), start_time, ..OperationStatus::default() };
         let report =
             Self { activity, subject: subject.clone(), principal: principal.into(), identity: identity.into(), status };
@@ -59,9 +60,15 @@ impl Report {
             Some(_) => "Failed",
         }
         .into();
-        (self.status.error, self.status.end_time) = (error, Some(batch.at.time()));
+        self.status.error = error;
+        self.status.end_time = Some(batch.at.time());
         self.save(batch);
-        let (activity, subject, outcome) = (self.activity, self.subject.url_path(), &self.status.status);
-        tracing::info!(target: "audit", principal = self.principal, ?activity, path = &*subject, outcome);
+        tracing::info!(
+            target: "audit",
+            principal = self.principal,
+            activity = ?self.activity,
+            path = &*self.subject.url_path(),
+            outcome = self.status.status,
+        );
     }
 }

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 
 use crate::arm::{ApiError, ErrorDetail, ResourceId};
-use crate::server::jobs::sweep::brake;
+use crate::server::jobs::brake::brake;
 use crate::server::model::tracking::Origin;
 use crate::server::proxy::{Proxy, listing};
 

@@ -1,72 +1,35 @@
 //! Emptying a group, in passes. Each pass tries every resource once, children before their parents;
 //! passes go on for as long as one makes progress. All that must survive a crash is in the inventory or the job.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use futures_util::future::{join_all, try_join_all};
-use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::absences::Absences;
 use super::coverage::Coverage;
+use super::sending::{Refusal, Sender};
+use super::survey::{self, Occupant, Occupants};
 use super::{Deletion, end};
-use crate::arm::query::{API_VERSION, escape};
-use crate::arm::reply::retry_after;
-use crate::arm::time::{MINUTE, Millis, SECOND, duration};
-use crate::arm::{ApiError, ErrorDetail, Item, ResourceId, Verb};
+use crate::arm::time::{SECOND, duration};
+use crate::arm::{ApiError, ErrorDetail, ResourceId, Verb};
 use crate::server::jobs::queue::{Lease, LeasedJob};
 use crate::server::model::protection::refuse;
 use crate::server::model::routing::provider_key;
 use crate::server::model::stranding::Stranded;
-use crate::server::model::tracking::Phase;
-use crate::server::proxy::gateway::{self, Write};
-use crate::server::proxy::{Call, Proxy, guard, listing, settling};
+use crate::server::proxy::{Proxy, guard, listing, settling};
 use crate::server::store::{Batch, KeyRange, occupants};
 
-const DELETES_AT_ONCE: usize = 64;
-const PAGE: usize = 1000;
+const ROWS_AT_ONCE: usize = 1000;
+/// Progress is reported after this many DELETEs.
+const DELETES_PER_STEP: usize = 4000;
 const MAX_NAMED: usize = 1000;
 /// Passes with no progress before giving up: few after plain refusals, more when a provider is in trouble.
 const IDLE_PASSES: u32 = 2;
 const IDLE_PASSES_IN_TROUBLE: u32 = 4;
-/// How long a state such as `Creating` keeps the passes going, with no URL to poll.
-const TRANSITION: Millis = 30 * MINUTE;
-
-/// A resource that is listed, or that a write may yet create.
-struct Occupant {
-    id: ResourceId,
-    is_listed: bool,
-    /// A write is in flight, or a DELETE is running: nothing more to send for now.
-    is_busy: bool,
-    /// A DELETE may have reached the provider, so a 404 is no surprise.
-    may_be_deleted: bool,
-    /// Some operation on it is going somewhere.
-    is_progressing: bool,
-    /// Its state says that the provider is at work, and nothing else will tell when that ends.
-    is_in_transition: bool,
-    error: Option<ErrorDetail>,
-}
-
-impl Occupant {
-    fn should_exist(&self) -> bool {
-        self.is_listed && !self.may_be_deleted && !self.is_progressing
-    }
-}
-
-enum Attempt<'a> {
-    /// With the resource's key and the refusal, if there was one.
-    Sent(Option<(String, Refusal)>),
-    Missing(&'a ResourceId),
-}
-
-struct Refusal {
-    status: http::StatusCode,
-    error: ErrorDetail,
-    /// The wait that a provider in trouble asks for, or 0; nothing if it plainly said no.
-    trouble: Option<Millis>,
-}
 
 struct Emptying<'a> {
     proxy: &'a Arc<Proxy>,
@@ -84,13 +47,13 @@ impl LeasedJob for Deletion {
     const CAPACITY: usize = 64;
 
     async fn run(self, lease: &Lease) -> Result<(), ApiError> {
-        let (proxy, group) = (&lease.proxy, &self.report.subject);
+        let proxy = &lease.proxy;
         let left = self.deadline - proxy.store.clock.now();
         let mut emptying = Emptying {
             proxy,
             lease,
             deletion: &self,
-            group,
+            group: &self.report.subject,
             refusals: HashMap::new(),
             total: 0,
             coverage: self.coverage.clone(),
@@ -136,11 +99,16 @@ impl Emptying<'_> {
             if left.values().any(|occupant| occupant.is_in_transition) {
                 idle_passes = idle_passes.min(IDLE_PASSES);
             }
-            if left.is_empty() && !self.adopt(&self.list(&providers).await?).await? && self.remove_group().await? {
-                return Ok(true);
+            if left.is_empty() {
+                let listed = self.list(&providers).await?;
+                let has_found_more = self.adopt(&listed).await?;
+                if !has_found_more && self.remove_group().await? {
+                    return Ok(true);
+                }
             }
             let trouble = self.refusals.values().filter_map(|refusal| refusal.trouble).max();
-            if idle_passes > trouble.map_or(IDLE_PASSES, |_| IDLE_PASSES_IN_TROUBLE) {
+            let patience = if trouble.is_some() { IDLE_PASSES_IN_TROUBLE } else { IDLE_PASSES };
+            if idle_passes > patience {
                 return Ok(false);
             }
             let pause = if idle_passes == 0 { 0 } else { SECOND << (idle_passes - 1) };
@@ -151,184 +119,55 @@ impl Emptying<'_> {
     /// Tries each resource once, and waits for what that starts. Returns whether another pass may do better.
     async fn pass(&mut self) -> Result<bool, ApiError> {
         let mut occupants = self.survey().await?;
-        let (before, mut tried, mut waited) = (occupants.len(), HashSet::new(), false);
+        let before = occupants.len();
+        let mut tried = HashSet::new();
+        let mut has_waited = false;
         self.refusals.clear();
         loop {
-            let unfinished = occupants
-                .iter()
-                .filter(|(key, occupant)| occupant.is_busy || (occupant.is_listed && !tried.contains(*key)));
-            let parents: HashSet<&str> = unfinished
-                .clone()
-                .flat_map(|(own, occupant)| occupant.id.lineage().filter(move |key| key != own))
-                .collect();
-            let ready: Vec<_> = unfinished
-                .filter(|(key, occupant)| !occupant.is_busy && !parents.contains(key.as_str()))
-                .map(|(_, it)| it.id.clone())
-                .collect();
+            let ready = survey::ready(&occupants, &tried);
             if ready.is_empty() {
-                if !occupants.values().any(|occupant| occupant.is_progressing) {
-                    return Ok(waited || occupants.len() < before);
+                let is_at_rest = occupants.values().all(|occupant| !occupant.is_progressing);
+                if is_at_rest {
+                    return Ok(has_waited || occupants.len() < before);
                 }
                 // Someone else's write has ended by the next pass, and may have been the reason for a refusal.
-                waited |= occupants.values().any(|occupant| occupant.is_progressing && !occupant.is_busy);
+                has_waited |= occupants.values().any(|occupant| occupant.is_progressing && !occupant.is_busy);
                 occupants = self.survey_later().await?;
                 continue;
             }
-            tried.extend(ready.iter().map(|id| id.key().to_owned()));
-            for (index, chunk) in ready.chunks(4 * PAGE).enumerate() {
-                self.report_progress(occupants.len() - index * 4 * PAGE).await?;
-                self.check_coverage_of(chunk).await?;
-                // Each provider at its own pace, so that a silent one delays no other.
-                let mut by_provider = HashMap::<_, Vec<_>>::new();
-                for occupant in chunk.iter().filter_map(|id| occupants.get(id.key())) {
-                    by_provider.entry(provider_key(&occupant.id)).or_default().push(occupant);
-                }
-                let mut lanes = Vec::new();
-                for (provider, own) in by_provider {
-                    lanes.push(self.delete_all(self.absences.get(&provider), own));
-                }
-                for refusals in join_all(lanes).await {
-                    self.refusals.extend(refusals?);
-                }
+            tried.extend(ready.iter().map(|occupant| occupant.id.key().to_owned()));
+            let mut left = occupants.len();
+            for step in ready.chunks(DELETES_PER_STEP) {
+                self.report_progress(left).await?;
+                self.check_coverage_of(step).await?;
+                self.delete(step).await?;
+                left -= step.len();
             }
             occupants = self.survey().await?;
         }
     }
 
-    /// Deletes resources of one provider. Those that it says are missing go last, if the brake allows.
-    async fn delete_all(
-        &self,
-        absences: Option<&Absences<'_>>,
-        occupants: Vec<&Occupant>,
-    ) -> Result<Vec<(String, Refusal)>, ApiError> {
-        let mut attempts = Vec::new();
-        for occupant in occupants {
-            attempts.push(async move {
-                if let Some(absences) = absences.filter(|_| occupant.should_exist())
-                    && absences.is_missing(&occupant.id).await == Ok(true)
-                {
-                    return Attempt::Missing(&occupant.id);
-                }
-                Attempt::Sent(self.delete(&occupant.id).await)
-            });
+    /// Each provider goes at its own pace, so that a silent one delays no other.
+    async fn delete(&mut self, occupants: &[&Occupant]) -> Result<(), ApiError> {
+        let sender = Sender { proxy: self.proxy, deletion: self.deletion };
+        let mut lanes = Vec::new();
+        for (provider, own) in survey::by_provider(occupants.iter().copied()) {
+            lanes.push(sender.delete_all(self.absences.get(&provider), own));
         }
-        let mut refusals = Vec::new();
-        let mut postponed = Vec::new();
-        for attempt in stream::iter(attempts).buffer_unordered(DELETES_AT_ONCE).collect::<Vec<_>>().await {
-            match attempt {
-                Attempt::Sent(refusal) => refusals.extend(refusal),
-                Attempt::Missing(id) => postponed.push(self.delete(id)),
+        for refusals in join_all(lanes).await {
+            for refusal in refusals? {
+                self.refusals.insert(refusal.key.clone(), refusal);
             }
         }
-        if let Some(absences) = absences {
-            // The address may have gone wrong between the GET and the DELETE.
-            for (key, _) in refusals.iter().filter(|(_, refusal)| refusal.status == 404) {
-                absences.note(key);
-            }
-            absences.check_midway().await?;
-        }
-        let late: Vec<_> = stream::iter(postponed).buffer_unordered(DELETES_AT_ONCE).collect().await;
-        refusals.extend(late.into_iter().flatten());
-        Ok(refusals)
+        Ok(())
     }
 
-    /// Sends one DELETE down the same path as a client's.
-    async fn delete(&self, id: &ResourceId) -> Option<(String, Refusal)> {
-        let Deletion { caller, origin, confirmed, report, .. } = self.deletion;
-        let send = async {
-            let version = escape(self.proxy.store.catalog().route_operation(id)?.version_for(id, "")).to_string();
-            let (query, root) = (format!("{API_VERSION}={version}"), self.proxy.url.clone());
-            let (headers, body) = Default::default();
-            let call = Call {
-                method: http::Method::DELETE,
-                query,
-                headers,
-                body,
-                caller: caller.clone(),
-                origin: origin.clone(),
-                root,
-            };
-            let mut write = Write::new(&call, id)?;
-            (write.confirmed, write.for_deletion) = (confirmed.within(id), Some(report.status.name.clone()));
-            let proxy = self.proxy.clone();
-            self.proxy
-                .tasks
-                .spawn(async move { gateway::write(&proxy, call, write).await })
-                .await
-                .map_err(ApiError::internal)?
-        };
-        let reply = send.await.unwrap_or_else(Into::into);
-        let (status, principal) = (reply.status(), &origin.principal);
-        tracing::info!(target: "audit", principal, method = "DELETE", path = &*id.url_path(), status = status.as_u16(), correlation = origin.correlation);
-        let trouble = (status.is_server_error() || matches!(status.as_u16(), 408 | 429))
-            .then(|| retry_after(reply.headers()).unwrap_or(0));
-        (!status.is_success()).then(|| {
-            (
-                id.key().to_owned(),
-                Refusal { status, error: ErrorDetail::from_reply(status, reply.body()).brief(), trouble },
-            )
-        })
-    }
-
-    async fn survey(&self) -> Result<BTreeMap<String, Occupant>, ApiError> {
-        let (mut reader, mut occupants) = (self.proxy.store.reader().await?, BTreeMap::new());
-        let (now, mut range) = (self.proxy.store.clock.now(), KeyRange::below(self.group.key()));
-        let mut unlisted = Vec::new();
-        // Operations first: one that closes between the two reads has left a row.
-        while let page @ [_, ..] = &reader.pending(&mut range, PAGE).await?[..] {
-            for pending in page {
-                // A DELETE of ours with an unknown outcome is simply sent again.
-                let counts = |op: &&crate::server::model::tracking::Operation| {
-                    !matches!((&op.phase, op.intent.verb), (Phase::Unknown { .. }, Verb::Delete))
-                };
-                let progressing = || pending.operations.iter().filter(|op| op.is_progressing(now));
-                let is_busy = progressing()
-                    .filter(counts)
-                    .any(|op| op.phase == Phase::Forwarding || op.intent.verb == Verb::Delete);
-                let is_progressing = progressing().any(|op| counts(&op));
-                let is_in_transition =
-                    pending.operations.iter().any(|op| op.phase == Phase::Watching && now - op.started < TRANSITION)
-                        && pending.operations.iter().all(|op| op.phase != Phase::Failed);
-                let may_be_deleted =
-                    pending.operations.iter().any(|op| op.intent.verb == Verb::Delete && op.phase != Phase::Failed);
-                let (id, error) = (pending.id.clone(), pending.last_error().cloned());
-                unlisted.push((id.key().to_owned(), pending.holds(), progressing().next().is_some()));
-                occupants.insert(
-                    id.key().to_owned(),
-                    Occupant { id, is_listed: false, is_busy, may_be_deleted, is_progressing, is_in_transition, error },
-                );
-            }
-        }
-        let mut range = KeyRange::below(self.group.key());
-        while let page @ [_, ..] = &reader.items(&mut range, PAGE).await?[..] {
-            for Item { id, provisioning_state: state, .. } in page {
-                let quiet = || Occupant {
-                    id: id.clone(),
-                    is_listed: true,
-                    is_busy: false,
-                    may_be_deleted: false,
-                    is_progressing: false,
-                    is_in_transition: false,
-                    error: None,
-                };
-                let occupant = occupants.entry(id.key().to_owned()).or_insert_with(quiet);
-                occupant.is_listed = true;
-                // Some providers rest in a state of their own, such as `Ready`.
-                occupant.is_in_transition &= state.ends_with("ing") || state == "Accepted";
-            }
-        }
-        for (key, holds, is_progressing) in unlisted {
-            match occupants.get_mut(&key).filter(|occupant| !occupant.is_listed) {
-                Some(occupant) if holds => occupant.is_progressing = is_progressing,
-                Some(_) => drop(occupants.remove(&key)),
-                None => {}
-            }
-        }
-        Ok(occupants)
+    async fn survey(&self) -> Result<Occupants, ApiError> {
+        Ok(survey::survey(&self.proxy.store, self.group).await?)
     }
 
     /// Waits for longer the more there is to read.
-    async fn survey_later(&mut self) -> Result<BTreeMap<String, Occupant>, ApiError> {
+    async fn survey_later(&mut self) -> Result<Occupants, ApiError> {
         let began = Instant::now();
         let left = self.survey().await?.len();
         self.report_progress(left).await?;
@@ -338,7 +177,8 @@ impl Emptying<'_> {
 
     async fn report_progress(&mut self, left: usize) -> Result<(), ApiError> {
         self.total = self.total.max(left);
-        let (mut report, done) = (self.deletion.report.clone(), self.total - left);
+        let done = self.total - left;
+        let mut report = self.deletion.report.clone();
         report.status.percent_complete = Some((100 * done / self.total.max(1)) as f64);
         report.status.properties = Some(serde_json::json!({"deleted": done, "remaining": left}));
         self.lease.write::<Deletion>(move |batch: &mut Batch| report.save(batch)).await
@@ -356,7 +196,7 @@ impl Emptying<'_> {
     /// Requeries those that have no row. Returns whether any of them exists.
     async fn adopt(&self, listed: &[ResourceId]) -> Result<bool, ApiError> {
         let mut found = false;
-        for ids in listed.chunks(PAGE) {
+        for ids in listed.chunks(ROWS_AT_ONCE) {
             let rows = self.proxy.store.reader().await?.rows(ids).await?;
             for id in ids.iter().filter(|id| !rows.contains_key(id.key())) {
                 found |= settling::requery(self.proxy, id, &self.deletion.origin).await? != Ok(None);
@@ -378,31 +218,34 @@ impl Emptying<'_> {
         self.lease.save(move |deletion: &mut Deletion| deletion.coverage = coverage).await
     }
 
-    async fn check_coverage_of(&mut self, ids: &[ResourceId]) -> Result<(), ApiError> {
+    async fn check_coverage_of(&mut self, occupants: &[&Occupant]) -> Result<(), ApiError> {
         let Some(coverage) = &mut self.coverage else { return Ok(()) };
-        let rows = self.proxy.store.reader().await?.rows(ids).await?;
-        rows.values().try_for_each(|row| coverage.admit(row))
+        let ids: Vec<_> = occupants.iter().map(|occupant| occupant.id.clone()).collect();
+        let rows = self.proxy.store.reader().await?.rows(&ids).await?;
+        for row in rows.values() {
+            coverage.admit(row)?;
+        }
+        Ok(())
     }
 
     /// Applies the brake to each provider. What it has just `listed` need not be asked for.
     async fn check_absences(&mut self, listed: &[ResourceId]) -> Result<(), ApiError> {
         let listed: HashSet<_> = listed.iter().map(ResourceId::key).collect();
         let occupants = self.survey().await?;
-        let mut by_provider = HashMap::<_, Vec<_>>::new();
-        for occupant in occupants.values().filter(|occupant| occupant.should_exist()) {
-            by_provider.entry(provider_key(&occupant.id)).or_default().push(&occupant.id);
-        }
-        for (provider, ids) in &by_provider {
-            let absences = Absences::new(self.proxy, &self.deletion.origin, self.group, provider.clone(), ids.len());
+        let mut by_provider = survey::by_provider(occupants.values().filter(|occupant| occupant.should_exist()));
+        for (provider, own) in &by_provider {
+            let absences = Absences::new(self.proxy, &self.deletion.origin, self.group, provider.clone(), own.len());
             self.absences.insert(provider.clone(), absences);
         }
         let mut checks = Vec::new();
         for (provider, absences) in &self.absences {
-            let mut ids = by_provider.remove(provider).unwrap_or_default();
+            let own = by_provider.remove(provider).unwrap_or_default();
+            let mut ids: Vec<_> = own.into_iter().map(|occupant| &occupant.id).collect();
             ids.retain(|id| !listed.contains(id.key()));
             checks.push(absences.check_at_start(ids));
         }
-        try_join_all(checks).await.map(drop)
+        try_join_all(checks).await?;
+        Ok(())
     }
 
     async fn remove_group(&self) -> Result<bool, ApiError> {
@@ -424,16 +267,18 @@ impl Emptying<'_> {
     async fn blocked(&mut self, reason: &str) -> Result<ErrorDetail, ApiError> {
         let occupants = self.survey().await?;
         let message = format!("{reason}; {} remain, and the group is usable again.", occupants.len());
-        let explain = |(key, occupant): (String, Occupant)| {
-            let state = if occupant.is_progressing {
-                "An operation on it is still running."
-            } else {
-                "The provider still has it."
+        let mut details = Vec::new();
+        for (key, occupant) in occupants.into_iter().take(MAX_NAMED) {
+            let error = match (self.refusals.remove(&key), occupant.error) {
+                (Some(refusal), _) => refusal.error,
+                (None, Some(error)) => error,
+                (None, None) if occupant.is_progressing => {
+                    ErrorDetail::new("ResourceExists", "An operation on it is still running.")
+                }
+                (None, None) => ErrorDetail::new("ResourceExists", "The provider still has it."),
             };
-            let error = self.refusals.remove(&key).map(|refusal| refusal.error).or(occupant.error);
-            error.unwrap_or_else(|| ErrorDetail::new("ResourceExists", state)).about(occupant.id)
-        };
-        let details = occupants.into_iter().take(MAX_NAMED).map(explain).collect();
+            details.push(error.about(occupant.id));
+        }
         Ok(ErrorDetail { details, ..ErrorDetail::new("ResourceGroupDeletionBlocked", message).about(self.group) })
     }
 }

@@ -1,12 +1,12 @@
 //! Ending the syncs of a provider that has been deleted.
 
+use futures_util::TryStreamExt;
+
 use super::Sweep;
 use crate::arm::{ApiError, ErrorDetail, ResourceId};
 use crate::server::jobs::queue::Lease;
 use crate::server::jobs::reports::{Report, ReportKind};
 use crate::server::store::{Batch, Job, JobState, KeyRange, Needs};
-
-const PAGE: usize = 1000;
 
 pub fn cancel(mut report: Report, batch: &mut Batch) {
     report.end(Some(ErrorDetail::new("OperationCanceled", "The provider was deleted.")), batch);
@@ -18,13 +18,11 @@ pub async fn cancel_earlier(lease: &Lease) -> Result<(), ApiError> {
     let proxy = &lease.proxy;
     let provider: ResourceId = lease.name.parse()?;
     let mut open = Vec::new();
-    let mut range = KeyRange::below(provider.plane_key());
-    while let page @ [_, ..] = &proxy.store.reader().await?.jobs::<Report>(&mut range, PAGE).await?[..] {
-        for (_, Job { data: report, .. }) in page {
-            let is_own = report.activity == ReportKind::Sweep && report.subject.key() == provider.key();
-            if is_own && report.status.end_time.is_none() {
-                open.push(report.clone());
-            }
+    let mut reports = proxy.store.jobs::<Report>(KeyRange::below(provider.plane_key()));
+    while let Some((_, Job { data: report, .. })) = reports.try_next().await? {
+        let is_own = report.activity == ReportKind::Sweep && report.subject.key() == provider.key();
+        if is_own && report.status.end_time.is_none() {
+            open.push(report);
         }
     }
 

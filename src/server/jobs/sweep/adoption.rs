@@ -1,0 +1,124 @@
+//! A sweep's first step: reading the provider's listings, and adopting what has no row.
+
+use super::pass::{Findings, Pass, fingerprint};
+use crate::arm::reply::Envelope;
+use crate::arm::{ApiError, ResourceId, Tags};
+use crate::server::model::names::check_name;
+use crate::server::model::properties::Group;
+use crate::server::model::record::{Content, Kind, Record};
+use crate::server::proxy::listing::{self, Listing};
+
+/// Rows beyond this many are not remembered as confirmed, and cost a GET each instead of memory.
+const MAX_REMEMBERED: usize = 900_000;
+const MAX_NAMED: usize = 100;
+
+pub async fn read_listings(pass: &Pass<'_>, findings: &mut Findings) -> Result<(), ApiError> {
+    for type_name in &listing::offered_types(pass.proxy, pass.route) {
+        let Some(error) = read_type(pass, type_name, findings).await? else { continue };
+        if matches!(error.detail.code.as_str(), "BadGateway" | "GatewayTimeout") {
+            findings.unreachable = Some(*error.detail.clone());
+        }
+        findings.listing_errors.push(error.detail.about(type_name));
+    }
+    Ok(())
+}
+
+/// Reads a type's listing for the plane or, if the provider has none, for each group. Returns why it could not.
+async fn read_type(pass: &Pass<'_>, type_name: &str, findings: &mut Findings) -> Result<Option<ApiError>, ApiError> {
+    let plane = pass.provider.plane();
+    let Some(error) = read(pass, &plane, type_name, findings).await? else { return Ok(None) };
+    let has_no_such_listing = error.status.is_client_error() || error.status == 501;
+    if !has_no_such_listing {
+        return Ok(Some(error));
+    }
+    let groups: Vec<_> =
+        pass.proxy.store.catalog().each::<Group>(plane.key()).map(|(group, _)| group.id.clone()).collect();
+    let mut unlisted = Some(error);
+    for group in groups {
+        match read(pass, &group, type_name, findings).await? {
+            None => unlisted = None,
+            Some(error) if error.status == 404 => {}
+            Some(error) if error.status == 403 => {
+                if findings.listing_errors.len() < MAX_NAMED {
+                    findings.listing_errors.push(error.detail.about(&group));
+                }
+            }
+            Some(error) => return Ok(Some(error)),
+        }
+    }
+    Ok(unlisted)
+}
+
+async fn read(
+    pass: &Pass<'_>,
+    scope: &ResourceId,
+    type_name: &str,
+    findings: &mut Findings,
+) -> Result<Option<ApiError>, ApiError> {
+    let mut listing = Listing::new(pass.proxy, pass.route, pass.origin, scope, type_name)?;
+    loop {
+        let page = match listing.next().await {
+            Ok(Some(page)) => page,
+            Ok(None) => return Ok(None),
+            Err(error) => return Ok(Some(error)),
+        };
+        findings.is_present = true;
+        compare(pass, page, findings).await?;
+    }
+}
+
+async fn compare(pass: &Pass<'_>, page: Vec<(ResourceId, Envelope)>, findings: &mut Findings) -> Result<(), ApiError> {
+    let ids: Vec<_> = page.iter().map(|(id, _)| id.clone()).collect();
+    let rows = pass.proxy.store.reader().await?.rows(&ids).await?;
+    let mut unknown = Vec::new();
+    for (id, resource) in page {
+        let row = rows.get(id.key());
+        let differs = row.is_some_and(|row| row.differs_from(&resource));
+        if !differs && findings.confirmed.len() < MAX_REMEMBERED {
+            let is_repeat = !findings.confirmed.insert(fingerprint(id.key()));
+            if is_repeat {
+                continue;
+            }
+        }
+        if row.is_some() {
+            continue;
+        }
+        if !has_group(pass, &id).await? {
+            findings.without_group += 1;
+            if findings.without_group > MAX_NAMED {
+                continue;
+            }
+            // Its requery lists it among the failed operations.
+            findings.resources_without_group.push(id.clone());
+        }
+        unknown.push(id);
+    }
+    let requeried = pass.requery(&unknown).await?;
+    findings.adopted += requeried.existing;
+    findings.unanswered += requeried.unanswered;
+    Ok(())
+}
+
+/// Creates the resource's group, if the sweep may.
+async fn has_group(pass: &Pass<'_>, id: &ResourceId) -> Result<bool, ApiError> {
+    let store = &pass.proxy.store;
+    let exists = || store.catalog().require_scope(id).is_ok();
+    if exists() {
+        return Ok(true);
+    }
+    let name = id.group_name().unwrap_or_default();
+    let may_create = pass.options.create_groups && check_name(Kind::Group, name).is_ok();
+    if !may_create {
+        return Ok(false);
+    }
+    let group = id.plane().join(&format!("resourcegroups/{name}"))?;
+    let mut transaction = store.begin().await?;
+    if !exists() {
+        let batch = &mut transaction.batch;
+        let content = Content::Group(Group::default());
+        let record = Record::after(None, &pass.origin.principal, &group, Tags::new(), content, &mut batch.at);
+        batch.put_record(record);
+    }
+    transaction.commit().await?;
+    Ok(true)
+}
