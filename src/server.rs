@@ -78,8 +78,13 @@ impl Server {
         let Self { proxy, settings, .. } = self;
         let sweep_interval = if settings.sweep_interval.is_zero() { NEVER } else { millis(settings.sweep_interval) };
         let schedule = queue::Schedule { sweep_interval, started: Instant::now() };
-        proxy.tasks.spawn(queue::run(proxy.clone(), schedule, jobs::lanes()));
-        proxy.tasks.spawn(housekeeping::run(proxy.clone(), sweep_interval, millis(settings.history_retention)));
+        let retention = millis(settings.history_retention);
+        let own = proxy.clone();
+        proxy.tasks.spawn(jobs::supervise("queue", move || queue::run(own.clone(), schedule, jobs::lanes())));
+        let own = proxy.clone();
+        proxy
+            .tasks
+            .spawn(jobs::supervise("housekeeping", move || housekeeping::run(own.clone(), sweep_interval, retention)));
     }
 
     fn spawn_listeners(&self, sockets: Vec<(Door, TcpListener)>, tls: Option<Arc<Tls>>) {
@@ -210,8 +215,11 @@ fn proxy(settings: &Settings, store: Arc<Store>, url: &str, body_budget: BodyBud
         ca: settings.provider_ca.as_deref(),
         client_certificate: settings.provider_cert.as_deref().zip(settings.provider_key.as_deref()),
     };
+    let kinds = kinds::Kinds::new(store.clone());
     Ok(Proxy {
-        upstream: Upstream::new(options, kinds::provider(store.clone()), metrics.clone(), tracer.clone())?,
+        kinds: kinds.clone(),
+        built_in_turns: Default::default(),
+        upstream: Upstream::new(options, kinds, metrics.clone(), tracer.clone())?,
         store,
         metrics,
         tracer,

@@ -1,18 +1,24 @@
 //! All that runs in the background. Each job rereads what is stored, and is safe to run again.
 
 mod brake;
+mod children;
 pub mod deletion;
 pub mod housekeeping;
+mod leftovers;
 pub mod queue;
 pub mod removal;
 pub mod reports;
 mod retention;
-pub mod sessions;
 pub mod sweep;
 pub mod webhooks;
 
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+
 use self::queue::Lane;
-use crate::server::proxy::links::Link;
+use crate::server::model::tracking::ChildCheck;
 
 /// Every kind of job that the queue runs.
 pub fn lanes() -> Vec<Lane> {
@@ -20,8 +26,15 @@ pub fn lanes() -> Vec<Lane> {
         Lane::of::<deletion::Deletion>(),
         Lane::of::<sweep::Sweep>(),
         Lane::of::<webhooks::Delivery>(),
-        Lane::expiring::<Link>(),
-        Lane::expiring::<reports::Report>(),
-        Lane::expiring::<sessions::Session>(),
+        Lane::of::<ChildCheck>(),
+        Lane::of::<leftovers::Leftovers>(),
     ]
+}
+
+/// Runs a background loop, and starts it again if it panics.
+pub async fn supervise<F: Future<Output = ()>>(name: &'static str, start: impl Fn() -> F) {
+    while AssertUnwindSafe(start()).catch_unwind().await.is_err() {
+        tracing::error!(name, "a background task panicked, and is started again");
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
 }

@@ -2,12 +2,15 @@
 
 pub mod access;
 pub mod catalog;
+pub mod documents;
 pub mod names;
 pub mod properties;
 pub mod protection;
 pub mod record;
 pub mod removal;
+pub mod room;
 pub mod routing;
 pub mod search_index;
 pub mod stranding;
+pub mod topics;
 pub mod tracking;

@@ -1,5 +1,6 @@
 //! The proxy: forwarding reads, taking writes through the tracking protocol, and the work that follows them.
 
+mod built_in;
 pub mod gateway;
 pub mod guard;
 mod headers;
@@ -8,6 +9,7 @@ pub mod listing;
 pub mod read;
 pub mod settling;
 pub mod upstream;
+mod write;
 
 use std::sync::Arc;
 
@@ -20,6 +22,7 @@ use tokio_util::task::TaskTracker;
 use crate::arm::query::{API_VERSION, Query};
 use crate::arm::time::duration;
 use crate::arm::{ApiError, ResourceId};
+use crate::server::kinds::Kinds;
 use crate::server::model::access::Caller;
 use crate::server::model::tracking::Origin;
 use crate::server::store::Store;
@@ -29,6 +32,8 @@ use crate::server::telemetry::{Metrics, Tracer};
 pub struct Proxy {
     pub store: Arc<Store>,
     pub upstream: upstream::Upstream,
+    pub kinds: Kinds,
+    pub built_in_turns: built_in::Turns,
     pub metrics: Arc<Metrics>,
     pub tracer: Arc<Tracer>,
     /// The server's URL, for calls that no client's request stands behind.

@@ -26,6 +26,7 @@ const HEARTBEAT: Duration = Duration::from_secs(10);
 const ACCESS_CHECK: Duration = Duration::from_millis(400);
 /// The events that one page may look at.
 const BUDGET: usize = 4000;
+const PAGE_BYTES: usize = 1 << 20;
 
 fn gone() -> ApiError {
     let message =
@@ -53,6 +54,7 @@ pub async fn changes(proxy: &Arc<Proxy>, call: &Call, scope: &ResourceId) -> Res
     let mut events = Vec::new();
     let mut cursor = start;
     let mut spent = 0;
+    let mut bytes = 0;
     let has_more = loop {
         let limit = if is_stream { 1 } else { top - events.len() };
         let stretch = proxy.store.events(as_group(scope), cursor, limit).await?.ok_or_else(gone)?;
@@ -60,10 +62,12 @@ pub async fn changes(proxy: &Arc<Proxy>, call: &Call, scope: &ResourceId) -> Res
         if start < catalog.feed_start(scope.plane_key()) {
             return Err(gone());
         }
+        bytes += stretch.events.iter().map(|event| event.bytes()).sum::<usize>();
         events.extend(stretch.events.into_iter().filter(|event| view.shows(&catalog, event)));
         cursor = stretch.end;
         spent += limit.max(50);
-        if is_stream || stretch.is_last || events.len() == top || spent >= BUDGET {
+        let is_full = events.len() == top || spent >= BUDGET || bytes >= PAGE_BYTES;
+        if is_stream || stretch.is_last || is_full {
             break !stretch.is_last;
         }
     };
@@ -146,11 +150,12 @@ pub async fn history(store: &Store, call: &Call, plane: &ResourceId) -> Result<R
     let id = super::repair::named_resource(store, call, plane).await?;
     store.look_up(|catalog| call.caller.require(catalog, &id, "read")).await?;
     let before = query.position()?.map_or(Ok(i64::MAX), |position| position.parse().map_err(|_| bad_skip_token()))?;
-    let mut events = store.reader().await?.history(&id, before, top).await?;
+    let (mut events, rest) = store.reader().await?.history(&id, before, top).await?;
     let catalog = store.catalog();
     let view = View::new(&catalog, &call.caller, &id)?;
+    let has_reached_hidden = events.last().is_some_and(|event| !view.shows(&catalog, event));
     events.retain(|event| view.shows(&catalog, event));
-    let next_link =
-        events.get(top - 1).map(|last| query.next_link(&(call.url(plane) + "/history"), &last.number.to_string()));
+    let rest = rest.filter(|_| !has_reached_hidden);
+    let next_link = rest.map(|rest| query.next_link(&(call.url(plane) + "/history"), &rest.to_string()));
     Ok(message::ok(&Page::new(events.iter().map(|event| &event.json).collect(), next_link)))
 }

@@ -3,6 +3,7 @@
 mod preview;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use http::StatusCode;
 use serde::Deserialize;
@@ -16,11 +17,12 @@ use crate::sdk::stateful::PROTECTED;
 use crate::server::jobs::deletion::coverage::{Coverage, OUTDATED};
 use crate::server::jobs::deletion::{self, Deletion};
 use crate::server::jobs::reports::{Report, ReportKind};
+use crate::server::model::catalog::Catalog;
 use crate::server::model::properties::Group;
 use crate::server::model::protection::{Confirmed, refuse};
 use crate::server::model::record::{Content, Kind, Record};
 use crate::server::proxy::{Call, Proxy};
-use crate::server::store::{Batch, Job, Store};
+use crate::server::store::{Batch, Job, Needs, Store};
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
@@ -46,14 +48,14 @@ pub async fn delete(proxy: &Proxy, call: &Call, id: &ResourceId, timeout: Millis
         return records::delete(&proxy.store, call, Kind::Group, id).await;
     }
     proxy.store.refresh().await?;
-    let group = records::admit(call, &proxy.store.catalog(), Kind::Group, id, Verb::Delete)?;
+    let group = admit(call, &proxy.store.catalog(), id)?;
     let Some(group) = group else {
         return if dry_run { Err(ApiError::not_found(id)) } else { Ok(message::empty(StatusCode::NO_CONTENT)) };
     };
     if !dry_run && let Content::Group(Group { deletion: Some(running) }) = &group.content {
         return Ok(operations::accepted(call, id, running));
     }
-    let confirmed = Confirmed::from_query(call.query()).with(&body.allow_removal);
+    let confirmed = Confirmed::from_query(call.query()).with(&body.allow_removal).within(id);
 
     let mut survey = Survey::of(proxy, call, &group).await?;
     // A deletion that follows no preview asks them once it is running.
@@ -86,18 +88,29 @@ pub async fn delete(proxy: &Proxy, call: &Call, id: &ResourceId, timeout: Millis
     }
 
     let coverage = body.digest.is_some().then_some(coverage);
-    let mut transaction = proxy.store.begin().await?;
-    let operation = start(&proxy.store, call, id, confirmed, coverage, timeout, &mut transaction.batch)?;
-    transaction.commit().await?;
+    let needs = Needs::records(id).on_behalf_of(call.caller.identity());
+    let own_call = call.clone();
+    let own_id = id.clone();
+    let begin = move |batch: &mut Batch, catalog: &Catalog| {
+        start(catalog, &own_call, &own_id, confirmed.clone(), coverage.clone(), timeout, batch)
+    };
+    let operation = proxy.store.change(needs, begin).await??;
     match operation {
         Some(operation) => Ok(operations::accepted(call, id, &operation)),
         None => Ok(message::empty(StatusCode::NO_CONTENT)),
     }
 }
 
+/// The group, if there is one and the caller may delete it.
+fn admit(call: &Call, catalog: &Catalog, id: &ResourceId) -> Result<Option<Arc<Record>>, ApiError> {
+    let group = catalog.record(Kind::Group, id.key()).cloned();
+    records::admit(call, catalog, id, group.as_deref(), Verb::Delete)?;
+    Ok(group)
+}
+
 /// Marks the group, which stops creates from this commit on. Returns the operation's name.
 fn start(
-    store: &Store,
+    catalog: &Catalog,
     call: &Call,
     id: &ResourceId,
     confirmed: Confirmed,
@@ -105,8 +118,7 @@ fn start(
     timeout: Millis,
     batch: &mut Batch,
 ) -> Result<Option<String>, ApiError> {
-    let catalog = store.catalog();
-    let Some(group) = records::admit(call, &catalog, Kind::Group, id, Verb::Delete)? else { return Ok(None) };
+    let Some(group) = admit(call, catalog, id)? else { return Ok(None) };
     if let Content::Group(Group { deletion: running @ Some(_) }) = &group.content {
         return Ok(running.clone());
     }
@@ -137,12 +149,15 @@ pub async fn cancel(store: &Store, call: &Call, plane: &ResourceId, operation: &
     if report.activity != ReportKind::GroupDeletion {
         return Err(only_deletions());
     }
-    let mut transaction = store.begin().await?;
-    call.caller.require(&store.catalog(), &report.subject, "delete")?;
-    let error = ErrorDetail::new("OperationCanceled", format!("{} canceled the deletion.", call.caller.name));
-    if !deletion::end(report, Some(error), &mut transaction.batch, &store.catalog()) {
+    let needs = Needs::records(&report.subject).job::<Deletion>(report.subject.key());
+    let caller = call.caller.clone();
+    let cancel = move |batch: &mut Batch, catalog: &Catalog| {
+        caller.require(catalog, &report.subject, "delete")?;
+        let error = ErrorDetail::new("OperationCanceled", format!("{} canceled the deletion.", caller.name));
+        Ok::<_, ApiError>(deletion::end(report.clone(), Some(error), batch, catalog))
+    };
+    if !store.change(needs, cancel).await?? {
         return Err(only_deletions());
     }
-    transaction.commit().await?;
     Ok(message::empty(StatusCode::OK))
 }

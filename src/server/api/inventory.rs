@@ -1,7 +1,9 @@
 //! Pages of the inventory. Each does bounded work, so a filter that must scan may give a short page.
 
+use std::collections::{BTreeSet, VecDeque};
 use std::fmt::Write;
 
+use crate::arm::filter::Filter;
 use crate::arm::message::{self, JSON, Reply, to_json};
 use crate::arm::query::bad_skip_token;
 use crate::arm::{ApiError, ResourceId, is_within};
@@ -10,12 +12,18 @@ use crate::server::model::catalog::Catalog;
 use crate::server::model::record::Kind;
 use crate::server::model::search_index;
 use crate::server::proxy::Call;
-use crate::server::store::{self, Connection, FIRST_OF_TERM, KeyRange, Store, StoredEvent, TermPosition};
+use crate::server::store::{self, Connection, FIRST_OF_TERM, ItemPage, KeyRange, Store, StoredEvent, TermPosition};
 
 /// The rows that one page may look at. A query counts as some rows too.
 const BUDGET: usize = 4000;
 const QUERY_COST: usize = 25;
+/// A larger row counts as several.
+const BYTES_PER_ROW: usize = 4096;
+const PAGE_BYTES: usize = 2 << 20;
 const SCAN_STEP: usize = 1000;
+const TERMS_COMPARED: usize = 8;
+/// Marks a position as the first key of a page, rather than the last of the page before. No key holds it.
+const FROM: char = '\\';
 
 /// What a caller sees of a plane or group.
 pub struct View<'a> {
@@ -54,12 +62,15 @@ impl<'a> View<'a> {
     pub fn ranges(&self, position: Option<&str>) -> Vec<KeyRange> {
         let own = self.footholds.iter().filter(|scope| !scope.is_scope()).map(|scope| KeyRange::only(scope.key()));
         let mut ranges: Vec<_> = own.chain(self.footholds.iter().map(|scope| KeyRange::below(scope.key()))).collect();
-        for range in ranges.iter_mut().filter(|range| position.is_some_and(|position| position > range.after.as_str()))
-        {
-            range.after = position.unwrap_or_default().to_owned();
+        let position = position.unwrap_or_default();
+        for range in &mut ranges {
+            match position.strip_suffix(FROM) {
+                Some(first) => range.from = first.max(&range.from).to_owned(),
+                None => range.pass(position),
+            }
         }
-        ranges.retain(|range| range.after < range.before);
-        ranges.sort_by(|a, b| a.after.cmp(&b.after));
+        ranges.retain(|range| !range.is_empty());
+        ranges.sort_by(|a, b| a.from.cmp(&b.from));
         ranges
     }
 }
@@ -71,30 +82,34 @@ enum Span {
 }
 
 impl Span {
-    fn plan(view: &View, by_term: bool, position: Option<String>) -> Result<Vec<Self>, ApiError> {
+    fn plan(view: &View, by_term: bool, position: Option<String>) -> Result<VecDeque<Self>, ApiError> {
         if !by_term {
             if position.as_ref().is_some_and(|position| !position.starts_with('/')) {
                 return Err(bad_skip_token());
             }
             return Ok(view.ranges(position.as_deref()).into_iter().map(Self::Keys).collect());
         }
-        let parse =
-            |text: String| text.split_once(',').and_then(|(group, number)| group.parse().ok().zip(number.parse().ok()));
+        let parse = |text: String| {
+            let (group, number) = text.split_once(',')?;
+            Some((group.parse().ok()?, number.parse().ok()?))
+        };
         let position = position.map_or(Some(FIRST_OF_TERM), parse).ok_or_else(bad_skip_token)?;
         if view.footholds.iter().any(|scope| scope.key() == scope.plane_key()) {
-            return Ok(vec![Self::Terms { after: position, last_group: i64::MAX }]);
+            return Ok([Self::Terms { after: position, last_group: i64::MAX }].into());
         }
-        let groups: std::collections::BTreeSet<_> = view.footholds.iter().map(search_index::group).collect();
-        Ok(groups
-            .range(position.0..)
-            .map(|group| Self::Terms { after: position.max((*group, 0)), last_group: *group })
-            .collect())
+        let groups: BTreeSet<_> = view.footholds.iter().map(search_index::group).collect();
+        let span = |group: &i64| Self::Terms { after: position.max((*group, 0)), last_group: *group };
+        Ok(groups.range(position.0..).map(span).collect())
     }
 
-    fn position(&self) -> String {
-        match self {
-            Self::Keys(range) => range.after.clone(),
-            Self::Terms { after: (group, number), .. } => format!("{group},{number}"),
+    async fn read(&self, store: &Store, terms: &[i64], limit: usize) -> Result<ItemPage, store::Error> {
+        let mut reader = store.reader().await?;
+        match *self {
+            Self::Keys(ref range) => reader.by_key(range, limit).await,
+            Self::Terms { after, last_group } => {
+                let term = rarest(&mut reader, terms, after, last_group).await?;
+                reader.by_term(term, after, last_group, limit).await
+            }
         }
     }
 }
@@ -106,74 +121,131 @@ async fn rarest(
     after: TermPosition,
     last_group: i64,
 ) -> Result<i64, store::Error> {
-    let mut best = (i64::MAX, terms.first().copied().unwrap_or_default());
-    for term in terms.iter().take(if terms.len() > 1 { 8 } else { 0 }) {
-        best = best.min((
-            reader.count_term(*term, after, last_group, best.0.min(SCAN_STEP as i64) as usize + 1).await?,
-            *term,
-        ));
+    if let [only] = terms {
+        return Ok(*only);
     }
-    Ok(best.1)
+    let mut rarest = 0;
+    let mut fewest = usize::MAX;
+    for term in terms.iter().take(TERMS_COMPARED) {
+        let count = reader.count_term(*term, after, last_group, fewest.min(SCAN_STEP) + 1).await?;
+        if count < fewest {
+            rarest = *term;
+            fewest = count;
+        }
+    }
+    Ok(rarest)
+}
+
+/// A page in the making.
+struct Filling<'a> {
+    view: View<'a>,
+    filter: Option<Filter>,
+    top: usize,
+    body: String,
+    found: usize,
+    spent: usize,
+    /// Where the next page is to begin. A key in a link can be read, so it is never that of a hidden row.
+    position: Option<String>,
+    /// Whether rows that the caller may not read were passed after `position`.
+    is_past_position: bool,
+}
+
+impl Filling<'_> {
+    fn is_full(&self) -> bool {
+        self.found == self.top || self.body.len() >= PAGE_BYTES
+    }
+
+    fn may_end(&self) -> bool {
+        self.is_full() || (self.spent >= BUDGET && !self.is_past_position)
+    }
+
+    /// Adds what matches, and moves the span on. Returns whether the span has more.
+    fn take(&mut self, page: &ItemPage, span: &mut Span, catalog: &Catalog) -> bool {
+        self.spent += QUERY_COST + page.bytes() / BYTES_PER_ROW;
+        self.body.reserve(page.bytes());
+        let mut rows = page.iter().peekable();
+        let mut last = None;
+        let mut last_readable = None;
+        while let Some(row) = rows.next_if(|_| !self.is_full()) {
+            self.spent += 1;
+            self.is_past_position = !self.view.may_read(catalog, row.key);
+            last = Some((row.key, row.position));
+            if self.is_past_position {
+                continue;
+            }
+            last_readable = Some(row.key);
+            let is_match = self.filter.as_ref().is_none_or(|filter| row.item().is_some_and(|it| filter.matches(&it)));
+            if let Some(json) = row.json().filter(|_| is_match && !catalog.hides(row.key)) {
+                self.body.extend([if self.found == 0 { "" } else { "," }, json]);
+                self.found += 1;
+            }
+        }
+        match (span, last) {
+            (Span::Keys(range), Some((key, _))) => {
+                range.pass(key);
+                self.position = last_readable.map(str::to_owned).or(self.position.take());
+            }
+            (Span::Terms { after, .. }, Some((_, position))) => {
+                *after = position;
+                self.position = Some(format!("{},{}", position.0, position.1));
+                self.is_past_position = false;
+            }
+            (_, None) => {}
+        }
+        rows.peek().is_some() || !page.is_last()
+    }
+
+    /// Notes that the next page begins with this span.
+    fn begin(&mut self, span: &Span) {
+        self.is_past_position = false;
+        self.position = Some(match span {
+            Span::Keys(range) => format!("{}{FROM}", range.from),
+            Span::Terms { after: (group, number), .. } => format!("{group},{number}"),
+        });
+    }
 }
 
 pub async fn list(store: &Store, call: &Call, scope: &ResourceId) -> Result<Reply, ApiError> {
-    let view = store
-        .look_up(|catalog| {
-            View::new(catalog, &call.caller, scope).and_then(|view| catalog.require_scope(scope).map(|_| view))
-        })
-        .await?;
-    let (query, top) = (call.query(), call.query().top()?);
+    let admit = |catalog: &Catalog| {
+        let view = View::new(catalog, &call.caller, scope)?;
+        catalog.require_scope(scope)?;
+        Ok(view)
+    };
+    let view = store.look_up(admit).await?;
+    let query = call.query();
+    let top = query.top()?;
     let filter = query.filter()?;
     let terms = filter.as_ref().map(|filter| search_index::required_by(filter, scope.plane_key())).unwrap_or_default();
-    let mut spans = Span::plan(&view, !terms.is_empty(), query.position()?)?.into_iter().peekable();
+    let mut spans = Span::plan(&view, !terms.is_empty(), query.position()?)?;
 
-    let (mut body, mut found, mut spent, mut cursor) = (String::from(r#"{"value":["#), 0, 0, None);
-    // A position in a link shows a key, so a page never ends on a row that the caller may not read.
-    let mut may_end = true;
-    while found < top
-        && (spent < BUDGET || !may_end)
-        && let Some(span) = spans.peek_mut()
+    let body = String::from(r#"{"value":["#);
+    let mut filling = Filling { view, filter, top, body, found: 0, spent: 0, position: None, is_past_position: false };
+    let mut cursor = None;
+    while !filling.may_end()
+        && let Some(span) = spans.front_mut()
     {
-        let limit = if spent == 0 || (filter.is_none() && may_end) { top - found + 1 } else { SCAN_STEP };
-        let mut reader = store.reader().await?;
-        let listing = match span {
-            Span::Keys(range) => reader.by_key(range, limit).await?,
-            Span::Terms { after, last_group } => {
-                let term = rarest(&mut reader, &terms, *after, *last_group).await?;
-                reader.by_term(term, *after, *last_group, limit).await?
+        let is_each_a_match = filling.spent == 0 || (filling.filter.is_none() && !filling.is_past_position);
+        let limit = if is_each_a_match { top - filling.found + 1 } else { SCAN_STEP };
+        let page = span.read(store, &terms, limit).await?;
+        store.catch_up_with(page.counters()).await?;
+        cursor.get_or_insert(page.counters().number);
+        let has_more = filling.take(&page, span, &store.catalog());
+        if !has_more {
+            spans.pop_front();
+            if let Some(next) = spans.front() {
+                filling.begin(next);
             }
-        };
-        drop(reader);
-        store.catch_up_with(listing.head).await?;
-        cursor.get_or_insert(listing.head.number);
-        body.reserve(listing.bytes());
-        let (catalog, mut rows, mut last, mut seen) = (store.catalog(), listing.iter().peekable(), None, 0);
-        while let Some(row) = rows.next_if(|_| found < top) {
-            may_end = view.may_read(&catalog, row.key);
-            if may_end
-                && !catalog.hides(row.key)
-                && filter.as_ref().map_or(Ok(true), |filter| row.item().map(|item| filter.matches(&item)))?
-            {
-                body.extend([if found == 0 { "" } else { "," }, row.json]);
-                found += 1;
-            }
-            (last, seen) = (Some(row), seen + 1);
-        }
-        spent += QUERY_COST + seen;
-        match (span, last.filter(|_| seen == limit || rows.peek().is_some())) {
-            (Span::Keys(range), Some(last)) => range.after = last.key.to_owned(),
-            (Span::Terms { after, .. }, Some(last)) => (*after, may_end) = (last.position, true),
-            (_, None) => (_, may_end) = (spans.next(), true),
         }
     }
-    let cursor = if let Some(cursor) = cursor { cursor } else { store.reader().await?.counters().await?.number };
+    let cursor = match cursor {
+        Some(cursor) => cursor,
+        None => store.reader().await?.counters().await?.number,
+    };
+    let Filling { mut body, position, .. } = filling;
     let _ = write!(body, r#"],"cursor":"{cursor}""#);
-    if let Some(span) = spans.peek() {
-        let _ = write!(
-            body,
-            r#","nextLink":{}"#,
-            to_json(&query.next_link(&(call.url(scope) + "/resources"), &span.position()))
-        );
+    if let Some(position) = position.filter(|_| !spans.is_empty()) {
+        let link = query.next_link(&(call.url(scope) + "/resources"), &position);
+        let _ = write!(body, r#","nextLink":{}"#, to_json(&link));
     }
     Ok(message::typed(JSON, body + "}"))
 }

@@ -25,9 +25,8 @@ pub async fn measure(store: &Store, metrics: &Metrics) -> Result<(), store::Erro
         }
     }
 
-    let mut reports = store.jobs::<Report>(KeyRange::below(""));
-    while let Some((_, job)) = reports.try_next().await? {
-        let status = job.data.status;
+    let mut reports = store.expiring::<Report>(KeyRange::below(""));
+    while let Some(Report { status, .. }) = reports.try_next().await? {
         if status.end_time.is_none() {
             let started = status.start_time.unwrap_or_default().as_millisecond() + store.clock.skew();
             open += 1;

@@ -4,19 +4,20 @@ use crate::arm::{ApiError, ErrorDetail, ResourceId};
 use crate::server::model::record::Kind;
 use crate::server::model::stranding::Stranded;
 use crate::server::proxy::Call;
-use crate::server::store::{Connection, Store, occupants};
+use crate::server::store::occupants::Occupancy;
+use crate::server::store::{Store, Vacancy};
 
-pub async fn refuse(
+/// Returns what the commit must insist on.
+pub async fn require_vacancy(
     store: &Store,
     call: &Call,
-    connection: &mut Connection,
     id: &ResourceId,
-    stranded: Stranded,
-) -> Result<(), ApiError> {
-    let mut found = occupants::find(connection, id, &stranded).await?;
-    if found.is_empty() {
-        return Ok(());
-    }
+    stranded: &Stranded,
+) -> Result<Option<Vacancy>, ApiError> {
+    let mut found = match store.occupancy(id, stranded).await? {
+        Occupancy::Vacant(vacancy) => return Ok(vacancy),
+        Occupancy::Occupied(found) => found,
+    };
     found.retain(|other| call.caller.may(&store.catalog(), other, "read"));
     let example = found.first().map(|first| format!(", such as {first}")).unwrap_or_default();
     let advice = match Kind::of(id) {
@@ -24,9 +25,7 @@ pub async fn refuse(
         Some(Kind::ApiVersion) => "Delete them first, or offer another version that has all of its writeOnly fields.",
         _ => "Delete them first.",
     };
-    let error =
-        ApiError::conflict("Conflict", format!("{id} still has resources, or writes in flight{example}. {advice}"));
-    Err(error
-        .about(id)
-        .with_details(found.iter().map(|other| ErrorDetail::new("ResourceExists", "It still exists.").about(other))))
+    let message = format!("{id} still has resources, or writes in flight{example}. {advice}");
+    let details = found.iter().map(|other| ErrorDetail::new("ResourceExists", "It still exists.").about(other));
+    Err(ApiError::conflict("Conflict", message).about(id).with_details(details))
 }

@@ -83,11 +83,11 @@ pub async fn list(store: &Store, call: &Call, plane: &ResourceId) -> Result<Repl
 
     let mut after_key = None;
     if let Some(after) = position.strip_prefix("own") {
-        let range = KeyRange { after: Report::name(plane, after), ..KeyRange::below(plane.key()) };
-        let mut reports = store.jobs::<Report>(range);
+        let mut range = KeyRange::below(plane.key());
+        range.pass(&Report::name(plane, after));
+        let mut reports = store.expiring::<Report>(range);
         let mut seen = 0;
-        while let Some((_, job)) = reports.try_next().await? {
-            let report = job.data;
+        while let Some(report) = reports.try_next().await? {
             let position = format!("own{}", report.status.name);
             let is_open_or_failed = matches!(report.status.status.as_str(), "InProgress" | "Failed");
             if is_open_or_failed && may_read(call, &store.catalog(), &report) {
@@ -120,7 +120,7 @@ pub async fn list(store: &Store, call: &Call, plane: &ResourceId) -> Result<Repl
 }
 
 pub async fn report(store: &Store, call: &Call, plane: &ResourceId, operation: &str) -> Result<Report, ApiError> {
-    let found = store.reader().await?.job::<Report>(&Report::name(plane, operation)).await?.map(|job| job.data);
+    let found = store.value::<Report>(&Report::name(plane, operation)).await?;
     let refusal = || call.caller.refusal("System.Resources/operations/read", plane);
     store
         .look_up(|catalog| match found.clone() {

@@ -2,17 +2,16 @@
 //! is traded for a token that stands for the same caller for a working day, or until it signs out.
 
 use http::StatusCode;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::arm::ApiError;
 use crate::arm::message::{self, Reply};
 use crate::arm::time::{HOUR, MINUTE, Millis, timestamp};
 use crate::sdk::crypto::{new_token, sha256_hex};
-use crate::server::jobs::sessions::Session;
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
-use crate::server::store::{Batch, Job, Store};
+use crate::server::store::{Batch, Expiring, Needs, Store};
 
 pub const TOKEN_PREFIX: &str = "session_";
 const TICKET_LIFE: Millis = 10 * MINUTE;
@@ -20,10 +19,22 @@ const SESSION_LIFE: Millis = 8 * HOUR;
 /// How many sessions may be made one from another. Each costs a read on every request.
 const MAX_GENERATIONS: usize = 8;
 
+/// A ticket or a session, and who it stands for.
+#[derive(Serialize, Deserialize)]
+struct Session(Caller);
+
+impl Expiring for Session {
+    const KIND: &'static str = "session";
+}
+
+fn needs(name: &str, caller: &Caller) -> Needs {
+    Needs::default().value::<Session>(name).on_behalf_of(caller.identity())
+}
+
 /// Whether the caller's session, or one that it was made from, has ended. Other callers cost no read.
 pub async fn has_ended(store: &Store, caller: &Caller) -> Result<bool, ApiError> {
     for name in caller.sessions() {
-        if store.reader().await?.job::<Session>(name).await?.is_none() {
+        if store.value::<Session>(name).await?.is_none() {
             return Ok(true);
         }
     }
@@ -36,8 +47,8 @@ pub async fn sign_out(store: &Store, caller: &Caller) -> Result<Reply, ApiError>
         return Err(ApiError::bad_request("This token is not a session's. End an API token with `ucp token revoke`."));
     };
     let own = name.clone();
-    let end = move |batch: &mut Batch, _: &Catalog| batch.remove_job::<Session>(&own);
-    store.update_job::<Session, _>(name, end).await?;
+    let end = move |batch: &mut Batch, _: &Catalog| batch.remove_value::<Session>(&own);
+    store.change(needs(name, caller), end).await?;
     Ok(message::empty(StatusCode::NO_CONTENT))
 }
 
@@ -57,8 +68,8 @@ impl Sessions<'_> {
             let message = format!("At most {MAX_GENERATIONS} sessions may be made one from another. Use a token.");
             return Err(ApiError::bad_request(message));
         }
-        let (ticket, caller) = (format!("ticket_{}", new_token()), caller.clone());
-        self.save(&ticket, caller, TICKET_LIFE).await?;
+        let ticket = format!("ticket_{}", new_token());
+        self.save(&ticket, caller.clone(), TICKET_LIFE).await?;
         Ok(message::ok(&json!({"ticket": ticket})))
     }
 
@@ -77,32 +88,27 @@ impl Sessions<'_> {
         };
         let name = self.name(&ticket);
         // A read first, so that a stranger cannot make the writers wait.
-        self.store
-            .reader()
-            .await?
-            .job::<Session>(&name)
-            .await?
-            .filter(|_| ticket.starts_with("ticket_"))
-            .ok_or_else(used)?;
+        let found = if ticket.starts_with("ticket_") { self.store.value(&name).await? } else { None };
+        let Session(caller) = found.ok_or_else(used)?;
         let own = name.clone();
         let take = move |batch: &mut Batch, _: &Catalog| {
-            let job = batch.job::<Session>(&own).filter(|job| job.due > batch.at.now)?;
-            batch.remove_job::<Session>(&own);
-            Some(job.data.0)
+            batch.value::<Session>(&own)?;
+            batch.remove_value::<Session>(&own);
+            Some(())
         };
-        let caller = self.store.update_job::<Session, _>(&name, take).await?.ok_or_else(used)?;
+        self.store.change(needs(&name, &caller), take).await?.ok_or_else(used)?;
         if has_ended(self.store, &caller).await? {
             return Err(used());
         }
-        let (token, principal) = (format!("{TOKEN_PREFIX}{}", new_token()), caller.name.clone());
+        let token = format!("{TOKEN_PREFIX}{}", new_token());
+        let principal = caller.name.clone();
         self.save(&token, caller, SESSION_LIFE).await?;
         Ok(message::ok(&json!({"token": token, "principal": principal})))
     }
 
     pub async fn caller(&self, token: &str) -> Result<Option<Caller>, ApiError> {
         let name = self.name(token);
-        let Some(job) = self.store.reader().await?.job::<Session>(&name).await? else { return Ok(None) };
-        let Session(maker) = job.data;
+        let Some(Session(maker)) = self.store.value(&name).await? else { return Ok(None) };
         if has_ended(self.store, &maker).await? {
             return Ok(None);
         }
@@ -110,11 +116,12 @@ impl Sessions<'_> {
     }
 
     async fn save(&self, secret: &str, caller: Caller, life: Millis) -> Result<(), ApiError> {
-        let (name, own) = (self.name(secret), self.name(secret));
+        let name = self.name(secret);
+        let needs = needs(&name, &caller);
         let save = move |batch: &mut Batch, _: &Catalog| {
             let caller = caller.until(timestamp(batch.at.time().as_millisecond() + SESSION_LIFE));
-            batch.put_job(&own, &Job::new(batch.at.now + life, Session(caller)));
+            batch.put_value(&name, &Session(caller), batch.at.now + life);
         };
-        Ok(self.store.update_job::<Session, _>(&name, save).await?)
+        Ok(self.store.change(needs, save).await?)
     }
 }

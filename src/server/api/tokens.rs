@@ -8,11 +8,12 @@ use super::records;
 use crate::arm::message::{self, Reply};
 use crate::arm::{ApiError, ResourceId, Tags};
 use crate::sdk::crypto;
+use crate::server::model::catalog::Catalog;
 use crate::server::model::names::check_name;
 use crate::server::model::properties::Token;
 use crate::server::model::record::{Content, Kind};
 use crate::server::proxy::Call;
-use crate::server::store::Store;
+use crate::server::store::{Batch, Needs, Store};
 
 /// Strict, since a misspelled expiry would otherwise make a token that never ends.
 #[derive(Default, Deserialize)]
@@ -34,11 +35,14 @@ pub async fn issue(store: &Store, call: &Call, id: &ResourceId) -> Result<Reply,
         return Err(message::invalid("expiresAt must be in the future."));
     }
     let token = crypto::new_token();
-    let mut transaction = store.begin().await?;
-    store.catalog().require_scope(id)?;
     let content = Content::Token(Token { hash: crypto::sha256_hex(&token), expires_at });
-    let record = records::save(store, &mut transaction.batch, &call.caller.name, id, Tags::new(), content);
-    transaction.commit().await?;
+    let caller = call.caller.clone();
+    let own = id.clone();
+    let save = move |batch: &mut Batch, catalog: &Catalog| {
+        catalog.require_scope(&own)?;
+        Ok::<_, ApiError>(records::save(batch, catalog, &caller.name, &own, Tags::new(), content.clone()))
+    };
+    let record = store.change(Needs::records(id).on_behalf_of(call.caller.identity()), save).await??;
     let mut reply = message::ok(
         &json!({"token": token, "principal": format!("token:{}", record.id.name()), "expiresAt": expires_at}),
     );

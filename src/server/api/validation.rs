@@ -3,20 +3,18 @@
 use super::icon;
 use crate::arm::message::invalid;
 use crate::arm::{ApiError, ResourceId, Tags, is_within};
-use crate::schema::Schema;
 use crate::sdk::crypto::sha256_hex;
-use crate::sdk::registration::{ApiVersion, ResourceType, ServedBy};
+use crate::sdk::registration::{ResourceType, ServedBy};
 use crate::sdk::stateful::loss;
 use crate::server::jobs::webhooks::{self, may_reach_private_networks, targets};
 use crate::server::model::access::{BUILT_IN_ROLES, PRINCIPAL_PREFIXES, UNAUTHENTICATED_PROVIDER};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::names::{check_name, is_address};
 use crate::server::model::properties::{Assignment, Group};
-use crate::server::model::protection::{Confirmed, refuse, uncomparable_path, weakening};
+use crate::server::model::protection::{Confirmed, refuse, weakening};
 use crate::server::model::record::{Content, Kind, Record};
-use crate::server::model::stranding::registration_parts;
+use crate::server::proxy::Call;
 use crate::server::proxy::gateway::being_deleted;
-use crate::server::proxy::{Call, Proxy};
 
 const MAX_TAGS: usize = 50;
 const MAX_ROLE_ACTIONS: usize = 500;
@@ -132,43 +130,24 @@ pub fn require_owner(catalog: &Catalog, kind: Kind, owner: &ResourceId) -> Resul
 }
 
 /// The checks across records. Fills in what the server decides, whatever the client sent for it.
+/// `unaddressed` is who serves a location that has no address.
 pub fn complete(
-    proxy: &Proxy,
     call: &Call,
     catalog: &Catalog,
     id: &ResourceId,
     old: Option<&Content>,
     mut content: Content,
+    unaddressed: ServedBy,
 ) -> Result<Content, ApiError> {
     if let Some(owner) = id.parent() {
         require_owner(catalog, content.kind(), &owner)?;
     }
-    let unaddressed =
-        if proxy.upstream.default_provider.is_some() { ServedBy::DefaultProvider } else { ServedBy::BuiltIn };
-    let (provider, ..) = registration_parts(id);
-    let compile = |version: &ApiVersion, id: &ResourceId| {
-        Schema::compile(&version.schema).map(drop).map_err(|error| {
-            ApiError::new(error.status, &error.detail.code, format!("{} It is that of {id}.", error.detail.message))
-                .about(id)
-        })
-    };
     match (&mut content, old) {
-        (Content::Group(_), Some(Content::Group(Group { deletion: Some(_) }))) => return Err(being_deleted(id)),
         (Content::Group(group), _) => group.deletion = None,
-        _ if call.method == http::Method::PATCH => {}
         (Content::ResourceType(new), Some(Content::ResourceType(old)))
             if !Confirmed::from_query(call.query()).names(id) =>
         {
             refuse(weakening(old, new).map(|reason| loss(id, reason)).into_iter().collect())?;
-        }
-        // Other providers read their schemas in their own dialects.
-        (Content::ApiVersion(version), _) => {
-            let route = catalog.route_to(provider);
-            if route.as_ref().and_then(|route| route.location()).map_or(unaddressed, |location| location.served_by)
-                == ServedBy::BuiltIn
-            {
-                compile(version, id)?;
-            }
         }
         (Content::Location(location), old) => {
             location.served_by = if location.address.is_some() { ServedBy::Address } else { unaddressed };
@@ -179,11 +158,6 @@ pub fn complete(
                 location.token.clone_from(&old.token);
             }
             location.token.take_if(|token| token.is_empty());
-            if location.served_by == ServedBy::BuiltIn {
-                for (record, version) in catalog.each::<ApiVersion>(provider) {
-                    compile(version, &record.id)?;
-                }
-            }
         }
         (Content::Assignment(assignment), _) => resolve_role(catalog, id, assignment)?,
         (Content::Subscription(subscription), old) => {
@@ -200,28 +174,12 @@ pub fn complete(
         }
         _ => {}
     }
-    if call.method != http::Method::PATCH {
-        check_replaced_if(catalog, id, &content)?;
-    }
     Ok(content)
 }
 
-/// Refuses a type, or a version of it, with which the guard could not compare a `replacedIf` value.
-fn check_replaced_if(catalog: &Catalog, id: &ResourceId, content: &Content) -> Result<(), ApiError> {
-    let (type_key, declared, new_schema) = match content {
-        Content::ResourceType(declared) => (id.key(), Some(declared), None),
-        Content::ApiVersion(version) => {
-            let type_key = id.lineage().nth(3).unwrap_or_default();
-            (type_key, catalog.get::<ResourceType>(type_key), Some(&version.schema))
-        }
-        _ => return Ok(()),
-    };
-    let others = catalog.each::<ApiVersion>(type_key).filter(|(record, _)| record.id != *id);
-    let schemas = others.map(|(_, version)| &version.schema).chain(new_schema);
-    match declared.and_then(|declared| uncomparable_path(declared, schemas)) {
-        Some(reason) => Err(invalid(format!("The type's replacedIf path {reason}.")).about("properties.replacedIf")),
-        None => Ok(()),
-    }
+pub fn refuse_if_being_deleted(record: &Record) -> Result<(), ApiError> {
+    let is_being_deleted = matches!(record.content, Content::Group(Group { deletion: Some(_) }));
+    if is_being_deleted { Err(being_deleted(&record.id)) } else { Ok(()) }
 }
 
 /// Binds an assignment to the nearest role of that name, so that a later definition cannot change its meaning.
@@ -243,7 +201,6 @@ fn resolve_role(catalog: &Catalog, id: &ResourceId, assignment: &mut Assignment)
 pub fn check_removal(catalog: &Catalog, record: &Record) -> Result<(), ApiError> {
     let id = &record.id;
     let dependant = match &record.content {
-        Content::Group(Group { deletion: Some(_) }) => return Err(being_deleted(id)),
         Content::Plane(_) => catalog.below(Kind::Group, id.key(), "").next().map(|group| &**group),
         Content::Role(_) => catalog
             .each::<Assignment>(id.scope_key())

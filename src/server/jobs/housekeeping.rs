@@ -73,7 +73,7 @@ async fn share_health(proxy: &Proxy, sweep_interval: Millis) {
             let name = key.clone();
             let share = move |batch: &mut Batch, _: &Catalog| {
                 let Some(mut job) = batch.job::<Sweep>(&name) else { return };
-                job.data.health.merge(health);
+                job.data.health.merge(health.clone());
                 if job.holder == 0 {
                     job.due = job.due.min(batch.at.now + sweep_interval);
                 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::arm::time::{DAY, NEVER};
 use crate::arm::{ErrorDetail, OperationStatus, ResourceId};
-use crate::server::store::{Batch, Job, JobState};
+use crate::server::store::{Batch, Expiring};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ReportKind {
@@ -23,8 +23,8 @@ pub struct Report {
     pub status: OperationStatus,
 }
 
-impl JobState for Report {
-    const LANE: &'static str = "report";
+impl Expiring for Report {
+    const KIND: &'static str = "report";
 }
 
 impl Report {
@@ -50,7 +50,7 @@ impl Report {
 
     pub fn save(&self, batch: &mut Batch) {
         let due = if self.status.end_time.is_some() { batch.at.now + DAY } else { NEVER };
-        batch.put_job(&Self::name(&self.subject, &self.status.name), &Job::new(due, self.clone()));
+        batch.put_value(&Self::name(&self.subject, &self.status.name), self, due);
     }
 
     pub fn end(&mut self, error: Option<ErrorDetail>, batch: &mut Batch) {
@@ -63,12 +63,10 @@ impl Report {
         self.status.error = error;
         self.status.end_time = Some(batch.at.time());
         self.save(batch);
-        tracing::info!(
-            target: "audit",
-            principal = self.principal,
-            activity = ?self.activity,
-            path = &*self.subject.url_path(),
-            outcome = self.status.status,
+        let Self { activity, subject, principal, .. } = self.clone();
+        let outcome = self.status.status.clone();
+        batch.on_commit(
+            move || tracing::info!(target: "audit", principal, ?activity, path = &*subject.url_path(), outcome),
         );
     }
 }

@@ -14,15 +14,15 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::queue::Lease;
 use super::reports::{Report, ReportKind};
+use crate::arm::time::Millis;
 use crate::arm::{ApiError, OperationStatus, ResourceId};
 use crate::sdk::summary::Health;
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::record::Kind;
 use crate::server::model::tracking::Origin;
-use crate::server::store::{Batch, Job, JobState, Store};
+use crate::server::store::{Batch, Job, JobState, Needs, Store};
 
 /// One provider's sweeps, and how it has been doing. Named by the provider's key.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -69,6 +69,7 @@ impl Sweep {
         options: Options,
     ) -> Result<String, ApiError> {
         let id = provider.clone();
+        let needs = Needs::around(provider).job::<Self>(provider.key()).on_behalf_of(caller.identity());
         let enqueue = move |batch: &mut Batch, catalog: &Catalog| {
             let id = &catalog.record(Kind::Provider, id.key()).ok_or_else(|| ApiError::not_found(&id))?.id;
             let mut job = batch.job::<Self>(id.key()).unwrap_or(Job::new(0, Self::default()));
@@ -80,19 +81,19 @@ impl Sweep {
             }
             let report = Report::begin(ReportKind::Sweep, id, (&caller.name, caller.identity()), batch);
             let name = report.status.name.clone();
-            job.data.requests.push(Request { report, origin, options });
+            job.data.requests.push(Request { report, origin: origin.clone(), options });
             if job.holder == 0 {
                 job.due = batch.at.now;
             }
             batch.put_job(id.key(), &job);
             Ok(name)
         };
-        store.update_job::<Self, _>(provider.key(), enqueue).await?
+        store.change(needs, enqueue).await?
     }
 
     /// Ends a run: the next is due at once if a request is waiting.
-    fn save(self, lease: &Lease, batch: &mut Batch) {
-        let wait = if self.requests.is_empty() { lease.schedule.sweep_interval } else { 0 };
-        batch.put_job(&lease.name, &Job::new(batch.at.now + wait, self));
+    fn save(self, provider: &ResourceId, interval: Millis, batch: &mut Batch) {
+        let wait = if self.requests.is_empty() { interval } else { 0 };
+        batch.put_job(provider.key(), &Job::new(batch.at.now + wait, self));
     }
 }

@@ -18,7 +18,7 @@ use crate::arm::{ApiError, ErrorDetail, ResourceId, is_within};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::properties::Subscription;
 use crate::server::model::record::{Kind, Record};
-use crate::server::store::{Batch, Job, JobState, Needs, StoredEvent};
+use crate::server::store::{Batch, Job, JobState, StoredEvent};
 
 const LOOK_EVERY: Duration = Duration::from_secs(15);
 /// After a crash, what was delivered since the last save is delivered again.
@@ -67,10 +67,9 @@ impl Delivery {
         }
     }
 
-    /// The jobs that a change of this record may touch.
-    pub fn needs(catalog: &Catalog, id: &ResourceId) -> Needs {
-        let jobs = subscriptions(catalog, id).map(|record| Self::key(&Self::name(record))).collect();
-        Needs { jobs, ..Needs::default() }
+    /// The jobs of the subscriptions at and below a record.
+    pub fn names_at(catalog: &Catalog, id: &ResourceId) -> Vec<String> {
+        subscriptions(catalog, id).map(|record| Self::name(record)).collect()
     }
 
     /// A new subscription gets the changes that are committed after it. A changed one goes on from where it was.
@@ -78,17 +77,17 @@ impl Delivery {
         let name = Self::name(subscription);
         let status = match batch.job::<Self>(&name) {
             Some(job) => Status { stopped: false, ..job.data.status },
-            None => Status { cursor: batch.at.number, ..Status::default() },
+            None => Status { cursor: batch.committed, ..Status::default() },
         };
         batch.put_job(&name, &Job::new(batch.at.now, Self { subscription: subscription.clone(), until: None, status }));
     }
 
     /// Ends the deliveries at and below a record that is removed. Those of a group first deliver what is left.
     pub fn end(catalog: &Catalog, removed: &ResourceId, batch: &mut Batch) {
-        for name in subscriptions(catalog, removed).map(|record| Self::name(record)) {
+        for name in Self::names_at(catalog, removed) {
             match batch.job::<Self>(&name) {
                 Some(mut job) if Kind::of(removed) == Some(Kind::Group) && !job.data.status.stopped => {
-                    job.data.until = Some(batch.at.number);
+                    job.data.until = Some(batch.committed);
                     batch.put_job(&name, &job);
                 }
                 _ => batch.remove_job::<Self>(&name),
@@ -131,7 +130,7 @@ impl Delivery {
 
     async fn save(&self, lease: &Lease) -> Result<Instant, ApiError> {
         let status = self.status.clone();
-        lease.save(|stored: &mut Self| stored.status = status).await?;
+        lease.save(move |stored: &mut Self| stored.status = status.clone()).await?;
         Ok(Instant::now())
     }
 
@@ -144,7 +143,7 @@ impl Delivery {
         let is_hopeless = self.status.stopped || self.status.failed_attempts >= LAST_ATTEMPTS;
         let has_given_up = is_hopeless && self.is_orphaned(&lease.proxy.store.catalog());
         let finish = move |stored: &mut Self| {
-            stored.status = self.status;
+            stored.status = self.status.clone();
             if has_given_up { None } else { Some(if stored.status.stopped { NEVER } else { wait }) }
         };
         lease.finish(finish).await

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::properties::{Assignment, Group, Plane, Token};
 use super::record::{Content, Kind, Properties, Record};
+use super::room::Rooms;
 use crate::arm::{ApiError, ResourceId};
 
 /// What one principal has been assigned, by the scope's key.
@@ -25,6 +26,7 @@ pub struct Catalog {
     grants: HashMap<String, Grants>,
     tokens: HashMap<String, Arc<Record>>,
     untracked_types: usize,
+    rooms: Rooms,
 }
 
 /// Token names are part of an ID, so they compare without case. Other principals are as their issuer spells them.
@@ -45,6 +47,7 @@ impl Catalog {
     }
 
     fn index(&mut self, record: &Arc<Record>) {
+        self.rooms.add(record);
         match &record.content {
             Content::Assignment(Assignment { principal, .. }) => {
                 let grants = self.grants.entry(principal_key(principal)).or_default();
@@ -61,6 +64,7 @@ impl Catalog {
     }
 
     fn unindex(&mut self, old: &Record) {
+        self.rooms.remove(old);
         match &old.content {
             Content::Assignment(Assignment { principal, .. }) => {
                 let grants = self.grants.entry(principal_key(principal)).or_default();
@@ -84,6 +88,11 @@ impl Catalog {
 
     pub fn get<T: Properties>(&self, key: &str) -> Option<&T> {
         self.record(T::KIND, key)?.properties()
+    }
+
+    /// Refuses a record of about `bytes` for which its group, provider or plane has no room.
+    pub fn require_room(&self, id: &ResourceId, old: Option<&Record>, bytes: usize) -> Result<(), ApiError> {
+        self.rooms.require(id, old, bytes)
     }
 
     pub fn has_any(&self, kind: Kind) -> bool {
@@ -136,7 +145,7 @@ impl Catalog {
 
     /// The oldest cursor from which the plane's feed still adds up to its list.
     pub fn feed_start(&self, plane_key: &str) -> i64 {
-        self.below(Kind::FeedStart, plane_key, "").next().map_or(0, |start| start.etag)
+        self.below(Kind::FeedStart, plane_key, "").next().map_or(0, |start| start.version)
     }
 
     /// Checks that the plane and the group of `id` exist, and returns the group if it names one.

@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::properties::{Assignment, FeedStart, Group, Location, Lock, Plane, Provider, Role, Subscription, Token};
-use super::tracking::Moment;
 use crate::arm::message::convert_exactly;
 use crate::arm::{ApiError, Item, ResourceId, Tags};
 use crate::sdk::registration::{ApiVersion, ResourceType};
@@ -118,6 +117,12 @@ pub struct Record {
     /// A number after every event from before it was created, and before every later one. Release 0.1.0 stored none.
     #[serde(default)]
     pub born: i64,
+    /// The commit that last wrote it.
+    #[serde(skip)]
+    pub version: i64,
+    /// Its size as it is stored.
+    #[serde(skip)]
+    pub bytes: usize,
     pub tags: Tags,
     pub system: SystemData,
     #[serde(rename = "spec")]
@@ -132,12 +137,13 @@ impl Record {
         id: &ResourceId,
         tags: Tags,
         content: Content,
-        at: &mut Moment,
+        time: Timestamp,
+        committed: i64,
     ) -> Self {
-        let system = SystemData::after(old.map(|old| &old.system), principal, at.time());
-        let born = old.map_or_else(|| at.next(), |old| old.born);
+        let system = SystemData::after(old.map(|old| &old.system), principal, time);
+        let born = old.map_or(committed, |old| old.born);
         let id = old.map_or(id, |old| &old.id).clone();
-        Self { id, etag: 0, born, tags, system, content }
+        Self { id, etag: 0, born, version: 0, bytes: 0, tags, system, content }
     }
 
     pub fn properties<T: Properties>(&self) -> Option<&T> {

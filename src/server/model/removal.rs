@@ -4,7 +4,8 @@ use super::catalog::{Catalog, principal_key};
 use super::properties::{Assignment, Location};
 use super::record::{Content, Kind, Record};
 use super::stranding::registration_parts;
-use crate::arm::ResourceId;
+use super::tracking::Announcement;
+use crate::arm::{Change, ResourceId};
 
 pub struct Removal {
     /// The record, those below it, and a token's role assignments.
@@ -25,6 +26,14 @@ impl Removal {
         }
         Self { removed, changed }
     }
+}
+
+/// The roles that go when these events remove a resource. Its locks stay: the row may be back with the next sweep,
+/// and must not come back unprotected.
+pub fn access_lost_by(catalog: &Catalog, events: &[Announcement]) -> Vec<ResourceId> {
+    let Some(deletion) = events.iter().find(|event| event.change == Change::Deleted) else { return Vec::new() };
+    let below = |kind| catalog.below(kind, deletion.row.item.id.key(), "");
+    below(Kind::Assignment).chain(below(Kind::Role)).map(|record| record.id.clone()).collect()
 }
 
 fn assignments_of_token(catalog: &Catalog, token: &ResourceId) -> Vec<ResourceId> {

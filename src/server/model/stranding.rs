@@ -8,6 +8,7 @@ use crate::arm::ResourceId;
 use crate::schema::fields::secret_marks;
 use crate::sdk::registration::{ApiVersion, ResourceType, ServedBy};
 
+#[derive(Clone, PartialEq)]
 pub enum Stranded {
     Nothing,
     /// Everything in a plane or group.

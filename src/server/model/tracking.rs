@@ -6,11 +6,14 @@
 //! meanwhile. A look that loses is repeated as a GET. Every look belongs to a durable [`Operation`],
 //! so a crash at any point leaves a reason to look again.
 
+mod applying;
+mod children;
 mod entry;
 mod leasing;
 mod operation;
 mod polling;
 mod requerying;
+mod serial;
 #[cfg(test)]
 mod simulation;
 mod storing;
@@ -18,5 +21,8 @@ mod storing;
 mod tests;
 mod writing;
 
+pub use applying::Outcome;
+pub use children::ChildCheck;
 pub use entry::{Announcement, Entry, Pending, Row, Task, Ticket};
 pub use operation::{Intent, Moment, ORPHANED, Operation, Origin, Phase};
+pub use serial::Serial;

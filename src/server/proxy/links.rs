@@ -17,7 +17,7 @@ use crate::arm::time::DAY;
 use crate::arm::{PATH_BASE, Path, ResourceId, header};
 use crate::sdk::crypto::sha256_hex;
 use crate::server::model::routing::{Route, provider_key};
-use crate::server::store::{Batch, Job, JobState};
+use crate::server::store::{Batch, Expiring};
 
 /// The collection, below a plane, of the URLs that stand in for those that would not route back.
 pub const RELAYS: &str = "providers/System.Resources/relays";
@@ -43,14 +43,14 @@ pub struct Link {
     pub owner: Owner,
 }
 
-impl JobState for Link {
-    const LANE: &'static str = "link";
+impl Expiring for Link {
+    const KIND: &'static str = "link";
 }
 
 impl Link {
     /// Keeps it for a day longer than any operation is followed.
-    pub fn save(self, name: &str, batch: &mut Batch) {
-        batch.put_job(name, &Job::new(batch.at.now + batch.at.give_up_after + DAY, self));
+    pub fn save(&self, name: &str, batch: &mut Batch) {
+        batch.put_value(name, self, batch.at.now + batch.at.give_up_after + DAY);
     }
 }
 

@@ -199,19 +199,19 @@ async fn relay(
 }
 
 async fn find(proxy: &Proxy, name: String) -> Result<Option<Link>, store::Error> {
-    Ok(proxy.store.reader().await?.job(&name).await?.map(|job| job.data))
+    proxy.store.value(&name).await
 }
 
 /// Saves the links that are new. One that is known stays its first owner's.
 async fn save(proxy: &Proxy, links: Vec<(String, Link)>) -> Result<(), store::Error> {
     for (name, link) in links {
-        let key = name.clone();
+        let needs = store::Needs::default().value::<Link>(&name).on_behalf_of(&link.owner.identity);
         let save = move |batch: &mut store::Batch, _: &_| {
-            if batch.job::<Link>(&key).is_none() {
-                link.save(&key, batch);
+            if batch.value::<Link>(&name).is_none() {
+                link.save(&name, batch);
             }
         };
-        proxy.store.update_job::<Link, _>(&name, save).await?;
+        proxy.store.change(needs, save).await?;
     }
     Ok(())
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::future::try_join_all;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::timeout;
 
@@ -12,18 +11,16 @@ use super::Proxy;
 use super::links::Rewriter;
 use crate::arm::message::Reply;
 use crate::arm::reply::{Progress, Setback, Sighting, progress, sighting};
-use crate::arm::{ApiError, ResourceId, Verb};
+use crate::arm::{ApiError, ErrorDetail, Item, ResourceId, Verb};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::routing::{Route, provider_key};
-use crate::server::model::tracking::{Entry, Origin, Pending, Task, Ticket};
-use crate::server::store::{self, Batch, KeyRange};
+use crate::server::model::tracking::{ChildCheck, Entry, Operation, Origin, Phase, Task, Ticket};
+use crate::server::store::{self, Batch};
 
 /// How long a reply waits for its row. After that it is relayed anyway, and the open record repairs the row.
 const PROMPT: Duration = Duration::from_secs(3);
 /// How often a waiting reply looks for a requery made by another replica.
 const RECHECK: Duration = Duration::from_millis(25);
-
-const BELOW_AT_ONCE: usize = 32;
 
 /// A leased call, and where it goes.
 pub struct Claim {
@@ -32,6 +29,7 @@ pub struct Claim {
     task: Task,
 }
 
+#[derive(Clone)]
 enum Answer {
     Polled(i64, Progress),
     Requeried(Ticket, Sighting),
@@ -75,10 +73,11 @@ pub async fn perform(proxy: Arc<Proxy>, claims: Vec<Claim>) {
 
 async fn step(proxy: &Proxy, claim: Claim) -> Result<Vec<Claim>, store::Error> {
     let answer = proxy.stopping.run_until_cancelled(ask(proxy, &claim)).await.unwrap_or(Answer::Interrupted);
-    let (Claim { id, task, .. }, drift) = (claim, proxy.metrics.drift_repaired.clone());
+    let Claim { id, task, .. } = claim;
+    let drift = proxy.metrics.drift_repaired.clone();
     let report = move |entry: &mut Entry, batch: &mut Batch, catalog: &Catalog| {
         let events = entry.announcements.len();
-        match answer {
+        match answer.clone() {
             Answer::Polled(operation, progress) => entry.polled(operation, progress, &mut batch.at),
             Answer::Requeried(ticket, sighting) => entry.requeried(ticket, sighting, &mut batch.at),
             Answer::Interrupted => {
@@ -89,7 +88,10 @@ async fn step(proxy: &Proxy, claim: Claim) -> Result<Vec<Claim>, store::Error> {
         if entry.announcements.len() > events
             && matches!(&task, Task::Requery { intent, .. } if intent.verb == Verb::Refresh)
         {
-            drift.inc();
+            let drift = drift.clone();
+            batch.on_commit(move || {
+                drift.inc();
+            });
         }
         claims(entry, batch, catalog, all_due)
     };
@@ -137,13 +139,11 @@ pub async fn wait_for(proxy: &Arc<Proxy>, id: &ResourceId, operation: Option<i64
         if let Some(operation) = operation {
             settled(proxy, id, operation).await?;
         }
-        let mut range = KeyRange::below(id.key());
-        while is_deletion
-            && let below @ [_, ..] = &{ proxy.store.reader().await?.pending(&mut range, BELOW_AT_ONCE).await? }[..]
-        {
-            let newest = |pending: &'_ Pending| pending.operations.iter().map(|op| op.number).max().unwrap_or(0);
-            try_join_all(below.iter().map(|pending| settled(proxy, &pending.id, newest(pending))).collect::<Vec<_>>())
-                .await?;
+        let mut pause = Duration::from_millis(2);
+        while is_deletion && proxy.store.reader().await?.job::<ChildCheck>(id.key()).await?.is_some() {
+            proxy.store.signals.work_due.notify_one();
+            tokio::time::sleep(pause).await;
+            pause = RECHECK.min(pause * 2);
         }
         Ok::<_, store::Error>(())
     };
@@ -152,7 +152,7 @@ pub async fn wait_for(proxy: &Arc<Proxy>, id: &ResourceId, operation: Option<i64
 
 /// Tells the protocol of an end that a client's poll showed, and waits for the row.
 pub async fn report_end(proxy: &Arc<Proxy>, id: &ResourceId, operation: i64, end: Progress, is_deletion: bool) {
-    let report = proxy.store.update(id, move |entry, batch, _| entry.polled(operation, end, &mut batch.at));
+    let report = proxy.store.update(id, move |entry, batch, _| entry.polled(operation, end.clone(), &mut batch.at));
     if let Ok(Ok(())) = timeout(PROMPT, report).await {
         wait_for(proxy, id, Some(operation), is_deletion).await;
     }
@@ -160,7 +160,9 @@ pub async fn report_end(proxy: &Arc<Proxy>, id: &ResourceId, operation: i64, end
 
 /// Settles a row that is listed as running, since a client's read has shown the resource at rest.
 pub async fn report_rest(proxy: &Arc<Proxy>, id: &ResourceId, origin: &Arc<Origin>, is_deletion: bool) {
-    let (own_proxy, own_id, origin) = (proxy.clone(), id.clone(), origin.clone());
+    let own_proxy = proxy.clone();
+    let own_id = id.clone();
+    let origin = origin.clone();
     // On a task of its own, so that the leases are used even if the client hangs up.
     let look = proxy.tasks.spawn(async move {
         let hasten = |entry: &mut Entry, batch: &mut Batch, catalog: &Catalog| {
@@ -189,7 +191,8 @@ pub async fn settled(proxy: &Arc<Proxy>, id: &ResourceId, operation: i64) -> Res
             entry.is_awaited(operation).then(|| claims(entry, batch, catalog, hurry))
         };
         // On a task of its own, so that a lease that was taken is used even if this wait is given up.
-        let (own_proxy, own_id) = (proxy.clone(), id.clone());
+        let own_proxy = proxy.clone();
+        let own_id = id.clone();
         let attempt = proxy.tasks.spawn(async move {
             let Some(claims) = own_proxy.store.update(&own_id, look).await? else { return Ok(true) };
             let committed = own_proxy.store.signals.commits.notified();
@@ -208,17 +211,15 @@ pub async fn requery(
     proxy: &Arc<Proxy>,
     id: &ResourceId,
     origin: &Arc<Origin>,
-) -> Result<Result<Option<crate::arm::Item>, crate::arm::ErrorDetail>, store::Error> {
+) -> Result<Result<Option<Item>, ErrorDetail>, store::Error> {
     let origin = origin.clone();
-    let operation = proxy.store.update(id, move |entry, batch, _| entry.refresh(origin, "", &mut batch.at)).await?;
+    let operation =
+        proxy.store.update(id, move |entry, batch, _| entry.refresh(origin.clone(), "", &mut batch.at)).await?;
     settled(proxy, id, operation).await?;
     let outcome = move |entry: &mut Entry, _: &mut Batch, _: &Catalog| {
         // The requery's own record may have been merged into an older one that is stuck in the same way.
-        let own = |op: &&crate::server::model::tracking::Operation| {
-            op.since >= operation
-                && op.intent.verb == Verb::Refresh
-                && op.phase != crate::server::model::tracking::Phase::Watching
-        };
+        let own =
+            |op: &&Operation| op.since >= operation && op.intent.verb == Verb::Refresh && op.phase != Phase::Watching;
         let error = entry.pending.operations.iter().filter(own).find_map(|op| op.error.clone());
         error.map_or_else(|| Ok(entry.row.as_ref().map(|row| row.item.clone())), Err)
     };

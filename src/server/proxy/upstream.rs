@@ -8,7 +8,6 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
 use http::{Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
@@ -26,6 +25,7 @@ use crate::sdk::body_budget::BodyBudget;
 use crate::sdk::crypto;
 use crate::sdk::registration::ServedBy;
 use crate::sdk::summary::Health;
+use crate::server::kinds::Kinds;
 use crate::server::model::routing::Route;
 use crate::server::telemetry::{Metrics, Tracer};
 
@@ -65,8 +65,6 @@ impl From<Failure> for ApiError {
     }
 }
 
-/// The built-in provider, which is called in-process.
-pub type BuiltIn = Box<dyn Fn(Request<Bytes>) -> BoxFuture<'static, Reply> + Send + Sync>;
 type LazyTls = LazyLock<TlsConnector, Box<dyn FnOnce() -> TlsConnector + Send>>;
 
 pub struct Options<'a> {
@@ -90,7 +88,7 @@ struct Provider {
 pub struct Upstream {
     providers: RwLock<HashMap<String, Arc<Provider>>>,
     pub default_provider: Option<String>,
-    built_in: BuiltIn,
+    built_in: Kinds,
     max_calls: usize,
     body_budget: BodyBudget,
     tls: LazyTls,
@@ -104,12 +102,7 @@ enum Answer {
 }
 
 impl Upstream {
-    pub fn new(
-        options: Options,
-        built_in: BuiltIn,
-        metrics: Arc<Metrics>,
-        tracer: Arc<Tracer>,
-    ) -> anyhow::Result<Self> {
+    pub fn new(options: Options, built_in: Kinds, metrics: Arc<Metrics>, tracer: Arc<Tracer>) -> anyhow::Result<Self> {
         let extra_roots = options.ca.map(crypto::certificates).transpose()?.unwrap_or_default();
         let identity = |(certificate, key)| -> anyhow::Result<_> {
             let chain = crypto::certificates(certificate)?;
@@ -201,7 +194,7 @@ impl Upstream {
         let exchange = async {
             let Some(remote) = &provider.remote else {
                 sent = true;
-                return Ok(Answer::Whole((self.built_in)(request).await));
+                return Ok(Answer::Whole(Box::pin(self.built_in.clone().answer(request)).await));
             };
             let mut response = remote.send(request, deadline, &mut sent).await?;
             if response.status() == StatusCode::UNAUTHORIZED {

@@ -1,235 +1,303 @@
-//! The rows that a transaction has loaded, and what is to be written. All in memory.
+//! What one turn has loaded, and what its decisions make of it. All in memory.
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::job::{Job, JobState};
-use super::sql::{Dialect, Table};
-use crate::arm::ResourceId;
+use serde::de::DeserializeOwned;
+
+use super::error::readable;
+use super::needs::{Needs, Shelf, ValueKey};
+use super::objects::ABSENT;
+use super::values::{Expiring, Job, JobState};
 use crate::arm::message::to_json;
-use crate::arm::time::{Millis, NEVER};
-use crate::sdk::crypto::fingerprint;
+use crate::arm::time::Millis;
+use crate::arm::{Item, ResourceId};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::record::Record;
-use crate::server::model::tracking::{Entry, Moment, Pending, Row};
-use crate::server::model::{routing, search_index};
+use crate::server::model::tracking::{ChildCheck, Entry, Moment, Pending, Row};
+use crate::server::model::{removal, topics};
 
-/// An entry, and how the database has it.
-pub(super) struct Loaded {
-    pub entry: Entry,
-    pub stored_row: Option<Row>,
-    pub stored_state: Option<String>,
+/// What writing a row costs, in bytes of text that would cost as much.
+const ROW_WEIGHT: usize = 64;
+
+impl JobState for ChildCheck {
+    const LANE: &'static str = "children";
 }
 
-pub(super) struct JobRow {
+/// Commands that touch the same rows form a unit, which is committed or refused as one.
+#[derive(Default)]
+pub(super) struct Units {
+    /// For each command, an earlier one of its unit, or itself.
+    leaders: Vec<usize>,
+}
+
+impl Units {
+    pub fn of(&self, mut command: usize) -> usize {
+        while let Some(leader) = self.leaders.get(command).filter(|leader| **leader != command) {
+            command = *leader;
+        }
+        command
+    }
+
+    pub fn count(&self) -> usize {
+        self.leaders.len()
+    }
+
+    fn present(&self) -> usize {
+        self.leaders.len().saturating_sub(1)
+    }
+
+    /// Joins the present command to whichever has used a row before it.
+    fn join(&mut self, user: &mut Option<usize>) {
+        let present = self.present();
+        let own = self.of(present);
+        let other = self.of(*user.get_or_insert(present));
+        if let Some(leader) = self.leaders.get_mut(own.max(other)) {
+            *leader = own.min(other);
+        }
+    }
+}
+
+/// How a row came to be in the batch, and what becomes of it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Usage {
+    /// The first command that used it.
+    pub user: Option<usize>,
+    /// It was remembered from an earlier turn, so another replica may have changed it.
+    pub is_remembered: bool,
+    /// It will be needed again shortly.
+    pub is_to_be_kept: bool,
+}
+
+/// An entry, and how the database has it.
+pub(super) struct LoadedEntry {
+    pub entry: Entry,
+    pub stored_row: Option<Row>,
+    pub stored_pending: Option<Pending>,
+    pub row_version: i64,
+    pub work_version: i64,
+    pub usage: Usage,
+}
+
+impl LoadedEntry {
+    pub fn absent(id: &ResourceId) -> Self {
+        let entry = Entry::new(None, Pending::new(id.clone()));
+        let usage = Usage::default();
+        Self { entry, stored_row: None, stored_pending: None, row_version: ABSENT, work_version: ABSENT, usage }
+    }
+
+    /// What is to be stored in the queue.
+    pub fn pending(&self) -> Option<&Pending> {
+        Some(&self.entry.pending).filter(|pending| !pending.operations.is_empty())
+    }
+
+    pub fn is_row_changed(&self) -> bool {
+        let was_unreadable = self.stored_row.is_none() && self.row_version != ABSENT;
+        was_unreadable || self.entry.row != self.stored_row || !self.entry.announcements.is_empty()
+    }
+
+    pub fn is_pending_changed(&self) -> bool {
+        let was_unreadable = self.stored_pending.is_none() && self.work_version != ABSENT;
+        was_unreadable || self.pending() != self.stored_pending.as_ref()
+    }
+
+    pub fn is_changed(&self) -> bool {
+        self.is_row_changed() || self.is_pending_changed()
+    }
+
+    pub fn weight(&self) -> usize {
+        let of_row = self.stored_row.as_ref().map_or(0, |row| weight_of(&row.item));
+        of_row + 8 * ROW_WEIGHT * self.entry.pending.operations.len()
+    }
+}
+
+fn weight_of(item: &Item) -> usize {
+    let tags = item.tags.iter().map(|(name, value)| name.len() + value.len() + 2 * ROW_WEIGHT);
+    item.id.as_str().len() + 4 * ROW_WEIGHT + tags.sum::<usize>()
+}
+
+/// A job, an expiring value or an object.
+#[derive(Default)]
+pub(super) struct LoadedValue {
+    /// Nothing if it is written without having been read.
+    pub version: Option<i64>,
+    /// Nothing if it is absent, or is an object too large to be loaded with others.
+    pub text: Option<String>,
     pub lane: &'static str,
     pub due: Millis,
-    pub state: String,
+    pub is_changed: bool,
+    pub usage: Usage,
+}
+
+pub(super) struct ChangedRecord {
+    pub record: Option<Record>,
+    pub topic: String,
+    pub user: Option<usize>,
 }
 
 pub struct Batch {
     pub at: Moment,
-    pub(super) entries: HashMap<String, Loaded>,
-    pub(super) loaded_jobs: HashMap<String, String>,
-    pub(super) loaded_objects: HashMap<String, String>,
-    pub(super) jobs: HashMap<String, Option<JobRow>>,
-    pub(super) objects: HashMap<String, Option<String>>,
-    pub(super) records: BTreeMap<String, Option<Record>>,
+    /// A number that was committed before this batch, and no earlier than the catalog's last change.
+    pub committed: i64,
+    pub(super) entries: HashMap<String, LoadedEntry>,
+    pub(super) values: HashMap<ValueKey, LoadedValue>,
+    pub(super) records: BTreeMap<String, ChangedRecord>,
+    /// By the parent's key, with the command that asked.
+    pub(super) child_checks: HashMap<String, (usize, ChildCheck)>,
+    /// With the command that each belongs to.
+    pub(super) effects: Vec<(usize, Box<dyn FnOnce() + Send + Sync>)>,
+    pub(super) units: Units,
+    /// Roughly what the commands so far cost to load and write, in bytes.
+    pub(super) weight: usize,
 }
 
 impl Batch {
-    pub(super) fn new(at: Moment) -> Self {
-        let (entries, loaded_jobs, loaded_objects, jobs, objects, records) = Default::default();
-        Self { at, entries, loaded_jobs, loaded_objects, jobs, objects, records }
+    pub(super) fn new(at: Moment, committed: i64) -> Self {
+        Self {
+            at,
+            committed,
+            entries: HashMap::new(),
+            values: HashMap::new(),
+            records: BTreeMap::new(),
+            child_checks: HashMap::new(),
+            effects: Vec::new(),
+            units: Units::default(),
+            weight: 0,
+        }
     }
 
-    /// Works on an entry that has been loaded.
+    /// Makes ready for the next command.
+    pub(super) fn begin_command(&mut self, needs: &Needs) {
+        self.units.leaders.push(self.units.count());
+        if let Some(loaded) = needs.entry.as_ref().and_then(|id| self.entries.get_mut(id.key())) {
+            self.weight += if loaded.usage.user.is_none() { loaded.weight() } else { 0 };
+            self.units.join(&mut loaded.usage.user);
+        }
+        for key in &needs.values {
+            let Some(loaded) = self.values.get_mut(key) else { continue };
+            self.weight += loaded.text.as_ref().map_or(0, String::len);
+            self.units.join(&mut loaded.usage.user);
+        }
+    }
+
+    /// Works on an entry that the command needs.
     pub fn with_entry<R>(
         &mut self,
         id: &ResourceId,
         catalog: &Catalog,
         work: impl FnOnce(&mut Entry, &mut Self) -> R,
     ) -> R {
-        let (key, mut loaded) = self.entries.remove_entry(id.key()).unwrap_or_else(|| {
-            let entry = Entry::new(None, Pending::new(id.clone()));
-            (id.key().to_owned(), Loaded { entry, stored_row: None, stored_state: None })
-        });
-        loaded.entry.has_home = catalog.require_scope(id).is_ok() && catalog.declared(id).is_some();
-        loaded.entry.is_stateful = catalog.stateful(id).is_some();
-        let result = work(&mut loaded.entry, self);
+        let found = self.entries.remove_entry(id.key());
+        let (key, mut loaded) = found.unwrap_or_else(|| (id.key().to_owned(), LoadedEntry::absent(id)));
+        self.units.join(&mut loaded.usage.user);
+        let entry = &mut loaded.entry;
+        entry.has_home = catalog.require_scope(id).is_ok() && catalog.declared(id).is_some();
+        entry.is_stateful = catalog.stateful(id).is_some();
+        let earlier_events = entry.announcements.len();
+        let before = entry.begin_step(&mut self.at);
+        let result = work(entry, self);
+        entry.end_step(before, &self.at);
+
+        let events = &entry.announcements[earlier_events..];
+        self.weight += 4 * ROW_WEIGHT + events.iter().map(|event| 2 * weight_of(&event.row.item)).sum::<usize>();
+        for revoked in removal::access_lost_by(catalog, events) {
+            self.remove_record(&revoked);
+        }
+        if let Some(check) = entry.take_child_check() {
+            self.child_checks.insert(key.clone(), (self.units.present(), check));
+        }
         self.entries.insert(key, loaded);
         result
     }
 
-    /// A job that has been loaded, or written in this batch.
+    /// Has something done once what this command writes is committed, such as logging it.
+    pub fn on_commit(&mut self, effect: impl FnOnce() + Send + Sync + 'static) {
+        self.effects.push((self.units.present(), Box::new(effect)));
+    }
+
+    /// Spares the next change of this entry, and of this object, their loading.
+    pub fn keep(&mut self, id: &ResourceId, object: Option<&str>) {
+        if let Some(loaded) = self.entries.get_mut(id.key()) {
+            loaded.usage.is_to_be_kept = true;
+        }
+        if let Some(loaded) = object.and_then(|key| self.values.get_mut(&(Shelf::Objects, key.to_owned()))) {
+            loaded.usage.is_to_be_kept = true;
+        }
+    }
+
+    /// A job that the command needs.
     pub fn job<T: JobState>(&self, name: &str) -> Option<Job<T>> {
-        let key = T::key(name);
-        let state = self.jobs.get(&key).map_or(self.loaded_jobs.get(&key), |row| Some(&row.as_ref()?.state))?;
-        serde_json::from_str(state).inspect_err(|error| tracing::error!(key, %error, "a stored job is unreadable")).ok()
+        self.read((Shelf::Work, T::key(name)))
     }
 
     pub fn put_job<T: JobState>(&mut self, name: &str, job: &Job<T>) {
-        self.jobs.insert(T::key(name), Some(JobRow { lane: T::LANE, due: job.due, state: to_json(job) }));
+        let written = self.write((Shelf::Work, T::key(name)), Some(to_json(job)));
+        written.lane = T::LANE;
+        written.due = job.due;
     }
 
     pub fn remove_job<T: JobState>(&mut self, name: &str) {
-        self.jobs.insert(T::key(name), None);
+        self.write((Shelf::Work, T::key(name)), None);
     }
 
-    /// A resource of the built-in provider that has been loaded, or written in this batch.
-    pub fn object(&self, key: &str) -> Option<&str> {
-        self.objects.get(key).map_or(self.loaded_objects.get(key), Option::as_ref).map(String::as_str)
+    /// An expiring value that the command needs, unless its time is up.
+    pub fn value<T: Expiring>(&self, name: &str) -> Option<T> {
+        let key = (Shelf::Expiring, T::key(name));
+        let is_current = self.values.get(&key)?.due > self.at.now;
+        if is_current { self.read(key) } else { None }
+    }
+
+    pub fn put_value<T: Expiring>(&mut self, name: &str, value: &T, until: Millis) {
+        self.write((Shelf::Expiring, T::key(name)), Some(to_json(value))).due = until;
+    }
+
+    pub fn remove_value<T: Expiring>(&mut self, name: &str) {
+        self.write((Shelf::Expiring, T::key(name)), None);
+    }
+
+    /// The version of an object that the command needs. Nothing if another command of this batch has written it.
+    pub fn object_version(&self, key: &str) -> Option<i64> {
+        self.values.get(&(Shelf::Objects, key.to_owned())).filter(|loaded| !loaded.is_changed)?.version
+    }
+
+    /// Its body, unless it is large. A reader must fetch that.
+    pub fn small_object(&self, key: &str) -> Option<&str> {
+        self.values.get(&(Shelf::Objects, key.to_owned()))?.text.as_deref()
     }
 
     pub fn put_object(&mut self, key: &str, body: Option<String>) {
-        self.objects.insert(key.to_owned(), body);
+        self.write((Shelf::Objects, key.to_owned()), body);
     }
 
     /// Stores a record under a new ETag.
     pub fn put_record(&mut self, mut record: Record) -> Record {
         record.etag = self.at.next();
-        self.records.insert(record.id.key().to_owned(), Some(record.clone()));
+        record.bytes = to_json(&record).len();
+        self.change_record(&record.id, Some(record.clone()));
         record
     }
 
     pub fn remove_record(&mut self, id: &ResourceId) {
-        self.records.insert(id.key().to_owned(), None);
+        self.change_record(id, None);
     }
 
-    /// The statements that make the database agree with this batch.
-    pub(super) fn changes(&mut self) -> Changes {
-        let mut changes = Changes::default();
-        for (key, loaded) in self.entries.drain() {
-            changes.add_entry(key, loaded, self.at.now - self.at.skew);
-        }
-        for (key, job) in self.jobs.drain() {
-            match job {
-                Some(job) => changes.add_work(key, job.lane.into(), job.due, job.state),
-                None => changes.closed_work.push([key.into()]),
-            }
-        }
-        for (key, body) in self.objects.drain() {
-            match body {
-                Some(body) => changes.objects.push([key.into(), body.into()]),
-                None => changes.gone_objects.push([key.into()]),
-            }
-        }
-        if !self.records.is_empty() {
-            let version = self.at.next();
-            for (key, record) in &self.records {
-                changes.records.push([key.as_str().into(), version.into(), to_json(record).into()]);
-            }
-        }
-        changes
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Changes {
-    records: Table,
-    rows: Table,
-    gone_rows: Table,
-    terms: Table,
-    gone_terms: Table,
-    events: Table,
-    work: Table,
-    closed_work: Table,
-    objects: Table,
-    gone_objects: Table,
-    earliest_due: Option<Millis>,
-}
-
-impl Changes {
-    fn add_entry(&mut self, key: String, Loaded { entry, stored_row, stored_state }: Loaded, now: Millis) {
-        let id = &entry.pending.id;
-        let group = search_index::group(id);
-        if entry.row != stored_row {
-            let terms = |row: &Option<Row>| -> Vec<(i64, i64)> {
-                row.iter()
-                    .flat_map(|row| search_index::of_item(&row.item).into_iter().map(|term| (term, row.number)))
-                    .collect()
-            };
-            let (old, new) = (terms(&stored_row), terms(&entry.row));
-            for (table, from, other) in [(&mut self.gone_terms, &old, &new), (&mut self.terms, &new, &old)] {
-                for (term, number) in from.iter().filter(|term| other.binary_search(term).is_err()) {
-                    table.push([(*term).into(), group.into(), (*number).into()]);
-                }
-            }
-            match &entry.row {
-                Some(row) => {
-                    let source = to_json(&(&row.version, &row.provider_etag));
-                    self.rows.push([row.number.into(), key.as_str().into(), source.into(), to_json(&row.item).into()]);
-                }
-                None => self.gone_rows.push([key.as_str().into()]),
-            }
-        }
-        for event in &entry.announcements {
-            let cause = to_json(&(event.change, &event.origin.principal, &event.origin.correlation));
-            let numbers = [event.number, now, group, fingerprint(&[&key]), event.row.number];
-            self.events
-                .push(numbers.into_iter().map(Into::into).chain([cause.into(), to_json(&event.row.item).into()]));
-        }
-        match entry.pending.due() {
-            Some(due) => {
-                let state = to_json(&entry.pending);
-                if stored_state.as_ref() != Some(&state) {
-                    self.add_work(key, routing::provider_key(id), due, state);
-                }
-            }
-            None if stored_state.is_some() => self.closed_work.push([key.into()]),
-            None => {}
-        }
+    fn change_record(&mut self, id: &ResourceId, record: Option<Record>) {
+        self.weight += ROW_WEIGHT + record.as_ref().map_or(0, |record| record.bytes);
+        let mut user = self.records.get(id.key()).and_then(|earlier| earlier.user);
+        self.units.join(&mut user);
+        self.records.insert(id.key().to_owned(), ChangedRecord { record, topic: topics::of_record(id).into(), user });
     }
 
-    fn add_work(&mut self, key: String, lane: String, due: Millis, state: String) {
-        self.earliest_due = Some(due.min(self.earliest_due()));
-        self.work.push([key.into(), lane.into(), due.into(), state.into()]);
+    fn read<T: DeserializeOwned>(&self, key: ValueKey) -> Option<T> {
+        let text = self.values.get(&key)?.text.as_ref()?;
+        readable(&key.1, serde_json::from_str(text).map_err(Into::into))
     }
 
-    pub fn earliest_due(&self) -> Millis {
-        self.earliest_due.unwrap_or(NEVER)
-    }
-
-    pub fn has_events(&self) -> bool {
-        !self.events.is_empty()
-    }
-
-    /// `WHERE true` tells SQLite's parser that `ON CONFLICT` is no join.
-    pub fn into_statements(self, dialect: Dialect) -> Vec<(&'static str, Table)> {
-        let delete_terms = match dialect {
-            // A join could be planned as a scan of all terms; a subquery for each row cannot.
-            Dialect::Postgres => {
-                "DELETE FROM terms WHERE ctid = ANY(ARRAY(
-                 SELECT (SELECT ctid FROM terms WHERE (term, grp, number) = (a, b, c)) FROM {rows}))"
-            }
-            Dialect::Sqlite => "DELETE FROM terms WHERE (term, grp, number) IN (SELECT a, b, c FROM {rows})",
-        };
-        let statements = [
-            (
-                "INSERT INTO records SELECT * FROM {rows} WHERE true
-                 ON CONFLICT (key) DO UPDATE SET version = excluded.version, body = excluded.body",
-                self.records,
-            ),
-            (
-                "INSERT INTO resources SELECT * FROM {rows} WHERE true ON CONFLICT (key)
-                 DO UPDATE SET number = excluded.number, source = excluded.source, item = excluded.item",
-                self.rows,
-            ),
-            ("DELETE FROM resources WHERE key {among}", self.gone_rows),
-            ("INSERT INTO terms SELECT * FROM {rows}", self.terms),
-            (delete_terms, self.gone_terms),
-            ("INSERT INTO events SELECT * FROM {rows}", self.events),
-            ("DELETE FROM work WHERE key {among}", self.closed_work),
-            (
-                "INSERT INTO work SELECT * FROM {rows} WHERE true
-                 ON CONFLICT (key) DO UPDATE SET due = excluded.due, state = excluded.state",
-                self.work,
-            ),
-            (
-                "INSERT INTO objects SELECT * FROM {rows} WHERE true ON CONFLICT (key) DO UPDATE SET body = excluded.body",
-                self.objects,
-            ),
-            ("DELETE FROM objects WHERE key {among}", self.gone_objects),
-        ];
-        statements.into_iter().filter(|(_, table)| !table.is_empty()).collect()
+    fn write(&mut self, key: ValueKey, text: Option<String>) -> &mut LoadedValue {
+        self.weight += ROW_WEIGHT + text.as_ref().map_or(0, String::len);
+        let value = self.values.entry(key).or_default();
+        self.units.join(&mut value.usage.user);
+        value.text = text;
+        value.is_changed = true;
+        value
     }
 }

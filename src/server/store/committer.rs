@@ -1,124 +1,137 @@
-//! Group commit: whatever is asked for while one transaction runs goes into the next, together.
+//! The one writer of a replica. Whatever is asked for while one commit is on its way shares the next.
+//!
+//! A turn has three steps, and holds no lock between them:
+//!
+//! 1. **Load** the rows that the commands need, with their versions.
+//! 2. **Decide**: run each command on them, in memory.
+//! 3. **Commit** in one round trip. The database takes its lock, checks that those versions and the records that
+//!    were relied on are unchanged, numbers the events, and writes. What fails its check is decided again.
+//!
+//! So a check holds at its commit and event order is commit order, yet a slow or frozen replica delays no other.
+//! Commands must be quick. Whatever grows with a caller's input is done before, against a version that is noted.
 
+mod turn;
+
+use std::collections::HashSet;
 use std::sync::{Arc, Weak};
 
-use tokio::sync::{mpsc, oneshot};
+use futures_util::FutureExt;
+use tokio::sync::mpsc::UnboundedReceiver;
 
+use super::Store;
+use super::batch::Batch;
 use super::connection::PATIENCE;
-use super::{Batch, Error, JobState, Needs, Store};
+use super::error::Error;
+use super::load::Kept;
+use super::needs::Needs;
+use super::values::JobState;
+use super::waiting::{Command, Waiting};
 use crate::arm::ResourceId;
 use crate::server::model::catalog::Catalog;
-use crate::server::model::tracking::Entry;
+use crate::server::model::tracking::{Entry, Serial};
 
-const MAX_BATCH: usize = 512;
+const MAX_COMMANDS: usize = 512;
 
-pub(super) enum Need {
-    Entry(ResourceId),
-    Job(String),
-    Object(String),
-    Nothing,
-}
-
-/// A change, with its result type hidden.
-pub(super) trait Command: Send {
-    fn run(&mut self, batch: &mut Batch, catalog: &Catalog);
-    fn finish(self: Box<Self>, committed: Result<(), Error>);
-}
-
-struct Waiting<F, R> {
-    work: Option<F>,
-    result: Option<R>,
-    caller: oneshot::Sender<Result<R, Error>>,
-}
-
-impl<F: FnOnce(&mut Batch, &Catalog) -> R + Send, R: Send> Command for Waiting<F, R> {
-    fn run(&mut self, batch: &mut Batch, catalog: &Catalog) {
-        self.result = self.work.take().filter(|_| !self.caller.is_closed()).map(|work| work(batch, catalog));
-    }
-
-    fn finish(self: Box<Self>, committed: Result<(), Error>) {
-        let Self { result, caller, .. } = *self;
-        if let Some(result) = committed.map(|()| result).transpose() {
-            let _ = caller.send(result);
-        }
-    }
-}
-
-pub(super) type Request = (Need, Box<dyn Command>);
-
-/// Each of these runs `work` inside a transaction, and returns once that is durable. After an error
-/// the change may or may not have been committed.
+/// Each of these returns once what `decide` did is durable. It may run several times, so it must do nothing but
+/// change the batch. After an error, the change may or may not have been committed.
 impl Store {
+    pub async fn change<R: Send + 'static>(
+        &self,
+        needs: Needs,
+        decide: impl FnMut(&mut Batch, &Catalog) -> R + Send + 'static,
+    ) -> Result<R, Error> {
+        let (command, result) = Command::new(needs, decide);
+        self.commands.send(command).map_err(|_| Error::new("the writer has stopped"))?;
+        tokio::time::timeout(PATIENCE, result).await?.map_err(Error::new)?
+    }
+
+    /// Changes a resource's entry, for the server's own work.
     pub async fn update<R: Send + 'static>(
         &self,
         id: &ResourceId,
-        work: impl FnOnce(&mut Entry, &mut Batch, &Catalog) -> R + Send + 'static,
+        mut decide: impl FnMut(&mut Entry, &mut Batch, &Catalog) -> R + Send + 'static,
     ) -> Result<R, Error> {
         let own = id.clone();
-        let work = move |batch: &mut Batch, catalog: &Catalog| {
-            batch.with_entry(&own, catalog, |entry, batch| work(entry, batch, catalog))
+        let on_entry = move |batch: &mut Batch, catalog: &Catalog| {
+            batch.with_entry(&own, catalog, |entry, batch| decide(entry, batch, catalog))
         };
-        self.submit(Need::Entry(id.clone()), work).await
+        self.change(Needs::entry(id), on_entry).await
     }
 
     pub async fn update_job<T: JobState, R: Send + 'static>(
         &self,
         name: &str,
-        work: impl FnOnce(&mut Batch, &Catalog) -> R + Send + 'static,
+        decide: impl FnMut(&mut Batch, &Catalog) -> R + Send + 'static,
     ) -> Result<R, Error> {
-        self.submit(Need::Job(T::key(name)), work).await
-    }
-
-    pub async fn update_object<R: Send + 'static>(
-        &self,
-        key: &str,
-        work: impl FnOnce(&mut Batch, &Catalog) -> R + Send + 'static,
-    ) -> Result<R, Error> {
-        self.submit(Need::Object(key.to_owned()), work).await
-    }
-
-    async fn submit<R: Send + 'static>(
-        &self,
-        need: Need,
-        work: impl FnOnce(&mut Batch, &Catalog) -> R + Send + 'static,
-    ) -> Result<R, Error> {
-        let (caller, result) = oneshot::channel();
-        self.requests.send((need, Box::new(Waiting { work: Some(work), result: None, caller }))).map_err(Error::new)?;
-        tokio::time::timeout(PATIENCE, result).await?.map_err(Error::new)?
-    }
-
-    async fn commit_together(
-        &self,
-        requests: &mut Vec<Request>,
-        more: &mut mpsc::UnboundedReceiver<Request>,
-    ) -> Result<(), Error> {
-        let mut transaction = self.begin().await?;
-        requests.extend(std::iter::from_fn(|| more.try_recv().ok()).take(MAX_BATCH - requests.len()));
-        let mut needs = Needs::default();
-        for (need, _) in requests.iter_mut() {
-            match std::mem::replace(need, Need::Nothing) {
-                Need::Entry(id) => needs.entries.push(id),
-                Need::Job(key) => needs.jobs.push(key),
-                Need::Object(key) => needs.objects.push(key),
-                Need::Nothing => {}
-            }
-        }
-        transaction.load(needs).await?;
-        for (_, command) in requests.iter_mut() {
-            command.run(&mut transaction.batch, &self.catalog());
-        }
-        transaction.commit().await
+        self.change(Needs::default().job::<T>(name).on_behalf_of(T::LANE), decide).await
     }
 }
 
-pub(super) async fn run(store: Weak<Store>, mut incoming: mpsc::UnboundedReceiver<Request>) {
-    let mut requests = Vec::new();
-    while incoming.recv_many(&mut requests, MAX_BATCH).await > 0 {
-        let Some(store): Option<Arc<Store>> = store.upgrade() else { return };
-        let committed = store.commit_together(&mut requests, &mut incoming).await;
-        if let Err(error) = &committed {
-            tracing::warn!(%error, changes = requests.len(), "a commit failed");
+pub(super) struct Committer {
+    waiting: Waiting,
+    kept: Kept,
+    serial: Serial,
+    /// How many commands the next turn takes. Fewer after one that was too heavy, so that little is loaded in vain.
+    limit: usize,
+    /// The topics of the records that the last turn changed.
+    last_topics: HashSet<String>,
+    /// How many connections the writer had opened when it last knew which database it has. Nothing after a failure.
+    trusted_connection: Option<usize>,
+}
+
+impl Committer {
+    pub async fn start(store: &Store) -> Result<Self, Error> {
+        let (number, starts) = store.writer.acquire().await?.skip_numbers().await?;
+        store.refresh().await?;
+        Ok(Self {
+            waiting: Waiting::default(),
+            kept: Kept::default(),
+            serial: Serial::new(number, starts),
+            limit: MAX_COMMANDS,
+            last_topics: HashSet::new(),
+            trusted_connection: Some(store.writer.opened()),
+        })
+    }
+
+    pub async fn run(mut self, store: Weak<Store>, mut incoming: UnboundedReceiver<Command>) {
+        loop {
+            if self.waiting.is_empty() {
+                let Some(command) = incoming.recv().await else { return };
+                self.waiting.push(command);
+            }
+            // Requests that are ready to run get to join this turn, and a turn that needs no I/O starves nobody.
+            tokio::task::yield_now().await;
+            while let Ok(command) = incoming.try_recv() {
+                self.waiting.push(command);
+            }
+            let Some(store): Option<Arc<Store>> = store.upgrade() else { return };
+            let mut commands = self.waiting.take(self.limit);
+            if commands.is_empty() {
+                continue;
+            }
+            let turn = std::panic::AssertUnwindSafe(self.take_turn(&store, &mut commands)).catch_unwind().await;
+            if let Err(error) = turn.unwrap_or_else(|_| Err(Error::new("the writer panicked"))) {
+                self.fail(&store, commands, &error);
+            }
         }
-        requests.drain(..).for_each(|(_, command)| command.finish(committed.clone()));
+    }
+
+    fn fail(&mut self, store: &Store, mut commands: Vec<Command>, error: &Error) {
+        self.kept = Kept::default();
+        if error.is_refusal() && commands.len() > 1 {
+            let max_company = commands.len() / 2 - 1;
+            for command in &mut commands {
+                command.max_company = max_company;
+            }
+            return self.waiting.put_back(commands);
+        }
+        tracing::warn!(%error, changes = commands.len(), "a commit failed");
+        if !error.is_refusal() {
+            self.trusted_connection = None;
+            *store.write_failure.lock() = Some(error.clone());
+        }
+        for command in commands {
+            command.decision.finish(Err(error.clone()));
+        }
     }
 }

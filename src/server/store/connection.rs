@@ -3,6 +3,7 @@
 //! sqlx's own pool is not used because it spends a round trip on every release.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -11,8 +12,8 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Row, SqliteConnection};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use super::Error;
 use super::database::{Cluster, Session};
+use super::error::Error;
 use super::sql::{Dialect, Rows, Statement, Table, Value, gather};
 
 /// The longest that anyone waits for the database.
@@ -33,16 +34,34 @@ pub struct Pool {
     target: Target,
     idle: Mutex<Vec<Raw>>,
     permits: Arc<Semaphore>,
+    opened: AtomicUsize,
 }
 
 impl Pool {
     pub fn new(target: Target, size: usize) -> Arc<Self> {
-        Arc::new(Self { target, idle: Mutex::default(), permits: Arc::new(Semaphore::new(size)) })
+        Arc::new(Self {
+            target,
+            idle: Mutex::default(),
+            permits: Arc::new(Semaphore::new(size)),
+            opened: AtomicUsize::new(0),
+        })
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        match self.target {
+            Target::Sqlite(_) => Dialect::Sqlite,
+            Target::Postgres(_) => Dialect::Postgres,
+        }
+    }
+
+    /// How many connections it has opened so far.
+    pub fn opened(&self) -> usize {
+        self.opened.load(Ordering::Relaxed)
     }
 
     pub async fn acquire(self: &Arc<Self>) -> Result<Connection, Error> {
         let permit = timeout(PATIENCE, self.permits.clone().acquire_owned()).await?.map_err(Error::new)?;
-        Ok(Connection { raw: self.idle.lock().pop(), pool: self.clone(), permit: Some(permit), in_transaction: false })
+        Ok(Connection { raw: self.idle.lock().pop(), pool: self.clone(), _permit: permit })
     }
 
     /// Closes the idle connections, which lets SQLite fold its log into the main file.
@@ -56,6 +75,7 @@ impl Pool {
     }
 
     async fn connect(&self) -> Result<Raw, Error> {
+        self.opened.fetch_add(1, Ordering::Relaxed);
         match &self.target {
             Target::Sqlite(options) => Ok(Raw::Sqlite(options.connect().await?)),
             Target::Postgres(cluster) => Ok(Raw::Postgres(cluster.session().await?)),
@@ -121,32 +141,42 @@ impl Raw {
 pub struct Connection {
     raw: Option<Raw>,
     pool: Arc<Pool>,
-    permit: Option<OwnedSemaphorePermit>,
-    in_transaction: bool,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Connection {
     pub(super) fn dialect(&self) -> Dialect {
-        match self.pool.target {
-            Target::Sqlite(_) => Dialect::Sqlite,
-            Target::Postgres(_) => Dialect::Postgres,
-        }
+        self.pool.dialect()
     }
 
-    /// An expression for the time, by the one clock that all replicas share.
-    pub(super) fn clock(&self) -> &'static str {
-        match self.dialect() {
-            Dialect::Sqlite => "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
-            Dialect::Postgres => "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
-        }
+    /// Connects now, unless the connection is known to be good.
+    pub(super) async fn make_usable(&mut self) -> Result<(), Error> {
+        let pooled = self.raw.take();
+        let usable = async {
+            if let Some(mut raw) = pooled
+                && raw.is_usable().await
+            {
+                return Ok(raw);
+            }
+            self.pool.connect().await
+        };
+        self.raw = Some(timeout(PATIENCE, usable).await.inspect_err(|_| self.pool.distrust_connections())??);
+        Ok(())
     }
 
+    /// Runs a statement that does no harm if it is run twice.
     pub(super) async fn run(&mut self, text: impl Into<Arc<str>>, arguments: &[Value]) -> Result<Rows, Error> {
-        self.attempt(text.into(), arguments, !self.in_transaction).await
+        self.attempt(text.into(), arguments, true).await
+    }
+
+    /// Runs a statement on the present connection, and never again.
+    pub(super) async fn run_once(&mut self, text: impl Into<Arc<str>>, arguments: &[Value]) -> Result<Rows, Error> {
+        self.attempt(text.into(), arguments, false).await
     }
 
     async fn attempt(&mut self, text: Arc<str>, arguments: &[Value], may_reconnect: bool) -> Result<Rows, Error> {
-        let (pooled, pool) = (self.raw.take(), &self.pool);
+        let pooled = self.raw.take();
+        let pool = &self.pool;
         let work = async {
             if !may_reconnect {
                 let mut raw = pooled.ok_or(sqlx::Error::PoolClosed)?;
@@ -179,42 +209,14 @@ impl Connection {
 
     /// Runs a statement that refers to a table of ours.
     pub(super) async fn run_with(&mut self, template: &str, table: Table) -> Result<Rows, Error> {
-        let mut statement = Statement { dialect: self.dialect(), text: String::new(), arguments: Vec::new() };
+        let mut statement = Statement::new(self.dialect());
         let text = statement.expand(template, table);
         self.run(text, &statement.arguments).await
-    }
-
-    /// Runs the statements that open a transaction.
-    pub(super) async fn begin(&mut self, text: String) -> Result<Rows, Error> {
-        self.in_transaction = true;
-        self.attempt(text.into(), &[], true).await
-    }
-
-    /// Runs a last statement, and commits.
-    pub(super) async fn commit(&mut self, last: Statement) -> Result<(), Error> {
-        if self.dialect() == Dialect::Sqlite {
-            self.run(last.text + "; COMMIT", &last.arguments).await?;
-        } else {
-            self.run(last.text, &last.arguments).await?;
-            self.run("COMMIT", &[]).await?;
-        }
-        self.in_transaction = false;
-        Ok(())
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        let Some(mut raw) = self.raw.take() else { return };
-        if !self.in_transaction {
-            return self.pool.idle.lock().push(raw);
-        }
-        let (pool, permit) = (self.pool.clone(), self.permit.take());
-        tokio::spawn(async move {
-            if let Ok(Ok(_)) = timeout(PATIENCE, raw.run("ROLLBACK".into(), &[])).await {
-                pool.idle.lock().push(raw);
-            }
-            drop(permit);
-        });
+        self.pool.idle.lock().extend(self.raw.take());
     }
 }

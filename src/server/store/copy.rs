@@ -2,28 +2,47 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 
 use super::connection::{Connection, Pool};
 use super::database;
-use super::sql::{Statement, Table, Value};
+use super::sql::{Dialect, Statement, Table, Value, gather};
 
-/// Each table, the statement that fills it, the width of its primary key, and its columns. Text columns are starred.
-const TABLES: [(&str, &str, usize, &[&str]); 7] = [
-    ("gaps", "INSERT INTO gaps SELECT * FROM {rows}", 1, &["high", "low"]),
-    ("records", "INSERT INTO records SELECT * FROM {rows}", 1, &["*key", "version", "*body"]),
-    ("resources", "INSERT INTO resources SELECT * FROM {rows}", 1, &["number", "*key", "*source", "*item"]),
-    ("terms", "INSERT INTO terms SELECT * FROM {rows}", 3, &["term", "grp", "number"]),
-    (
-        "events",
-        "INSERT INTO events SELECT * FROM {rows}",
-        1,
-        &["number", "time", "grp", "subject", "born", "*cause", "*item"],
-    ),
-    ("work", "INSERT INTO work SELECT * FROM {rows}", 1, &["*key", "*lane", "due", "*state"]),
-    ("objects", "INSERT INTO objects SELECT * FROM {rows}", 1, &["*key", "*body"]),
+struct Layout {
+    name: &'static str,
+    /// How many of the first columns make up its primary key.
+    key_width: usize,
+    /// Those of text are starred.
+    columns: &'static [&'static str],
+    /// Fewer where a row may have megabytes.
+    rows_at_once: usize,
+}
+
+const fn table(name: &'static str, key_width: usize, columns: &'static [&'static str], rows_at_once: usize) -> Layout {
+    Layout { name, key_width, columns, rows_at_once }
+}
+
+const TABLES: &[Layout] = &[
+    table("records", 1, &["*key", "version", "*body", "*topic"], 50),
+    table("resources", 1, &["number", "*key", "*source", "*item", "version"], 500),
+    table("terms", 3, &["term", "grp", "number"], 5000),
+    table("events", 1, &["number", "time", "grp", "subject", "born", "*cause", "*item"], 500),
+    table("work", 1, &["*key", "*lane", "due", "*state", "version"], 500),
+    table("expiring", 1, &["*key", "version", "due", "*state"], 500),
+    table("objects", 1, &["*key", "*body", "version"], 50),
+    table("gaps", 1, &["high", "low"], 500),
 ];
-const ROWS_AT_ONCE: usize = 500;
+
+/// Begins a transaction that keeps every server from writing. Returns the last number drawn.
+async fn lock(connection: &mut Connection) -> anyhow::Result<i64> {
+    let text = match connection.dialect() {
+        Dialect::Sqlite => "BEGIN IMMEDIATE; SELECT '' || number FROM counters",
+        Dialect::Postgres => {
+            "BEGIN; SET LOCAL idle_in_transaction_session_timeout = 0; SELECT '' || number FROM counters FOR UPDATE"
+        }
+    };
+    Ok(connection.run(text, &[]).await?.first()?.int()?)
+}
 
 /// Copies every table into an unused database, in one transaction. Returns the rows of each.
 pub async fn copy(from: &str, to: &str) -> anyhow::Result<Vec<(&'static str, usize)>> {
@@ -33,40 +52,34 @@ pub async fn copy(from: &str, to: &str) -> anyhow::Result<Vec<(&'static str, usi
     }
     let (source, _source_lock) = database::open_within(from, Duration::ZERO).await.context("opening the source")?;
     let (target, _target_lock) = database::open_within(to, Duration::ZERO).await.context("opening the destination")?;
-    let (source, target) = (Pool::new(source, 1), Pool::new(target, 1));
-    let (mut source, mut target) = (source.acquire().await?, target.acquire().await?);
-    let head = source.lock_counters().await?;
-    if target.lock_counters().await?.number != 0 {
-        bail!("the destination has been used; copy into an empty database, before any server starts on it");
-    }
+    let mut source = Pool::new(source, 1).acquire().await?;
+    let mut target = Pool::new(target, 1).acquire().await?;
+    lock(&mut source).await?;
+    let is_unused = lock(&mut target).await? == 0;
+    ensure!(is_unused, "the destination has been used; copy into an empty database, before any server starts on it");
+    target.run_once("DELETE FROM counters", &[]).await?;
+    let counters = table("counters", 1, &["number", "records", "horizon", "time", "skew", "starts"], 1);
+    copy_table(&mut source, &mut target, &counters).await?;
     let mut counts = Vec::new();
-    for (name, insert, key_width, columns) in TABLES {
-        counts.push((name, copy_table(&mut source, &mut target, name, insert, key_width, columns).await?));
+    for layout in TABLES {
+        counts.push((layout.name, copy_table(&mut source, &mut target, layout).await?));
     }
-    let mut row = Table::default();
-    row.push([head.number, head.records, head.horizon, head.clock.last_commit, head.clock.skew].map(Value::Int));
-    let update = ("UPDATE head SET number = a, records = b, horizon = c, time = d, skew = e FROM {rows}", row);
-    target.commit(Statement::changes(target.dialect(), [update])).await?;
+    target.run_once("COMMIT", &[]).await?;
     Ok(counts)
 }
 
-async fn copy_table(
-    source: &mut Connection,
-    target: &mut Connection,
-    name: &str,
-    insert: &'static str,
-    key_width: usize,
-    columns: &[&str],
-) -> anyhow::Result<usize> {
+async fn copy_table(source: &mut Connection, target: &mut Connection, layout: &Layout) -> anyhow::Result<usize> {
+    let Layout { name, key_width, columns, rows_at_once } = *layout;
     let names: Vec<&str> = columns.iter().map(|column| column.trim_start_matches('*')).collect();
     let key = names[..key_width].join(", ");
     let previous = (1..=key_width).map(|index| format!("${index}")).collect::<Vec<_>>().join(", ");
-    let (mut last, mut count) = (Vec::new(), 0);
+    let mut last = Vec::new();
+    let mut count = 0;
     loop {
         let condition = if last.is_empty() { "true".into() } else { format!("({key}) > ({previous})") };
-        let from = format!("FROM {name} WHERE {condition} ORDER BY {key} LIMIT {ROWS_AT_ONCE}");
+        let lines = gather(&names, &format!("FROM {name} WHERE {condition} ORDER BY {key} LIMIT {rows_at_once}"));
         let mut table = Table::default();
-        for mut fields in source.select(&names, &from, &last).await?.iter() {
+        for mut fields in source.run_once(format!("SELECT {lines}"), &last).await?.iter() {
             let read = |column: &&str| {
                 if column.starts_with('*') { fields.text().map(Value::from) } else { fields.int().map(Value::Int) }
             };
@@ -78,7 +91,8 @@ async fn copy_table(
         if table.is_empty() {
             return Ok(count);
         }
-        let statement = Statement::changes(target.dialect(), [(insert, table)]);
-        target.run(statement.text, &statement.arguments).await?;
+        let mut statement = Statement::new(target.dialect());
+        let insert = statement.expand(&format!("INSERT INTO {name} SELECT * FROM {{rows}}"), table);
+        target.run_once(insert, &statement.arguments).await?;
     }
 }

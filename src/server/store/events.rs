@@ -1,28 +1,26 @@
-//! Reading and pruning the change feed.
+//! Reading the change feed.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::value::RawValue;
+use tokio::sync::Mutex;
 
+use super::Store;
 use super::connection::Connection;
-use super::counters::Counters;
-use super::sql::{Fields, Statement, Table};
-use super::{Error, Store};
-use crate::arm::time::{Millis, timestamp};
+use super::error::{Error, readable};
+use super::pages::PageQuery;
+use super::sql::{Fields, Rows};
+use crate::arm::time::timestamp;
 use crate::arm::{Change, Event, ResourceId};
 use crate::sdk::crypto::fingerprint;
 use crate::server::model::search_index;
 
-const COLUMNS: &[&str] = &["number", "time", "cause", "item"];
-const PRUNED_AT_ONCE: usize = 5000;
-
-/// The start of 2026, and more numbers than one database can draw.
-const FIRST_DAY: Millis = 1_767_225_600_000;
-const NUMBERS_PER_MILLISECOND: i64 = 256;
-
-const TAIL_LENGTH: usize = 2048;
+const TAIL_BYTES: usize = 2 << 20;
 const TAIL_PAGE: usize = 512;
+/// What one follower takes from the tail at once, and may then hold for as long as its client is slow.
+const FOLLOWED_BYTES: usize = 128 << 10;
 
 /// An event as it is sent, and what readers filter it by.
 pub struct StoredEvent {
@@ -33,74 +31,99 @@ pub struct StoredEvent {
     pub json: Box<RawValue>,
 }
 
+impl StoredEvent {
+    pub fn bytes(&self) -> usize {
+        self.json.get().len()
+    }
+}
+
 /// Events in order, and the number up to which none is missing.
 pub struct Stretch {
     pub events: Vec<Arc<StoredEvent>>,
     pub end: i64,
     pub is_last: bool,
-    /// As of the query, if one was made.
-    head: Option<Counters>,
 }
 
-/// The newest events, from `after` to `end`, which all followers of this replica share.
+/// The newest events, which all followers of this replica share.
 #[derive(Default)]
 pub(super) struct Tail {
+    window: Mutex<Window>,
+    is_void: AtomicBool,
+}
+
+#[derive(Default)]
+struct Window {
     after: i64,
     end: i64,
     events: VecDeque<Arc<StoredEvent>>,
+    bytes: usize,
 }
 
-fn read(mut fields: Fields) -> Result<Arc<StoredEvent>, Error> {
+impl Tail {
+    /// Forgets it all, since the database may have lost some of it.
+    pub fn void(&self) {
+        self.is_void.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Window {
+    fn extend(&mut self, more: Stretch) {
+        while self.bytes > TAIL_BYTES
+            && let Some(oldest) = self.events.pop_front()
+        {
+            self.bytes -= oldest.bytes();
+            self.after = oldest.number;
+        }
+        self.bytes += more.events.iter().map(|event| event.bytes()).sum::<usize>();
+        self.events.extend(more.events);
+        self.end = more.end;
+    }
+
+    fn after(&self, cursor: i64, newest: i64) -> Stretch {
+        let mut stretch = Stretch { events: Vec::new(), end: cursor, is_last: false };
+        let mut bytes = 0;
+        for event in self.events.range(self.events.partition_point(|event| event.number <= cursor)..) {
+            if bytes >= FOLLOWED_BYTES {
+                return stretch;
+            }
+            bytes += event.bytes();
+            stretch.end = event.number;
+            stretch.events.push(event.clone());
+        }
+        Stretch { end: self.end, is_last: self.end >= newest, ..stretch }
+    }
+}
+
+fn read(number: i64, mut fields: Fields) -> Result<Arc<StoredEvent>, Error> {
     #[derive(serde::Deserialize)]
     struct Subject {
         id: ResourceId,
     }
-    let (number, time) = (fields.int()?, timestamp(fields.int()?));
+    let time = timestamp(fields.int()?);
     let (change, principal, correlationid) = fields.json()?;
     let data: &RawValue = fields.json()?;
     let Subject { id: subject } = serde_json::from_str(data.get())?;
     let segments = if subject.group_key().is_some() { 6 } else { 4 };
     let source = subject.url_path().split('/').take(segments).collect::<Vec<_>>().join("/");
-    let (specversion, id) = ("1.0".into(), number.to_string());
-    let event = Event { specversion, id, source, change, subject, time, principal, correlationid, data };
-    Ok(Arc::new(StoredEvent {
-        number,
-        time,
-        change,
-        json: serde_json::value::to_raw_value(&event)?,
-        subject: event.subject,
-    }))
+    let id = number.to_string();
+    let event = Event { specversion: "1.0".into(), id, source, change, subject, time, principal, correlationid, data };
+    let json = serde_json::value::to_raw_value(&event)?;
+    Ok(Arc::new(StoredEvent { number, time, change, subject: event.subject, json }))
+}
+
+/// The events in these rows, and the number of the last row.
+fn read_all(rows: &Rows) -> Result<(Vec<Arc<StoredEvent>>, i64), Error> {
+    let mut events = Vec::new();
+    let mut number = 0;
+    for mut fields in rows.iter() {
+        number = fields.int()?;
+        events.extend(readable("an event", read(number, fields)));
+    }
+    Ok((events, number))
 }
 
 impl Connection {
-    /// The events after a number, in order: all of them, or at least those of one group.
-    /// Nothing if some of them are no longer kept, or the number is from another database.
-    async fn events(&mut self, group: Option<&ResourceId>, after: i64, limit: usize) -> Result<Option<Stretch>, Error> {
-        let mut arguments = vec![after.into(), limit.into()];
-        arguments.extend(group.map(|group| search_index::group(group).into()));
-        let source = match group {
-            Some(_) => "FROM events WHERE (grp, number) > ($3, $1) AND grp <= $3 ORDER BY grp, number LIMIT $2",
-            None => "FROM events WHERE number > $1 ORDER BY number LIMIT $2",
-        };
-        let (head, rows) = self.select_with_counters(COLUMNS, source, &arguments).await?;
-        if self.next_valid_cursor(after).await? != after {
-            return Ok(None);
-        }
-        let events = rows.iter().map(read).collect::<Result<Vec<_>, _>>()?;
-        let is_last = events.len() < limit;
-        let end = events.last().filter(|_| !is_last).map_or(head.number, |last| last.number);
-        Ok(Some(Stretch { events, end, is_last, head: Some(head) }))
-    }
-
-    /// The cursor itself if the feed can be followed from it, and otherwise the nearest from which it can.
-    pub async fn next_valid_cursor(&mut self, cursor: i64) -> Result<i64, Error> {
-        let source = "FROM (SELECT * FROM gaps WHERE high > $1 ORDER BY high LIMIT 1) AS gap WHERE low < $1";
-        let (head, gap) = self.select_with_counters(&["high"], source, &[cursor.into()]).await?;
-        let outside_gap = gap.iter().next().map_or(Ok(cursor), |mut fields| fields.int())?;
-        Ok(outside_gap.max(head.horizon).min(head.number))
-    }
-
-    /// The events of one resource before a number, newest first.
+    /// The events of one resource before a number, newest first; and, if there may be more, where to go on from.
     ///
     /// Creations are not in the index by subject, which spares each a random write. They are found
     /// through `born`, which every later event and the row itself carry.
@@ -109,98 +132,61 @@ impl Connection {
         id: &ResourceId,
         before: i64,
         limit: usize,
-    ) -> Result<Vec<Arc<StoredEvent>>, Error> {
+    ) -> Result<(Vec<Arc<StoredEvent>>, Option<i64>), Error> {
         let later = "FROM events WHERE (subject, number) < ($1, $2) AND subject >= $1 AND born <> number
-                     ORDER BY subject DESC, number DESC LIMIT $3";
+                     ORDER BY subject DESC, number DESC LIMIT $3 + 0";
         let following = "FROM events WHERE (subject, number) >= ($1, $2) AND subject <= $1 AND born <> number
                          ORDER BY subject, number LIMIT 1";
         let source = format!(
             "FROM (SELECT n FROM (SELECT number AS n {later}) AS a UNION SELECT n FROM (SELECT born AS n {later}) AS b
                    UNION SELECT n FROM (SELECT born AS n {following}) AS c UNION SELECT number FROM resources WHERE key = $4
-             ) AS numbers WHERE n < $2 ORDER BY n DESC LIMIT $3"
+             ) AS numbers WHERE n < $2 AND n > (SELECT horizon FROM counters) ORDER BY n DESC"
         );
-        let event = format!("(SELECT {} FROM events WHERE number = n)", COLUMNS.join(" || '\t' || "));
-        let arguments = [fingerprint(&[id.key()]).into(), before.into(), limit.into(), id.key().into()];
-        let events =
-            self.select(&[&event], &source, &arguments).await?.iter().map(read).collect::<Result<Vec<_>, _>>()?;
-        Ok(events.into_iter().filter(|stored| stored.subject == *id).collect())
+        let event = "(SELECT number || '\t' || time || '\t' || cause || '\t' || {large} FROM events WHERE number = n)";
+        let arguments = vec![fingerprint(&[id.key()]).into(), before.into(), limit.into(), id.key().into()];
+        let page = self.page(PageQuery { columns: &[event], large: "item", source: &source, arguments }, limit).await?;
+        let (mut events, last) = read_all(&page.rows)?;
+        events.retain(|event| event.subject == *id);
+        Ok((events, (!page.is_last).then_some(last)))
     }
 }
 
 impl Store {
-    /// What [`Connection::events`] gives, with the catalog brought up to it, by which readers judge the events.
+    /// The events after a number, in order: all of them, or at least those of one group. Nothing if the feed cannot
+    /// be followed from that number. The catalog, by which readers judge the events, is then at least as new.
     pub async fn events(&self, group: Option<&ResourceId>, after: i64, limit: usize) -> Result<Option<Stretch>, Error> {
-        let stretch = self.reader().await?.events(group, after, limit).await?;
-        if let Some(head) = stretch.as_ref().and_then(|stretch| stretch.head) {
-            self.catch_up_with(head).await?;
-        }
-        Ok(stretch)
-    }
-
-    /// Moves the numbers on, past any that a copy of this database could have given out by now. So a cursor from
-    /// after a backup falls into a gap once that is restored, and never stands for other events.
-    pub(super) async fn skip_numbers(&self) -> Result<(), Error> {
-        let mut transaction = self.begin().await?;
-        let at = &transaction.batch.at;
-        let by_calendar = (at.now - at.skew - FIRST_DAY) * NUMBERS_PER_MILLISECOND;
-        let table = || {
-            let mut gap = Table::default();
-            gap.push([by_calendar.max(at.number + 1).into(), at.number.into()]);
-            gap
+        let mut arguments = vec![after.into()];
+        arguments.extend(group.map(|group| search_index::group(group).into()));
+        let source = match group {
+            Some(_) => "FROM events WHERE (grp, number) > ($2, $1) AND grp <= $2 ORDER BY grp, number",
+            None => "FROM events WHERE number > $1 ORDER BY number",
         };
-        let statements = ["INSERT INTO gaps SELECT * FROM {rows}", "UPDATE head SET number = a FROM {rows}"];
-        let statement = Statement::changes(transaction.connection.dialect(), statements.map(|text| (text, table())));
-        transaction.connection.commit(statement).await?;
-        *self.write_failure.lock() = None;
-        Ok(())
+        let query = PageQuery { columns: &["number", "time", "cause", "{large}"], large: "item", source, arguments };
+        let page = self.reader().await?.page_after(after, query, limit).await?;
+        if !page.is_continuous {
+            return Ok(None);
+        }
+        self.catch_up_with(page.counters).await?;
+        let (events, last) = read_all(&page.rows)?;
+        let end = if page.is_last { page.counters.number } else { last };
+        Ok(Some(Stretch { events, end, is_last: page.is_last }))
     }
 
-    /// Like [`Connection::events`], for those who keep up with the feed: however many they are, one query serves them.
+    /// Like [`Self::events`], for those who keep up with the feed: however many they are, one query serves them.
     pub async fn follow(&self, group: Option<&ResourceId>, after: i64) -> Result<Option<Stretch>, Error> {
         let newest = *self.signals.events.borrow();
-        let mut tail = self.tail.lock().await;
-        if after > tail.end {
-            *tail = Tail { after, end: after, events: VecDeque::new() };
+        let mut window = self.tail.window.lock().await;
+        if self.tail.is_void.swap(false, Ordering::Relaxed) || after > window.end {
+            *window = Window { after, end: after, ..Window::default() };
         }
-        if after < tail.after {
-            drop(tail);
+        if after < window.after {
+            drop(window);
             return self.events(group, after, TAIL_PAGE).await;
         }
-        if after == tail.end && tail.end < newest {
+        if after == window.end && window.end < newest {
             let Some(more) = self.events(None, after, TAIL_PAGE).await? else { return Ok(None) };
-            tail.events.extend(more.events);
-            tail.end = more.end;
-            let excess = tail.events.len().saturating_sub(TAIL_LENGTH);
-            let dropped = tail.events.drain(..excess).next_back();
-            tail.after = dropped.map_or(tail.after, |event| event.number);
+            window.extend(more);
         }
-        let events = tail.events.range(tail.events.partition_point(|event| event.number <= after)..).cloned().collect();
-        Ok(Some(Stretch { events, end: tail.end, is_last: tail.end >= newest, head: None }))
-    }
-
-    /// Drops some of the events that are older than `retention`. Returns whether any were.
-    pub async fn prune(&self, retention: Millis) -> Result<bool, Error> {
-        let mut transaction = self.begin().await?;
-        let connection = &mut transaction.connection;
-        let source =
-            "FROM (SELECT number, time FROM events WHERE number > (SELECT horizon FROM head) ORDER BY number LIMIT $1)
-                      AS oldest WHERE time < $2 ORDER BY number DESC LIMIT 1";
-        let arguments =
-            [PRUNED_AT_ONCE.into(), (transaction.batch.at.now - transaction.batch.at.skew - retention).into()];
-        let found = connection.select(&["number"], source, &arguments).await?;
-        let Some(horizon) = found.iter().next().map(|mut fields| fields.int()).transpose()? else { return Ok(false) };
-        let statements = [
-            "DELETE FROM events WHERE number <= (SELECT a FROM {rows})",
-            "DELETE FROM records WHERE version <= (SELECT a FROM {rows}) AND body = 'null'",
-            "DELETE FROM gaps WHERE high <= (SELECT a FROM {rows})",
-            "UPDATE head SET horizon = a FROM {rows}",
-        ];
-        let with_horizon = |statement| {
-            let mut table = Table::default();
-            table.push([horizon.into()]);
-            (statement, table)
-        };
-        connection.commit(Statement::changes(connection.dialect(), statements.map(with_horizon))).await?;
-        Ok(true)
+        Ok(Some(window.after(after, newest)))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use futures_util::TryStreamExt;
 use parking_lot::RwLock;
 
 use super::sql::Dialect;
@@ -10,7 +11,6 @@ use crate::arm::{Change, ResourceId, Verb, is_terminal};
 use crate::sdk::crypto::fingerprint;
 use crate::server::model::tracking::Announcement;
 
-const PAGE: usize = 1000;
 const EVENTS_AT_ONCE: usize = 20_000;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,11 +43,13 @@ impl Running {
         self.set(fingerprint(&[id.key()]), None);
     }
 
-    pub(super) fn announced(&self, event: &Announcement) {
+    pub(super) fn announced(&self, events: &[Announcement]) {
+        let Some(event) = events.last() else { return };
         let item = &event.row.item;
-        let running_state =
-            if event.change == Change::Deleted { None } else { RunningState::of(&item.provisioning_state) };
-        self.set(fingerprint(&[item.id.key()]), running_state);
+        let state = if event.change == Change::Deleted { None } else { RunningState::of(&item.provisioning_state) };
+        if state.is_some() || !self.0.read().is_empty() {
+            self.set(fingerprint(&[item.id.key()]), state);
+        }
     }
 
     fn set(&self, subject: i64, running_state: Option<RunningState>) {
@@ -62,18 +64,13 @@ impl Store {
     /// Learns of the operations that were open before this start. Returns the number to go on from.
     pub async fn recall_running(&self) -> Result<i64, Error> {
         let number = self.reader().await?.counters().await?.number;
-        let mut range = KeyRange::below("");
-        loop {
-            let page = self.reader().await?.pending(&mut range, PAGE).await?;
-            if page.is_empty() {
-                return Ok(number);
-            }
-            for pending in page {
-                let is_deleting = pending.operations.iter().any(|op| op.intent.verb == Verb::Delete);
-                let running_state = if is_deleting { RunningState::Deleting } else { RunningState::Changing };
-                self.running.set(fingerprint(&[pending.id.key()]), Some(running_state));
-            }
+        let mut open = self.pending(KeyRange::below(""));
+        while let Some(pending) = open.try_next().await? {
+            let is_deleting = pending.operations.iter().any(|op| op.intent.verb == Verb::Delete);
+            let state = if is_deleting { RunningState::Deleting } else { RunningState::Changing };
+            self.running.set(fingerprint(&[pending.id.key()]), Some(state));
         }
+        Ok(number)
     }
 
     /// Learns what other replicas have listed since a number. Returns the number to go on from.

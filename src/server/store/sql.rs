@@ -4,17 +4,37 @@
 //! each row and parameter is several times the database's. No value that we store holds a raw tab or line
 //! break: keys have no control characters, and the rest is numbers and compact JSON.
 
-use std::fmt::Write;
 use std::str::Split;
 
 use serde::Deserialize;
 
-use super::Error;
+use super::error::Error;
+
+const NAMES: [&str; 12] = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dialect {
     Sqlite,
     Postgres,
+}
+
+impl Dialect {
+    /// An expression for the time, by the one clock that all replicas share.
+    pub fn clock(self) -> &'static str {
+        match self {
+            Self::Sqlite => "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
+            Self::Postgres => "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
+        }
+    }
+
+    pub fn greatest(self) -> &'static str {
+        if self == Self::Sqlite { "max" } else { "greatest" }
+    }
+
+    /// A test against the results of a query, which is planned as a look-up of each.
+    pub fn among(self, query: &str) -> String {
+        if self == Self::Sqlite { format!("IN ({query})") } else { format!("= ANY(ARRAY({query}))") }
+    }
 }
 
 #[derive(Clone)]
@@ -66,6 +86,14 @@ impl Table {
         }
     }
 
+    pub fn of_columns(columns: impl IntoIterator<Item = Value>) -> Self {
+        Self(columns.into_iter().collect())
+    }
+
+    pub fn into_columns(self) -> Vec<Value> {
+        self.0
+    }
+
     pub fn of_keys(keys: Vec<String>) -> Self {
         Self(vec![Value::Texts(keys)])
     }
@@ -105,43 +133,51 @@ pub struct Statement {
 }
 
 impl Statement {
+    pub fn new(dialect: Dialect) -> Self {
+        Self { dialect, text: String::new(), arguments: Vec::new() }
+    }
+
     /// Binds a table, and returns `template` with `{rows}` standing for it as `r(a, b, c, …)`, and
     /// `{among}` for a test against its only column.
     pub fn expand(&mut self, template: &str, table: Table) -> String {
-        let (first, names) = (self.arguments.len() + 1, || ('a'..='z').take(table.0.len()).enumerate());
-        let list = |parts: Vec<String>| parts.join(", ");
-        let (rows, among) = match self.dialect {
-            Dialect::Sqlite => {
-                let columns = list(names().map(|(index, name)| format!("value->>{index} AS {name}")).collect());
-                self.arguments.push(Value::Text(table.to_json()));
-                let rows = format!("(SELECT {columns} FROM jsonb_each(${first})) AS r");
-                (rows, format!("IN (SELECT value->>0 FROM jsonb_each(${first}))"))
-            }
-            Dialect::Postgres => {
-                let arrays = list(names().map(|(index, _)| format!("${}", first + index)).collect());
-                let rows = format!("unnest({arrays}) AS r({})", list(names().map(|(_, name)| name.into()).collect()));
-                self.arguments.extend(table.0);
-                (rows, format!("= ANY(${first})"))
-            }
-        };
-        template.replace("{rows}", &rows).replace("{among}", &among)
+        let names = &NAMES[..table.0.len()];
+        let first = self.arguments.len() + 1;
+        if self.dialect == Dialect::Postgres {
+            let rows = self.unnest(table, names);
+            return template.replace("{rows}", &rows).replace("{among}", &format!("= ANY(${first})"));
+        }
+        self.arguments.push(Value::Text(table.to_json()));
+        let columns: Vec<_> =
+            names.iter().enumerate().map(|(index, name)| format!("value->>{index} AS {name}")).collect();
+        self.fill(template, &format!("(SELECT {} FROM jsonb_each(${first})) AS r", columns.join(", ")))
     }
 
-    /// Several changes as one statement. They must touch different rows, as PostgreSQL runs them in no order.
-    pub fn changes(dialect: Dialect, changes: impl IntoIterator<Item = (&'static str, Table)>) -> Self {
-        let mut statement = Self { dialect, text: String::new(), arguments: Vec::new() };
-        for (index, (template, table)) in changes.into_iter().filter(|(_, table)| !table.is_empty()).enumerate() {
-            let change = statement.expand(template, table);
-            let _ = match dialect {
-                Dialect::Sqlite => write!(statement.text, "{change};"),
-                Dialect::Postgres => {
-                    write!(statement.text, "{} c{index} AS ({change})", if index == 0 { "WITH" } else { "," })
-                }
-            };
-        }
-        statement.text += "SELECT ''";
-        statement
+    /// The same on PostgreSQL, less the rows whose unit is in the array `refused`.
+    pub fn expand_unless(&mut self, template: &str, mut table: Table, units: Vec<i64>, refused: &str) -> String {
+        let mut names = NAMES[..table.0.len()].to_vec();
+        names.push("unit");
+        table.0.push(Value::Ints(units));
+        let all = self.unnest(table, &names);
+        self.fill(template, &format!("(SELECT * FROM {all} WHERE unit <> ALL({refused}::bigint[])) AS r"))
     }
+
+    fn unnest(&mut self, table: Table, names: &[&str]) -> String {
+        let first = self.arguments.len() + 1;
+        self.arguments.extend(table.0);
+        let arrays: Vec<_> = (first..=self.arguments.len()).map(|number| format!("${number}")).collect();
+        format!("unnest({}) AS r({})", arrays.join(", "), names.join(", "))
+    }
+
+    fn fill(&self, template: &str, rows: &str) -> String {
+        template.replace("{among}", &self.dialect.among("SELECT a FROM {rows}")).replace("{rows}", rows)
+    }
+}
+
+/// Reads what was stored. Release 0.1.0 took records that nest a little deeper than the library reads by default.
+pub fn read_stored<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, Error> {
+    let mut reader = serde_json::Deserializer::from_str(text);
+    reader.disable_recursion_limit();
+    Ok(T::deserialize(&mut reader)?)
 }
 
 /// An expression that gathers `columns` of each row of `source` into one string.
@@ -155,8 +191,25 @@ pub fn gather(columns: &[&str], source: &str) -> String {
 pub struct Rows(pub String);
 
 impl Rows {
+    pub fn lines(&self) -> impl Iterator<Item = &str> {
+        self.0.split('\n').filter(|line| !line.is_empty())
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Fields<'_>> {
-        self.0.split('\n').filter(|line| !line.is_empty()).map(|line| Fields(line.split('\t')))
+        self.lines().map(|line| Fields(line.split('\t')))
+    }
+
+    pub fn first(&self) -> Result<Fields<'_>, Error> {
+        self.iter().next().ok_or_else(|| Error::new("the database gave no row"))
+    }
+
+    /// Takes off a first line that holds one number.
+    pub fn take_first_int(&mut self) -> Result<i64, Error> {
+        let number = self.first()?.int()?;
+        let text = self.0.trim_start_matches('\n');
+        let rest = text.find('\n').map_or(0, |end| text.len() - end);
+        self.0.drain(..self.0.len() - rest);
+        Ok(number)
     }
 }
 

@@ -8,7 +8,8 @@ use futures_util::future::try_join_all;
 
 use crate::arm::{ApiError, ResourceId, Verb};
 use crate::sdk::summary::DeletionPreview;
-use crate::server::jobs::deletion::coverage::{Coverage, life, records_in};
+use crate::server::jobs::deletion::coverage::{Coverage, life, records_in, stacks_in};
+use crate::server::model::catalog::Catalog;
 use crate::server::model::protection::{Confirmed, locked};
 use crate::server::model::record::Record;
 use crate::server::model::routing::provider_key;
@@ -60,6 +61,11 @@ impl<'a> Survey<'a> {
             survey.add_resource(&row.item.id, row.number);
         }
         survey.add_records();
+        for (id, version) in stacks_in(&proxy.store, &group.id).await? {
+            survey.mark(&format!("{} {version}", id.key()));
+            survey.coverage.add_stack(version);
+            survey.name_record(&proxy.store.catalog(), &id);
+        }
         Ok(survey)
     }
 
@@ -130,11 +136,15 @@ impl<'a> Survey<'a> {
         for record in records_in(&catalog, self.group) {
             self.mark(&life(record));
             self.coverage.add_record(record);
-            if self.call.caller.may(&catalog, &record.id, "read") && self.preview.records.len() < MAX_NAMED {
-                self.preview.records.push(record.id.clone());
-            } else {
-                self.preview.unnamed_records += 1;
-            }
+            self.name_record(&catalog, &record.id);
+        }
+    }
+
+    fn name_record(&mut self, catalog: &Catalog, id: &ResourceId) {
+        if self.call.caller.may(catalog, id, "read") && self.preview.records.len() < MAX_NAMED {
+            self.preview.records.push(id.clone());
+        } else {
+            self.preview.unnamed_records += 1;
         }
     }
 }

@@ -32,6 +32,9 @@ impl Public {
             Ok(Destination::Own(Endpoint::Ready, _)) if self.is_draining.load(Ordering::Relaxed) => {
                 return Err(ApiError::unavailable("ShuttingDown", "The server is shutting down."));
             }
+            Ok(Destination::Own(Endpoint::Alive | Endpoint::Ready, _)) if !self.proxy.store.has_writer() => {
+                return Err(ApiError::unavailable("WriterStopped", "The server can commit nothing. Restart it."));
+            }
             Ok(Destination::Own(Endpoint::Alive | Endpoint::Ready, _)) => {
                 message::typed(HeaderValue::from_static("text/plain"), "ok\n")
             }

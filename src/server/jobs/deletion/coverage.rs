@@ -2,13 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
 use crate::arm::{ApiError, ErrorDetail, ResourceId};
 use crate::sdk::crypto::sha256_hex;
 use crate::server::model::catalog::Catalog;
+use crate::server::model::documents;
 use crate::server::model::record::{Kind, Record};
 use crate::server::model::tracking::Row;
+use crate::server::store::{KeyRange, Store};
 
 pub const OUTDATED: &str = "PreviewOutdated";
 
@@ -20,6 +23,8 @@ pub struct Coverage {
     unlisted: BTreeMap<String, Option<i64>>,
     /// Hashes of the records that go with the group.
     records: BTreeSet<String>,
+    /// The version of the stack that was written last.
+    newest_stack: i64,
 }
 
 fn hash(text: &str) -> String {
@@ -39,6 +44,17 @@ pub fn records_in<'a>(catalog: &'a Catalog, group: &ResourceId) -> Vec<&'a Recor
     kinds.flat_map(|kind| catalog.below(*kind, group.key(), "")).map(|record| &**record).collect()
 }
 
+/// The stacks of a group, each with its version.
+pub async fn stacks_in(store: &Store, group: &ResourceId) -> Result<Vec<(ResourceId, i64)>, ApiError> {
+    let mut found = Vec::new();
+    let mut objects = store.object_versions(KeyRange::below(&documents::object_key(group.key())));
+    while let Some((key, version)) = objects.try_next().await? {
+        let Some(id) = documents::current_id(&store.catalog(), &key, version) else { continue };
+        found.push((group.resource(Kind::Stack.resource_type(), id.name())?, version));
+    }
+    Ok(found)
+}
+
 fn not_previewed() -> ApiError {
     let message = "The group holds something that the preview did not show, so the deletion has stopped. \
                    The group is usable again; preview it once more.";
@@ -56,6 +72,15 @@ impl Coverage {
 
     pub fn add_record(&mut self, record: &Record) {
         self.records.insert(hash(&life(record)));
+    }
+
+    pub fn add_stack(&mut self, version: i64) {
+        self.newest_stack = self.newest_stack.max(version);
+    }
+
+    pub async fn check_stacks(&self, store: &Store, group: &ResourceId) -> Result<(), ApiError> {
+        let is_any_newer = stacks_in(store, group).await?.iter().any(|(_, version)| *version > self.newest_stack);
+        if is_any_newer { Err(not_previewed()) } else { Ok(()) }
     }
 
     /// Refuses a row that was not covered. The first row of an unlisted resource is noted as the one that was.

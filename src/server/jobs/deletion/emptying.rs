@@ -17,11 +17,14 @@ use super::{Deletion, end};
 use crate::arm::time::{SECOND, duration};
 use crate::arm::{ApiError, ErrorDetail, ResourceId, Verb};
 use crate::server::jobs::queue::{Lease, LeasedJob};
+use crate::server::jobs::webhooks::Delivery;
+use crate::server::model::catalog::Catalog;
 use crate::server::model::protection::refuse;
 use crate::server::model::routing::provider_key;
 use crate::server::model::stranding::Stranded;
 use crate::server::proxy::{Proxy, guard, listing, settling};
-use crate::server::store::{Batch, KeyRange, occupants};
+use crate::server::store::occupants::Occupancy;
+use crate::server::store::{Batch, Job, KeyRange, Needs};
 
 const ROWS_AT_ONCE: usize = 1000;
 /// Progress is reported after this many DELETEs.
@@ -66,9 +69,10 @@ impl LeasedJob for Deletion {
             Ok(Ok(false)) => emptying.blocked("Some resources could not be deleted").await?,
             Err(_) => emptying.blocked("The deletion ran past its deadline").await?,
         };
-        let mut transaction = proxy.store.begin().await?;
-        end(self.report.clone(), Some(error), &mut transaction.batch, &proxy.store.catalog());
-        Ok(transaction.commit().await?)
+        let report = self.report.clone();
+        let fail = move |batch: &mut Batch, catalog: &Catalog| end(report.clone(), Some(error.clone()), batch, catalog);
+        proxy.store.change(Needs::records(&self.report.subject).job::<Self>(&lease.name), fail).await?;
+        Ok(())
     }
 }
 
@@ -83,7 +87,7 @@ impl Emptying<'_> {
         let mut providers = self.deletion.providers.clone();
         providers.extend(occupants.values().map(|occupant| provider_key(&occupant.id)));
         let known = providers.clone();
-        self.lease.save(move |deletion: &mut Deletion| deletion.providers = known).await?;
+        self.lease.save(move |deletion: &mut Deletion| deletion.providers.clone_from(&known)).await?;
         let listed = self.list(&providers).await?;
         self.adopt(&listed).await?;
         self.check_coverage().await?;
@@ -181,7 +185,7 @@ impl Emptying<'_> {
         let mut report = self.deletion.report.clone();
         report.status.percent_complete = Some((100 * done / self.total.max(1)) as f64);
         report.status.properties = Some(serde_json::json!({"deleted": done, "remaining": left}));
-        self.lease.write::<Deletion>(move |batch: &mut Batch| report.save(batch)).await
+        self.lease.commit(Needs::default(), move |_: Job<Deletion>, batch, _| report.save(batch)).await
     }
 
     /// What these providers list in the group. One that cannot list still confirms each deletion by a GET.
@@ -209,13 +213,14 @@ impl Emptying<'_> {
     async fn check_coverage(&mut self) -> Result<(), ApiError> {
         let Some(coverage) = &mut self.coverage else { return Ok(()) };
         coverage.check_records(&self.proxy.store.catalog(), self.group)?;
+        coverage.check_stacks(&self.proxy.store, self.group).await?;
         let mut rows = self.proxy.store.rows(KeyRange::below(self.group.key()));
         while let Some(row) = rows.try_next().await? {
             coverage.admit(&row)?;
         }
         // It now knows the rows of what was adopted, which must outlast a crash.
         let coverage = self.coverage.clone();
-        self.lease.save(move |deletion: &mut Deletion| deletion.coverage = coverage).await
+        self.lease.save(move |deletion: &mut Deletion| deletion.coverage.clone_from(&coverage)).await
     }
 
     async fn check_coverage_of(&mut self, occupants: &[&Occupant]) -> Result<(), ApiError> {
@@ -249,19 +254,30 @@ impl Emptying<'_> {
     }
 
     async fn remove_group(&self) -> Result<bool, ApiError> {
-        let mut transaction = self.proxy.store.begin().await?;
-        let needs = crate::server::jobs::webhooks::Delivery::needs(&self.proxy.store.catalog(), self.group);
-        transaction.load(needs).await?;
-        if !occupants::find(&mut transaction.connection, self.group, &Stranded::Scope).await?.is_empty() {
-            return Ok(false);
-        }
-        self.proxy.store.catalog().check_locks(self.group, Verb::Delete)?;
+        let store = &self.proxy.store;
+        let Occupancy::Vacant(vacancy) = store.occupancy(self.group, &Stranded::Scope).await? else { return Ok(false) };
         if let Some(coverage) = &self.coverage {
-            coverage.check_records(&self.proxy.store.catalog(), self.group)?;
+            coverage.check_stacks(store, self.group).await?;
         }
-        end(self.deletion.report.clone(), None, &mut transaction.batch, &self.proxy.store.catalog());
-        transaction.commit().await?;
-        Ok(true)
+        store.refresh().await?;
+        let mut needs = Needs::records(self.group).job::<Deletion>(self.group.key()).while_vacant(vacancy);
+        for name in Delivery::names_at(&store.catalog(), self.group) {
+            needs = needs.job::<Delivery>(&name);
+        }
+        let coverage = self.coverage.clone();
+        let report = self.deletion.report.clone();
+        let remove = move |batch: &mut Batch, catalog: &Catalog| {
+            catalog.check_locks(&report.subject, Verb::Delete)?;
+            if let Some(coverage) = &coverage {
+                coverage.check_records(catalog, &report.subject)?;
+            }
+            end(report.clone(), None, batch, catalog);
+            Ok(true)
+        };
+        match store.change(needs, remove).await {
+            Err(error) if error.is_occupied() => Ok(false),
+            outcome => outcome?,
+        }
     }
 
     async fn blocked(&mut self, reason: &str) -> Result<ErrorDetail, ApiError> {

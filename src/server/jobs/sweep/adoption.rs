@@ -3,10 +3,12 @@
 use super::pass::{Findings, Pass, fingerprint};
 use crate::arm::reply::Envelope;
 use crate::arm::{ApiError, ResourceId, Tags};
+use crate::server::model::catalog::Catalog;
 use crate::server::model::names::check_name;
 use crate::server::model::properties::Group;
 use crate::server::model::record::{Content, Kind, Record};
 use crate::server::proxy::listing::{self, Listing};
+use crate::server::store::{Batch, Needs};
 
 /// Rows beyond this many are not remembered as confirmed, and cost a GET each instead of memory.
 const MAX_REMEMBERED: usize = 900_000;
@@ -112,13 +114,25 @@ async fn has_group(pass: &Pass<'_>, id: &ResourceId) -> Result<bool, ApiError> {
         return Ok(false);
     }
     let group = id.plane().join(&format!("resourcegroups/{name}"))?;
-    let mut transaction = store.begin().await?;
-    if !exists() {
-        let batch = &mut transaction.batch;
-        let content = Content::Group(Group::default());
-        let record = Record::after(None, &pass.origin.principal, &group, Tags::new(), content, &mut batch.at);
-        batch.put_record(record);
-    }
-    transaction.commit().await?;
+    let needs = Needs::records(&group);
+    let principal = pass.origin.principal.clone();
+    let create = move |batch: &mut Batch, catalog: &Catalog| {
+        catalog.require_scope(&group.plane())?;
+        if catalog.require_scope(&group).is_err() {
+            catalog.require_room(&group, None, 0)?;
+            let content = Content::Group(Group::default());
+            batch.put_record(Record::after(
+                None,
+                &principal,
+                &group,
+                Tags::new(),
+                content,
+                batch.at.time(),
+                batch.committed,
+            ));
+        }
+        Ok::<_, ApiError>(())
+    };
+    store.change(needs, create).await??;
     Ok(true)
 }

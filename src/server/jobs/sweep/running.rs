@@ -9,9 +9,10 @@ use crate::arm::time::{MINUTE, millis};
 use crate::arm::{ApiError, ErrorDetail, ResourceId};
 use crate::server::jobs::queue::{Lease, LeasedJob};
 use crate::server::jobs::reports::{Report, ReportKind};
+use crate::server::model::catalog::Catalog;
 use crate::server::model::record::Kind;
 use crate::server::model::tracking::Origin;
-use crate::server::store::{JobState, Needs};
+use crate::server::store::{Batch, Job, Needs};
 
 const CHECK_PROVIDER_EVERY: Duration = Duration::from_millis(200);
 
@@ -57,7 +58,6 @@ impl LeasedJob for Sweep {
         if self.is_new {
             return abandoned::cancel_earlier(lease).await;
         }
-        let proxy = &lease.proxy;
         let request = self.requests.first();
         // Providers may be starting too, and a half-started one answers 404.
         let warm_up = lease.schedule.sweep_interval.min(5 * MINUTE) - millis(lease.schedule.started.elapsed());
@@ -73,26 +73,31 @@ impl LeasedJob for Sweep {
         let mut findings = Findings::default();
         let outcome = sweep(lease, &origin, options, &mut findings).await;
 
-        let mut transaction = proxy.store.begin().await?;
-        transaction.load(Needs { jobs: vec![Self::key(&lease.name)], ..Needs::default() }).await?;
-        let batch = &mut transaction.batch;
-        let Some(mut job) = lease.held::<Self>(batch) else { return Ok(()) };
-        let Some(provider) = registration(lease) else {
-            for request in job.data.requests {
-                abandoned::cancel(request.report, batch);
-            }
-            batch.remove_job::<Self>(&lease.name);
-            return Ok(transaction.commit().await?);
+        let id: ResourceId = lease.name.parse()?;
+        let needs = Needs::around(&id).fresh();
+        let was_requested = request.is_some();
+        let interval = lease.schedule.sweep_interval;
+        let findings = serde_json::json!(findings);
+        let end = move |Job { data: mut sweep, .. }: Job<Self>, batch: &mut Batch, catalog: &Catalog| {
+            let Some(provider) = catalog.record(Kind::Provider, id.key()) else {
+                for request in sweep.requests {
+                    abandoned::cancel(request.report, batch);
+                }
+                batch.remove_job::<Self>(id.key());
+                return Ok(());
+            };
+            let error = outcome.clone()?;
+            let mut report = if was_requested && !sweep.requests.is_empty() {
+                sweep.requests.remove(0).report
+            } else {
+                Report::begin(ReportKind::Sweep, &provider.id, (&origin.principal, ""), batch)
+            };
+            report.status.properties = Some(findings.clone());
+            report.end(error, batch);
+            sweep.last = Some(report.status);
+            sweep.save(&id, interval, batch);
+            Ok(())
         };
-        let error = outcome?;
-        let mut report = match request {
-            Some(_) if !job.data.requests.is_empty() => job.data.requests.remove(0).report,
-            _ => Report::begin(ReportKind::Sweep, &provider, (&origin.principal, ""), batch),
-        };
-        report.status.properties = Some(serde_json::json!(findings));
-        report.end(error, batch);
-        job.data.last = Some(report.status);
-        job.data.save(lease, batch);
-        Ok(transaction.commit().await?)
+        lease.commit(needs, end).await?
     }
 }

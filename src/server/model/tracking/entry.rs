@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::operation::{Intent, Moment, Operation, Origin, Phase};
+use super::serial::Serial;
 use crate::arm::reply::{Envelope, Poll};
 use crate::arm::time::Millis;
 use crate::arm::{Change, ErrorDetail, Item, ResourceId, Verb};
@@ -60,6 +61,9 @@ pub struct Pending {
     /// The lease of the one GET that is under way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requery: Option<Ticket>,
+    /// The last number that any replica drew for it, which the next must exceed.
+    #[serde(default)]
+    pub last_number: i64,
 }
 
 /// An event, to be committed with the row.
@@ -87,6 +91,8 @@ pub struct Entry {
     pub has_home: bool,
     /// Whether its type is stateful.
     pub is_stateful: bool,
+    /// Whether what was stored about it could not be read.
+    pub is_damaged: bool,
     pub announcements: Vec<Announcement>,
     /// Set when the rows below this one may have gone with it.
     pub requery_below: Option<Arc<Origin>>,
@@ -94,7 +100,7 @@ pub struct Entry {
 
 impl Pending {
     pub fn new(id: ResourceId) -> Self {
-        Self { id, etag: 0, operations: Vec::new(), requery: None }
+        Self { id, etag: 0, operations: Vec::new(), requery: None, last_number: 0 }
     }
 
     /// When the monitor next has something to do.
@@ -122,7 +128,32 @@ impl Pending {
 
 impl Entry {
     pub fn new(row: Option<Row>, pending: Pending) -> Self {
-        Self { row, pending, has_home: true, is_stateful: false, announcements: Vec::new(), requery_below: None }
+        Self {
+            row,
+            pending,
+            has_home: true,
+            is_stateful: false,
+            is_damaged: false,
+            announcements: Vec::new(),
+            requery_below: None,
+        }
+    }
+
+    /// Comes before each step, on whichever replica. Returns what [`Self::end_step`] takes.
+    pub fn begin_step(&mut self, at: &mut Moment) -> Serial {
+        at.serial.pass(self.pending.last_number);
+        let before = at.serial;
+        if std::mem::take(&mut self.is_damaged) {
+            let origin = Origin { principal: "ucp:repair".into(), ..Origin::default() };
+            self.refresh(origin.into(), "", at);
+        }
+        before
+    }
+
+    pub fn end_step(&mut self, before: Serial, at: &Moment) {
+        if at.serial != before {
+            self.pending.last_number = at.serial.last();
+        }
     }
 
     pub fn is_listed_as_running(&self) -> bool {

@@ -77,7 +77,7 @@ impl Entry {
         }
     }
 
-    fn start_requery(&mut self, at: &mut Moment) -> Option<Task> {
+    pub(super) fn start_requery(&mut self, at: &mut Moment) -> Option<Task> {
         let latest_due = self.pending.operations.iter().rfind(|op| op.wants_requery() && op.due <= at.now)?;
         let intent = latest_due.intent.clone();
         let ticket = Ticket { number: at.next(), etag: self.pending.etag, began: at.now, expires: at.lease_end() };

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::serial::Serial;
 use crate::arm::reply::{Poll, Setback};
 use crate::arm::time::{DAY, MINUTE, Millis, SECOND, backoff, timestamp};
 use crate::arm::{ErrorDetail, Verb};
@@ -21,21 +22,24 @@ pub const POLLS_TRUSTED: Millis = 8 * SECOND;
 /// An operation whose calls fail is waited for until it has made this many.
 const ATTEMPTS_WORTH_AWAITING: u32 = 5;
 
-/// The database's clock and counter during one commit, and the settings that the protocol needs.
+/// The clock and the counter during one turn of the writer, and the settings that the protocol needs.
 pub struct Moment {
     /// The time by which work falls due. It never goes back, and so may be `skew` ahead of the calendar.
     pub now: Millis,
     pub skew: Millis,
-    /// The last number handed out. ETags, operations and events all draw from this one sequence.
-    pub number: i64,
+    /// Operations, ETags and events all draw from it. An event gets its lasting number at the commit.
+    pub serial: Serial,
     pub provider_timeout: Millis,
     pub give_up_after: Millis,
 }
 
 impl Moment {
+    pub fn new(serial: Serial, provider_timeout: Millis, give_up_after: Millis) -> Self {
+        Self { now: 0, skew: 0, serial, provider_timeout, give_up_after }
+    }
+
     pub fn next(&mut self) -> i64 {
-        self.number += 1;
-        self.number
+        self.serial.next()
     }
 
     /// The time by the calendar.
@@ -196,7 +200,7 @@ impl Operation {
     }
 
     /// Whether it is a DELETE that has not failed.
-    pub(super) fn is_deleting(&self) -> bool {
+    pub fn is_deleting(&self) -> bool {
         self.intent.verb == Verb::Delete && self.phase != Phase::Failed
     }
 

@@ -165,7 +165,7 @@ impl Entry {
             Some(old) => now.max(old.item.changed_time.as_millisecond() + 1),
             None => now,
         };
-        let first_event = at.number + 1;
+        let first_event = at.next();
         let row = Row {
             number: old.as_ref().map_or(first_event, |old| old.number),
             item: Item {
@@ -181,8 +181,8 @@ impl Entry {
             version: latest.version.clone(),
             provider_etag: resource.etag,
         };
-        for intent in announcers {
-            let number = at.next();
+        for (index, intent) in announcers.iter().enumerate() {
+            let number = if index == 0 { first_event } else { at.next() };
             let change = if number == row.number { Change::Created } else { Change::Updated };
             self.announcements.push(Announcement { number, change, row: row.clone(), origin: intent.origin.clone() });
         }

@@ -14,7 +14,7 @@ pub fn id() -> ResourceId {
 }
 
 pub fn moment() -> Moment {
-    Moment { now: 0, skew: 0, number: 0, provider_timeout: MINUTE, give_up_after: DAY }
+    Moment::new(Serial::new(0, 0), MINUTE, DAY)
 }
 
 pub fn intent(verb: Verb) -> Intent {

@@ -3,7 +3,9 @@
 use super::entry::{Entry, Ticket};
 use super::operation::{DOUBT, Intent, LATE_LANDING, Moment, Operation, Phase};
 use crate::arm::reply::{Envelope, Verdict};
-use crate::arm::{ResourceId, Verb};
+use crate::arm::{ErrorDetail, ResourceId, Verb};
+
+const MAX_POLLED: usize = 8;
 
 impl Entry {
     /// Records a write before it is forwarded.
@@ -66,6 +68,7 @@ impl Entry {
                     operation.expect(at.now + patience);
                 }
                 operation.retry(retry_after, at);
+                self.make_room_for(&operation, at);
                 self.pending.operations.push(operation);
                 if !self.is_current(ticket) {
                     return Some(self.refresh(intent.origin.clone(), &intent.version, at));
@@ -88,6 +91,22 @@ impl Entry {
                 self.pending.operations.push(operation);
                 Some(number)
             }
+        }
+    }
+
+    /// Keeps running operations from piling up. A newer watch does all that an older one would, and the oldest of
+    /// too many polled ones is followed through the resource instead.
+    fn make_room_for(&mut self, running: &Operation, at: &mut Moment) {
+        if running.phase == Phase::Watching {
+            self.pending.operations.retain(|op| op.phase != Phase::Watching || op.intent.verb != running.intent.verb);
+            return;
+        }
+        let polled: Vec<_> = self.pending.operations.iter().filter(|op| op.is_polling()).map(|op| op.number).collect();
+        let oldest = polled.iter().min().filter(|_| polled.len() >= MAX_POLLED);
+        if let Some(mut oldest) = oldest.and_then(|number| self.take(*number)) {
+            let error = ErrorDetail::new("Overtaken", "Too many later writes are running to go on polling this one.");
+            oldest.lose(at.now, error, at);
+            self.keep(oldest);
         }
     }
 

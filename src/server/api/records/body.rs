@@ -1,0 +1,71 @@
+//! Reading the body of a record's PUT or PATCH.
+
+use http::Method;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::writing::Wish;
+use crate::arm::message::{self, invalid};
+use crate::arm::{ApiError, ResourceId, Tags};
+use crate::sdk::registration::ServedBy;
+use crate::server::api::validation;
+use crate::server::model::record::Kind;
+use crate::server::proxy::Call;
+
+/// Clients send these back with what they have read.
+const SET_BY_THE_SERVER: [&str; 6] = ["id", "name", "type", "location", "etag", "systemData"];
+/// The limits of a record that is held in memory. A summary wraps a schema, and JSON readers stop at 128 levels.
+const MAX_BYTES: usize = 2 << 20;
+const MAX_VALUES: usize = 100_000;
+const MAX_DEPTH: usize = 100;
+
+#[derive(Deserialize)]
+struct Body {
+    tags: Option<Tags>,
+    properties: Option<Map<String, Value>>,
+}
+
+fn check_size(body: &Map<String, Value>) -> Result<(), ApiError> {
+    let mut open: Vec<_> = body.values().map(|value| (value, 1)).collect();
+    let mut count = 0;
+    while let Some((value, depth)) = open.pop() {
+        count += 1;
+        if count > MAX_VALUES || depth > MAX_DEPTH {
+            return Err(invalid(format!("A record may have {MAX_VALUES} values, nested {MAX_DEPTH} deep.")));
+        }
+        match value {
+            Value::Object(fields) => open.extend(fields.values().map(|inner| (inner, depth + 1))),
+            Value::Array(items) => open.extend(items.iter().map(|inner| (inner, depth + 1))),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// PUT replaces a record; PATCH replaces its tags.
+pub fn read(call: &Call, kind: Kind, id: &ResourceId, unaddressed: ServedBy) -> Result<Wish, ApiError> {
+    let is_held_in_memory = kind != Kind::Stack;
+    if is_held_in_memory && call.body.len() > MAX_BYTES {
+        return Err(invalid(format!("A record may have {} MiB.", MAX_BYTES >> 20)));
+    }
+    let mut body: Map<_, _> = message::parse(&call.body)?;
+    if is_held_in_memory {
+        check_size(&body)?;
+    }
+    body.retain(|name, _| !SET_BY_THE_SERVER.contains(&name.as_str()));
+    let Body { tags, properties } = message::convert_exactly(body.into(), "")?;
+    validation::check_tags(tags.as_ref())?;
+    let mut properties = properties.unwrap_or_default();
+    properties.remove("provisioningState");
+    if kind == Kind::Subscription {
+        properties.remove("status");
+    }
+    if call.method != Method::PATCH {
+        let content = validation::check(id, kind.parse(properties.into())?)?;
+        return Ok(Wish::Put { tags: tags.unwrap_or_default(), content: content.into(), unaddressed });
+    }
+    if !properties.is_empty() {
+        return Err(invalid("PATCH changes only tags here; send properties with PUT."));
+    }
+    Ok(Wish::Patch { tags })
+}

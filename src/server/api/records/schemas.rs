@@ -1,0 +1,84 @@
+//! The checks of a registration that read whole schemas, and so are made before its commit.
+
+use std::sync::Arc;
+
+use crate::arm::message::invalid;
+use crate::arm::{ApiError, ResourceId};
+use crate::schema::Schema;
+use crate::sdk::registration::{ApiVersion, ResourceType, ServedBy};
+use crate::server::model::catalog::Catalog;
+use crate::server::model::protection::uncomparable_path;
+use crate::server::model::record::{Content, Kind, Record};
+use crate::server::model::stranding::registration_parts;
+
+/// The other records that a new one is checked with.
+#[derive(Clone, Default)]
+pub struct SchemaChecks {
+    /// The type of a version.
+    owner: Option<Arc<Record>>,
+    versions: Vec<Arc<Record>>,
+    /// Whether the built-in provider is to use the schemas. Others read theirs in their own dialects.
+    must_compile: bool,
+}
+
+impl PartialEq for SchemaChecks {
+    fn eq(&self, other: &Self) -> bool {
+        let etags = |checks: &Self| checks.owner.iter().chain(&checks.versions).map(|it| it.etag).collect::<Vec<_>>();
+        self.must_compile == other.must_compile && etags(self) == etags(other)
+    }
+}
+
+fn compile(record: &Record) -> Result<(), ApiError> {
+    let Some(ApiVersion { schema, .. }) = record.properties() else { return Ok(()) };
+    let Err(error) = Schema::compile(schema) else { return Ok(()) };
+    let message = format!("{} It is that of {}.", error.detail.message, record.id);
+    Err(ApiError::new(error.status, &error.detail.code, message).about(&record.id))
+}
+
+impl SchemaChecks {
+    pub fn of(catalog: &Catalog, id: &ResourceId, old: Option<&Content>, new: &Content, unaddressed: ServedBy) -> Self {
+        let (provider, ..) = registration_parts(id);
+        let versions_below = |key: &str| {
+            let others = catalog.below(Kind::ApiVersion, key, "").filter(|version| version.id != *id);
+            others.cloned().collect()
+        };
+        let is_built_in =
+            |content: &Content| matches!(content, Content::Location(it) if it.served_by == ServedBy::BuiltIn);
+        match new {
+            Content::ResourceType(_) => Self { versions: versions_below(id.key()), ..Self::default() },
+            Content::ApiVersion(_) => {
+                let type_key = id.lineage().nth(3).unwrap_or_default();
+                let route = catalog.route_to(provider);
+                Self {
+                    owner: catalog.record(Kind::ResourceType, type_key).cloned(),
+                    versions: versions_below(type_key),
+                    must_compile: route.map_or(unaddressed == ServedBy::BuiltIn, |route| route.is_built_in()),
+                }
+            }
+            _ if is_built_in(new) && !old.is_some_and(is_built_in) => {
+                Self { owner: None, versions: versions_below(provider), must_compile: true }
+            }
+            _ => Self::default(),
+        }
+    }
+
+    pub async fn run(&self, _principal: &str, record: &Record) -> Result<(), ApiError> {
+        if record.content.kind() == Kind::Location {
+            return self.versions.iter().try_for_each(|version| compile(version));
+        }
+        if self.must_compile {
+            compile(record)?;
+        }
+        let Some(declared) = self.owner.as_deref().unwrap_or(record).properties::<ResourceType>() else {
+            return Ok(());
+        };
+        let versions = self.versions.iter().map(|version| &**version).chain([record]);
+        let schemas = versions.filter_map(Record::properties::<ApiVersion>).map(|version| &version.schema);
+        match uncomparable_path(declared, schemas) {
+            Some(reason) => {
+                Err(invalid(format!("The type's replacedIf path {reason}.")).about("properties.replacedIf"))
+            }
+            None => Ok(()),
+        }
+    }
+}

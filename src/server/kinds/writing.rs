@@ -1,0 +1,212 @@
+//! What a PUT, PATCH, DELETE or operator's action makes of a resource. Nothing here reads or writes the database.
+
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::versions::Versions;
+use super::{Kinds, MAX_STORED, read, schemas_of};
+use crate::arm::message::{invalid, to_json};
+use crate::arm::{ApiError, ErrorDetail, ResourceId};
+use crate::sdk::kit::{Acted, Deleted, Provider, Request, Written, no_such_action};
+use crate::sdk::resource::Resource;
+
+const MAX_FINALIZERS: usize = 32;
+const MAX_DEPTH: usize = 64;
+
+/// One write, given the stored object.
+pub struct Writing {
+    pub kinds: Kinds,
+    pub current: Option<String>,
+    pub stored: Mutex<Option<Stored>>,
+}
+
+pub struct Stored {
+    pub body: Option<String>,
+    pub error: Option<ErrorDetail>,
+    pub schemas: Vec<i64>,
+}
+
+/// The body of `updateStatus`.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct StatusUpdate {
+    status: Option<Value>,
+    provisioning_state: Option<Outcome>,
+    error: Option<ErrorDetail>,
+    /// The generation that the operator acted on.
+    generation: Option<u64>,
+}
+
+#[derive(Deserialize)]
+enum Outcome {
+    Succeeded,
+    Failed,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Finalizer {
+    name: String,
+}
+
+fn depth(value: &Value) -> usize {
+    let inner = match value {
+        Value::Object(fields) => fields.values().map(depth).max(),
+        Value::Array(items) => items.iter().map(depth).max(),
+        _ => None,
+    };
+    1 + inner.unwrap_or(0)
+}
+
+fn error_depth(error: &ErrorDetail) -> usize {
+    2 + error.details.iter().map(error_depth).max().unwrap_or(0)
+}
+
+fn being_deleted(id: &ResourceId) -> ApiError {
+    ApiError::conflict("Conflict", format!("{id} is being deleted, and waits for its finalizers."))
+}
+
+fn update_status(update: StatusUpdate, versions: &Versions, resource: &mut Resource) -> Result<(), ApiError> {
+    if update.generation.is_some_and(|generation| generation != resource.generation) {
+        let message = format!("The resource is at generation {} now.", resource.generation);
+        return Err(ApiError::conflict("GenerationChanged", message));
+    }
+    if let Some(status) = update.status {
+        resource.properties.insert("status".into(), status);
+        versions.check_status(&resource.properties)?;
+    }
+    match update.provisioning_state {
+        Some(Outcome::Succeeded) if resource.deletion_time.is_some() => return Err(being_deleted(&resource.id)),
+        Some(Outcome::Succeeded) => resource.finish(Ok(())),
+        Some(Outcome::Failed) => {
+            let unexplained = || ErrorDetail::new("OperatorFailed", "The operator reported a failure.");
+            resource.finish(Err(update.error.unwrap_or_else(unexplained)));
+        }
+        None => {}
+    }
+    Ok(())
+}
+
+fn add_finalizer(Finalizer { name }: Finalizer, resource: &mut Resource) -> Result<(), ApiError> {
+    if resource.finalizers.contains(&name) {
+        return Ok(());
+    }
+    if resource.deletion_time.is_some() {
+        return Err(being_deleted(&resource.id));
+    }
+    if resource.finalizers.len() >= MAX_FINALIZERS || !(1..=256).contains(&name.len()) {
+        return Err(invalid("A resource may have 32 finalizers of 1 to 256 bytes."));
+    }
+    resource.finalizers.push(name);
+    Ok(())
+}
+
+impl Writing {
+    /// Notes what `change` makes of the resource. Returns that without its secrets.
+    fn change(
+        &self,
+        request: &Request,
+        change: impl FnOnce(&Versions, Option<Resource>) -> Result<Option<Resource>, ApiError>,
+    ) -> Result<Option<Resource>, ApiError> {
+        let schemas = schemas_of(&self.kinds.store.catalog(), &request.id);
+        let versions = self.kinds.versions(request)?;
+        let current = self.current.as_deref().map(read).transpose()?;
+        let Some(mut next) = change(&versions, current)? else {
+            *self.stored.lock() = Some(Stored { body: None, error: None, schemas });
+            return Ok(None);
+        };
+        let body = to_json(&next);
+        let deepest = next.properties.values().map(depth).chain(next.provisioning_error.iter().map(error_depth)).max();
+        if body.len() > MAX_STORED || deepest.is_some_and(|depth| depth > MAX_DEPTH) {
+            return Err(invalid("A resource may have 5 MiB, nested 64 deep."));
+        }
+        let error = next.provisioning_error.as_ref().map(ErrorDetail::brief);
+        *self.stored.lock() = Some(Stored { body: Some(body), error, schemas });
+        versions.hide_secrets(&mut next.properties);
+        Ok(Some(next))
+    }
+
+    /// An operator's change to a resource that exists.
+    fn amend(
+        &self,
+        request: &Request,
+        amend: impl FnOnce(&Versions, &mut Resource) -> Result<(), ApiError>,
+    ) -> Result<Acted, ApiError> {
+        let amended = self.change(request, |versions, current| {
+            let mut resource = current.ok_or_else(|| ApiError::not_found(&request.id))?;
+            request.check(Some(&resource))?;
+            amend(versions, &mut resource)?;
+            resource.touch();
+            let is_released = resource.deletion_time.is_some() && resource.finalizers.is_empty();
+            Ok(if is_released { None } else { Some(resource) })
+        })?;
+        Ok(Acted::Now(amended.map_or(json!({}), |resource| json!(resource))))
+    }
+
+    fn is_completed_by_operator(&self, id: &ResourceId) -> bool {
+        self.kinds.store.catalog().declared(id).is_some_and(|declared| declared.completed_by_operator)
+    }
+}
+
+impl Provider for Writing {
+    async fn get(&self, _: &Request) -> Result<Option<Resource>, ApiError> {
+        self.current.as_deref().map(read).transpose()
+    }
+
+    async fn list(&self, request: &Request, _: &str, _: usize) -> Result<Vec<Resource>, ApiError> {
+        Err(ApiError::not_found(&request.id))
+    }
+
+    async fn put(&self, request: &Request) -> Result<Written, ApiError> {
+        let written = self.change(request, |versions, current| {
+            let current = current.as_ref();
+            if current.is_some_and(|current| current.deletion_time.is_some()) {
+                return Err(being_deleted(&request.id));
+            }
+            let mut next = request.apply(current)?;
+            versions.complete(&mut next.properties, current.map(|current| &current.properties), !request.is_patch())?;
+            next.count_generation(current);
+            let is_done = current.is_some_and(|it| it.generation == next.generation && it.state() == "Succeeded");
+            if !is_done && self.is_completed_by_operator(&request.id) {
+                next.set_state(if current.is_some() { "Updating" } else { "Accepted" });
+            }
+            Ok(Some(next))
+        })?;
+        let resource = written.ok_or_else(|| ApiError::not_found(&request.id))?;
+        Ok(Written { resource, is_new: self.current.is_none() })
+    }
+
+    async fn delete(&self, request: &Request) -> Result<Deleted, ApiError> {
+        let held = self.change(request, |_, current| {
+            let Some(mut resource) = current else { return Ok(None) };
+            request.check(Some(&resource))?;
+            if resource.finalizers.is_empty() {
+                return Ok(None);
+            }
+            resource.deletion_time.get_or_insert_with(jiff::Timestamp::now);
+            resource.set_state("Deleting");
+            Ok(Some(resource))
+        })?;
+        Ok(match held {
+            Some(resource) => Deleted::Later(resource.into()),
+            None if self.current.is_some() => Deleted::Now,
+            None => Deleted::Absent,
+        })
+    }
+
+    async fn action(&self, request: &Request, name: &str) -> Result<Acted, ApiError> {
+        match name {
+            "updatestatus" => {
+                self.amend(request, |versions, resource| update_status(request.json()?, versions, resource))
+            }
+            "addfinalizer" => self.amend(request, |_, resource| add_finalizer(request.json()?, resource)),
+            "removefinalizer" => self.amend(request, |_, resource| {
+                let Finalizer { name } = request.json()?;
+                resource.finalizers.retain(|other| *other != name);
+                Ok(())
+            }),
+            _ => Err(no_such_action(request, name)),
+        }
+    }
+}

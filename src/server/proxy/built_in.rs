@@ -1,0 +1,142 @@
+//! A write to the built-in provider. It has no unknown outcome, so object, row and event are one commit.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use bytes::Bytes;
+use http::Request;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::write::{Admitted, Write};
+use super::{Call, Proxy, settling};
+use crate::arm::message::Reply;
+use crate::arm::reply::{Verdict, classify};
+use crate::arm::{ApiError, ResourceId};
+use crate::server::kinds::{self, Decided};
+use crate::server::model::catalog::Catalog;
+use crate::server::model::tracking::Outcome;
+use crate::server::store::{ABSENT, Batch, Store};
+
+/// Writers of one resource on this replica take turns, since all but one would otherwise decide in vain.
+#[derive(Default)]
+pub struct Turns(Mutex<HashMap<ResourceId, Weak<tokio::sync::Mutex<()>>>>);
+
+impl Turns {
+    fn of(&self, id: &ResourceId) -> Arc<tokio::sync::Mutex<()>> {
+        let mut turns = self.0.lock();
+        if let Some(turn) = turns.get(id).and_then(Weak::upgrade) {
+            return turn;
+        }
+        if turns.len() == turns.capacity() {
+            turns.retain(|_, turn| turn.strong_count() > 0);
+        }
+        let turn = Arc::default();
+        turns.insert(id.clone(), Arc::downgrade(&turn));
+        turn
+    }
+}
+
+/// What a write is decided by.
+struct Current {
+    admitted: Admitted,
+    version: i64,
+    body: Option<String>,
+}
+
+pub(super) fn route_changed() -> ApiError {
+    ApiError::unavailable("RouteChanged", "The registration has just changed.")
+}
+
+async fn read(store: &Store, write: &Arc<Write>, key: &str) -> Result<Current, ApiError> {
+    let own = write.clone();
+    let own_key = key.to_owned();
+    let look = move |batch: &mut Batch, catalog: &Catalog| {
+        let admitted = batch.with_entry(&own.resource, catalog, |entry, _| own.admit(entry, catalog))?;
+        batch.keep(&own.resource, Some(&own_key));
+        let body = batch.small_object(&own_key).map(str::to_owned);
+        Ok::<_, ApiError>((admitted, batch.object_version(&own_key), body))
+    };
+    let (admitted, version, body) = store.change(write.needs().object(key), look).await??;
+    if !admitted.route.is_built_in() {
+        return Err(route_changed());
+    }
+    if let Some(version) = version.filter(|version| *version == ABSENT || body.is_some()) {
+        return Ok(Current { admitted, version, body });
+    }
+    Ok(match store.reader().await?.object(key).await? {
+        Some(object) => Current { admitted, version: object.version, body: Some(object.body) },
+        None => Current { admitted, version: ABSENT, body: None },
+    })
+}
+
+pub async fn write(
+    proxy: &Arc<Proxy>,
+    call: &Call,
+    write: Arc<Write>,
+    request: Request<Bytes>,
+) -> Result<Reply, ApiError> {
+    let key = kinds::object_key(&write.resource, write.resource.key())?;
+    let deadline = proxy.deadline();
+    let turn = proxy.built_in_turns.of(&write.resource);
+    let turn = turn.lock().await;
+    while Instant::now() < deadline {
+        let current = read(&proxy.store, &write, &key).await?;
+        let mut request = request.clone();
+        write.guard(proxy, &current.admitted, &mut request, deadline).await?;
+        let decided = proxy.kinds.decide(&write.share, request, current.body).await?;
+        if write.is_dry_run {
+            return Ok(decided.reply);
+        }
+        let attempt =
+            Attempt { proxy, call, write: &write, admitted: current.admitted, key: &key, version: current.version };
+        let Some((reply, is_deleted)) = attempt.commit(decided).await? else { continue };
+        drop(turn);
+        if is_deleted {
+            Box::pin(settling::wait_for(proxy, &write.resource, None, true)).await;
+        }
+        return Ok(reply);
+    }
+    Err(ApiError::conflict("Conflict", format!("{} keeps changing. Try again.", write.resource)))
+}
+
+struct Attempt<'a> {
+    proxy: &'a Proxy,
+    call: &'a Call,
+    write: &'a Arc<Write>,
+    admitted: Admitted,
+    key: &'a str,
+    version: i64,
+}
+
+impl Attempt<'_> {
+    /// Returns the reply and whether the resource is gone; or nothing, if it has changed since it was read.
+    async fn commit(self, decided: Decided) -> Result<Option<(Reply, bool)>, ApiError> {
+        let Decided { mut reply, body, resource, error, schemas } = decided;
+        let write = self.write.clone();
+        let mut verdict = classify(&self.call.method, &write.resource, &reply);
+        let links = write.rewrite(self.proxy, &self.admitted.route, self.call, &mut reply, &mut verdict);
+        let is_deleted = body.is_none() && !matches!(verdict, Verdict::Running { .. });
+        let outcome = Outcome { verdict, resource, error };
+        let key = self.key.to_owned();
+        let version = self.version;
+        let commit = move |batch: &mut Batch, catalog: &Catalog| {
+            if batch.object_version(&key) != Some(version) || kinds::schemas_of(catalog, &write.resource) != schemas {
+                return Ok(false);
+            }
+            batch.with_entry(&write.resource, catalog, |entry, batch| {
+                if !write.admit(entry, catalog)?.route.is_built_in() {
+                    return Err(route_changed());
+                }
+                if version != ABSENT || body.is_some() {
+                    batch.put_object(&key, body.clone());
+                }
+                let operation = entry.apply(&write.resource, &write.intent, &outcome, &mut batch.at);
+                links.save(operation, batch);
+                Ok(true)
+            })
+        };
+        let is_committed = self.proxy.store.change(self.write.needs().object(self.key), commit).await??;
+        Ok(is_committed.then_some((reply, is_deleted)))
+    }
+}

@@ -1,0 +1,156 @@
+//! One write to a resource, and the checks that every write passes, whoever serves it.
+
+use bytes::Bytes;
+use http::{Method, Request, StatusCode};
+use tokio::time::Instant;
+
+use super::links::{Link, Owner, Rewriter};
+use super::{Call, Proxy, guard};
+use crate::arm::message::{Reply, set};
+use crate::arm::reply::{PollStyle, Verdict};
+use crate::arm::{ApiError, ResourceId, Verb};
+use crate::server::model::catalog::Catalog;
+use crate::server::model::protection::Confirmed;
+use crate::server::model::routing::Route;
+use crate::server::model::tracking::{Entry, Intent, Operation};
+use crate::server::store::{Batch, Needs};
+
+/// Each is stored with all the others of its resource.
+const MAX_OPERATIONS: usize = 512;
+
+/// A PUT, PATCH, DELETE or action on one resource.
+pub struct Write {
+    /// The URL that was called: the resource, and the action's name if it is one.
+    pub(super) target: ResourceId,
+    pub(super) resource: ResourceId,
+    /// The right that it needs.
+    pub(super) right: String,
+    pub(super) intent: Intent,
+    /// Whose turns in the writer it uses.
+    pub(super) share: String,
+    pub(super) is_dry_run: bool,
+    /// The stateful resources that it may destroy.
+    pub confirmed: Confirmed,
+    /// The group deletion that this is part of, and must not outlive.
+    pub for_deletion: Option<String>,
+}
+
+pub(super) struct Admitted {
+    pub route: Route,
+    /// Whether an earlier PUT or PATCH may still be running.
+    is_changing: bool,
+}
+
+/// The poll URLs in a write's reply, by name.
+#[derive(Default)]
+pub(super) struct Links(Vec<(String, Link)>);
+
+impl Links {
+    pub fn save(&self, operation: i64, batch: &mut Batch) {
+        for (name, link) in &self.0 {
+            let owner = Owner { operation: Some(operation), ..link.owner.clone() };
+            Link { owner, ..link.clone() }.save(name, batch);
+        }
+    }
+}
+
+pub fn being_deleted(id: &ResourceId) -> ApiError {
+    let message = format!("The resource group '{}' is being deleted.", id.group_name().unwrap_or_default());
+    ApiError::conflict("ResourceGroupBeingDeleted", message).about(id)
+}
+
+impl Write {
+    pub fn new(call: &Call, target: &ResourceId) -> Result<Self, ApiError> {
+        let (resource, verb, right) = match (&call.method, target.split_action()) {
+            (&Method::POST, Some((resource, action))) => (resource, Verb::Action, format!("{action}/action")),
+            _ if target.is_collection() => return Err(ApiError::method_not_allowed(&call.method, target)),
+            (&Method::POST, None) => (target.clone(), Verb::Action, "action".into()),
+            (&Method::PUT, _) => (target.clone(), Verb::Put, "write".into()),
+            (&Method::PATCH, _) => (target.clone(), Verb::Patch, "write".into()),
+            (&Method::DELETE, _) => (target.clone(), Verb::Delete, "delete".into()),
+            _ => return Err(ApiError::method_not_allowed(&call.method, target)),
+        };
+        Ok(Self {
+            target: target.clone(),
+            resource,
+            right,
+            intent: Intent { verb, version: call.version(target)?.into_owned(), origin: call.origin.clone() },
+            share: call.caller.identity().to_owned(),
+            is_dry_run: call.query().is_dry_run()?,
+            confirmed: Confirmed::from_query(call.query()),
+            for_deletion: None,
+        })
+    }
+
+    pub(super) fn needs(&self) -> Needs {
+        Needs::entry(&self.resource).on_behalf_of(&self.share)
+    }
+
+    /// Decides, against records that cannot change before the commit, whether the write may go ahead.
+    pub(super) fn admit(&self, entry: &Entry, catalog: &Catalog) -> Result<Admitted, ApiError> {
+        let id = &self.resource;
+        let verb = self.intent.verb;
+        let operations = &entry.pending.operations;
+        let route = catalog.route(id, &self.intent.version)?;
+        let deletion = catalog.require_scope(id)?.and_then(|group| group.deletion.as_ref());
+        if self.for_deletion.is_some() && self.for_deletion.as_ref() != deletion {
+            return Err(ApiError::conflict("OperationCanceled", "The group's deletion has ended."));
+        }
+        let may_create = verb == Verb::Put && (entry.row.is_none() || operations.iter().any(Operation::is_deleting));
+        if deletion.is_some() && may_create {
+            return Err(being_deleted(id));
+        }
+        catalog.check_locks(id, verb)?;
+        if verb != Verb::Action && entry.is_stateful && entry.pending.is_forwarding() {
+            return Err(guard::write_in_flight(id));
+        }
+        if operations.len() >= MAX_OPERATIONS {
+            let message = format!("{id} has {MAX_OPERATIONS} writes in flight. Retry when some have ended.");
+            return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", message));
+        }
+        Ok(Admitted { route, is_changing: operations.iter().any(Operation::is_changing) })
+    }
+
+    /// Refuses a write that would destroy what was not confirmed.
+    pub(super) async fn guard(
+        &self,
+        proxy: &Proxy,
+        admitted: &Admitted,
+        request: &mut Request<Bytes>,
+        deadline: Instant,
+    ) -> Result<(), ApiError> {
+        let Self { resource, intent, confirmed, .. } = self;
+        if !guard::applies(&proxy.store.catalog(), resource, intent.verb) {
+            return Ok(());
+        }
+        Box::pin(guard::check(proxy, resource, intent, confirmed, admitted.is_changing, request, deadline)).await
+    }
+
+    /// Points the reply's poll URLs at `ucp`, and the verdict's at the provider's registered address.
+    pub(super) fn rewrite(
+        &self,
+        proxy: &Proxy,
+        route: &Route,
+        call: &Call,
+        reply: &mut Reply,
+        verdict: &mut Verdict,
+    ) -> Links {
+        if !Rewriter::is_needed(reply.headers()) {
+            return Links::default();
+        }
+        let base = self.target.url_path();
+        let mut rewriter = Rewriter::new(proxy, route, &call.root, &base);
+        if let Verdict::Running { poll: Some(poll), .. } = verdict {
+            poll.url = rewriter.target(&poll.url);
+            // Many frameworks answer a create with the resource's bare URL, which no ARM-RPC server would serve.
+            if poll.style == PollStyle::Location && poll.url.eq_ignore_ascii_case(&base) {
+                poll.url = self.resource.target(&self.intent.version);
+                set(reply.headers_mut(), http::header::LOCATION, &poll.url);
+            }
+        }
+        rewriter.headers(reply.status(), reply.headers_mut(), &self.resource);
+        let identity = call.caller.identity().to_owned();
+        let owner = Owner { identity, resource: self.resource.clone(), verb: self.right.clone(), operation: None };
+        Links(rewriter.into_links(&owner))
+    }
+}

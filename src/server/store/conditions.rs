@@ -1,0 +1,97 @@
+//! What must still be true at a unit's commit. PostgreSQL checks it under the lock, in the function `take_turn`.
+//! SQLite has one writer, so only a vacancy, which was found before the turn, can have gone stale.
+
+use super::batch::Batch;
+use super::connection::Connection;
+use super::error::Error;
+use super::needs::Vacancy;
+use super::sql::{Table, Value};
+use super::waiting::Command;
+
+struct Condition<'a> {
+    kind: &'static str,
+    key: &'a str,
+    other: String,
+    number: i64,
+}
+
+impl Condition<'_> {
+    fn add_to(self, table: &mut Table, unit: usize) {
+        table.push([unit.into(), self.kind.into(), self.key.into(), self.other.into(), Value::Int(self.number)]);
+    }
+}
+
+fn version_is<'a>(table: &'static str, key: &'a str, number: i64) -> Condition<'a> {
+    Condition { kind: table, key, other: String::new(), number }
+}
+
+impl Vacancy {
+    /// Names may hold `_`, which matches any character. That can only make a change try again.
+    fn conditions(&self) -> Vec<Condition<'_>> {
+        let unchanged =
+            |kind, key, pattern: &str| Condition { kind, key, other: pattern.to_owned(), number: self.since };
+        let Some((provider, parts)) = &self.of_provider else {
+            let below = format!("{}/%", self.scope);
+            return vec![unchanged("new rows", "", &below), unchanged("work in scope", &self.scope, "")];
+        };
+        let mut conditions = Vec::new();
+        for part in parts {
+            let pattern = format!("{}%{part}%", self.scope);
+            conditions.extend([unchanged("new rows", "", &pattern), unchanged("work in lane", provider, &pattern)]);
+        }
+        conditions
+    }
+
+    /// Whether it still holds, on SQLite.
+    pub(super) async fn holds(&self, connection: &mut Connection) -> Result<bool, Error> {
+        for Condition { kind, key, other, number } in self.conditions() {
+            let source = match kind {
+                "new rows" => "FROM resources WHERE number > $3 AND key || '' LIKE $2 LIMIT 1",
+                "work in scope" => "FROM work WHERE key > $1 || '/' AND key < $1 || '0' AND version > $3 LIMIT 1",
+                _ => "FROM work WHERE lane = $1 AND version > $3 AND key || '' LIKE $2 LIMIT 1",
+            };
+            let found = connection.select(&["key"], source, &[key.into(), other.into(), number.into()]).await?;
+            if !found.0.is_empty() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// The conditions of the included units, as the arrays that `take_turn` takes.
+pub(super) fn of(
+    batch: &Batch,
+    commands: &[Command],
+    catalog_version: i64,
+    is_included: impl Fn(usize) -> bool,
+) -> Table {
+    let mut table = Table::of_columns([
+        Value::Ints(Vec::new()),
+        Value::Texts(Vec::new()),
+        Value::Texts(Vec::new()),
+        Value::Texts(Vec::new()),
+        Value::Ints(Vec::new()),
+    ]);
+    let unit_of = |user: Option<usize>| user.map(|user| batch.units.of(user)).filter(|unit| is_included(*unit));
+    for (key, loaded) in &batch.entries {
+        let Some(unit) = unit_of(loaded.usage.user) else { continue };
+        version_is("resources", key, loaded.row_version).add_to(&mut table, unit);
+        version_is("work", key, loaded.work_version).add_to(&mut table, unit);
+    }
+    for ((shelf, key), loaded) in &batch.values {
+        let Some((unit, version)) = unit_of(loaded.usage.user).zip(loaded.version) else { continue };
+        version_is(shelf.table(), key, version).add_to(&mut table, unit);
+    }
+    for Command { needs, unit, .. } in commands.iter().filter(|command| is_included(command.unit)) {
+        let unit = *unit;
+        for topics in needs.topics() {
+            let (first, last) = topics.into_inner();
+            Condition { kind: "topic", key: &first, other: last, number: catalog_version }.add_to(&mut table, unit);
+        }
+        for condition in needs.vacancy.iter().flat_map(Vacancy::conditions) {
+            condition.add_to(&mut table, unit);
+        }
+    }
+    table
+}

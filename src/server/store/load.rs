@@ -1,0 +1,157 @@
+//! Filling a batch with what its commands need: from the last turns if that was kept, and otherwise in one query.
+
+use std::collections::HashMap;
+
+use super::batch::{Batch, LoadedEntry, LoadedValue, Usage};
+use super::connection::Connection;
+use super::counters::Counters;
+use super::error::{Error, readable};
+use super::needs::{Needs, Shelf, ValueKey};
+use super::objects::ABSENT;
+use super::pages::text_or_size;
+use super::resources::read_row;
+use super::sql::{Fields, Statement, Table, gather};
+
+/// A larger object is left for its writer to read, so that no turn waits for megabytes.
+const SMALL_OBJECT: usize = 16 << 10;
+const MAX_KEPT_BYTES: usize = 16 << 20;
+
+/// Rows that are about to be needed again, such as an entry between the opening of a write and its answer.
+#[derive(Default)]
+pub(super) struct Kept {
+    entries: HashMap<String, LoadedEntry>,
+    values: HashMap<ValueKey, LoadedValue>,
+    /// Of all that was put in since it was last empty.
+    bytes: usize,
+}
+
+impl Kept {
+    pub fn keep_entry(&mut self, key: String, mut loaded: LoadedEntry) {
+        self.make_room(key.len() + loaded.weight());
+        loaded.usage = Usage { is_remembered: true, ..Usage::default() };
+        self.entries.insert(key, loaded);
+    }
+
+    pub fn keep_value(&mut self, key: ValueKey, mut loaded: LoadedValue) {
+        self.make_room(key.1.len());
+        loaded.text = None;
+        loaded.usage = Usage { is_remembered: true, ..Usage::default() };
+        self.values.insert(key, loaded);
+    }
+
+    /// Forgetting it all now and then costs one load of what was in use, and drops what was never asked for.
+    fn make_room(&mut self, bytes: usize) {
+        if self.bytes > MAX_KEPT_BYTES {
+            *self = Self::default();
+        }
+        self.bytes += bytes;
+    }
+}
+
+/// What is to be read from the database.
+#[derive(Default)]
+pub(super) struct Missing {
+    entries: Vec<String>,
+    values: HashMap<Shelf, Vec<String>>,
+    is_any: bool,
+}
+
+impl Missing {
+    pub fn is_any(&self) -> bool {
+        self.is_any
+    }
+}
+
+impl Batch {
+    /// Takes what was kept for these commands, and makes room for the rest as absent until it is read.
+    pub(super) fn reserve<'a>(&mut self, all: impl Iterator<Item = &'a Needs>, kept: &mut Kept) -> Missing {
+        let mut missing = Missing::default();
+        for needs in all {
+            missing.is_any |= needs.is_fresh;
+            if let Some(id) = &needs.entry
+                && !self.entries.contains_key(id.key())
+            {
+                let (key, loaded) =
+                    kept.entries.remove_entry(id.key()).filter(|_| !needs.is_fresh).unwrap_or_else(|| {
+                        missing.entries.push(id.key().to_owned());
+                        (id.key().to_owned(), LoadedEntry::absent(id))
+                    });
+                self.entries.insert(key, loaded);
+            }
+            for key in &needs.values {
+                if self.values.contains_key(key) {
+                    continue;
+                }
+                let loaded = kept.values.remove(key).filter(|_| !needs.is_fresh).unwrap_or_else(|| {
+                    missing.values.entry(key.0).or_default().push(key.1.clone());
+                    LoadedValue { version: Some(ABSENT), ..LoadedValue::default() }
+                });
+                self.values.insert(key.clone(), loaded);
+            }
+        }
+        missing.is_any |= !missing.entries.is_empty() || !missing.values.is_empty();
+        missing
+    }
+
+    pub(super) async fn load(&mut self, connection: &mut Connection, mut missing: Missing) -> Result<Counters, Error> {
+        let mut statement = Statement::new(connection.dialect());
+        let mut parts = vec!["''".to_owned()];
+        if !missing.entries.is_empty() {
+            let rows =
+                gather(&["'row'", "key", "version", "number", "source", "item"], "FROM resources WHERE key {among}");
+            let pending = gather(&["'pending'", "key", "version", "state"], "FROM work WHERE key {among}");
+            parts.push(statement.expand(&format!("{rows} || '\n' || {pending}"), Table::of_keys(missing.entries)));
+        }
+        for shelf in Shelf::ALL {
+            let Some(keys) = missing.values.remove(&shelf) else { continue };
+            let (due, text) = match shelf {
+                Shelf::Objects => ("0", text_or_size("body", SMALL_OBJECT)),
+                Shelf::Work | Shelf::Expiring => ("due", "state".to_owned()),
+            };
+            let table = shelf.table();
+            let lines = gather(
+                &[&format!("'{table}'"), "key", "version", due, &text],
+                &format!("FROM {table} WHERE key {{among}}"),
+            );
+            parts.push(statement.expand(&lines, Table::of_keys(keys)));
+        }
+        let (counters, rows) = connection.with_counters(&parts.join(" || '\n' || "), &statement.arguments).await?;
+        for fields in rows.iter() {
+            // Only damage could split a row over several lines.
+            readable("a loaded row", self.take_line(fields));
+        }
+        Ok(counters)
+    }
+
+    fn take_line(&mut self, mut fields: Fields) -> Result<(), Error> {
+        let origin = fields.text()?;
+        let key = fields.text()?;
+        let version = fields.int()?;
+        if let Some(shelf) = Shelf::ALL.into_iter().find(|shelf| shelf.table() == origin) {
+            let Some(loaded) = self.values.get_mut(&(shelf, key.to_owned())) else { return Ok(()) };
+            loaded.version = Some(version);
+            loaded.due = fields.int()?;
+            loaded.text = Some(fields.text()?).filter(|text| !text.starts_with('#')).map(str::to_owned);
+            return Ok(());
+        }
+        let Some(loaded) = self.entries.get_mut(key) else { return Ok(()) };
+        let is_readable = if origin == "row" {
+            loaded.row_version = version;
+            loaded.stored_row = readable(key, read_row(fields));
+            if let Some(row) = &loaded.stored_row {
+                loaded.entry.pending.id = row.item.id.clone();
+                loaded.entry.row = Some(row.clone());
+            }
+            loaded.stored_row.is_some()
+        } else {
+            loaded.work_version = version;
+            loaded.stored_pending = readable(key, fields.json());
+            if let Some(pending) = &loaded.stored_pending {
+                loaded.entry.pending = pending.clone();
+            }
+            loaded.stored_pending.is_some()
+        };
+        loaded.entry.is_damaged |= !is_readable;
+        Ok(())
+    }
+}
