@@ -34,6 +34,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use batch::Batch;
+use committer::{Commands, Committer};
 pub use connection::Connection;
 use connection::Pool;
 pub use copy::copy;
@@ -47,7 +48,7 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 pub use resources::{FIRST_OF_TERM, ItemPage, TermPosition};
 pub use running::RunningState;
 pub use scan::{Scan, next_chunk};
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, watch};
 pub use values::{Expiring, Job, JobState};
 
 use crate::arm::time::Millis;
@@ -87,7 +88,9 @@ impl Signals {
 pub struct Store {
     writer: Arc<Pool>,
     readers: Arc<Pool>,
-    commands: mpsc::UnboundedSender<waiting::Command>,
+    commands: Commands,
+    /// On PostgreSQL these have a writer of their own, so that writes of resources never wait for their round trips.
+    record_commands: Commands,
     catalog: RwLock<Catalog>,
     /// When the last refresh began, and how it ended. Held during one.
     last_refresh: tokio::sync::Mutex<Option<(Instant, Result<(), Error>)>>,
@@ -106,11 +109,20 @@ pub struct Store {
 impl Store {
     pub async fn open(url: &str, limits: Limits) -> anyhow::Result<Arc<Self>> {
         let (target, lock) = database::open(url).await?;
-        let (commands, incoming) = mpsc::unbounded_channel();
+        let writer = Pool::new(target.clone(), 1);
+        let (committer, commands) = Committer::new(writer.clone()).await?;
+        let mut committers = vec![committer];
+        let mut record_commands = commands.clone();
+        if is_postgres(url) {
+            let (committer, commands) = Committer::new(Pool::new(target.clone(), 1)).await?;
+            committers.push(committer);
+            record_commands = commands;
+        }
         let store = Arc::new(Self {
-            writer: Pool::new(target.clone(), 1),
+            writer,
             readers: Pool::new(target, READERS),
             commands,
+            record_commands,
             catalog: RwLock::default(),
             last_refresh: Default::default(),
             last_contact: Instant::now().into(),
@@ -122,8 +134,10 @@ impl Store {
             signals: Signals::default(),
             _sqlite_lock: lock,
         });
-        let committer = committer::Committer::start(&store).await?;
-        tokio::spawn(committer.run(Arc::downgrade(&store), incoming));
+        store.refresh().await?;
+        for committer in committers {
+            tokio::spawn(committer.run(Arc::downgrade(&store)));
+        }
         Ok(store)
     }
 
@@ -141,15 +155,16 @@ impl Store {
         self.refresh().await?;
         let has_failed = self.write_failure.lock().is_some();
         if has_failed {
-            // The committer proves itself with a write of its own before it takes up the next change.
+            // A committer proves itself with a write of its own before it takes up the next change.
             self.change(Needs::default(), |_, _| ()).await?;
+            self.change(Needs { changes_records: true, ..Needs::default() }, |_, _| ()).await?;
         }
         Ok(())
     }
 
     /// Whether changes are still being taken, whatever the database makes of them.
     pub fn has_writer(&self) -> bool {
-        !self.commands.is_closed()
+        !self.commands.is_closed() && !self.record_commands.is_closed()
     }
 
     pub async fn close(&self) {

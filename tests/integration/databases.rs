@@ -66,7 +66,7 @@ async fn the_certificate_is_verified_and_parameters_are_honoured() {
     let url = postgres.url() + "?application_name=named&options=-c%20search_path%3Dmine&connect_timeout=0";
     let _ucp = Replica::start(&url, &[], &[]).await;
     eventually!(postgres.sql("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'named'") != "0");
-    assert_eq!(postgres.sql("SELECT count(*) FROM mine.head"), "1");
+    assert_eq!(postgres.sql("SELECT count(*) FROM mine.counters"), "1");
 }
 
 #[tokio::test]

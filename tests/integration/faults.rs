@@ -1,7 +1,6 @@
 //! Several replicas on real PostgreSQL, and databases that fail.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::future::join_all;
 use rustix::process::Signal;
@@ -173,22 +172,32 @@ async fn a_commit_whose_acknowledgement_is_lost_is_handled() {
     let (postgres, listener) = (Postgres::start(), TcpListener::bind("127.0.0.1:0").await.unwrap());
     let (url, port) =
         (format!("postgres://postgres@{}/postgres?sslmode=disable", listener.local_addr().unwrap()), postgres.port);
-    // Passes everything on, but hangs up instead of acknowledging the nth commit from now.
-    let countdown = Arc::new(AtomicUsize::new(0));
-    let left = countdown.clone();
+    // Passes everything on, but hangs up instead of acknowledging the next commit that holds a certain text.
+    let doomed = Arc::new(parking_lot::Mutex::new(None::<&str>));
+    let marker = doomed.clone();
     tokio::spawn(async move {
         while let Ok((client, _)) = listener.accept().await {
-            let (left, (mut from_client, mut to_client)) = (left.clone(), client.into_split());
+            let (mut from_client, mut to_client) = client.into_split();
             let (mut from_server, mut to_server) = TcpStream::connect(("127.0.0.1", port)).await.unwrap().into_split();
-            tokio::spawn(async move { tokio::io::copy(&mut from_client, &mut to_server).await });
+            let marker = marker.clone();
             tokio::spawn(async move {
-                let mut buffer = vec![0; 1 << 16];
-                while let Ok(length @ 1..) = from_server.read(&mut buffer).await {
-                    let is_commit = buffer[..length].windows(7).any(|bytes| bytes == b"COMMIT\0");
-                    let is_lost = is_commit
-                        && left.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1)) == Ok(1);
-                    if is_lost || to_client.write_all(&buffer[..length]).await.is_err() {
-                        return;
+                let mut request = vec![0; 1 << 16];
+                let mut reply = vec![0; 1 << 16];
+                let mut is_doomed = false;
+                loop {
+                    tokio::select! {
+                        read = from_client.read(&mut request) => {
+                            let Ok(length @ 1..) = read else { return };
+                            let text = String::from_utf8_lossy(&request[..length]);
+                            is_doomed |= marker.lock().take_if(|marker| text.contains(*marker)).is_some();
+                            to_server.write_all(&request[..length]).await.unwrap();
+                        }
+                        read = from_server.read(&mut reply) => {
+                            let Ok(length @ 1..) = read else { return };
+                            if is_doomed || to_client.write_all(&reply[..length]).await.is_err() {
+                                return;
+                            }
+                        }
                     }
                 }
             });
@@ -196,17 +205,24 @@ async fn a_commit_whose_acknowledgement_is_lost_is_handled() {
     });
     let (ucp, provider) = (Replica::start(&url, &[], &[]).await, Mock::start().await);
     ucp.register("Acme.Shop", Some(&provider.url), json!({"widgets": {}})).await;
-    countdown.store(1, Ordering::SeqCst);
-    ucp.create(G).await;
-    for (commit, name) in [(1, "opened"), (2, "settled")] {
-        countdown.store(commit, Ordering::SeqCst);
-        let status = ucp.create(widget(name)).await.status;
-        assert_eq!(
-            (status == 201, status == 503),
-            (provider.calls("PUT", name).len() == 1, provider.calls("PUT", name).is_empty())
-        );
-    }
-    assert!(ucp.process.log().contains("a commit failed"));
+
+    // The caller cannot know whether a record was stored. This one was.
+    *doomed.lock() = Some("only-in-the-group");
+    ucp.tag(G, json!({"a": "only-in-the-group"})).await.refused(503, "DatabaseUnavailable");
+    eventually!(ucp.get(G).await.status == 200);
+
+    // A write whose record may be missing is not forwarded. Only that record holds the name in capitals.
+    *doomed.lock() = Some("OPENED");
+    ucp.create(widget("OPENED")).await.refused(503, "DatabaseUnavailable");
+    assert!(provider.calls("PUT", "").is_empty());
+
+    // What the provider has done is relayed, and listed once.
+    *doomed.lock() = Some("only-in-the-row");
+    ucp.tag(widget("settled"), json!({"a": "only-in-the-row"})).await.is(201);
+    assert_eq!(provider.calls("PUT", "").len(), 1);
+    assert_eq!(*doomed.lock(), None);
+    ucp.settles("settled:Succeeded").await;
+    assert_eq!(ucp.all(format!("{G}/changes?after=0")).await.len(), 1);
     eventually!(ucp.operations().await.iter().all(|operation| operation["status"] == "Unknown"));
     assert_eq!(Mock::listed(&ucp.items().await), provider.truth());
 }

@@ -1,4 +1,4 @@
-//! The one writer of a replica. Whatever is asked for while one commit is on its way shares the next.
+//! A writer of a replica. Whatever is asked for while one commit is on its way shares the next.
 //!
 //! A turn has three steps, and holds no lock between them:
 //!
@@ -16,11 +16,11 @@ use std::collections::HashSet;
 use std::sync::{Arc, Weak};
 
 use futures_util::FutureExt;
-use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use super::Store;
 use super::batch::Batch;
-use super::connection::PATIENCE;
+use super::connection::{PATIENCE, Pool};
 use super::error::Error;
 use super::load::Kept;
 use super::needs::Needs;
@@ -40,8 +40,9 @@ impl Store {
         needs: Needs,
         decide: impl FnMut(&mut Batch, &Catalog) -> R + Send + 'static,
     ) -> Result<R, Error> {
+        let writer = if needs.changes_records { &self.record_commands } else { &self.commands };
         let (command, result) = Command::new(needs, decide);
-        self.commands.send(command).map_err(|_| Error::new("the writer has stopped"))?;
+        writer.send(command).map_err(|_| Error::new("the writer has stopped"))?;
         tokio::time::timeout(PATIENCE, result).await?.map_err(Error::new)?
     }
 
@@ -67,7 +68,12 @@ impl Store {
     }
 }
 
+pub(super) type Commands = UnboundedSender<Command>;
+
 pub(super) struct Committer {
+    /// Holds its one connection.
+    pool: Arc<Pool>,
+    incoming: UnboundedReceiver<Command>,
     waiting: Waiting,
     kept: Kept,
     serial: Serial,
@@ -80,28 +86,32 @@ pub(super) struct Committer {
 }
 
 impl Committer {
-    pub async fn start(store: &Store) -> Result<Self, Error> {
-        let (number, starts) = store.writer.acquire().await?.skip_numbers().await?;
-        store.refresh().await?;
-        Ok(Self {
+    /// Also returns how to reach it.
+    pub async fn new(pool: Arc<Pool>) -> Result<(Self, Commands), Error> {
+        let (number, starts) = pool.acquire().await?.skip_numbers().await?;
+        let (commands, incoming) = mpsc::unbounded_channel();
+        let committer = Self {
+            incoming,
             waiting: Waiting::default(),
             kept: Kept::default(),
             serial: Serial::new(number, starts),
             limit: MAX_COMMANDS,
             last_topics: HashSet::new(),
-            trusted_connection: Some(store.writer.opened()),
-        })
+            trusted_connection: Some(pool.opened()),
+            pool,
+        };
+        Ok((committer, commands))
     }
 
-    pub async fn run(mut self, store: Weak<Store>, mut incoming: UnboundedReceiver<Command>) {
+    pub async fn run(mut self, store: Weak<Store>) {
         loop {
             if self.waiting.is_empty() {
-                let Some(command) = incoming.recv().await else { return };
+                let Some(command) = self.incoming.recv().await else { return };
                 self.waiting.push(command);
             }
             // Requests that are ready to run get to join this turn, and a turn that needs no I/O starves nobody.
             tokio::task::yield_now().await;
-            while let Ok(command) = incoming.try_recv() {
+            while let Ok(command) = self.incoming.try_recv() {
                 self.waiting.push(command);
             }
             let Some(store): Option<Arc<Store>> = store.upgrade() else { return };

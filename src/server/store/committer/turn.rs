@@ -70,13 +70,13 @@ impl Committer {
 
     /// A new connection may lead to another copy of the database, which has lost commits.
     async fn connect(&mut self, store: &Store) -> Result<Connection, Error> {
-        let mut connection = store.writer.acquire().await?;
+        let mut connection = self.pool.acquire().await?;
         connection.make_usable().await?;
-        if self.trusted_connection != Some(store.writer.opened()) {
+        if self.trusted_connection != Some(self.pool.opened()) {
             self.kept = Kept::default();
             connection.skip_numbers().await?;
             store.refresh().await?;
-            self.trusted_connection = Some(store.writer.opened());
+            self.trusted_connection = Some(self.pool.opened());
             *store.write_failure.lock() = None;
         }
         Ok(connection)
@@ -102,7 +102,7 @@ impl Committer {
         if is_loaded {
             let asked = Instant::now();
             let counters = batch.load(connection, missing).await?;
-            if self.trusted_connection != Some(store.writer.opened()) {
+            if self.trusted_connection != Some(self.pool.opened()) {
                 // It is checked before anything is committed on it.
                 self.waiting.put_back(std::mem::take(commands));
             }
