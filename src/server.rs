@@ -8,6 +8,7 @@ mod kinds;
 mod model;
 mod proxy;
 mod settings;
+mod shares;
 mod store;
 mod telemetry;
 
@@ -20,6 +21,7 @@ use self::http::auth::Authenticator;
 use self::http::listener::{self, Listener};
 use self::http::peer::Door;
 use self::http::pipeline::Pipeline;
+use self::http::seats::Seats;
 use self::http::tls::Tls;
 use anyhow::{Context, ensure};
 pub use settings::Settings;
@@ -28,12 +30,12 @@ use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::arm::time::{NEVER, millis};
-use crate::sdk::body_budget::BodyBudget;
 use crate::sdk::local::Home;
 use crate::sdk::{crypto, files};
 use jobs::{housekeeping, queue};
 use proxy::Proxy;
 use proxy::upstream::{self, Upstream};
+use shares::Shares;
 use store::{Limits, Store};
 use telemetry::{Metrics, Tracer};
 
@@ -62,11 +64,10 @@ impl Server {
         let sockets = bind_doors(&settings)?;
         let url = local_url(&sockets[0].1, tls.is_some())?;
 
-        let body_budget = BodyBudget::new(settings.max_buffered_mib << 20);
-        let proxy = Arc::new(proxy(&settings, store, &url, body_budget.clone())?);
+        let proxy = Arc::new(proxy(&settings, store, &url)?);
         api::records::ensure_plane(&proxy.store, &"/planes/radius/local".parse()?).await?;
         let auth = Authenticator::new(&settings, admin_token)?;
-        let pipeline = Arc::new(Pipeline::new(&settings, &proxy, auth, body_budget));
+        let pipeline = Arc::new(Pipeline::new(&settings, &proxy, auth));
 
         let server = Self { proxy, pipeline, settings, url, token_file, published: None };
         server.spawn_jobs();
@@ -97,7 +98,7 @@ impl Server {
                 door,
                 tls: if door == Door::Metrics { None } else { tls.clone() },
                 pipeline: self.pipeline.clone(),
-                max_connections: self.settings.max_connections,
+                seats: Seats::new(self.settings.max_connections, &self.proxy.metrics),
                 client_timeout: self.settings.client_timeout,
                 tasks: tasks.clone(),
                 stopping: stopping.clone(),
@@ -205,13 +206,13 @@ fn local_url(socket: &TcpListener, is_tls: bool) -> anyhow::Result<String> {
     Ok(format!("{scheme}://{address}"))
 }
 
-fn proxy(settings: &Settings, store: Arc<Store>, url: &str, body_budget: BodyBudget) -> anyhow::Result<Proxy> {
+fn proxy(settings: &Settings, store: Arc<Store>, url: &str) -> anyhow::Result<Proxy> {
     let metrics = Arc::new(Metrics::default());
     let tracer = Arc::new(Tracer::from_environment()?);
     let options = upstream::Options {
         default_provider: settings.default_provider.clone(),
         max_calls: settings.max_provider_calls,
-        body_budget,
+        shares: Arc::new(Shares::new(settings, &metrics)),
         ca: settings.provider_ca.as_deref(),
         client_certificate: settings.provider_cert.as_deref().zip(settings.provider_key.as_deref()),
     };

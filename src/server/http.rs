@@ -1,6 +1,7 @@
 //! Listeners, TLS, and the way of a request from its connection to its handler.
 
 pub mod auth;
+mod body_rights;
 mod dispatch;
 mod layers;
 pub mod listener;
@@ -9,4 +10,5 @@ pub mod peer;
 pub mod pipeline;
 mod request;
 mod routes;
+pub mod seats;
 pub mod tls;

@@ -54,7 +54,7 @@ pub use values::{Expiring, Job, JobState};
 use crate::arm::time::Millis;
 use crate::server::model::catalog::Catalog;
 
-const READERS: usize = 4;
+pub const READERS: usize = 4;
 /// The queue looks for due work at least this often, so only work that is due sooner needs to wake it.
 pub const QUEUE_TICK: Millis = 400;
 

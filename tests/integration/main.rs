@@ -26,6 +26,7 @@ mod peers;
 mod protection;
 mod proxying;
 mod registry;
+mod shares;
 mod stacks;
 mod sweep;
 mod terraform;

@@ -22,6 +22,7 @@ use crate::server::model::catalog::Catalog;
 use crate::server::model::record::Kind;
 use crate::server::model::tracking::Origin;
 use crate::server::proxy::{Call, Proxy, gateway, read};
+use crate::server::shares::Party;
 
 pub struct Handlers {
     pub proxy: Arc<Proxy>,
@@ -83,6 +84,8 @@ impl Handlers {
         let id = || path.id_of_first(segments);
         let plane = || path.id_of_first(3);
         let owner = || path.id_of_first(segments - 1);
+        let reads = &proxy.upstream.shares.reads;
+        let _turn = if endpoint.reads_database() { Some(reads.turn(Party::served()).await?) } else { None };
         let reply = match endpoint {
             Endpoint::Changes => return feed::changes(proxy, &call, &owner()?).await,
             Endpoint::Relay => return read::relayed(proxy, call, &id()?).await,

@@ -16,16 +16,15 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::peer::{Door, Peer, Waiting, Watched};
 use super::pipeline::Pipeline;
+use super::seats::Seats;
 use super::tls::{Tls, client_name};
 
 /// Room for a 16 KiB URL to be told that it is too long, and for large JWTs.
 const MAX_HEAD: usize = 128 << 10;
-/// Connections over the limit that are told so; any more are just closed.
-const TOLD_AT_ONCE: usize = 512;
 
 pub fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -39,7 +38,7 @@ pub struct Listener {
     pub door: Door,
     pub tls: Option<Arc<Tls>>,
     pub pipeline: Arc<Pipeline>,
-    pub max_connections: usize,
+    pub seats: Arc<Seats>,
     pub client_timeout: Duration,
     pub tasks: TaskTracker,
     pub stopping: CancellationToken,
@@ -48,29 +47,28 @@ pub struct Listener {
 impl Listener {
     pub async fn accept(self, socket: TcpListener) {
         let listener = Arc::new(self);
-        // Each open connection holds a clone.
-        let open = Arc::new(());
+        let mut arrivals = 0;
         while let Some(accepted) = listener.stopping.run_until_cancelled(socket.accept()).await {
             let (stream, address) = match accepted {
                 Ok(accepted) => accepted,
                 Err(error) => {
                     tracing::warn!(%error, "a connection was not accepted");
-                    sleep(Duration::from_millis(100)).await;
+                    // Most likely the process is out of file descriptors, and a stranger can give one back.
+                    let has_made_room = listener.seats.close_oldest_stranger();
+                    sleep(Duration::from_millis(if has_made_room { 1 } else { 100 })).await;
                     continue;
                 }
             };
-            let count = Arc::strong_count(&open);
-            if count > listener.max_connections + TOLD_AT_ONCE {
-                continue;
-            }
             let Ok(local) = stream.local_addr() else { continue };
-            let is_over_limit = count > listener.max_connections;
-            let peer = Peer::new(listener.door, address, local, is_over_limit);
-            listener.tasks.spawn(listener.clone().handshake(stream, peer, open.clone()));
+            arrivals += 1;
+            listener.seats.admit(arrivals, |seat| {
+                let peer = Peer::new(listener.door, address, local, seat);
+                listener.tasks.spawn(listener.clone().handshake(stream, peer)).abort_handle()
+            });
         }
     }
 
-    async fn handshake(self: Arc<Self>, stream: TcpStream, mut peer: Peer, _open: Arc<()>) {
+    async fn handshake(self: Arc<Self>, stream: TcpStream, mut peer: Peer) {
         let _ = stream.set_nodelay(true);
         let Some(tls) = &self.tls else { return Box::pin(self.serve(stream, peer)).await };
         let handshake = Box::pin(tls.acceptor().accept(stream));
@@ -83,13 +81,14 @@ impl Listener {
     async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: Peer) {
         let peer = Arc::new(peer);
         let mut builder = auto::Builder::new(TokioExecutor::new());
-        builder.http1().max_buf_size(MAX_HEAD).keep_alive(!peer.is_over_limit);
+        builder.http1().max_buf_size(MAX_HEAD);
         builder.http2().max_header_list_size(MAX_HEAD as u32).max_concurrent_streams(256);
         let service = service_fn(|request| answer(self.pipeline.clone(), Waiting::begin(&peer), request));
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
         // On a task of its own, so that the connection's many wake-ups do not poll its timers too.
         let (closing, mut close) = oneshot::channel();
-        let watchdog = tokio::spawn(watch(self.stopping.clone(), peer.clone(), self.client_timeout, closing));
+        let watchdog = watch(self.stopping.clone(), peer.clone(), self.client_timeout, closing);
+        let _watchdog = AbortOnDropHandle::new(tokio::spawn(watchdog));
         tokio::select! {
             biased;
             _ = &mut connection => {}
@@ -101,7 +100,6 @@ impl Listener {
                 }
             }
         }
-        watchdog.abort();
     }
 }
 
@@ -116,10 +114,6 @@ async fn answer(
 
 /// Says when a connection is to be closed.
 async fn watch(stopping: CancellationToken, peer: Arc<Peer>, patience: Duration, closing: oneshot::Sender<()>) {
-    if peer.is_over_limit {
-        stopping.run_until_cancelled(sleep(Duration::from_secs(1))).await;
-    } else {
-        stopping.run_until_cancelled(peer.stalled(patience)).await;
-    }
+    stopping.run_until_cancelled(peer.stalled(patience)).await;
     let _ = closing.send(());
 }

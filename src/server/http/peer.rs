@@ -9,9 +9,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::body::{Frame, SizeHint};
+use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
+use super::seats::Seat;
 use crate::arm::message::{Body, BoxError};
+
+const SIGN_INS_AT_ONCE: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Door {
@@ -28,21 +32,24 @@ pub struct Peer {
     pub local: SocketAddr,
     pub is_tls: bool,
     pub certificate_name: Option<String>,
-    pub is_over_limit: bool,
+    pub seat: Seat,
+    /// Sign-ins need no token, so each connection has its own limit of them.
+    pub sign_ins: Semaphore,
     /// How many requests and response bodies are waiting for us rather than for the client.
     waiting: AtomicUsize,
     progress: AtomicUsize,
 }
 
 impl Peer {
-    pub fn new(door: Door, address: SocketAddr, local: SocketAddr, is_over_limit: bool) -> Self {
+    pub fn new(door: Door, address: SocketAddr, local: SocketAddr, seat: Seat) -> Self {
         Self {
             door,
             address,
             local,
             is_tls: false,
             certificate_name: None,
-            is_over_limit,
+            seat,
+            sign_ins: Semaphore::new(SIGN_INS_AT_ONCE),
             waiting: AtomicUsize::new(0),
             progress: AtomicUsize::new(0),
         }

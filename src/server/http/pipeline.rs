@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures_util::future::BoxFuture;
 use http::Request;
 use hyper::body::Incoming;
-use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 use tower::ServiceBuilder;
 
@@ -26,7 +25,6 @@ use super::peer::Peer;
 use super::request::{Arrived, Routed, Trail};
 use crate::arm::ApiError;
 use crate::arm::message::{Streamed, streamed};
-use crate::sdk::body_budget::BodyBudget;
 use crate::server::proxy::Proxy;
 use crate::server::settings::Settings;
 
@@ -55,8 +53,7 @@ impl Pipeline {
             .layer_fn(route::layer)
             // Probes come before the limits: a busy server is not a dead one.
             .layer_fn(move |next| self.public.layer(next))
-            // Checking a ticket or a token may cost a query or a signature, so load is shed first.
-            .layer_fn(move |next| self.shed.layer(next))
+            .layer_fn(move |next| self.sign_in.layer(next))
             .service_fn(move |request| self.run_admitted(request));
         pass_on(request, stack)
     }
@@ -66,8 +63,9 @@ impl Pipeline {
     /// each part to about seven.
     fn run_admitted<'a>(&'a self, request: Routed<'a>) -> BoxFuture<'a, Answer> {
         let stack = ServiceBuilder::new()
-            .layer_fn(move |next| self.sign_in.layer(next))
             .layer_fn(move |next| self.authenticate.layer(next))
+            // Shares are for each principal, so that callers with no token hold none.
+            .layer_fn(move |next| self.shed.layer(next))
             // A request for an unknown route counts against the rate too.
             .layer_fn(move |next| self.rate.layer(next))
             .layer_fn(move |next| self.accept.layer(next))
@@ -77,16 +75,22 @@ impl Pipeline {
         Box::pin(pass_on(request, stack))
     }
 
-    pub fn new(settings: &Settings, proxy: &Arc<Proxy>, auth: Authenticator, budget: BodyBudget) -> Self {
+    pub fn new(settings: &Settings, proxy: &Arc<Proxy>, auth: Authenticator) -> Self {
         let Proxy { store, metrics, tracer, tasks, .. } = &**proxy;
         let auth = Arc::new(auth);
-        let bodies = BodyReader { budget, patience: settings.client_timeout, metrics: metrics.clone() };
+        let bodies = BodyReader { proxy: proxy.clone(), patience: settings.client_timeout };
+        let shares = &proxy.upstream.shares;
         Self {
             observe: Observe { metrics: metrics.clone(), tracer: tracer.clone() },
             public: Public { proxy: proxy.clone(), is_draining: AtomicBool::new(false) },
-            shed: Shed { in_flight: Semaphore::new(settings.max_requests), metrics: metrics.clone() },
-            sign_in: SignIn { auth: auth.clone(), store: store.clone(), bodies: bodies.clone() },
-            authenticate: Authenticate { auth: auth.clone(), store: store.clone() },
+            shed: Shed { shares: shares.clone() },
+            sign_in: SignIn {
+                auth: auth.clone(),
+                store: store.clone(),
+                bodies: bodies.clone(),
+                shares: shares.clone(),
+            },
+            authenticate: Authenticate { auth: auth.clone(), store: store.clone(), shares: shares.clone() },
             rate: RateLimit::new(settings.rate_limit, metrics.clone()),
             accept: Accept { public_url: settings.public_url.clone() },
             bodies,

@@ -46,6 +46,16 @@ pub enum Endpoint {
 }
 
 impl Endpoint {
+    /// Whether it answers from the database, rather than from memory or a provider.
+    pub fn reads_database(self) -> bool {
+        use Endpoint::*;
+        match self {
+            List(kind) | Get(kind) => matches!(kind, Kind::Stack | Kind::Subscription),
+            Resources | Changes | History | Operations | Status | Result | Summaries | Summary => true,
+            _ => false,
+        }
+    }
+
     /// The query parameters that it reads.
     pub fn parameters(self) -> &'static [&'static str] {
         match self {

@@ -15,18 +15,17 @@ use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::metrics::counter::Counter;
 use remote::{Arriving, Remote};
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
 
 use crate::arm::message::{self, Reply, Streamed};
 use crate::arm::{ApiError, ErrorDetail};
-use crate::sdk::body_budget::BodyBudget;
 use crate::sdk::crypto;
 use crate::sdk::registration::ServedBy;
 use crate::sdk::summary::Health;
 use crate::server::kinds::Kinds;
 use crate::server::model::routing::Route;
+use crate::server::shares::{self, Ledger, Party, Shares};
 use crate::server::telemetry::{Metrics, Tracer};
 
 /// The largest reply that is read whole: twice what ARM-RPC allows.
@@ -70,7 +69,7 @@ type LazyTls = LazyLock<TlsConnector, Box<dyn FnOnce() -> TlsConnector + Send>>;
 pub struct Options<'a> {
     pub default_provider: Option<String>,
     pub max_calls: usize,
-    pub body_budget: BodyBudget,
+    pub shares: Arc<Shares>,
     pub ca: Option<&'a Path>,
     pub client_certificate: Option<(&'a Path, &'a Path)>,
 }
@@ -80,7 +79,8 @@ struct Provider {
     registration: i64,
     /// `None` for the built-in provider.
     remote: Option<Arc<Remote>>,
-    calls: Semaphore,
+    party: Party,
+    calls: Arc<Ledger>,
     counters: [Counter; 2],
     health: Mutex<Health>,
 }
@@ -90,7 +90,7 @@ pub struct Upstream {
     pub default_provider: Option<String>,
     built_in: Kinds,
     max_calls: usize,
-    body_budget: BodyBudget,
+    pub shares: Arc<Shares>,
     tls: LazyTls,
     metrics: Arc<Metrics>,
     tracer: Arc<Tracer>,
@@ -125,24 +125,15 @@ impl Upstream {
             config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
             Arc::new(config).into()
         }));
-        let Options { default_provider, max_calls, body_budget, .. } = options;
-        Ok(Self {
-            providers: RwLock::default(),
-            default_provider,
-            built_in,
-            max_calls,
-            body_budget,
-            tls,
-            metrics,
-            tracer,
-        })
+        let Options { default_provider, max_calls, shares, .. } = options;
+        Ok(Self { providers: RwLock::default(), default_provider, built_in, max_calls, shares, tls, metrics, tracer })
     }
 
     /// Calls a provider and reads its whole reply. The request's URI is relative to the provider's address.
     pub async fn call(&self, route: &Route, request: Request<Bytes>, deadline: Instant) -> Result<Reply, Failure> {
         match self.exchange(route, request, deadline, false).await? {
             Answer::Whole(reply) => Ok(reply),
-            Answer::Arriving(response) => self.whole(response).await,
+            Answer::Arriving(response) => self.whole(response, Party::named(route.provider_key())).await,
         }
     }
 
@@ -180,13 +171,10 @@ impl Upstream {
         stream: bool,
     ) -> Result<Answer, Failure> {
         let provider = self.provider(route)?;
-        let _call = provider.calls.try_acquire().map_err(|_| {
-            self.metrics.shed("provider");
-            ApiError::unavailable(
-                "ProviderBusy",
-                format!("{} calls to {} are in flight, which is the limit.", self.max_calls, route.namespace()),
-            )
-        })?;
+        let _of_principal = provider.calls.take_one(Party::served())?;
+        let _of_provider = self.shares.provider_calls.take_one(provider.party)?;
+        let reads_database = provider.remote.is_none() && request.method().is_safe();
+        let _turn = if reads_database { Some(Box::pin(self.shares.reads.turn(Party::served())).await?) } else { None };
         let (mut parts, body) = request.into_parts();
         let span = self.tracer.send(&parts.method, parts.uri.path(), &mut parts.headers);
         let request = Request::from_parts(parts, body);
@@ -205,7 +193,7 @@ impl Upstream {
             if stream && !is_small {
                 return Ok(Answer::Arriving(response));
             }
-            self.whole(response).await.map(Answer::Whole)
+            self.whole(response, provider.party).await.map(Answer::Whole)
         };
         let answer = timeout_at(deadline, exchange).await.unwrap_or_else(|_| Err(Failure::timed_out(sent)));
         let (status, body) = match &answer {
@@ -227,10 +215,11 @@ impl Upstream {
         answer
     }
 
-    async fn whole(&self, response: Response<Arriving>) -> Result<Reply, Failure> {
+    async fn whole(&self, response: Response<Arriving>, provider: Party) -> Result<Reply, Failure> {
         let (parts, mut body) = response.into_parts();
-        let body =
-            self.body_budget.read(&mut body, MAX_REPLY).await.map_err(|error| remote::unreachable(&error, true))?;
+        let read = self.shares.buffers.read(&mut body, MAX_REPLY, Some(provider)).await;
+        let read = read.map_err(|refusal| Failure { sent: true, error: refusal })?;
+        let body = read.map_err(|error| remote::unreachable(&error, true))?;
         Ok(Reply::from_parts(parts, body))
     }
 
@@ -260,7 +249,8 @@ impl Upstream {
         let provider = Arc::new(Provider {
             registration: route.0.etag,
             remote: remote.transpose().map_err(|error| unusable(&error))?.map(Arc::new),
-            calls: Semaphore::new(self.max_calls),
+            party: Party::named(route.provider_key()),
+            calls: shares::calls_to_provider(self.max_calls, &self.metrics),
             counters: self.metrics.provider_calls(route.namespace()),
             health: Mutex::new(known.map(|old| old.health.lock().clone()).unwrap_or_default()),
         });

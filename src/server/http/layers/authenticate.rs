@@ -1,20 +1,28 @@
 //! Lets only a known caller through.
 
+use std::pin::pin;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use http::HeaderMap;
 use http::header::HOST;
 use http::uri::Authority;
 use tower::service_fn;
 
 use super::{Answer, Next, pass_on};
-use crate::arm::ApiError;
+use crate::arm::{ApiError, header};
+use crate::server::api::sessions;
 use crate::server::http::auth::Authenticator;
+use crate::server::http::peer::Peer;
 use crate::server::http::request::{Arrived, Authenticated, Routed};
+use crate::server::model::access::Caller;
+use crate::server::shares::Shares;
 use crate::server::store::Store;
 
 pub struct Authenticate {
     pub auth: Arc<Authenticator>,
     pub store: Arc<Store>,
+    pub shares: Arc<Shares>,
 }
 
 impl Authenticate {
@@ -25,10 +33,32 @@ impl Authenticate {
     async fn call<'a>(&self, routed: Routed<'a>, next: impl Next<Authenticated<'a>>) -> Answer {
         let Arrived { peer, trail, .. } = routed.arrived;
         let host = host(&routed.arrived)?;
-        let caller = self.auth.identify(&self.store, peer, &host, routed.arrived.headers).await?;
+        let caller = self.identify_within_share(peer, &host, routed.arrived.headers).await?;
         let caller = trail.caller.get_or_init(|| caller);
         self.store.require_fresh_access(caller)?;
         pass_on(Authenticated { routed, caller, host }, next).await
+    }
+
+    /// Most tokens are known at once. Only a check that must wait takes a place, so forged tokens delay no others.
+    async fn identify_within_share(
+        &self,
+        peer: &Peer,
+        host: &Authority,
+        headers: &HeaderMap,
+    ) -> Result<Arc<Caller>, ApiError> {
+        let mut check = pin!(self.identify(peer, host, headers));
+        if let Some(outcome) = check.as_mut().now_or_never() {
+            return outcome;
+        }
+        let _place = self.shares.token_checks.take_one(peer.seat.party())?;
+        check.await
+    }
+
+    async fn identify(&self, peer: &Peer, host: &Authority, headers: &HeaderMap) -> Result<Arc<Caller>, ApiError> {
+        let reads_database = header::bearer(headers).is_some_and(|token| token.starts_with(sessions::TOKEN_PREFIX));
+        let _turn =
+            if reads_database { Some(Box::pin(self.shares.reads.turn(peer.seat.party())).await?) } else { None };
+        self.auth.identify(&self.store, peer, host, headers).await
     }
 }
 

@@ -1,4 +1,4 @@
-//! Reads a request's whole body, within limits of size, time and memory.
+//! Reads a request's whole body, if its caller has the right to send it, within limits of size, time and memory.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,21 +7,27 @@ use bytes::Bytes;
 use http::StatusCode;
 use http::header::EXPECT;
 use http_body_util::{BodyExt, Limited};
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 use tokio::time::timeout;
 use tower::service_fn;
 
 use super::{Answer, Next, pass_on};
 use crate::arm::ApiError;
-use crate::sdk::body_budget::{BodyBudget, MAX_REQUEST, Unread};
+use crate::sdk::body_budget::MAX_REQUEST;
+use crate::server::http::body_rights::{self, BodyUse};
 use crate::server::http::request::{Accepted, Arrived, Complete};
-use crate::server::telemetry::Metrics;
+use crate::server::proxy::Proxy;
+
+/// For a body that is read before its sender's rights are known.
+const MAX_UNCHECKED: usize = 16 << 10;
+/// How long the rest of a refused body is waited for, in all and between its parts.
+const LINGER: Duration = Duration::from_secs(1);
+const LINGER_IN_SILENCE: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub struct BodyReader {
-    pub budget: BodyBudget,
+    pub proxy: Arc<Proxy>,
     pub patience: Duration,
-    pub metrics: Arc<Metrics>,
 }
 
 impl BodyReader {
@@ -30,24 +36,35 @@ impl BodyReader {
     }
 
     async fn call<'a>(&self, mut accepted: Accepted<'a>, next: impl Next<Complete<'a>>) -> Answer {
-        let body = self.read(&mut accepted.arrived, MAX_REQUEST).await?;
+        let has_body = !accepted.arrived.body.is_end_stream();
+        let body = if has_body { Box::pin(self.read_if_allowed(&mut accepted)).await? } else { Bytes::new() };
         pass_on(Complete { accepted, body }, next).await
     }
 
+    async fn read_if_allowed(&self, accepted: &mut Accepted<'_>) -> Result<Bytes, ApiError> {
+        let Accepted { arrived, caller, destination, .. } = accepted;
+        match body_rights::check(&self.proxy, caller, &arrived.trail.method, destination).await {
+            Ok(BodyUse::Allowed) => self.read(arrived, MAX_REQUEST).await,
+            Ok(BodyUse::Unchecked) => self.read(arrived, MAX_UNCHECKED).await,
+            Ok(BodyUse::Unused) => {
+                discard(arrived).await;
+                Ok(Bytes::new())
+            }
+            Err(refusal) => {
+                discard(arrived).await;
+                Err(refusal)
+            }
+        }
+    }
+
     pub async fn read(&self, request: &mut Arrived<'_>, max: usize) -> Result<Bytes, ApiError> {
-        if request.body.is_end_stream() {
-            return Ok(Bytes::new());
+        let reading = self.proxy.upstream.shares.buffers.read(request.body, max, None);
+        let read = timeout(self.patience, reading).await.map_err(|_| too_slow())?;
+        let read = read.and_then(|read| read.map_err(ApiError::from));
+        if read.is_err() {
+            discard(request).await;
         }
-        let read = timeout(self.patience, self.budget.read(request.body, max)).await.map_err(|_| too_slow())?;
-        if matches!(read, Err(Unread::NoRoom)) {
-            self.metrics.shed("memory");
-        }
-        // Most clients read the answer only after sending everything, and a reset would hide it.
-        let is_still_sending = read.is_err() && !request.headers.contains_key(EXPECT);
-        if is_still_sending {
-            let _ = timeout(Duration::from_secs(1), Box::pin(discard(request.body))).await;
-        }
-        Ok(read?)
+        read
     }
 }
 
@@ -55,7 +72,12 @@ fn too_slow() -> ApiError {
     ApiError::new(StatusCode::REQUEST_TIMEOUT, "RequestTimeout", "The body did not arrive in time.")
 }
 
-async fn discard(body: &mut Incoming) {
-    let mut rest = Limited::new(body, 4 * MAX_REQUEST);
-    while let Some(Ok(_)) = rest.frame().await {}
+/// Most clients read the answer only after sending everything, and a reset would hide it.
+async fn discard(request: &mut Arrived<'_>) {
+    if request.headers.contains_key(EXPECT) {
+        return;
+    }
+    let mut rest = Limited::new(&mut *request.body, 4 * MAX_REQUEST);
+    let drain = async { while let Ok(Some(Ok(_))) = timeout(LINGER_IN_SILENCE, rest.frame()).await {} };
+    let _ = timeout(LINGER, drain).await;
 }

@@ -1,35 +1,50 @@
-//! Refuses a request when the server has too many of them, or too many connections.
+//! Refuses a principal that has its share of connections, requests or open streams.
 
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
+use http_body_util::BodyExt;
+use hyper::body::Body;
 use tower::service_fn;
 
 use super::{Answer, Next, pass_on};
-use crate::arm::ApiError;
-use crate::server::http::request::Routed;
-use crate::server::telemetry::Metrics;
+use crate::arm::message::Streamed;
+use crate::server::http::request::{Arrived, Authenticated};
+use crate::server::shares::{Party, SERVED, Share, Shares};
+
+/// A reply this small leaves at once, whether or not the client reads.
+const SMALL_REPLY: u64 = 64 << 10;
 
 pub struct Shed {
-    pub in_flight: Semaphore,
-    pub metrics: Arc<Metrics>,
+    pub shares: Arc<Shares>,
 }
 
 impl Shed {
-    pub fn layer<'a>(&'a self, next: impl Next<Routed<'a>>) -> impl Next<Routed<'a>> {
+    pub fn layer<'a>(&'a self, next: impl Next<Authenticated<'a>>) -> impl Next<Authenticated<'a>> {
         service_fn(move |request| self.call(request, next))
     }
 
-    async fn call<'a>(&self, request: Routed<'a>, next: impl Next<Routed<'a>>) -> Answer {
-        if request.arrived.peer.is_over_limit {
-            return Err(self.refuse("connections"));
-        }
-        let Ok(_place) = self.in_flight.try_acquire() else { return Err(self.refuse("requests")) };
-        pass_on(request, next).await
-    }
+    async fn call<'a>(&self, request: Authenticated<'a>, next: impl Next<Authenticated<'a>>) -> Answer {
+        let Arrived { peer, trail, .. } = request.routed.arrived;
+        let party = Party::named(request.caller.identity());
+        peer.seat.claim(party)?;
+        let _place = self.shares.requests.take_one(party)?;
 
-    fn refuse(&self, limit: &'static str) -> ApiError {
-        self.metrics.shed(limit);
-        ApiError::unavailable("ServerBusy", format!("The server has as many {limit} as it takes. Retry shortly."))
+        let response = SERVED.scope(party, pass_on(request, next)).await?;
+
+        // A write has been made by now, so its reply is never refused.
+        let is_small = response.body().size_hint().exact().is_some_and(|size| size <= SMALL_REPLY);
+        if is_small || !trail.method.is_safe() {
+            return Ok(response);
+        }
+        Ok(hold_until_sent(response, self.shares.streams.take_one(party)?))
     }
+}
+
+fn hold_until_sent(response: Streamed, share: Share) -> Streamed {
+    // Of the body's adapters, this one keeps its length.
+    let holding = move |error| {
+        let _held = &share;
+        error
+    };
+    response.map(|body| body.map_err(holding).boxed_unsync())
 }

@@ -6,10 +6,12 @@ use tower::service_fn;
 
 use super::body::BodyReader;
 use super::{Answer, Next, pass_on};
+use crate::arm::ApiError;
 use crate::arm::message::streamed;
 use crate::server::http::auth::Authenticator;
 use crate::server::http::request::{Arrived, Routed};
 use crate::server::http::routes::Destination;
+use crate::server::shares::Shares;
 use crate::server::store::Store;
 
 const MAX_BODY: usize = 1024;
@@ -18,6 +20,7 @@ pub struct SignIn {
     pub auth: Arc<Authenticator>,
     pub store: Arc<Store>,
     pub bodies: BodyReader,
+    pub shares: Arc<Shares>,
 }
 
 impl SignIn {
@@ -34,7 +37,12 @@ impl SignIn {
 
     async fn redeem(&self, mut request: Arrived<'_>) -> Answer {
         request.trail.query().allow_only(&[])?;
+        let peer = request.peer;
+        let Ok(_place) = peer.sign_ins.try_acquire() else {
+            return Err(ApiError::unavailable("ServerBusy", "This connection's share of sign-ins is used up."));
+        };
         let body = self.bodies.read(&mut request, MAX_BODY).await?;
+        let _turn = self.shares.reads.turn(peer.seat.party()).await?;
         let reply = self.auth.sessions(&self.store).redeem(&body).await?;
         Ok(streamed(reply))
     }
