@@ -1,7 +1,15 @@
 //! JSON Schemas of resource types: compiling them, and validating with them.
 
 #[cfg(feature = "schema")]
+pub mod budget;
+#[cfg(feature = "schema")]
+mod chains;
+#[cfg(feature = "schema")]
+pub mod costs;
+#[cfg(feature = "schema")]
 pub mod fields;
+#[cfg(feature = "schema")]
+mod metered;
 mod subschemas;
 #[cfg(feature = "schema")]
 mod validator;

@@ -1,6 +1,7 @@
 //! The server: wires the store, the proxy and the API together behind its listeners.
 
 mod api;
+mod compute;
 mod console;
 mod http;
 mod jobs;

@@ -1,12 +1,14 @@
 //! What a JSON Schema says about the fields of a value: their defaults, and which are secret or declared.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::LazyLock;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 use regex::Regex;
 use serde_json::{Map, Value};
 
+use super::budget::{Budget, spend, spend_much};
+use super::costs::{matching, states};
 use crate::arm::ApiError;
 use crate::arm::message::invalid;
 use crate::arm::pointer::step;
@@ -14,6 +16,7 @@ use crate::arm::pointer::step;
 /// A schema that refers to itself could add defaults for ever.
 const MAX_DEFAULT_DEPTH: usize = 64;
 const MAX_DEFAULT_BYTES: usize = 1 << 20;
+const MAX_CACHED_PATTERN_BYTES: usize = 32 << 20;
 const CERTAIN: &[&str] = &["allOf"];
 /// A field that is secret, or declared, in any branch is taken to be so.
 const POSSIBLE: &[&str] = &["allOf", "anyOf", "oneOf", "then", "else"];
@@ -49,7 +52,8 @@ pub fn secret_marks(schema: &Map<String, Value>) -> Vec<String> {
 impl<'a> FieldRules<'a> {
     /// Gives each missing field its default.
     pub fn apply_defaults(self, value: &mut Value) -> Result<(), ApiError> {
-        let filled = self.fill(vec![self.0], value, 0, &mut { MAX_DEFAULT_BYTES });
+        let filled = Budget::FULL.run(|| self.fill(vec![self.0], value, 0, &mut { MAX_DEFAULT_BYTES }));
+        let filled = filled.ok_or_else(|| invalid("The schema's defaults are too costly to apply."))?;
         filled.ok_or_else(|| invalid("The schema's defaults add over 1 MiB, or nest without end."))
     }
 
@@ -62,6 +66,7 @@ impl<'a> FieldRules<'a> {
         match value {
             Value::Object(fields) => {
                 for (name, inner) in schemas.iter().filter_map(|schema| schema["properties"].as_object()).flatten() {
+                    spend(1);
                     if fields.contains_key(name) {
                         continue;
                     }
@@ -70,7 +75,9 @@ impl<'a> FieldRules<'a> {
                     if depth >= MAX_DEFAULT_DEPTH {
                         return None;
                     }
-                    *room = room.checked_sub(name.len() + default.to_string().len())?;
+                    let bytes = name.len() + default.to_string().len();
+                    spend(bytes);
+                    *room = room.checked_sub(bytes)?;
                     fields.insert(name.clone(), default.clone());
                 }
                 fields.iter_mut().try_for_each(|(name, inner)| descend(Place::Field(name), inner, room))
@@ -125,6 +132,8 @@ impl<'a> FieldRules<'a> {
                     Place::Field(name) => step(&pointer, name),
                     Place::Item(index) => format!("{pointer}/{index}"),
                 };
+                // Pointers are kept, so this bounds their memory.
+                spend(pointer.len() / 2);
                 let is_named = match place {
                     Place::Field(name) => schemas.iter().any(|schema| schema["properties"].get(name).is_some()),
                     Place::Item(_) => false,
@@ -146,12 +155,17 @@ impl<'a> FieldRules<'a> {
     /// The schemas, with those that they refer to or combine.
     fn expand(self, mut schemas: Vec<&'a Value>, combinators: &[&str]) -> Vec<&'a Value> {
         let mut next = 0;
+        let mut added = HashSet::new();
+        let given = schemas.len();
         while let Some(schema) = schemas.get(next).copied() {
+            spend(1);
             let combined = combinators.iter().filter_map(|name| schema.get(name));
             let combined =
                 combined.flat_map(|inner| inner.as_array().map_or(std::slice::from_ref(inner), Vec::as_slice));
             for inner in combined.chain(schema["$ref"].as_str().and_then(|target| self.referred(target))) {
-                if !schemas.iter().any(|known| std::ptr::eq(*known, inner)) {
+                spend(given);
+                let is_given = schemas[..given].iter().any(|known| std::ptr::eq(*known, inner));
+                if !is_given && added.insert(std::ptr::from_ref(inner)) {
                     schemas.push(inner);
                 }
             }
@@ -164,6 +178,7 @@ impl<'a> FieldRules<'a> {
 fn applying_at<'a>(schemas: &[&'a Value], place: Place) -> Vec<&'a Value> {
     let mut applying = Vec::new();
     for schema in schemas {
+        spend(1);
         let before = applying.len();
         let otherwise = match place {
             Place::Field(name) => {
@@ -185,10 +200,33 @@ fn applying_at<'a>(schemas: &[&'a Value], place: Place) -> Vec<&'a Value> {
     applying
 }
 
-/// Patterns come from registrations, so there are few. One that does not compile matches all, and so hides too much.
+/// Compiled patterns, which are all forgotten when they take too much memory.
+#[derive(Default)]
+struct Patterns {
+    compiled: HashMap<String, Option<Arc<Regex>>>,
+    bytes: usize,
+}
+
+fn compiled(pattern: &str) -> Option<Arc<Regex>> {
+    const BYTES_PER_STATE: usize = 1 << 10;
+    static PATTERNS: LazyLock<Mutex<Patterns>> = LazyLock::new(Mutex::default);
+    if let Some(known) = PATTERNS.lock().compiled.get(pattern) {
+        return known.clone();
+    }
+    spend_much();
+    let regex = Regex::new(pattern).ok().map(Arc::new);
+    let bytes = states(pattern).max(pattern.len()).saturating_mul(BYTES_PER_STATE);
+    let mut patterns = PATTERNS.lock();
+    if patterns.bytes > MAX_CACHED_PATTERN_BYTES {
+        *patterns = Patterns::default();
+    }
+    patterns.bytes += bytes.min(MAX_CACHED_PATTERN_BYTES / 4);
+    patterns.compiled.insert(pattern.to_owned(), regex.clone());
+    regex
+}
+
+/// A pattern that does not compile matches all, and so hides too much.
 fn is_match(pattern: &str, name: &str) -> bool {
-    static COMPILED: LazyLock<Mutex<HashMap<String, Option<Regex>>>> = LazyLock::new(Mutex::default);
-    let mut compiled = COMPILED.lock();
-    let regex = compiled.entry(pattern.to_owned()).or_insert_with(|| Regex::new(pattern).ok());
-    regex.as_ref().is_none_or(|regex| regex.is_match(name))
+    spend(matching(name, states(pattern)));
+    compiled(pattern).is_none_or(|regex| regex.is_match(name))
 }

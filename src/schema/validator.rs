@@ -1,14 +1,24 @@
 //! Compiling a schema, and validating with it.
 
+use jsonschema::ValidationError;
+use jsonschema::error::ValidationErrorKind;
 use serde_json::{Map, Value, json};
 
+use super::budget::{Budget, spend, spend_much};
+use super::chains::{self, MAX_LINKS};
+use super::costs::Costs;
 use super::fields::{FieldRules, is_secret};
+use super::metered::{Metered, Pass};
 use super::subschemas::each_subschema;
 use crate::arm::message::invalid;
 use crate::arm::pointer::{dotted, step};
 use crate::arm::{ApiError, ErrorDetail};
 
 const MAX_ERRORS: usize = 20;
+const MAX_MESSAGE_BYTES: usize = 4096;
+const MAX_PATTERN_STATES: usize = 500_000;
+/// The validator builds every error before it gives the first, at a step for each byte.
+const EXPLAINING: Budget = Budget { steps: 16 << 20, ..Budget::FULL };
 const UNFOLLOWED: [&str; 8] = [
     "$dynamicRef",
     "$recursiveRef",
@@ -22,7 +32,8 @@ const UNFOLLOWED: [&str; 8] = [
 
 pub struct Schema {
     root: Value,
-    validator: jsonschema::Validator,
+    costs: Costs,
+    validator: jsonschema::Validator<Metered>,
 }
 
 /// Rewrites the OpenAPI 3.0 forms that Radius and Kubernetes use.
@@ -49,6 +60,7 @@ fn modernize(keywords: &mut Map<String, Value>) {
 /// Refuses what [`FieldRules`] could not follow, since it would then miss a default or show a secret.
 fn fault(keywords: &Map<String, Value>, rules: FieldRules) -> Option<String> {
     fn holds_secret(schema: &Value) -> bool {
+        spend(1);
         match schema {
             Value::Object(keywords) => is_secret(schema) || keywords.values().any(holds_secret),
             Value::Array(items) => items.iter().any(holds_secret),
@@ -78,14 +90,65 @@ fn fault(keywords: &Map<String, Value>, rules: FieldRules) -> Option<String> {
     Some(format!("the default {default} does not fit its own field"))
 }
 
+fn unusable(place: &str, cause: &dyn std::fmt::Display) -> ApiError {
+    invalid(format!("{} is not a usable JSON Schema: {cause}.", dotted(&format!("/schema{place}"))))
+}
+
+fn pointer_of(error: &ValidationError) -> String {
+    let pointer = error.instance_path().as_str();
+    match error.kind() {
+        ValidationErrorKind::Required { property } => step(pointer, property.as_str().unwrap_or_default()),
+        _ => pointer.to_owned(),
+    }
+}
+
+/// The pointer of the part of `value` that the first error of `pass` was about.
+fn first_blamed(pass: &Pass, value: &Value) -> Option<String> {
+    if pass.blamed_first(value) {
+        return Some(String::new());
+    }
+    let below = |name: &dyn std::fmt::Display, inner| {
+        let rest = first_blamed(pass, inner)?;
+        Some(step("", &name.to_string()) + &rest)
+    };
+    match value {
+        Value::Object(fields) => fields.iter().find_map(|(name, inner)| below(name, inner)),
+        Value::Array(items) => items.iter().enumerate().find_map(|(index, inner)| below(&index, inner)),
+        _ => None,
+    }
+}
+
+fn shortened(mut text: String) -> String {
+    if text.len() > MAX_MESSAGE_BYTES {
+        text.truncate(text.floor_char_boundary(MAX_MESSAGE_BYTES));
+        text.push('…');
+    }
+    text
+}
+
+fn detail(prefix: &str, pointer: &str, cause: impl std::fmt::Display) -> ErrorDetail {
+    let field = shortened(dotted(&format!("/{prefix}{pointer}")));
+    ErrorDetail::new("InvalidProperties", format!("{field}: {}", shortened(cause.to_string()))).about(field)
+}
+
 impl Schema {
     /// `$ref` may point only into the schema itself; no file or URL is ever read.
     pub fn compile(schema: &Map<String, Value>) -> Result<Self, ApiError> {
-        let unusable = |place: &str, cause: &dyn std::fmt::Display| {
-            invalid(format!("{} is not a usable JSON Schema: {cause}.", dotted(&format!("/schema{place}"))))
-        };
+        spend_much();
+        let compiled = Budget::FULL.run(|| Self::build(schema));
+        compiled.ok_or_else(|| unusable("", &"it is too costly to compile"))?
+    }
+
+    fn build(schema: &Map<String, Value>) -> Result<Self, ApiError> {
         let mut root = Value::Object(schema.clone());
         each_subschema(&mut root, &mut modernize);
+        let costs = Costs::of(&root);
+        if costs.pattern_states > MAX_PATTERN_STATES {
+            return Err(unusable("", &"its patterns are too large, with their repetitions written out"));
+        }
+        if !chains::are_short(&root) {
+            return Err(unusable("", &format!("it chains over {MAX_LINKS} references and combinations for one value")));
+        }
         let mut first_fault = None;
         each_subschema(&mut root.clone(), &mut |keywords| {
             if first_fault.is_none() {
@@ -96,7 +159,10 @@ impl Schema {
             return Err(unusable("", &fault));
         }
         // Kubernetes has a `duration` of its own, such as 30s.
-        let options = jsonschema::options().offline().should_validate_formats(true).with_format("duration", |_| true);
+        let options = jsonschema::options_for::<Metered>()
+            .offline()
+            .should_validate_formats(true)
+            .with_format("duration", |_| true);
         let options = options.with_pattern_options(jsonschema::PatternOptions::regex());
         let validator = options.build(&root).map_err(|error| {
             let place = error.instance_path().as_str();
@@ -106,28 +172,36 @@ impl Schema {
             let types = "object, array, string, number, integer, boolean and null";
             unusable(place, &format!("{} is not one of {types}", error.instance()))
         })?;
-        Ok(Self { root, validator })
+        Ok(Self { root, costs, validator })
     }
 
     /// The errors at the pointers that `count`. Each names its field below
-    /// `prefix`, and never repeats a value, which may be secret.
+    /// `prefix`, and never repeats a value, which may be secret. A value that is too costly to check has an error.
     pub fn errors(&self, value: &Value, prefix: &str, counts: impl Fn(&str) -> bool) -> Vec<ErrorDetail> {
-        let mut details = Vec::new();
-        for error in self.validator.iter_errors(value) {
-            let mut pointer = error.instance_path().to_string();
-            if let jsonschema::error::ValidationErrorKind::Required { property } = error.kind() {
-                pointer = step(&pointer, property.as_str().unwrap_or_default());
-            }
-            if !counts(&pointer) {
-                continue;
-            }
-            let field = dotted(&format!("/{prefix}{pointer}"));
-            details.push(ErrorDetail::new("InvalidProperties", format!("{field}: {}", error.masked())).about(field));
-            if details.len() == MAX_ERRORS {
-                break;
-            }
+        let judging = Pass::judging(self.costs);
+        match Budget::FULL.run(|| self.validator.is_valid(judging.over(value))) {
+            Some(true) => return Vec::new(),
+            Some(false) => {}
+            None => return vec![detail(prefix, "", "it is too costly to check against its schema")],
         }
-        details
+        let pass = Pass::explaining(self.costs);
+        let Some(errors) = EXPLAINING.run(|| self.validator.iter_errors(pass.over(value))) else {
+            return vec![self.first_error(value, prefix, counts)];
+        };
+        let counted = errors.filter(|error| counts(&pointer_of(error))).take(MAX_ERRORS);
+        counted.map(|error| detail(prefix, &pointer_of(&error), error.masked())).collect()
+    }
+
+    /// For a value with too many errors to gather. One that counts may be among them, so there is always an answer.
+    fn first_error(&self, value: &Value, prefix: &str, counts: impl Fn(&str) -> bool) -> ErrorDetail {
+        let pass = Pass::explaining(self.costs);
+        if let Some(Err(error)) = EXPLAINING.run(|| self.validator.validate(pass.over(value)))
+            && counts(&pointer_of(&error))
+        {
+            return detail(prefix, &pointer_of(&error), error.masked());
+        }
+        let pointer = first_blamed(&pass, value).unwrap_or_default();
+        detail(prefix, &pointer, "value does not fit its schema, and it is too costly to list the reasons")
     }
 
     pub fn field_rules(&self) -> FieldRules<'_> {

@@ -2,6 +2,7 @@
 //!
 //! It reads by itself. For a write it only decides, and the proxy commits the object together with its row.
 
+mod compiled;
 mod reading;
 mod versions;
 mod writing;
@@ -9,16 +10,19 @@ mod writing;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 
+use self::compiled::Compiled;
 use self::reading::Reading;
-use self::versions::{Compiled, Versions};
+use self::versions::Versions;
 use self::writing::Writing;
 use crate::arm::message::Reply;
 use crate::arm::reply::Envelope;
 use crate::arm::{ApiError, ErrorDetail, ResourceId};
-use crate::sdk::kit::{Request, Service};
+use crate::sdk::kit::Service;
 use crate::sdk::resource::Resource;
+use crate::server::compute;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::record::Kind;
 use crate::server::model::routing::type_key;
@@ -70,8 +74,9 @@ impl Kinds {
         Self { store, compiled: Arc::default() }
     }
 
-    fn versions(&self, request: &Request) -> Result<Versions, ApiError> {
-        self.compiled.versions(&self.store.catalog(), &request.id, &request.api_version)
+    fn versions(&self, id: &ResourceId, asked: &str) -> Versions {
+        let records: Vec<_> = self.store.catalog().below(Kind::ApiVersion, &type_key(id), "").cloned().collect();
+        Versions::of(&records, asked, &self.compiled)
     }
 
     /// Answers a call that changes nothing.
@@ -82,12 +87,20 @@ impl Kinds {
     /// Decides a write, given the stored object.
     pub async fn decide(
         &self,
-        _principal: &str,
+        principal: &str,
         request: http::Request<Bytes>,
         current: Option<String>,
     ) -> Result<Decided, ApiError> {
+        let bytes = request.body().len() + current.as_ref().map_or(0, String::len);
+        let kinds = self.clone();
+        let current = Arc::new(current);
+        compute::run(principal, bytes, move || kinds.decide_here(request.clone(), current.clone())).await
+    }
+
+    fn decide_here(&self, request: http::Request<Bytes>, current: Arc<Option<String>>) -> Result<Decided, ApiError> {
         let writing = Arc::new(Writing { kinds: self.clone(), current, stored: Mutex::default() });
-        let reply = Service::<Writing>::without_token(writing.clone()).route(request).await?;
+        let reply = Service::<Writing>::without_token(writing.clone()).route(request).now_or_never();
+        let reply = reply.ok_or_else(|| ApiError::internal("A write waited while it was decided."))??;
         let stored = writing.stored.lock().take().ok_or_else(|| ApiError::internal("A write decided nothing."))?;
         let resource = stored.body.as_ref().and_then(|body| Envelope::parse(body.as_bytes()));
         Ok(Decided { reply, body: stored.body, resource, error: stored.error, schemas: stored.schemas })

@@ -8,6 +8,7 @@
 mod harness;
 
 mod access;
+mod budgets;
 mod cli;
 mod console;
 mod databases;

@@ -127,7 +127,8 @@ pub async fn put(proxy: &Proxy, call: &Call, kind: Kind, id: &ResourceId) -> Res
     let store = &proxy.store;
     store.look_up(|catalog| call.caller.require(catalog, id, "write")).await?;
     let has_default = proxy.upstream.default_provider.is_some();
-    let wish = body::read(call, kind, id, if has_default { ServedBy::DefaultProvider } else { ServedBy::BuiltIn })?;
+    let wish =
+        body::read(call, kind, id, if has_default { ServedBy::DefaultProvider } else { ServedBy::BuiltIn }).await?;
     let Changed { existed, record } = change(store, call, kind, id, wish).await?;
     let record = record.ok_or_else(|| ApiError::not_found(id))?;
     if call.query().is_dry_run()? {

@@ -1,19 +1,40 @@
 //! GETs, lists and `listSecrets`.
 
+use super::versions::Versions;
 use super::{Kinds, MAX_STORED, object_key, read};
 use crate::arm::ApiError;
 use crate::sdk::kit::{Acted, Deleted, Provider, Request, Written, no_such_action};
 use crate::sdk::resource::Resource;
+use crate::server::compute;
 use crate::server::store::KeyRange;
 
 pub struct Reading(pub Kinds);
 
 impl Reading {
-    async fn load(&self, request: &Request) -> Result<Option<Resource>, ApiError> {
+    async fn load(&self, request: &Request) -> Result<Option<String>, ApiError> {
         let key = object_key(&request.id, request.id.key())?;
         let object = self.0.store.reader().await?.object(&key).await?;
-        object.map(|object| read(&object.body)).transpose()
+        Ok(object.map(|object| object.body))
     }
+
+    /// Parses a stored resource, and gives what `view` makes of it.
+    async fn convert<T: Send + 'static>(
+        &self,
+        request: &Request,
+        body: String,
+        view: fn(&Versions, Resource) -> T,
+    ) -> Result<T, ApiError> {
+        let kinds = self.0.clone();
+        let id = request.id.clone();
+        let version = request.api_version.clone();
+        let bytes = body.len();
+        compute::run(request.principal(), bytes, move || Ok(view(&kinds.versions(&id, &version), read(&body)?))).await
+    }
+}
+
+fn without_secrets(versions: &Versions, mut resource: Resource) -> Resource {
+    versions.hide_secrets(&mut resource.properties);
+    resource
 }
 
 fn not_a_read() -> ApiError {
@@ -22,26 +43,25 @@ fn not_a_read() -> ApiError {
 
 impl Provider for Reading {
     async fn get(&self, request: &Request) -> Result<Option<Resource>, ApiError> {
-        let Some(mut resource) = self.load(request).await? else { return Ok(None) };
-        self.0.versions(request)?.hide_secrets(&mut resource.properties);
-        Ok(Some(resource))
+        let Some(body) = self.load(request).await? else { return Ok(None) };
+        self.convert(request, body, without_secrets).await.map(Some)
     }
 
     async fn list(&self, request: &Request, after: &str, limit: usize) -> Result<Vec<Resource>, ApiError> {
         let mut range = KeyRange::below(&object_key(&request.id, request.id.scope_key())?);
         range.pass(&object_key(&request.id, after)?);
-        let versions = self.0.versions(request)?;
         let mut found = Vec::new();
         let mut bytes = 0;
         // The kit ends a page that is this large, and links to the next if one more is found.
         while !range.is_empty() && found.len() < limit && bytes < 2 * MAX_STORED {
-            for object in self.0.store.reader().await?.objects(&mut range, limit - found.len()).await? {
-                let Ok(mut resource) = read(&object.body) else {
+            let objects = self.0.store.reader().await?.objects(&mut range, limit - found.len()).await?;
+            for object in objects {
+                let size = object.body.len();
+                let Ok(resource) = self.convert(request, object.body, without_secrets).await else {
                     tracing::error!(key = object.key, "an unreadable resource is left out");
                     continue;
                 };
-                versions.hide_secrets(&mut resource.properties);
-                bytes += object.body.len();
+                bytes += size;
                 found.push(resource);
             }
         }
@@ -60,7 +80,8 @@ impl Provider for Reading {
         if name != "listsecrets" {
             return Err(no_such_action(request, name));
         }
-        let resource = self.load(request).await?.ok_or_else(|| ApiError::not_found(&request.id))?;
-        Ok(Acted::Now(self.0.versions(request)?.secrets(resource.properties)))
+        let body = self.load(request).await?.ok_or_else(|| ApiError::not_found(&request.id))?;
+        let secrets = self.convert(request, body, |versions, resource| versions.secrets(resource.properties)).await?;
+        Ok(Acted::Now(secrets))
     }
 }

@@ -1,63 +1,26 @@
 //! One stored document, seen through the schemas of all of a type's API versions.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
 use serde_json::Value;
 
+use super::compiled::{Compiled, Version};
 use crate::arm::message::invalid;
 use crate::arm::pointer::{dotted, insert, names, remove, step};
-use crate::arm::{ApiError, ErrorDetail, ResourceId};
-use crate::schema::Schema;
+use crate::arm::{ApiError, ErrorDetail};
+use crate::schema::budget::spend;
 use crate::sdk::registration::ApiVersion;
 use crate::sdk::resource::{Properties, STATE};
-use crate::server::model::catalog::Catalog;
 use crate::server::model::record::Record;
-use crate::server::model::routing::type_key;
 
 /// How far from its old place a list's item is looked for, so that a long list takes no quadratic time.
 const NEARBY: usize = 100;
 
-/// Compiled schemas by the key of their version, with the ETag that each was compiled at.
-#[derive(Default)]
-pub struct Compiled(RwLock<HashMap<String, Cached>>);
-
-struct Cached {
-    etag: i64,
-    schema: Arc<Schema>,
-}
-
 pub struct Versions {
     /// Nothing if the location offers a version that has no record.
-    asked: Option<Arc<Schema>>,
-    all: Vec<Arc<Schema>>,
-}
-
-impl Compiled {
-    pub fn versions(&self, catalog: &Catalog, id: &ResourceId, asked: &str) -> Result<Versions, ApiError> {
-        let mut versions = Versions { asked: None, all: Vec::new() };
-        for (record, version) in catalog.each::<ApiVersion>(&type_key(id)) {
-            let schema = self.schema(record, version)?;
-            if record.id.name().eq_ignore_ascii_case(asked) {
-                versions.asked = Some(schema.clone());
-            }
-            versions.all.push(schema);
-        }
-        Ok(versions)
-    }
-
-    fn schema(&self, record: &Record, version: &ApiVersion) -> Result<Arc<Schema>, ApiError> {
-        let key = record.id.key();
-        if let Some(cached) = self.0.read().get(key)
-            && cached.etag == record.etag
-        {
-            return Ok(cached.schema.clone());
-        }
-        let schema = Arc::new(Schema::compile(&version.schema)?);
-        self.0.write().insert(key.to_owned(), Cached { etag: record.etag, schema: schema.clone() });
-        Ok(schema)
-    }
+    asked: Option<Arc<Version>>,
+    all: Vec<Arc<Version>>,
 }
 
 fn into_properties(value: Value) -> Properties {
@@ -73,6 +36,19 @@ fn refuse(errors: Vec<ErrorDetail>) -> Result<(), ApiError> {
 }
 
 impl Versions {
+    pub fn of(records: &[Arc<Record>], asked: &str, compiled: &Compiled) -> Self {
+        let mut versions = Self { asked: None, all: Vec::new() };
+        for record in records {
+            let Some(declared) = record.properties::<ApiVersion>() else { continue };
+            let version = compiled.version(record, declared);
+            if record.id.name().eq_ignore_ascii_case(asked) {
+                versions.asked = Some(version.clone());
+            }
+            versions.all.push(version);
+        }
+        versions
+    }
+
     /// A field that is write-only in any version is hidden in all.
     fn secret_pointers(&self, value: &Value) -> Vec<String> {
         self.all.iter().flat_map(|schema| schema.field_rules().secrets(value)).collect()
@@ -133,6 +109,7 @@ impl Versions {
             for field in &foreign {
                 remove(&mut value, &field.pointer);
             }
+            let asked = asked.schema()?;
             asked.field_rules().apply_defaults(&mut value)?;
             refuse(asked.errors(&value, "properties", |pointer| !is_status(pointer)))?;
         }
@@ -167,7 +144,7 @@ impl Versions {
     pub fn check_status(&self, properties: &Properties) -> Result<(), ApiError> {
         let Some(asked) = &self.asked else { return Ok(()) };
         let value = Value::Object(properties.clone());
-        refuse(asked.errors(&value, "properties", is_status))
+        refuse(asked.schema()?.errors(&value, "properties", is_status))
     }
 }
 
@@ -253,6 +230,7 @@ fn find_item(item: &Value, old_index: usize, candidates: &[Value]) -> Option<usi
 
 /// Whether two items are equal, or have fields in common and are equal in all of those.
 fn agrees(item: &Value, other: &Value) -> bool {
+    spend(1 + item.as_object().map_or(0, |fields| fields.len()));
     if item == other {
         return true;
     }

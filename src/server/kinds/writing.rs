@@ -1,5 +1,7 @@
 //! What a PUT, PATCH, DELETE or operator's action makes of a resource. Nothing here reads or writes the database.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -17,7 +19,7 @@ const MAX_DEPTH: usize = 64;
 /// One write, given the stored object.
 pub struct Writing {
     pub kinds: Kinds,
-    pub current: Option<String>,
+    pub current: Arc<Option<String>>,
     pub stored: Mutex<Option<Stored>>,
 }
 
@@ -110,7 +112,7 @@ impl Writing {
         change: impl FnOnce(&Versions, Option<Resource>) -> Result<Option<Resource>, ApiError>,
     ) -> Result<Option<Resource>, ApiError> {
         let schemas = schemas_of(&self.kinds.store.catalog(), &request.id);
-        let versions = self.kinds.versions(request)?;
+        let versions = self.kinds.versions(&request.id, &request.api_version);
         let current = self.current.as_deref().map(read).transpose()?;
         let Some(mut next) = change(&versions, current)? else {
             *self.stored.lock() = Some(Stored { body: None, error: None, schemas });

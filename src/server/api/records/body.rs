@@ -9,6 +9,7 @@ use crate::arm::message::{self, invalid};
 use crate::arm::{ApiError, ResourceId, Tags};
 use crate::sdk::registration::ServedBy;
 use crate::server::api::validation;
+use crate::server::compute;
 use crate::server::model::record::Kind;
 use crate::server::proxy::Call;
 
@@ -43,7 +44,13 @@ fn check_size(body: &Map<String, Value>) -> Result<(), ApiError> {
 }
 
 /// PUT replaces a record; PATCH replaces its tags.
-pub fn read(call: &Call, kind: Kind, id: &ResourceId, unaddressed: ServedBy) -> Result<Wish, ApiError> {
+pub async fn read(call: &Call, kind: Kind, id: &ResourceId, unaddressed: ServedBy) -> Result<Wish, ApiError> {
+    let own = call.clone();
+    let id = id.clone();
+    compute::run(call.caller.identity(), call.body.len(), move || parse(&own, kind, &id, unaddressed)).await
+}
+
+fn parse(call: &Call, kind: Kind, id: &ResourceId, unaddressed: ServedBy) -> Result<Wish, ApiError> {
     let is_held_in_memory = kind != Kind::Stack;
     if is_held_in_memory && call.body.len() > MAX_BYTES {
         return Err(invalid(format!("A record may have {} MiB.", MAX_BYTES >> 20)));

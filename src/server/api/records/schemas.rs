@@ -6,6 +6,7 @@ use crate::arm::message::invalid;
 use crate::arm::{ApiError, ResourceId};
 use crate::schema::Schema;
 use crate::sdk::registration::{ApiVersion, ResourceType, ServedBy};
+use crate::server::compute;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::protection::uncomparable_path;
 use crate::server::model::record::{Content, Kind, Record};
@@ -62,7 +63,18 @@ impl SchemaChecks {
         }
     }
 
-    pub async fn run(&self, _principal: &str, record: &Record) -> Result<(), ApiError> {
+    pub async fn run(&self, principal: &str, record: &Record) -> Result<(), ApiError> {
+        let reads_schemas = self.must_compile || self.owner.is_some() || !self.versions.is_empty();
+        if !reads_schemas && record.content.kind() != Kind::ResourceType {
+            return Ok(());
+        }
+        let checks = self.clone();
+        let record = record.clone();
+        // Registrations are rare, and even a short one can name a long walk through its schemas.
+        compute::run(principal, usize::MAX, move || checks.check(&record)).await
+    }
+
+    fn check(&self, record: &Record) -> Result<(), ApiError> {
         if record.content.kind() == Kind::Location {
             return self.versions.iter().try_for_each(|version| compile(version));
         }
