@@ -16,6 +16,8 @@ use crate::arm::pointer::step;
 /// A schema that refers to itself could add defaults for ever.
 const MAX_DEFAULT_DEPTH: usize = 64;
 const MAX_DEFAULT_BYTES: usize = 1 << 20;
+/// An object takes far more memory than its text.
+const OBJECT_DEFAULT_STEPS: usize = 2000;
 const MAX_CACHED_PATTERN_BYTES: usize = 32 << 20;
 const CERTAIN: &[&str] = &["allOf"];
 /// A field that is secret, or declared, in any branch is taken to be so.
@@ -76,7 +78,7 @@ impl<'a> FieldRules<'a> {
                         return None;
                     }
                     let bytes = name.len() + default.to_string().len();
-                    spend(bytes);
+                    spend(bytes + if default.is_object() { OBJECT_DEFAULT_STEPS } else { 0 });
                     *room = room.checked_sub(bytes)?;
                     fields.insert(name.clone(), default.clone());
                 }

@@ -91,7 +91,7 @@ async fn defaults_that_double_are_refused() {
         let field = json!({"allOf": [next], "default": {}});
         json!({"properties": {"a": field, "b": field}})
     };
-    write(chain(40, link, json!({})), to(0), json!({})).await.is(400).says("defaults");
+    write(chain(40, link, json!({})), to(0), json!({})).await.is(400).says("too costly");
 }
 
 #[tokio::test]
