@@ -27,6 +27,7 @@ mod peers;
 mod protection;
 mod proxying;
 mod registry;
+mod round_trips;
 mod shares;
 mod stacks;
 mod sweep;
