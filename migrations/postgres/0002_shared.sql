@@ -67,8 +67,21 @@ BEGIN
                 SELECT FROM work WHERE key > c.key || '/' AND key < c.key || '0' AND version > c.number)
             WHEN 'work in lane' THEN EXISTS (
                 SELECT FROM work WHERE lane = c.key AND version > c.number AND key || '' LIKE c.other)
-            ELSE true
+            ELSE c.kind <> 'quota'
         END);
+    -- Many units may share a quota, whose use is added up once.
+    IF 'quota' = ANY(kinds) THEN
+        refused := refused || ARRAY(
+            WITH wanted AS (
+                SELECT * FROM unnest(units, kinds, keys, others, numbers) AS c(unit, kind, key, other, number)
+                WHERE c.kind = 'quota'
+            ), used AS MATERIALIZED (
+                SELECT key, other, (SELECT sum(total) FROM counts
+                                    WHERE scope = quota.key AND type LIKE ANY(string_to_array(quota.other, ' '))) AS total
+                FROM (SELECT DISTINCT key, other FROM wanted) AS quota
+            )
+            SELECT DISTINCT unit FROM wanted JOIN used USING (key, other) WHERE total > number);
+    END IF;
     UPDATE counters SET
         number = own_version + drawn,
         records = CASE WHEN has_records = 1 THEN own_version ELSE records END,

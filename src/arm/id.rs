@@ -262,6 +262,11 @@ impl ResourceId {
         if self.0.in_group { Some(first(self.key(), 5)) } else { None }
     }
 
+    /// The keys of the plane and the group that this is or is in, outermost first.
+    pub(crate) fn scope_keys(&self) -> impl Iterator<Item = &str> {
+        [Some(self.plane_key()), self.group_key()].into_iter().flatten()
+    }
+
     /// The key of what stands before the last `/providers/`.
     pub(crate) fn scope_key(&self) -> &str {
         first(self.key(), self.0.scope)

@@ -2,10 +2,12 @@
 
 pub mod access;
 pub mod catalog;
+pub mod counting;
 pub mod documents;
 pub mod names;
 pub mod properties;
 pub mod protection;
+pub mod quotas;
 pub mod record;
 pub mod removal;
 pub mod room;
@@ -14,3 +16,4 @@ pub mod search_index;
 pub mod stranding;
 pub mod topics;
 pub mod tracking;
+pub mod wildcard;

@@ -12,6 +12,7 @@ mod conditions;
 mod connection;
 mod copy;
 mod counters;
+mod counts;
 mod database;
 mod error;
 mod events;
@@ -25,6 +26,7 @@ mod retention;
 mod running;
 mod scan;
 mod sql;
+mod tallies;
 mod values;
 mod waiting;
 mod work;
@@ -134,6 +136,7 @@ impl Store {
             signals: Signals::default(),
             _sqlite_lock: lock,
         });
+        store.count_once().await?;
         store.refresh().await?;
         for committer in committers {
             tokio::spawn(committer.run(Arc::downgrade(&store)));

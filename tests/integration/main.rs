@@ -26,6 +26,7 @@ mod packages;
 mod peers;
 mod protection;
 mod proxying;
+mod quotas;
 mod registry;
 mod round_trips;
 mod shares;

@@ -20,6 +20,7 @@ use crate::sdk::registration::ServedBy;
 use crate::server::jobs::webhooks::Delivery;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::properties::{Assignment, Plane};
+use crate::server::model::quotas::Quota;
 use crate::server::model::record::{Content, Kind, Record};
 use crate::server::proxy::{Call, Proxy};
 use crate::server::store::{Batch, Needs, Store};
@@ -37,6 +38,11 @@ async fn view(store: &Store, record: &Record) -> Result<Value, ApiError> {
     if record.content.kind() == Kind::Subscription {
         let delivery = store.reader().await?.job::<Delivery>(&Delivery::name(record)).await?;
         view["properties"]["status"] = json!(delivery.map(|job| job.data.status));
+    }
+    if let Some(quota) = record.properties::<Quota>() {
+        let counts = store.reader().await?.counts(record.id.scope_key()).await?;
+        let counted = counts.iter().filter(|count| quota.resource_types.cover(&count.resource_type));
+        view["properties"]["used"] = json!(counted.map(|count| count.total).sum::<i64>());
     }
     Ok(view)
 }

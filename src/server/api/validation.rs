@@ -54,6 +54,7 @@ pub fn check(id: &ResourceId, mut content: Content) -> Result<Content, ApiError>
             "properties.notes",
             "may have 512 characters",
         )?,
+        Content::Quota(quota) => quota.check()?,
         Content::Role(role) => {
             let is_built_in = BUILT_IN_ROLES.iter().any(|name| name.eq_ignore_ascii_case(id.name()));
             require(!is_built_in, "name", "is that of a built-in role")?;
@@ -159,6 +160,7 @@ pub fn complete(
             }
             location.token.take_if(|token| token.is_empty());
         }
+        (Content::Quota(_), _) => catalog.require_room_for_quota(id)?,
         (Content::Assignment(assignment), _) => resolve_role(catalog, id, assignment)?,
         (Content::Subscription(subscription), old) => {
             if let (None, Some(Content::Subscription(old))) = (&subscription.secret, old) {

@@ -147,6 +147,10 @@ schemas:
       servedBy: {enum: [Address, DefaultProvider, BuiltIn], readOnly: true}
       resourceTypes: {type: object, additionalProperties: {type: object, properties: {apiVersions: {type: object, additionalProperties: {type: object}}}}}
   Lock: {type: object, required: [level], properties: {level: {enum: [CanNotDelete, ReadOnly]}, notes: *text}}
+  Quota:
+    type: object
+    required: [limit]
+    properties: {limit: {type: integer, minimum: 0}, resourceTypes: *texts, used: {type: integer, readOnly: true}}
   Role: {type: object, required: [actions], properties: {actions: *texts, notActions: *texts, description: *text}}
   Assignment: {type: object, required: [principal, role], properties: {principal: *text, role: *text}}
   Token: {type: object, properties: {expiresAt: *time}}

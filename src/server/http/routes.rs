@@ -128,6 +128,8 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
         (Kind::Location, format!("{provider}/locations/{{location}}")),
         (Kind::Stack, format!("{GROUP}/providers/System.Resources/stacks/{{name}}")),
         (Kind::Lock, "{scope}/providers/System.Authorization/locks/{name}".into()),
+        (Kind::Quota, format!("{PLANE}/providers/System.Authorization/quotas/{{name}}")),
+        (Kind::Quota, format!("{GROUP}/providers/System.Authorization/quotas/{{name}}")),
         (Kind::Role, "{scope}/providers/System.Authorization/roleDefinitions/{name}".into()),
         (Kind::Assignment, "{scope}/providers/System.Authorization/roleAssignments/{name}".into()),
         (Kind::Token, format!("{PLANE}/providers/System.Authorization/tokens/{{name}}")),

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use super::catalog::{Catalog, Grants, principal_key};
 use super::properties::{Assignment, Role, Token};
 use super::record::{Kind, Record};
+use super::wildcard::matches;
 use crate::arm::{ApiError, ResourceId, is_within, lineage};
 
 pub const BUILT_IN_ROLES: [&str; 3] = ["Reader", "Contributor", "Owner"];
@@ -16,8 +17,13 @@ pub const BUILT_IN_ROLES: [&str; 3] = ["Reader", "Contributor", "Owner"];
 pub const UNAUTHENTICATED_PROVIDER: &str = "listener:providers";
 /// Each source of identity has a prefix of its own, so that names from two sources never collide.
 pub const PRINCIPAL_PREFIXES: [&str; 5] = ["token:", "oidc:", "oidc-group:", "k8s:", "k8s-group:"];
-/// What only an Owner may change, whatever a custom role says: whoever has these can grant themselves the rest.
-const ACCESS: [&str; 2] = ["system.authorization/role*", "system.authorization/tokens*"];
+/// What only an Owner may change, whatever a custom role says: these grant rights, or bind everyone else.
+const ACCESS: [&str; 4] = [
+    "system.authorization/role*",
+    "system.authorization/tokens*",
+    "system.authorization/policies*",
+    "system.authorization/quotas*",
+];
 /// What a Contributor may not change.
 const ADMINISTRATION: [&str; 4] =
     ["system.authorization/*", "system.resources/resourceproviders/*", "system.events/*", "system.radius/*"];
@@ -193,32 +199,4 @@ fn allows(catalog: &Catalog, record: &Record, action: &str) -> bool {
     let is_listed = |patterns: &[String]| patterns.iter().any(|pattern| matches(&pattern.to_lowercase(), action));
     let is_for_owners = !is_plain_read && is_among(&ACCESS);
     is_listed(&role.actions) && !is_listed(&role.not_actions) && !is_for_owners
-}
-
-/// Matches an action string against a pattern in which `*` stands for any text, in linear time.
-fn matches(pattern: &str, action: &str) -> bool {
-    let mut pieces = pattern.split('*');
-    let first = pieces.next().unwrap_or_default();
-    let Some(mut rest) = action.strip_prefix(first) else { return false };
-    let Some(last) = pieces.next_back() else { return rest.is_empty() };
-    for piece in pieces {
-        let Some((_, after)) = rest.split_once(piece) else { return false };
-        rest = after;
-    }
-    rest.ends_with(last)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::matches;
-
-    #[test]
-    fn a_wildcard_spans_segments() {
-        for pattern in ["*", "*/read", "a.b/*", "a.b/*/read", "a.b/c/d/read", "*c*d*"] {
-            assert!(matches(pattern, "a.b/c/d/read"), "{pattern}");
-        }
-        for pattern in ["", "a.b", "*/write", "a.b/c/read", "*d/read*/read", "b/*"] {
-            assert!(!matches(pattern, "a.b/c/d/read"), "{pattern}");
-        }
-    }
 }

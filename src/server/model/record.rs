@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::properties::{Assignment, FeedStart, Group, Location, Lock, Plane, Provider, Role, Subscription, Token};
+use super::quotas::Quota;
 use crate::arm::message::convert_exactly;
 use crate::arm::{ApiError, Item, ResourceId, Tags};
 use crate::sdk::registration::{ApiVersion, ResourceType};
@@ -64,6 +65,7 @@ kinds! {
     ApiVersion => "System.Resources/resourceProviders/resourceTypes/apiVersions",
     Location => "System.Resources/resourceProviders/locations",
     Lock => "System.Authorization/locks",
+    Quota => "System.Authorization/quotas",
     Role => "System.Authorization/roleDefinitions",
     Assignment => "System.Authorization/roleAssignments",
     Token => "System.Authorization/tokens",
@@ -81,7 +83,7 @@ impl Kind {
         let fits = match kind {
             Self::Plane | Self::Group => id.is_scope(),
             Self::Lock | Self::Role | Self::Assignment => true,
-            Self::Subscription => in_plane || id.group_key() == Some(id.scope_key()),
+            Self::Subscription | Self::Quota => id.scope_keys().any(|scope| scope == id.scope_key()),
             Self::Stack => id.group_key() == Some(id.scope_key()) || (in_plane && id.is_collection()),
             _ => in_plane,
         };

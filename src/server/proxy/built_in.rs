@@ -52,7 +52,7 @@ async fn read(store: &Store, write: &Arc<Write>, key: &str) -> Result<Current, A
     let own = write.clone();
     let own_key = key.to_owned();
     let look = move |batch: &mut Batch, catalog: &Catalog| {
-        let admitted = batch.with_entry(&own.resource, catalog, |entry, _| own.admit(entry, catalog))?;
+        let admitted = batch.with_entry(&own.resource, catalog, |entry, batch| own.admit(entry, batch, catalog))?;
         batch.keep(&own.resource, Some(&own_key));
         let body = batch.small_object(&own_key).map(str::to_owned);
         Ok::<_, ApiError>((admitted, batch.object_version(&own_key), body))
@@ -125,7 +125,7 @@ impl Attempt<'_> {
                 return Ok(false);
             }
             batch.with_entry(&write.resource, catalog, |entry, batch| {
-                if !write.admit(entry, catalog)?.route.is_built_in() {
+                if !write.admit(entry, batch, catalog)?.route.is_built_in() {
                     return Err(route_changed());
                 }
                 if version != ABSENT || body.is_some() {

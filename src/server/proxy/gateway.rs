@@ -56,7 +56,7 @@ async fn rehearse(proxy: &Proxy, write: Arc<Write>, mut request: Request<Bytes>)
     let deadline = proxy.deadline();
     let own = write.clone();
     let admit = move |batch: &mut Batch, catalog: &Catalog| {
-        batch.with_entry(&own.resource, catalog, |entry, _| own.admit(entry, catalog))
+        batch.with_entry(&own.resource, catalog, |entry, batch| own.admit(entry, batch, catalog))
     };
     let admitted = proxy.store.change(write.needs(), admit).await??;
     write.guard(proxy, &admitted, &mut request, deadline).await?;
@@ -109,7 +109,7 @@ async fn open(store: &Store, write: Arc<Write>) -> Result<Result<(Admitted, Tick
     let needs = write.needs();
     let open = move |batch: &mut Batch, catalog: &Catalog| {
         let (admitted, ticket, is_alone) = batch.with_entry(&write.resource, catalog, |entry, batch| {
-            let admitted = write.admit(entry, catalog)?;
+            let admitted = write.admit(entry, batch, catalog)?;
             if admitted.route.is_built_in() {
                 return Err(built_in::route_changed());
             }
@@ -146,7 +146,7 @@ struct Settlement {
 
 /// Commits the outcome. Returns the requery that the reply should wait for, if one is needed.
 async fn settle(store: &Store, settlement: Arc<Settlement>) -> Result<Option<i64>, store::Error> {
-    let needs = settlement.write.needs();
+    let needs = settlement.write.entry();
     let settle = move |batch: &mut Batch, catalog: &Catalog| {
         let Settlement { write, ticket, verdict, links, asked } = &*settlement;
         links.save(ticket.number, batch);

@@ -82,12 +82,19 @@ impl Write {
         })
     }
 
-    pub(super) fn needs(&self) -> Needs {
+    /// What settling it needs.
+    pub(super) fn entry(&self) -> Needs {
         Needs::entry(&self.resource).on_behalf_of(&self.share)
     }
 
+    /// What admitting it needs.
+    pub(super) fn needs(&self) -> Needs {
+        let needs = if self.intent.verb == Verb::Put { Needs::new_entry } else { Needs::entry };
+        needs(&self.resource).on_behalf_of(&self.share)
+    }
+
     /// Decides, against records that cannot change before the commit, whether the write may go ahead.
-    pub(super) fn admit(&self, entry: &Entry, catalog: &Catalog) -> Result<Admitted, ApiError> {
+    pub(super) fn admit(&self, entry: &Entry, batch: &mut Batch, catalog: &Catalog) -> Result<Admitted, ApiError> {
         let id = &self.resource;
         let verb = self.intent.verb;
         let operations = &entry.pending.operations;
@@ -107,6 +114,9 @@ impl Write {
         if operations.len() >= MAX_OPERATIONS {
             let message = format!("{id} has {MAX_OPERATIONS} writes in flight. Retry when some have ended.");
             return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", message));
+        }
+        if verb == Verb::Put && !entry.is_counted() {
+            batch.claim_place(id, catalog)?;
         }
         Ok(Admitted { route, is_changing: operations.iter().any(Operation::is_changing) })
     }

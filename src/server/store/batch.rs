@@ -7,11 +7,13 @@ use serde::de::DeserializeOwned;
 use super::error::readable;
 use super::needs::{Needs, Shelf, ValueKey};
 use super::objects::ABSENT;
+use super::tallies::Tallies;
 use super::values::{Expiring, Job, JobState};
 use crate::arm::message::to_json;
 use crate::arm::time::Millis;
-use crate::arm::{Item, ResourceId};
+use crate::arm::{ApiError, Item, ResourceId};
 use crate::server::model::catalog::Catalog;
+use crate::server::model::counting::{ASSUMED, counted_state};
 use crate::server::model::record::Record;
 use crate::server::model::tracking::{ChildCheck, Entry, Moment, Pending, Row};
 use crate::server::model::{removal, topics};
@@ -90,9 +92,20 @@ impl LoadedEntry {
         Some(&self.entry.pending).filter(|pending| !pending.operations.is_empty())
     }
 
+    fn was_row_unreadable(&self) -> bool {
+        self.stored_row.is_none() && self.row_version != ABSENT
+    }
+
+    /// The state under which the database counts it.
+    pub fn stored_state(&self) -> Option<String> {
+        if self.was_row_unreadable() {
+            return Some(ASSUMED.to_owned());
+        }
+        counted_state(self.stored_row.as_ref(), self.stored_pending.as_ref())
+    }
+
     pub fn is_row_changed(&self) -> bool {
-        let was_unreadable = self.stored_row.is_none() && self.row_version != ABSENT;
-        was_unreadable || self.entry.row != self.stored_row || !self.entry.announcements.is_empty()
+        self.was_row_unreadable() || self.entry.row != self.stored_row || !self.entry.announcements.is_empty()
     }
 
     pub fn is_pending_changed(&self) -> bool {
@@ -145,6 +158,7 @@ pub struct Batch {
     pub(super) child_checks: HashMap<String, (usize, ChildCheck)>,
     /// With the command that each belongs to.
     pub(super) effects: Vec<(usize, Box<dyn FnOnce() + Send + Sync>)>,
+    pub(super) tallies: Tallies,
     pub(super) units: Units,
     /// Roughly what the commands so far cost to load and write, in bytes.
     pub(super) weight: usize,
@@ -160,6 +174,7 @@ impl Batch {
             records: BTreeMap::new(),
             child_checks: HashMap::new(),
             effects: Vec::new(),
+            tallies: Tallies::default(),
             units: Units::default(),
             weight: 0,
         }
@@ -193,9 +208,13 @@ impl Batch {
         entry.has_home = catalog.require_scope(id).is_ok() && catalog.declared(id).is_some();
         entry.is_stateful = catalog.stateful(id).is_some();
         let earlier_events = entry.announcements.len();
+        let was_counted = entry.is_counted();
         let before = entry.begin_step(&mut self.at);
         let result = work(entry, self);
         entry.end_step(before, &self.at);
+        if entry.is_counted() && !was_counted {
+            self.tallies.add(id);
+        }
 
         let events = &entry.announcements[earlier_events..];
         self.weight += 4 * ROW_WEIGHT + events.iter().map(|event| 2 * weight_of(&event.row.item)).sum::<usize>();
@@ -207,6 +226,11 @@ impl Batch {
         }
         self.entries.insert(key, loaded);
         result
+    }
+
+    /// Takes a place in each quota above a resource that is about to count. The command needs it as a new entry.
+    pub fn claim_place(&mut self, id: &ResourceId, catalog: &Catalog) -> Result<(), ApiError> {
+        self.tallies.claim(id, catalog, self.units.present())
     }
 
     /// Has something done once what this command writes is committed, such as logging it.

@@ -6,12 +6,14 @@
 use std::collections::HashMap;
 
 use super::batch::{Batch, LoadedEntry, LoadedValue};
+use super::counts::Differences;
 use super::needs::Shelf;
 use super::sql::{Dialect, Table, Value};
 use super::values::{Job, JobState};
 use crate::arm::message::to_json;
 use crate::arm::time::{Millis, NEVER};
 use crate::sdk::crypto::fingerprint;
+use crate::server::model::counting::counted_state;
 use crate::server::model::routing::provider_key;
 use crate::server::model::search_index;
 use crate::server::model::tracking::{ChildCheck, Row};
@@ -30,6 +32,7 @@ pub(super) struct Changes {
     gone_rows: UnitRows,
     terms: UnitRows,
     gone_terms: UnitRows,
+    counts: UnitRows,
     events: UnitRows,
     work: UnitRows,
     gone_work: UnitRows,
@@ -50,9 +53,22 @@ impl UnitRows {
     }
 }
 
+fn count(counts: &mut Differences, loaded: &LoadedEntry) {
+    let old = loaded.stored_state();
+    let new = counted_state(loaded.entry.row.as_ref(), loaded.pending());
+    if old == new {
+        return;
+    }
+    for (state, difference) in [(old, -1), (new, 1)] {
+        if let Some(state) = state {
+            counts.add(loaded.entry.id(), &state, difference);
+        }
+    }
+}
+
 impl Changes {
     /// Takes the texts of the batch's changed values.
-    pub fn of(batch: &mut Batch, is_included: impl Fn(usize) -> bool) -> Self {
+    pub fn of(batch: &mut Batch, dialect: Dialect, is_included: impl Fn(usize) -> bool) -> Self {
         let mut changes = Self::default();
         let unit_of = |user: Option<usize>| user.map(|user| batch.units.of(user)).filter(|unit| is_included(*unit));
         let included = batch.entries.values().filter(|loaded| unit_of(loaded.usage.user).is_some());
@@ -61,11 +77,20 @@ impl Changes {
         changes.places = numbers.into_iter().zip(1..).collect();
 
         let time = batch.at.time().as_millisecond();
+        let mut counts: HashMap<usize, Differences> = HashMap::new();
         for (key, loaded) in &batch.entries {
             let Some(unit) = unit_of(loaded.usage.user) else { continue };
             changes.add_row(unit, key, loaded);
             changes.add_events(unit, key, loaded, time);
             changes.add_pending(unit, key, loaded);
+            // SQLite refuses no unit, so all can be added up here.
+            let counted_with = if dialect == Dialect::Sqlite { 0 } else { unit };
+            count(counts.entry(counted_with).or_default(), loaded);
+        }
+        for (unit, differences) in counts {
+            for row in differences.into_rows() {
+                changes.counts.push(unit, row);
+            }
         }
         for ((shelf, key), value) in batch.values.iter_mut().filter(|(_, value)| value.is_changed) {
             let Some(unit) = unit_of(value.usage.user) else { continue };
@@ -191,6 +216,11 @@ impl Changes {
             ("DELETE FROM resources WHERE key {among}", self.gone_rows),
             ("INSERT INTO terms SELECT a, b, {number c} FROM {rows}", self.terms),
             (delete_terms, self.gone_terms),
+            (
+                "INSERT INTO counts SELECT a, b, c, sum(d) FROM {rows} WHERE true GROUP BY a, b, c
+                 ON CONFLICT (scope, type, state) DO UPDATE SET total = counts.total + excluded.total",
+                self.counts,
+            ),
             ("INSERT INTO events SELECT {version} - a, b, c, d, {number e}, f, g FROM {rows}", self.events),
             ("DELETE FROM work WHERE key {among}", self.gone_work),
             (

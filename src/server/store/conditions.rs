@@ -6,7 +6,9 @@ use super::connection::Connection;
 use super::error::Error;
 use super::needs::Vacancy;
 use super::sql::{Table, Value};
+use super::tallies::Claim;
 use super::waiting::Command;
+use crate::server::model::quotas::Quota;
 
 struct Condition<'a> {
     kind: &'static str,
@@ -23,6 +25,15 @@ impl Condition<'_> {
 
 fn version_is<'a>(table: &'static str, key: &'a str, number: i64) -> Condition<'a> {
     Condition { kind: table, key, other: String::new(), number }
+}
+
+impl Claim {
+    fn condition(&self) -> Condition<'_> {
+        let patterns = self.quota.properties::<Quota>().into_iter().flat_map(|quota| quota.resource_types.iter());
+        let patterns: Vec<_> = patterns.map(|it| it.to_lowercase().replace('_', "\\_").replace('*', "%")).collect();
+        let other = if patterns.is_empty() { "%".to_owned() } else { patterns.join(" ") };
+        Condition { kind: "quota", key: self.quota.id.scope_key(), other, number: self.most }
+    }
 }
 
 impl Vacancy {
@@ -82,6 +93,10 @@ pub(super) fn of(
     for ((shelf, key), loaded) in &batch.values {
         let Some((unit, version)) = unit_of(loaded.usage.user).zip(loaded.version) else { continue };
         version_is(shelf.table(), key, version).add_to(&mut table, unit);
+    }
+    for claim in &batch.tallies.claims {
+        let Some(unit) = unit_of(Some(claim.command)) else { continue };
+        claim.condition().add_to(&mut table, unit);
     }
     for Command { needs, unit, .. } in commands.iter().filter(|command| is_included(command.unit)) {
         let unit = *unit;

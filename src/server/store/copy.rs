@@ -92,7 +92,8 @@ async fn copy_table(source: &mut Connection, target: &mut Connection, layout: &L
             return Ok(count);
         }
         let mut statement = Statement::new(target.dialect());
-        let insert = statement.expand(&format!("INSERT INTO {name} SELECT * FROM {{rows}}"), table);
+        let insert =
+            statement.expand(&format!("INSERT INTO {name} ({}) SELECT * FROM {{rows}}", names.join(", ")), table);
         target.run_once(insert, &statement.arguments).await?;
     }
 }

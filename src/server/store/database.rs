@@ -25,10 +25,12 @@ const START_WAIT: Duration = Duration::from_secs(120);
 const SQLITE: &[&str] = &[
     include_str!("../../../migrations/sqlite/0001_initial.sql"),
     include_str!("../../../migrations/sqlite/0002_shared.sql"),
+    include_str!("../../../migrations/sqlite/0003_counts.sql"),
 ];
 const POSTGRES: &[&str] = &[
     include_str!("../../../migrations/postgres/0001_initial.sql"),
     include_str!("../../../migrations/postgres/0002_shared.sql"),
+    include_str!("../../../migrations/postgres/0003_counts.sql"),
 ];
 
 pub fn is_postgres(url: &str) -> bool {

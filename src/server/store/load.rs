@@ -5,12 +5,14 @@ use std::collections::HashMap;
 use super::batch::{Batch, LoadedEntry, LoadedValue, Usage};
 use super::connection::Connection;
 use super::counters::Counters;
+use super::counts::{self, Count};
 use super::error::{Error, readable};
 use super::needs::{Needs, Shelf, ValueKey};
 use super::objects::ABSENT;
 use super::pages::text_or_size;
 use super::resources::read_row;
 use super::sql::{Fields, Statement, Table, gather};
+use crate::server::model::catalog::Catalog;
 
 /// A larger object is left for its writer to read, so that no turn waits for megabytes.
 const SMALL_OBJECT: usize = 16 << 10;
@@ -53,6 +55,7 @@ impl Kept {
 pub(super) struct Missing {
     entries: Vec<String>,
     values: HashMap<Shelf, Vec<String>>,
+    counted_scopes: Vec<String>,
     is_any: bool,
 }
 
@@ -64,10 +67,16 @@ impl Missing {
 
 impl Batch {
     /// Takes what was kept for these commands, and makes room for the rest as absent until it is read.
-    pub(super) fn reserve<'a>(&mut self, all: impl Iterator<Item = &'a Needs>, kept: &mut Kept) -> Missing {
+    pub(super) fn reserve<'a>(
+        &mut self,
+        all: impl Iterator<Item = &'a Needs>,
+        kept: &mut Kept,
+        catalog: &Catalog,
+    ) -> Missing {
         let mut missing = Missing::default();
         for needs in all {
             missing.is_any |= needs.is_fresh;
+            self.tallies.reserve(needs, catalog);
             if let Some(id) = &needs.entry
                 && !self.entries.contains_key(id.key())
             {
@@ -89,7 +98,9 @@ impl Batch {
                 self.values.insert(key.clone(), loaded);
             }
         }
-        missing.is_any |= !missing.entries.is_empty() || !missing.values.is_empty();
+        missing.counted_scopes = self.tallies.scopes();
+        missing.is_any |=
+            !missing.entries.is_empty() || !missing.values.is_empty() || !missing.counted_scopes.is_empty();
         missing
     }
 
@@ -101,6 +112,11 @@ impl Batch {
                 gather(&["'row'", "key", "version", "number", "source", "item"], "FROM resources WHERE key {among}");
             let pending = gather(&["'pending'", "key", "version", "state"], "FROM work WHERE key {among}");
             parts.push(statement.expand(&format!("{rows} || '\n' || {pending}"), Table::of_keys(missing.entries)));
+        }
+        if !missing.counted_scopes.is_empty() {
+            let columns = [&["'count'", "scope"], &counts::COLUMNS[..]].concat();
+            let lines = gather(&columns, "FROM counts WHERE scope {among} AND total <> 0");
+            parts.push(statement.expand(&lines, Table::of_keys(missing.counted_scopes)));
         }
         for shelf in Shelf::ALL {
             let Some(keys) = missing.values.remove(&shelf) else { continue };
@@ -126,6 +142,10 @@ impl Batch {
     fn take_line(&mut self, mut fields: Fields) -> Result<(), Error> {
         let origin = fields.text()?;
         let key = fields.text()?;
+        if origin == "count" {
+            self.tallies.load(key, &Count::read(&mut fields)?);
+            return Ok(());
+        }
         let version = fields.int()?;
         if let Some(shelf) = Shelf::ALL.into_iter().find(|shelf| shelf.table() == origin) {
             let Some(loaded) = self.values.get_mut(&(shelf, key.to_owned())) else { return Ok(()) };

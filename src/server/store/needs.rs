@@ -47,6 +47,8 @@ impl Vacancy {
 #[derive(Clone, Default)]
 pub struct Needs {
     pub(super) entry: Option<ResourceId>,
+    /// The entry may have to find a place in its quotas.
+    pub(super) may_create: bool,
     pub(super) values: Vec<ValueKey>,
     /// The change is decided by the records that bear on this.
     pub(super) subject: Option<ResourceId>,
@@ -63,6 +65,11 @@ impl Needs {
     /// A resource's entry, and the records that bear on it. Its provider's share, unless another is named.
     pub fn entry(id: &ResourceId) -> Self {
         Self { entry: Some(id.clone()), share: fingerprint(&[id.route_key().0]), ..Self::around(id) }
+    }
+
+    /// The same, with the use of its quotas.
+    pub fn new_entry(id: &ResourceId) -> Self {
+        Self { may_create: true, ..Self::entry(id) }
     }
 
     /// The records that bear on `id`, which stay as they are until the commit.

@@ -29,6 +29,7 @@ impl Store {
         self.delete_all("events", "number", &format!("number {behind}"), &[], ROWS_AT_ONCE).await?;
         self.delete_all("records", "key", &format!("version {behind} AND body = 'null'"), &[], ROWS_AT_ONCE).await?;
         self.delete_all("gaps", "high", &format!("high {behind}"), &[], ROWS_AT_ONCE).await?;
+        self.drop_empty_counts().await?;
         self.delete_all("expiring", "key", "due <= $1", &[self.clock.now().into()], ROWS_AT_ONCE).await
     }
 

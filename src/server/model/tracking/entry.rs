@@ -114,6 +114,11 @@ impl Pending {
         self.operations.iter().any(Operation::holds)
     }
 
+    /// Whether a PUT may have created the resource, or still may.
+    pub fn may_create(&self) -> bool {
+        self.operations.iter().any(|op| op.intent.verb == Verb::Put && op.phase != Phase::Failed)
+    }
+
     /// The latest failure, or else why the last call told nothing.
     pub fn last_error(&self) -> Option<&ErrorDetail> {
         let with_errors = self.operations.iter().filter(|op| op.error.is_some());
@@ -154,6 +159,11 @@ impl Entry {
         if at.serial != before {
             self.pending.last_number = at.serial.last();
         }
+    }
+
+    /// Whether it takes a place in the quotas above it.
+    pub fn is_counted(&self) -> bool {
+        self.row.is_some() || self.pending.may_create()
     }
 
     pub fn is_listed_as_running(&self) -> bool {

@@ -46,7 +46,7 @@ impl Committer {
         let mut version = None;
         if fates.contains(&Fate::Written) {
             let is_written = |unit: usize| fates[unit] == Fate::Written;
-            let changes = Changes::of(&mut batch, is_written);
+            let changes = Changes::of(&mut batch, connection.dialect(), is_written);
             let is_work_due = changes.earliest_due() - batch.at.now < QUEUE_TICK;
             let conditions = match connection.dialect() {
                 Dialect::Postgres => conditions::of(&batch, commands, catalog_version, is_written),
@@ -97,7 +97,7 @@ impl Committer {
         }
         let at = Moment::new(self.serial, store.limits.provider_timeout, store.limits.give_up_after);
         let mut batch = Batch::new(at, 0);
-        let missing = batch.reserve(commands.iter().map(|command| &command.needs), &mut self.kept);
+        let missing = batch.reserve(commands.iter().map(|command| &command.needs), &mut self.kept, &store.catalog());
         let is_loaded = missing.is_any();
         if is_loaded {
             let asked = Instant::now();
@@ -142,7 +142,8 @@ impl Committer {
             }
             let is_full = batch.weight > MAX_WEIGHT;
             was_heavy |= is_full;
-            if is_full || would_miss_a_change(batch, needs) {
+            let has_new_quota = !batch.tallies.suffice_for(needs, &catalog);
+            if is_full || has_new_quota || would_miss_a_change(batch, needs) {
                 postponed.push(command);
                 continue;
             }

@@ -1,0 +1,24 @@
+//! What a resource counts as, in each scope that it lies in.
+
+use super::tracking::{Pending, Row};
+use crate::arm::ResourceId;
+
+/// The state of a resource that is not listed, but that a write may be about to create.
+pub const UNLISTED: &str = "";
+/// The state of a row that cannot be read. Nearly every row has it.
+pub const ASSUMED: &str = "Succeeded";
+const MAX_STATE_CHARACTERS: usize = 64;
+
+/// The state under which a resource is counted, if it is.
+pub fn counted_state(row: Option<&Row>, pending: Option<&Pending>) -> Option<String> {
+    let Some(row) = row else {
+        return pending.is_some_and(Pending::may_create).then(|| UNLISTED.to_owned());
+    };
+    let printable = row.item.provisioning_state.chars().filter(|c| !c.is_control());
+    let state: String = printable.take(MAX_STATE_CHARACTERS).collect();
+    Some(if state == UNLISTED { ASSUMED.to_owned() } else { state })
+}
+
+pub fn counted_type(id: &ResourceId) -> String {
+    id.resource_type().to_lowercase()
+}

@@ -1,0 +1,76 @@
+//! Patterns in which `*` stands for any text.
+
+use serde::{Deserialize, Serialize};
+
+use crate::arm::ApiError;
+use crate::arm::message::invalid;
+
+const FIELD: &str = "properties.resourceTypes";
+const MAX_PATTERNS: usize = 100;
+const MAX_PATTERN_BYTES: usize = 256;
+
+/// Takes linear time.
+pub fn matches(pattern: &str, text: &str) -> bool {
+    let mut pieces = pattern.split('*');
+    let first = pieces.next().unwrap_or_default();
+    let Some(mut rest) = text.strip_prefix(first) else { return false };
+    let Some(last) = pieces.next_back() else { return rest.is_empty() };
+    for piece in pieces {
+        let Some((_, after)) = rest.split_once(piece) else { return false };
+        rest = after;
+    }
+    rest.ends_with(last)
+}
+
+/// The `resourceTypes` of a rule. None stands for all.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct TypePatterns(Vec<String>);
+
+impl TypePatterns {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
+    }
+
+    /// The type is in lower case.
+    pub fn cover(&self, resource_type: &str) -> bool {
+        self.is_empty() || self.iter().any(|pattern| matches(&pattern.to_lowercase(), resource_type))
+    }
+
+    /// Refuses a pattern that no type could match, since the rule would silently hold for nothing.
+    pub fn check(&self) -> Result<(), ApiError> {
+        let refuse = |rule: String| Err(invalid(format!("{FIELD} {rule}.")).about(FIELD));
+        if self.0.len() > MAX_PATTERNS {
+            return refuse(format!("may hold {MAX_PATTERNS} patterns"));
+        }
+        for pattern in self.iter() {
+            let has_plain_characters = pattern.chars().all(|c| c.is_ascii_alphanumeric() || "./*-_".contains(c));
+            let has_empty_part = pattern.split('/').any(str::is_empty);
+            let can_be_whole = pattern.contains(['/', '*']);
+            if !has_plain_characters || has_empty_part || !can_be_whole || pattern.len() > MAX_PATTERN_BYTES {
+                let shown: String = pattern.chars().take(MAX_PATTERN_BYTES).collect();
+                return refuse(format!("holds {shown:?}. Write a type such as Acme.Shop/carts, or Acme.Shop/*"));
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::matches;
+
+    #[test]
+    fn a_wildcard_spans_segments() {
+        for pattern in ["*", "*/read", "a.b/*", "a.b/*/read", "a.b/c/d/read", "*c*d*"] {
+            assert!(matches(pattern, "a.b/c/d/read"), "{pattern}");
+        }
+        for pattern in ["", "a.b", "*/write", "a.b/c/read", "*d/read*/read", "b/*"] {
+            assert!(!matches(pattern, "a.b/c/d/read"), "{pattern}");
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! How many resources each scope has, by type and state. Every commit keeps the numbers exact.
+
+use std::collections::HashMap;
+
+use futures_util::TryStreamExt;
+
+use super::Store;
+use super::connection::Connection;
+use super::error::{Error, readable};
+use super::pages::KeyRange;
+use super::resources::read_row;
+use super::scan::{ByKey, RESOURCES, next_chunk};
+use super::sql::{Dialect, Fields, Statement, Table, Value};
+use crate::arm::ResourceId;
+use crate::server::model::counting::{ASSUMED, UNLISTED, counted_state, counted_type};
+
+pub(super) const COLUMNS: [&str; 3] = ["type", "state", "total"];
+const LOOKED_UP_AT_ONCE: usize = 100;
+
+pub struct Count {
+    /// In lower case.
+    pub resource_type: String,
+    #[allow(dead_code)]
+    pub state: String,
+    pub total: i64,
+}
+
+impl Count {
+    pub(super) fn read(fields: &mut Fields) -> Result<Self, Error> {
+        Ok(Self { resource_type: fields.text()?.to_owned(), state: fields.text()?.to_owned(), total: fields.int()? })
+    }
+}
+
+/// What is to be added, by scope, type and state.
+#[derive(Default)]
+pub(super) struct Differences(HashMap<[String; 3], i64>);
+
+impl Differences {
+    pub fn add(&mut self, id: &ResourceId, state: &str, difference: i64) {
+        let resource_type = counted_type(id);
+        for scope in id.scope_keys() {
+            *self.0.entry([scope.to_owned(), resource_type.clone(), state.to_owned()]).or_default() += difference;
+        }
+    }
+
+    pub fn into_rows(self) -> impl Iterator<Item = [Value; 4]> {
+        let changed = self.0.into_iter().filter(|(_, difference)| *difference != 0);
+        changed.map(|([scope, of_type, state], total)| [scope.into(), of_type.into(), state.into(), total.into()])
+    }
+}
+
+impl Connection {
+    /// The counts of a plane or group, with all that lies in it.
+    pub async fn counts(&mut self, scope: &str) -> Result<Vec<Count>, Error> {
+        let rows = self.select(&COLUMNS, "FROM counts WHERE scope = $1 AND total <> 0", &[scope.into()]).await?;
+        rows.iter().map(|mut fields| Count::read(&mut fields)).collect()
+    }
+}
+
+impl Store {
+    /// Fills the counts of a database that has just been migrated or copied. No replica commits before that is done,
+    /// so those that start together count the same rows, and the first to finish stores its result.
+    pub(super) async fn count_once(&self) -> Result<(), Error> {
+        let counted = self.reader().await?.select(&["counted"], "FROM counters", &[]).await?;
+        if counted.first()?.int()? != 0 {
+            return Ok(());
+        }
+        let mut counts = Differences::default();
+        self.count_rows(&mut counts).await?;
+        self.count_creates(&mut counts).await?;
+        let mut table = Table::default();
+        for row in counts.into_rows() {
+            table.push(row);
+        }
+        let mut writer = self.writer.acquire().await?;
+        let mark = "UPDATE counters SET counted = 1 WHERE counted = 0 RETURNING ''";
+        if table.is_empty() {
+            return writer.run(mark, &[]).await.map(drop);
+        }
+        let mut statement = Statement::new(writer.dialect());
+        let insert = statement.expand("INSERT INTO counts SELECT a, b, c, d FROM {rows}", table);
+        let text = match writer.dialect() {
+            Dialect::Sqlite => format!("BEGIN IMMEDIATE; {insert}; {mark}; COMMIT"),
+            Dialect::Postgres => format!("WITH first AS ({mark}) {insert} WHERE EXISTS (SELECT FROM first)"),
+        };
+        writer.run(text, &statement.arguments).await.map(drop)
+    }
+
+    async fn count_rows(&self, counts: &mut Differences) -> Result<(), Error> {
+        let read = |mut fields: Fields| {
+            let key = fields.text()?;
+            Ok(match readable(key, read_row(fields)) {
+                Some(row) => (counted_state(Some(&row), None), row.item.id),
+                None => (None, key.parse().map_err(Error::new)?),
+            })
+        };
+        let columns = &["key", "key", "number", "source", "{large}"];
+        let mut rows = self.scan_by_key(ByKey { source: RESOURCES, columns, large: "item", read }, KeyRange::below(""));
+        while let Some((state, id)) = rows.try_next().await? {
+            counts.add(&id, state.as_deref().unwrap_or(ASSUMED), 1);
+        }
+        Ok(())
+    }
+
+    async fn count_creates(&self, counts: &mut Differences) -> Result<(), Error> {
+        let mut all = self.pending(KeyRange::below(""));
+        loop {
+            let chunk = next_chunk(&mut all, LOOKED_UP_AT_ONCE).await?;
+            if chunk.is_empty() {
+                return Ok(());
+            }
+            let ids: Vec<_> = chunk.iter().map(|pending| pending.id.clone()).collect();
+            let listed = self.reader().await?.rows(&ids).await?;
+            for pending in chunk {
+                if pending.may_create() && !listed.contains_key(pending.id.key()) {
+                    counts.add(&pending.id, UNLISTED, 1);
+                }
+            }
+        }
+    }
+
+    /// Deletes the counts that have come down to nothing. It waits for no commit, so that none can wait for it in turn.
+    pub(super) async fn drop_empty_counts(&self) -> Result<(), Error> {
+        let lock = if self.writer.dialect() == Dialect::Postgres { "FOR UPDATE SKIP LOCKED" } else { "" };
+        let empty = format!("SELECT scope, type, state FROM counts WHERE total = 0 LIMIT 5000 {lock}");
+        let delete = format!("DELETE FROM counts WHERE (scope, type, state) IN ({empty}) AND total = 0");
+        self.writer.acquire().await?.run(delete, &[]).await.map(drop)
+    }
+}
