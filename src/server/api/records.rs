@@ -35,7 +35,7 @@ fn may_read(call: &Call, catalog: &Catalog, id: &ResourceId) -> bool {
 
 async fn view(store: &Store, record: &Record) -> Result<Value, ApiError> {
     let mut view = record.view();
-    if record.content.kind() == Kind::Subscription {
+    if record.content.kind() == Kind::Webhook {
         let delivery = store.reader().await?.job::<Delivery>(&Delivery::name(record)).await?;
         view["properties"]["status"] = json!(delivery.map(|job| job.data.status));
     }

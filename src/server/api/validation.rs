@@ -74,7 +74,7 @@ pub fn check(id: &ResourceId, mut content: Content) -> Result<Content, ApiError>
                 &rule,
             )?;
         }
-        Content::Subscription(subscription) => {
+        Content::Webhook(subscription) => {
             targets::check(&subscription.url).map_err(|rule| invalid(format!("properties.url {rule}.")))?;
             let inside = subscription.scope.iter().all(|scope| is_within(scope.key(), id.scope_key()));
             require(inside, "properties.scope", "must lie in the plane or group that the subscription is in")?;
@@ -162,8 +162,8 @@ pub fn complete(
         }
         (Content::Quota(_), _) => catalog.require_room_for_quota(id)?,
         (Content::Assignment(assignment), _) => resolve_role(catalog, id, assignment)?,
-        (Content::Subscription(subscription), old) => {
-            if let (None, Some(Content::Subscription(old))) = (&subscription.secret, old) {
+        (Content::Webhook(subscription), old) => {
+            if let (None, Some(Content::Webhook(old))) = (&subscription.secret, old) {
                 subscription.secret.clone_from(&old.secret);
             }
             require(subscription.secret.is_some(), "properties.secret", "is required, to sign deliveries with")?;

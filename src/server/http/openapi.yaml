@@ -154,7 +154,7 @@ schemas:
   Role: {type: object, required: [actions], properties: {actions: *texts, notActions: *texts, description: *text}}
   Assignment: {type: object, required: [principal, role], properties: {principal: *text, role: *text}}
   Token: {type: object, properties: {expiresAt: *time}}
-  Subscription:
+  Webhook:
     type: object
     required: [url]
     properties:

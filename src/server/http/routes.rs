@@ -50,7 +50,7 @@ impl Endpoint {
     pub fn reads_database(self) -> bool {
         use Endpoint::*;
         match self {
-            List(kind) | Get(kind) => matches!(kind, Kind::Stack | Kind::Subscription),
+            List(kind) | Get(kind) => matches!(kind, Kind::Stack | Kind::Webhook),
             Resources | Changes | History | Operations | Status | Result | Summaries | Summary => true,
             _ => false,
         }
@@ -133,8 +133,8 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
         (Kind::Role, "{scope}/providers/System.Authorization/roleDefinitions/{name}".into()),
         (Kind::Assignment, "{scope}/providers/System.Authorization/roleAssignments/{name}".into()),
         (Kind::Token, format!("{PLANE}/providers/System.Authorization/tokens/{{name}}")),
-        (Kind::Subscription, format!("{PLANE}/providers/System.Events/subscriptions/{{name}}")),
-        (Kind::Subscription, format!("{GROUP}/providers/System.Events/subscriptions/{{name}}")),
+        (Kind::Webhook, format!("{PLANE}/providers/System.Events/subscriptions/{{name}}")),
+        (Kind::Webhook, format!("{GROUP}/providers/System.Events/subscriptions/{{name}}")),
     ];
     let mut routes = Vec::new();
     let mut add =

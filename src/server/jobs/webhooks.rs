@@ -16,7 +16,7 @@ use crate::arm::reply::Setback;
 use crate::arm::time::{NEVER, backoff};
 use crate::arm::{ApiError, ErrorDetail, ResourceId, is_within};
 use crate::server::model::catalog::Catalog;
-use crate::server::model::properties::Subscription;
+use crate::server::model::properties::Webhook;
 use crate::server::model::record::{Kind, Record};
 use crate::server::store::{Batch, Job, JobState, StoredEvent};
 
@@ -55,7 +55,7 @@ impl JobState for Delivery {
 }
 
 fn subscriptions<'a>(catalog: &'a Catalog, id: &ResourceId) -> impl Iterator<Item = &'a Arc<Record>> + use<'a> {
-    catalog.record(Kind::Subscription, id.key()).into_iter().chain(catalog.below(Kind::Subscription, id.key(), ""))
+    catalog.record(Kind::Webhook, id.key()).into_iter().chain(catalog.below(Kind::Webhook, id.key(), ""))
 }
 
 impl Delivery {
@@ -101,13 +101,13 @@ impl Delivery {
     }
 
     fn is_orphaned(&self, catalog: &Catalog) -> bool {
-        let current = catalog.record(Kind::Subscription, self.subscription.id.key());
+        let current = catalog.record(Kind::Webhook, self.subscription.id.key());
         current.is_none_or(|current| current.born != self.subscription.born)
     }
 
-    fn wants(&self, catalog: &Catalog, event: &StoredEvent) -> Option<&Subscription> {
+    fn wants(&self, catalog: &Catalog, event: &StoredEvent) -> Option<&Webhook> {
         let record = &self.subscription;
-        let subscription @ Subscription { scope, resource_types, event_types, .. } = record.properties()?;
+        let subscription @ Webhook { scope, resource_types, event_types, .. } = record.properties()?;
         let is_in_scope = is_within(event.subject.key(), scope.as_ref().map_or(record.id.scope_key(), ResourceId::key));
         let has_change = event_types.is_empty() || event_types.contains(&event.change);
         let has_type = resource_types.is_empty()

@@ -106,7 +106,7 @@ pub struct Token {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Subscription {
+pub struct Webhook {
     pub url: String,
     /// Signs deliveries, and is never returned.
     #[serde(default, skip_serializing_if = "Option::is_none")]

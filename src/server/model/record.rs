@@ -1,10 +1,10 @@
-//! The small records that `ucp` itself serves: planes, groups, registrations, locks, roles and subscriptions.
+//! The small records that `ucp` itself serves: planes, groups, registrations, locks, roles and webhooks.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::properties::{Assignment, FeedStart, Group, Location, Lock, Plane, Provider, Role, Subscription, Token};
+use super::properties::{Assignment, FeedStart, Group, Location, Lock, Plane, Provider, Role, Token, Webhook};
 use super::quotas::Quota;
 use crate::arm::message::convert_exactly;
 use crate::arm::{ApiError, Item, ResourceId, Tags};
@@ -18,13 +18,13 @@ pub trait Properties: Sized {
 }
 
 macro_rules! kinds {
-    ($($kind:ident => $resource_type:literal,)*) => {
+    ($($(#[$stored:meta])* $kind:ident => $resource_type:literal,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq)]
         pub enum Kind { $($kind,)* }
 
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(tag = "kind", content = "properties")]
-        pub enum Content { $($kind($kind),)* }
+        pub enum Content { $($(#[$stored])* $kind($kind),)* }
 
         impl Kind {
             pub const ALL: &[Self] = &[$(Self::$kind,)*];
@@ -69,7 +69,8 @@ kinds! {
     Role => "System.Authorization/roleDefinitions",
     Assignment => "System.Authorization/roleAssignments",
     Token => "System.Authorization/tokens",
-    Subscription => "System.Events/subscriptions",
+    #[serde(rename = "Subscription")]
+    Webhook => "System.Events/subscriptions",
     Stack => "System.Resources/stacks",
     FeedStart => "System.Resources/feedStarts",
 }
@@ -83,7 +84,7 @@ impl Kind {
         let fits = match kind {
             Self::Plane | Self::Group => id.is_scope(),
             Self::Lock | Self::Role | Self::Assignment => true,
-            Self::Subscription | Self::Quota => id.scope_keys().any(|scope| scope == id.scope_key()),
+            Self::Webhook | Self::Quota => id.scope_keys().any(|scope| scope == id.scope_key()),
             Self::Stack => id.group_key() == Some(id.scope_key()) || (in_plane && id.is_collection()),
             _ => in_plane,
         };

@@ -64,7 +64,7 @@ fn parse(call: &Call, kind: Kind, id: &ResourceId, unaddressed: ServedBy) -> Res
     validation::check_tags(tags.as_ref())?;
     let mut properties = properties.unwrap_or_default();
     properties.remove("provisioningState");
-    if kind == Kind::Subscription {
+    if kind == Kind::Webhook {
         properties.remove("status");
     }
     if call.method != Method::PATCH {

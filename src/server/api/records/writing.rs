@@ -126,7 +126,7 @@ impl Change {
             }
             _ => SchemaChecks::default(),
         };
-        let touches_deliveries = new.is_none() || self.kind == Kind::Subscription;
+        let touches_deliveries = new.is_none() || self.kind == Kind::Webhook;
         let basis = Basis {
             stranded: stranded_by(catalog, &self.id, old_content, new_content),
             schemas,
@@ -143,7 +143,7 @@ impl Change {
         match (&self.wish, self.kind) {
             // What keeps these from going may lie in any group.
             (Wish::Delete, Kind::Plane | Kind::Role) => needs.and_all_below().fresh(),
-            (Wish::Delete, _) | (_, Kind::Subscription) => needs.fresh(),
+            (Wish::Delete, _) | (_, Kind::Webhook) => needs.fresh(),
             _ => needs,
         }
     }
@@ -213,7 +213,7 @@ pub fn save(
     let record = batch.put_record(record);
     match (&record.content, old.map(|old| &old.content)) {
         (Content::Provider(_), None) => Sweep::schedule(id, batch),
-        (Content::Subscription(_), _) => Delivery::start(&record, batch),
+        (Content::Webhook(_), _) => Delivery::start(&record, batch),
         (Content::ResourceType(new), Some(Content::ResourceType(old))) if new.is_tracked() != old.is_tracked() => {
             if let Ok(start) = id.plane().resource(Kind::FeedStart.resource_type(), "default") {
                 save(batch, catalog, principal, &start, Tags::new(), Content::FeedStart(FeedStart {}));

@@ -10,7 +10,7 @@ use crate::arm::{ErrorDetail, chain};
 use crate::sdk::crypto::fingerprint;
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
-use crate::server::model::properties::Subscription;
+use crate::server::model::properties::Webhook;
 use crate::server::model::record::Record;
 use crate::server::store::StoredEvent;
 
@@ -27,7 +27,7 @@ pub fn may_reach_private_networks(caller: &Caller, catalog: &Catalog, webhook: &
 }
 
 /// A webhook that release 0.1.0 stored is judged by who saved it.
-pub fn allows_private(catalog: &Catalog, record: &Record, subscription: &Subscription) -> bool {
+pub fn allows_private(catalog: &Catalog, record: &Record, subscription: &Webhook) -> bool {
     subscription.private_networks.unwrap_or_else(|| {
         let author = &record.system.last_modified_by;
         record.id.group_key().is_none()
@@ -42,7 +42,7 @@ fn failed(cause: impl Into<String>) -> Setback {
 
 pub async fn send(
     record: &Record,
-    subscription: &Subscription,
+    subscription: &Webhook,
     allows_private: bool,
     event: &StoredEvent,
 ) -> Result<(), Setback> {
