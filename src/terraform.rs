@@ -2,15 +2,21 @@
 
 mod api;
 mod config;
+mod declarations;
 mod engine;
 mod inputs;
 mod install;
 mod ledger;
+mod locks;
 mod module;
+mod outline;
 mod principals;
 mod process;
+mod properties;
 mod runs;
+mod state;
 mod syntax;
+mod types;
 mod workspace;
 
 use std::path::Path;
@@ -53,10 +59,11 @@ impl TerraformProvider {
         let waiting = recover(&mut ledger).await?;
         let stopping = CancellationToken::new();
         let modules = install_all(&mut config, &stopping).await?;
+        hide_secrets(&mut ledger, &config);
 
         let (listener, address) = listen(&config).await?;
         let token = token(&config.data_dir.join("token"))?;
-        let manifest = Manifest { token: Some(token.clone()), ..config.manifest().at(&address) };
+        let manifest = Manifest { token: Some(token.clone()), ..config.manifest(&modules).at(&address) };
         let provider = Arc::new(Terraform::new(config, modules, ledger, stopping));
         let service = Service::<Arc<Terraform>>::new(provider.clone(), &token);
         let serving = AbortOnDropHandle::new(tokio::spawn(service.serve(listener)));
@@ -98,6 +105,14 @@ fn token(path: &Path) -> anyhow::Result<String> {
         files::write_private(path, crypto::new_token())?;
     }
     Ok(std::fs::read_to_string(path)?)
+}
+
+/// A variable may have become secret since a resource was written.
+fn hide_secrets(ledger: &mut Ledger, config: &Config) {
+    for account in ledger.accounts.values_mut() {
+        let Some(declared) = config.type_of(&account.resource.id) else { continue };
+        account.inputs.write_only.extend(declared.write_only.iter().cloned());
+    }
 }
 
 /// Ends the runs that were cut off, and returns the resources whose runs had not begun.

@@ -3,20 +3,48 @@
 use std::ops::Bound;
 use std::sync::Arc;
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::config::TypeConfig;
 use super::engine::Terraform;
 use super::inputs::Inputs;
+use super::install::Modules;
 use super::ledger::{Account, Ledger, Task};
 use super::principals::translate;
+use super::properties::{INSTRUCTIONS, check_known, keep_secrets, provider_properties};
+use super::state::Held;
 use crate::arm::message::{convert, invalid};
-use crate::arm::{ApiError, ResourceId};
+use crate::arm::{ApiError, ErrorDetail, ResourceId};
 use crate::sdk::kit::{Acted, Deleted, Provider, Request, Written, no_such_action};
 use crate::sdk::resource::Resource;
 use crate::sdk::stateful::PROTECTED;
 
-/// The properties that only the provider writes.
-const PROVIDER_PROPERTIES: [&str; 3] = ["outputs", "publicInfo", "acl"];
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Unlock {
+    lock_id: String,
+    #[serde(default)]
+    acl: bool,
+}
+
+fn refusal(error: ErrorDetail) -> ApiError {
+    ApiError { status: http::StatusCode::BAD_REQUEST, detail: error.into() }
+}
+
+/// All resources would share the one state that the module's block names, and a file in its place would be neither
+/// locked nor encrypted as the block asks.
+fn check_backend_is_used(declared: &TypeConfig, modules: &Modules) -> Result<(), ApiError> {
+    let Some(block) = &modules.main.declared.backend else { return Ok(()) };
+    if declared.backend.is_some() || !block.has_settings || block.type_name == "local" {
+        return Ok(());
+    }
+    Err(ApiError::bad_request(format!(
+        "The module sets up the backend '{}'. Give the type a `backend` with a `stateKey` in the provider's config, \
+         or take the block out of the module.",
+        block.type_name
+    )))
+}
 
 /// The resource, if it exists; an error if a run is under way.
 fn idle<'a>(ledger: &'a Ledger, id: &ResourceId) -> Result<Option<&'a Account>, ApiError> {
@@ -29,8 +57,8 @@ fn idle<'a>(ledger: &'a Ledger, id: &ResourceId) -> Result<Option<&'a Account>, 
 }
 
 /// Carries over from the stored resource what no request may change.
-fn carry_over(resource: &mut Resource, stored: Option<&Resource>) {
-    for name in PROVIDER_PROPERTIES {
+fn carry_over(resource: &mut Resource, stored: Option<&Resource>, modules: &Modules) {
+    for name in provider_properties(modules) {
         resource.properties.remove(name);
         if let Some(value) = stored.and_then(|stored| stored.properties.get(name)) {
             resource.properties.insert(name.to_owned(), value.clone());
@@ -55,8 +83,15 @@ impl Terraform {
         let stored = ledger.accounts.get(request.id.key()).cloned();
         drop(ledger);
 
-        carry_over(&mut resource, stored.as_ref().map(|stored| &stored.resource));
+        check_known(&resource.properties, stored.as_ref(), declared, modules)?;
+        match &stored {
+            Some(stored) if !request.is_patch() => keep_secrets(&mut resource.properties, stored)?,
+            Some(_) => {}
+            None => check_backend_is_used(declared, modules)?,
+        }
+        carry_over(&mut resource, stored.as_ref().map(|stored| &stored.resource), modules);
         let inputs = Inputs::of(&json!(resource), &self.config, declared, &modules.main).await?;
+        inputs.check_attributes(stored.as_ref().map(|stored| &stored.inputs), &modules.main)?;
         let account = match stored {
             Some(stored) => Account { resource, inputs, is_dropped: false, ..stored },
             None => Account::new(resource, inputs),
@@ -90,7 +125,7 @@ impl Terraform {
                 body[field] = current.as_ref().map_or(json!({}), |current| current[field].clone());
             }
         }
-        for name in ["imports", "skipSafetyChecks"] {
+        for name in INSTRUCTIONS {
             if let Some(value) = body.get(name).cloned() {
                 json_patch::merge(&mut body["properties"], &json!({name: value}));
             }
@@ -110,7 +145,28 @@ impl Terraform {
         let scratch = tempfile::tempdir_in(self.config.previews_folder()).map_err(ApiError::internal)?;
         let run = self.new_run(&mut account, scratch.path().to_owned())?;
         let planned = self.runs.track_future(run.preview(&home, is_import)).await;
-        planned.map_err(|error| ApiError { status: http::StatusCode::BAD_REQUEST, detail: error.into() })
+        planned.map_err(refusal)
+    }
+
+    async fn unlock(&self, request: &Request) -> Result<(), ApiError> {
+        let Unlock { lock_id, acl } = request.json()?;
+        let ledger = self.ledger.lock().await;
+        let mut account = idle(&ledger, &request.id)?.ok_or_else(|| ApiError::not_found(&request.id))?.clone();
+        let home = ledger.folder_of(&request.id);
+        drop(ledger);
+
+        let _worker = self.previews.acquire().await.map_err(ApiError::internal)?;
+        let scratch = tempfile::tempdir_in(self.config.previews_folder()).map_err(ApiError::internal)?;
+        let run = self.new_run(&mut account, scratch.path().to_owned())?;
+        self.runs.track_future(run.unlock(&home, &lock_id, acl)).await.map_err(refusal)
+    }
+
+    /// Lets the next run go on although a state is missing. A state that is there is not touched.
+    async fn forget_state(&self, request: &Request) -> Result<(), ApiError> {
+        let mut ledger = self.ledger.lock().await;
+        let account = idle(&ledger, &request.id)?.ok_or_else(|| ApiError::not_found(&request.id))?.clone();
+        let imported = Vec::new();
+        ledger.save(Account { main_state: Held::Nothing, acl_state: Held::Nothing, imported, ..account }).await
     }
 
     fn may_destroy(&self, request: &Request) -> Result<bool, ApiError> {
@@ -131,8 +187,7 @@ impl Terraform {
         let translated = translate(&self.config, &given).await?;
         let mut ledger = self.ledger.lock().await;
         let account = idle(&ledger, &request.id)?.ok_or_else(|| ApiError::not_found(&request.id))?.clone();
-        let has_been_applied = account.resource.properties.contains_key("outputs");
-        if !has_been_applied {
+        if !account.has_been_applied() {
             return Err(ApiError::conflict("Conflict", "The resource has not been applied yet."));
         }
         self.begin(&mut ledger, account, Task::Acl(given, translated), "Updating").await
@@ -194,6 +249,8 @@ impl Provider for Arc<Terraform> {
             "updateacl" => Ok(Acted::Later(self.update_acl(request).await?.into())),
             // `ucp` takes an action whose name begins with "list" to change nothing.
             "plan" | "listplan" => self.preview(request, false).await.map(Acted::Now),
+            "unlock" => self.unlock(request).await.map(|()| Acted::Now(json!({}))),
+            "forgetstate" => self.forget_state(request).await.map(|()| Acted::Now(json!({}))),
             "planimport" => self.preview(request, true).await.map(Acted::Now),
             _ => Err(no_such_action(request, name)),
         }

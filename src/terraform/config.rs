@@ -6,12 +6,18 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Deserializer};
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 use serde_json_path::JsonPath;
 
-use crate::arm::pointer::{from_dotted, names};
+use super::install::Modules;
+use super::properties::schema;
+use crate::arm::ResourceId;
+use crate::arm::pointer::step;
 use crate::sdk::manifest::{Manifest, TypeManifest, VersionManifest};
-use crate::sdk::resource::{ABILITIES, CAN_KEEP_DATA, CAN_PLAN};
+use crate::sdk::resource::Properties;
+
+/// A backend setting is secret if its name has one of these in it.
+const SECRET_WORDS: [&str; 6] = ["conn_str", "password", "secret", "token", "access_key", "private_key"];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -51,7 +57,7 @@ pub struct TypeConfig {
     pub owners: Option<Source>,
     pub variables: Option<BTreeMap<String, Source>>,
     pub backend: Option<Backend>,
-    /// Pointers to the properties that sensitive variables are taken from; known once the module is read.
+    /// Pointers to the properties that secrets are taken from; known once the module is read.
     #[serde(skip)]
     pub write_only: Vec<String>,
 }
@@ -65,6 +71,23 @@ pub struct Backend {
     /// The setting that tells one state from another.
     pub state_key: String,
     pub config: BTreeMap<String, Source>,
+}
+
+impl Backend {
+    pub fn secret_settings(&self) -> impl Iterator<Item = (&String, &Source)> {
+        self.config.iter().filter(|(name, _)| SECRET_WORDS.iter().any(|word| name.contains(word)))
+    }
+}
+
+/// The values among these sources that are the same for every resource.
+pub fn literals<'a>(sources: impl IntoIterator<Item = (&'a String, &'a Source)>) -> Properties {
+    let mut values = Properties::new();
+    for (name, source) in sources {
+        if let Source::Literal(value) = source {
+            values.insert(name.clone(), value.clone());
+        }
+    }
+    values
 }
 
 /// A value from the resource if it begins with `$`, and otherwise itself. `$$` stands for a plain `$`.
@@ -87,18 +110,52 @@ impl Source {
         }
     }
 
+    /// The pointer into the resource that the path's leading names make, and the rest of the path.
+    fn split(&self) -> Option<(String, &str)> {
+        let Self::Path(text, _) = self else { return None };
+        let mut pointer = String::new();
+        let mut rest = text.strip_prefix('$')?;
+        while let Some((name, after)) = leading_name(rest) {
+            pointer = step(&pointer, name);
+            rest = after;
+        }
+        Some((pointer, rest))
+    }
+
     /// The pointer of the property that holds all that this selects: as far as the path is plain names.
     pub fn property(&self) -> Option<String> {
-        let Self::Path(text, _) = self else { return None };
-        let dotted = text.replace("['", ".").replace("[\"", ".").replace("']", "").replace("\"]", "");
-        let below_properties = dotted.strip_prefix("$.properties.")?;
-        let before_selector = below_properties.split(['[', '*']).next()?;
-        let plain = before_selector.split("..").next()?;
-        if plain.is_empty() {
-            return None;
-        }
-        Some(from_dotted(plain.trim_end_matches('.')))
+        let (pointer, _) = self.split()?;
+        pointer.strip_prefix("/properties/").map(|inner| format!("/{inner}"))
     }
+
+    /// The pointer of the property that this selects, if the path is nothing but names.
+    pub fn whole_property(&self) -> Option<String> {
+        let (_, rest) = self.split()?;
+        if rest.is_empty() { self.property() } else { None }
+    }
+
+    /// The pointer below which this may read properties, which is empty if it may read any.
+    pub fn reach(&self) -> Option<String> {
+        let (pointer, rest) = self.split()?;
+        let filters_by_root = rest.contains('$');
+        let may_read_any = filters_by_root || pointer.is_empty() || pointer == "/properties";
+        if may_read_any { Some(String::new()) } else { self.property() }
+    }
+}
+
+/// The name in `.name` or `['name']` at the start of a path, and what follows it.
+fn leading_name(path: &str) -> Option<(&str, &str)> {
+    if let Some(dotted) = path.strip_prefix('.') {
+        let end = dotted.find(['.', '[', '*', ' ']).unwrap_or(dotted.len());
+        return if end == 0 { None } else { Some(dotted.split_at(end)) };
+    }
+    let bracketed = path.strip_prefix('[')?;
+    let quote = bracketed.chars().next().filter(|first| matches!(first, '"' | '\''))?;
+    let (name, after) = bracketed[1..].split_once(quote)?;
+    if name.contains('\\') {
+        return None;
+    }
+    Some((name, after.strip_prefix(']')?))
 }
 
 impl<'de> Deserialize<'de> for Source {
@@ -140,16 +197,38 @@ impl Config {
         if name.components().count() > 1 { self.folder.join(name) } else { name.to_owned() }
     }
 
-    pub fn manifest(&self) -> Manifest {
-        let types = self.types.iter().map(|(name, declared)| (name.clone(), declared.manifest())).collect();
+    pub fn type_of(&self, id: &ResourceId) -> Option<&TypeConfig> {
+        let (_, name) = id.route_key();
+        let (_, declared) = self.types.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))?;
+        Some(declared)
+    }
+
+    pub fn manifest(&self, modules: &BTreeMap<String, Modules>) -> Manifest {
+        let mut types = BTreeMap::new();
+        for (name, declared) in &self.types {
+            types.insert(name.clone(), declared.manifest(&modules[&name.to_lowercase()]));
+        }
         Manifest { namespace: self.namespace.clone(), types, ..Manifest::default() }
     }
 }
 
 impl TypeConfig {
-    fn manifest(&self) -> TypeManifest {
+    /// Those of the variables, the owners and the backend's settings.
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        let variables = self.variables.iter().flat_map(BTreeMap::values);
+        let settings = self.backend.iter().flat_map(|backend| backend.config.values());
+        variables.chain(settings).chain(&self.owners)
+    }
+
+    /// Whether anything is taken from the property of this name.
+    pub fn reads(&self, name: &str) -> bool {
+        let mut read = self.sources().filter_map(Source::property);
+        read.any(|pointer| crate::arm::is_within(&pointer, &step("", name)))
+    }
+
+    fn manifest(&self, modules: &Modules) -> TypeManifest {
         let replaced_if = if self.stateful { Some(self.replaced_if.clone().unwrap_or_default()) } else { None };
-        let version = VersionManifest { schema: self.schema() };
+        let version = VersionManifest { schema: schema(self, modules) };
         TypeManifest {
             description: self.description.clone(),
             default_api_version: Some(self.api_version.clone()),
@@ -158,17 +237,5 @@ impl TypeConfig {
             api_versions: [(self.api_version.clone(), version)].into(),
             ..TypeManifest::default()
         }
-    }
-
-    fn schema(&self) -> Map<String, Value> {
-        let mut schema = json!({"type": "object", ABILITIES: [CAN_PLAN, CAN_KEEP_DATA]});
-        for pointer in &self.write_only {
-            let mut property = &mut schema;
-            for name in names(pointer) {
-                property = &mut property["properties"][name];
-            }
-            property["writeOnly"] = true.into();
-        }
-        serde_json::from_value(schema).unwrap_or_default()
     }
 }

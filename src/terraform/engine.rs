@@ -51,7 +51,7 @@ impl Terraform {
     pub fn type_of(&self, id: &ResourceId) -> Result<(&TypeConfig, &Modules), ApiError> {
         let (_, name) = id.route_key();
         if !id.is_child()
-            && let Some((_, declared)) = self.config.types.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))
+            && let Some(declared) = self.config.type_of(id)
             && let Some(modules) = self.modules.get(name)
         {
             return Ok((declared, modules));

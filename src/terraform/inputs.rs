@@ -4,9 +4,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::config::{Backend, Config, Source, TypeConfig};
-use super::module::{Module, OWNERS_VARIABLE, Variable};
+use super::declarations::Variable;
+use super::module::{Module, OWNERS_VARIABLE};
 use super::principals::translate;
+use super::properties::INSTRUCTIONS;
 use super::syntax::is_address;
+use super::types::Type;
 use crate::arm::ApiError;
 use crate::arm::message::{convert, invalid};
 use crate::sdk::crypto::sha256_hex;
@@ -55,10 +58,30 @@ fn select(source: &Source, resource: &Value, variable: &Variable) -> Option<Valu
 
 /// Whether the variable is a list, and the value is one of its items rather than the whole of it.
 fn is_item_of(variable: &Variable, value: &Value) -> bool {
-    let item_type = ["list(", "set(", "tuple("].iter().find_map(|list| variable.type_name.strip_prefix(list));
-    let Some(item_type) = item_type else { return false };
-    let items_are_lists = item_type.starts_with("list(") || item_type.starts_with("set(");
-    !value.is_array() || items_are_lists
+    match &variable.kind {
+        Type::List(item) => !value.is_array() || matches!(**item, Type::List(_)),
+        Type::Any => variable.has_list_default && !value.is_array(),
+        _ => false,
+    }
+}
+
+/// The variables for a destroy: the config's literals as they are now, and the resource's values as they were applied.
+pub fn for_destroy(applied: &Properties, resource: &Value, declared: &TypeConfig, module: &Module) -> Properties {
+    let mut values = Properties::new();
+    for (name, variable) in &module.declared.variables {
+        let as_applied = applied.get(name).cloned();
+        let value = match declared.variables.as_ref().and_then(|sources| sources.get(name)) {
+            Some(Source::Literal(value)) => Some(value.clone()),
+            Some(source) if as_applied.is_none() && !variable.is_optional => select(source, resource, variable),
+            Some(_) => as_applied,
+            None if name == OWNERS_VARIABLE => as_applied,
+            None => None,
+        };
+        if let Some(value) = value {
+            values.insert(name.clone(), value);
+        }
+    }
+    values
 }
 
 fn unmatched(what: String, source: &Source) -> ApiError {
@@ -75,7 +98,7 @@ impl Inputs {
     ) -> Result<Self, ApiError> {
         let mut inputs = Self { write_only: declared.write_only.clone(), ..Self::default() };
         for (name, source) in declared.variables.iter().flatten() {
-            if let Some(variable) = module.variables.get(name) {
+            if let Some(variable) = module.declared.variables.get(name) {
                 inputs.add_variable(resource, name, source, variable)?;
             }
         }
@@ -85,8 +108,24 @@ impl Inputs {
         if let Some(source) = &declared.owners {
             inputs.add_owners(resource, source, config, module).await?;
         }
-        inputs.add_imports(&resource["properties"])?;
+        let mut instructions = Properties::new();
+        for name in INSTRUCTIONS.into_iter().filter(|name| !declared.reads(name)) {
+            instructions.insert(name.into(), resource["properties"][name].clone());
+        }
+        inputs.add_imports(&instructions.into())?;
         Ok(inputs)
+    }
+
+    /// Refuses a new value of which Terraform would drop a part.
+    pub fn check_attributes(&self, stored: Option<&Self>, module: &Module) -> Result<(), ApiError> {
+        for (name, variable) in &module.declared.variables {
+            let Some(value) = self.variables.get(name) else { continue };
+            let is_unchanged = stored.is_some_and(|stored| stored.variables.get(name) == Some(value));
+            if !is_unchanged && let Some(unknown) = variable.kind.unknown_attribute(value) {
+                return Err(invalid(format!("The variable '{name}' has no attribute '{unknown}'.")));
+            }
+        }
+        Ok(())
     }
 
     fn add_variable(
@@ -96,7 +135,7 @@ impl Inputs {
         source: &Source,
         variable: &Variable,
     ) -> Result<(), ApiError> {
-        if variable.is_sensitive
+        if variable.is_secret()
             && let Source::Path(_, path) = source
         {
             for found in path.query_located(resource) {
@@ -108,7 +147,7 @@ impl Inputs {
         }
         if let Some(value) = select(source, resource, variable) {
             self.variables.insert(name.to_owned(), value);
-        } else if !variable.has_default {
+        } else if !variable.is_optional {
             return Err(unmatched(format!("the variable '{name}'"), source));
         }
         Ok(())
@@ -124,9 +163,12 @@ impl Inputs {
             };
             self.backend.insert(name.clone(), value);
         }
-        let type_name = backend.type_name.as_deref().or(module.backend.as_deref());
-        let is_postgres = type_name == Some("pg");
-        let key = state_key(&self.backend[&backend.state_key], is_postgres)?;
+        let value = &self.backend[&backend.state_key];
+        let is_address = matches!(backend.state_key.as_str(), "address" | "conn_str");
+        let key = match value.as_str() {
+            Some(url) if is_address && is_plain_url(url) => url.to_owned(),
+            _ => state_key(value, backend_type(backend, module) == "pg")?,
+        };
         self.backend.insert(backend.state_key.clone(), key.as_str().into());
         self.state_key = Some(key);
         Ok(())
@@ -139,8 +181,8 @@ impl Inputs {
         config: &Config,
         module: &Module,
     ) -> Result<(), ApiError> {
-        let variable = module.variables.get(OWNERS_VARIABLE);
-        let is_required = variable.is_some_and(|variable| !variable.has_default);
+        let variable = module.declared.variables.get(OWNERS_VARIABLE);
+        let is_required = variable.is_some_and(|variable| !variable.is_optional);
         let owners = match select(source, resource, &Variable::default()) {
             Some(Value::Array(owners)) => owners,
             Some(owner) => vec![owner],
@@ -169,6 +211,16 @@ impl Inputs {
         }
         Ok(())
     }
+}
+
+pub fn backend_type<'a>(backend: &'a Backend, module: &'a Module) -> &'a str {
+    let of_module = module.declared.backend.as_ref().map(|block| &block.type_name);
+    backend.type_name.as_ref().or(of_module).map_or("", String::as_str)
+}
+
+/// A fragment is never sent, so two URLs that differ only there are one state.
+fn is_plain_url(url: &str) -> bool {
+    url.split_once("://").is_some_and(|(_, rest)| is_plain_key(rest) && !rest.contains('#'))
 }
 
 fn state_key(value: &Value, is_postgres: bool) -> Result<String, ApiError> {

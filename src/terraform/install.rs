@@ -6,9 +6,12 @@ use std::path::Path;
 use anyhow::{Context, anyhow, bail, ensure};
 use tokio_util::sync::CancellationToken;
 
-use super::config::{Config, Source, TypeConfig};
+use super::config::{Config, Source, TypeConfig, literals};
 use super::module::{Module, OWNERS_VARIABLE};
 use super::process::Tool;
+use super::properties::provider_properties;
+use super::workspace::write_variables;
+use crate::sdk::resource::Properties;
 use crate::sdk::{crypto, files};
 
 pub struct Modules {
@@ -35,32 +38,42 @@ async fn install_type(config: &mut Config, name: &str, stopping: &CancellationTo
     let path = config.folder.join(&config.types[name].module);
     let hash = crypto::sha256_hex(name.to_lowercase());
     let folder_name = &hash[..16];
-    let main = install_module(config, &path, folder_name, stopping).await?;
+    let values = literals(config.types[name].variables.iter().flatten());
+    let main = install_module(config, &path, folder_name, &values, stopping).await?;
     let acl_path = path.join("acl");
     let mut acl = None;
     if acl_path.is_dir() {
-        acl = Some(install_module(config, &acl_path, &format!("{folder_name}-acl"), stopping).await?);
+        acl =
+            Some(install_module(config, &acl_path, &format!("{folder_name}-acl"), &Properties::new(), stopping).await?);
     }
 
     let declared = config.types.get_mut(name).context("no such type")?;
     bind_variables(declared, &main)?;
     if let Some(backend) = &declared.backend {
-        let has_type = backend.type_name.is_some() || main.backend.is_some();
+        let has_type = backend.type_name.is_some() || main.declared.backend.is_some();
         ensure!(has_type, "backend: the module has no backend block; add one, or name its type here");
+        declared.write_only.extend(backend.secret_settings().filter_map(|(_, source)| source.property()));
     }
-    Ok(Modules { main, acl })
+    let modules = Modules { main, acl };
+    if let Some(taken) = provider_properties(&modules).into_iter().find(|name| declared.reads(name)) {
+        bail!("the provider writes properties.{taken} itself; under `variables`, take the value from another property");
+    }
+    Ok(modules)
 }
 
 async fn install_module(
     config: &Config,
     path: &Path,
     folder_name: &str,
+    values: &Properties,
     stopping: &CancellationToken,
 ) -> anyhow::Result<Module> {
     let folder = config.data_dir.join("modules").join(folder_name);
     files::create_private_folder(&folder)?;
-    let module = Module::load(path, &config.folder, &config.data_dir, &folder.join("copy"))?;
     let tool = Tool::new(config, folder, stopping);
+    let module = Module::load(path, &config.folder, &config.data_dir, &tool).await?;
+    // In OpenTofu, the source of a module may depend on a variable.
+    write_variables(&module.installed, values)?;
     // Versions stay as they were first chosen, for as long as the module allows them.
     if let Err(error) = tool.run(&module.installed, &["init", "-no-color", "-backend=false"]).await {
         let pins_versions = path.join(".terraform.lock.hcl").exists();
@@ -71,20 +84,18 @@ async fn install_module(
     Ok(module)
 }
 
-/// Checks that each of the module's variables gets a value, and notes the properties that feed sensitive ones.
+/// Checks that each of the module's variables gets a value, and notes the properties that feed secret ones.
 fn bind_variables(declared: &mut TypeConfig, module: &Module) -> anyhow::Result<()> {
     let sources = declared.variables.get_or_insert(default_sources(module)?);
-    if let Some(unknown) = sources.keys().find(|name| !module.variables.contains_key(*name)) {
+    if let Some(unknown) = sources.keys().find(|name| !module.declared.variables.contains_key(*name)) {
         bail!("variables.{unknown}: the module declares no such variable");
     }
-    for (name, variable) in &module.variables {
+    for (name, variable) in &module.declared.variables {
         let source = sources.get(name);
         let is_from_owners = name == OWNERS_VARIABLE && declared.owners.is_some();
-        let is_from_environment = std::env::var_os(format!("TF_VAR_{name}")).is_some();
-        let is_given = source.is_some() || is_from_owners || is_from_environment;
-        let may_be_left_out = variable.has_default || module.has_variable_files;
-        ensure!(is_given || may_be_left_out, "variables.{name} is missing, and the module has no default for it");
-        if variable.is_sensitive
+        let is_given = source.is_some() || is_from_owners;
+        ensure!(is_given || variable.is_optional, "variables.{name} is missing, and the module has no default for it");
+        if variable.is_secret()
             && let Some(property) = source.and_then(Source::property)
         {
             declared.write_only.push(property);
@@ -96,7 +107,7 @@ fn bind_variables(declared: &mut TypeConfig, module: &Module) -> anyhow::Result<
 /// Each variable is taken from the property of the same name.
 fn default_sources(module: &Module) -> anyhow::Result<BTreeMap<String, Source>> {
     let mut sources = BTreeMap::new();
-    for name in module.variables.keys() {
+    for name in module.declared.variables.keys() {
         if name != OWNERS_VARIABLE {
             let path = format!("$.properties['{name}']");
             sources.insert(name.clone(), Source::parse(path.into())?);

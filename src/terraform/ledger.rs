@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::inputs::{ACL_SUFFIX, Import, Inputs};
+use super::state::Held;
 use super::workspace::{Output, Outputs};
 use crate::arm::message::to_json;
 use crate::arm::{ApiError, ResourceId};
@@ -44,6 +45,10 @@ pub struct Account {
     /// The variables of the last apply of the `acl` folder that began.
     pub acl: Option<Properties>,
     pub principals: Option<String>,
+    #[serde(default)]
+    pub main_state: Held,
+    #[serde(default)]
+    pub acl_state: Held,
 }
 
 impl Account {
@@ -60,15 +65,29 @@ impl Account {
             outputs: Outputs::new(),
             acl: None,
             principals: None,
+            main_state: Held::Nothing,
+            acl_state: Held::Nothing,
         }
     }
 
     fn read(path: &Path) -> anyhow::Result<Self> {
         let content = std::fs::read(path)?;
-        Ok(serde_json::from_slice(&content)?)
+        let mut account: Self = serde_json::from_slice(&content)?;
+        if account.main_state == Held::Unknown && !account.has_been_applied() {
+            account.main_state = Held::Nothing;
+        }
+        let has_granted = account.principals.as_ref().is_some_and(|principals| !principals.is_empty());
+        if account.acl_state == Held::Unknown && !has_granted {
+            account.acl_state = Held::Nothing;
+        }
+        Ok(account)
     }
 
-    /// The resource without what its sensitive variables are taken from.
+    pub fn has_been_applied(&self) -> bool {
+        self.resource.properties.contains_key("outputs")
+    }
+
+    /// The resource without what its secrets are taken from.
     pub fn shown(&self) -> Resource {
         let mut properties = Value::Object(self.resource.properties.clone());
         for pointer in &self.inputs.write_only {

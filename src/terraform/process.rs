@@ -22,6 +22,7 @@ use crate::arm::ErrorDetail;
 /// How long Terraform has to wind down after an interrupt.
 const GRACE: Duration = Duration::from_secs(60);
 const TIMEOUT: Duration = Duration::from_secs(3600);
+pub const INTERRUPTED: &str = "Interrupted";
 const OUTPUT: &str = "output";
 const PID: &str = "pid";
 
@@ -49,7 +50,7 @@ pub struct Tool {
 
 pub fn cut_off(why: &str) -> ErrorDetail {
     ErrorDetail::new(
-        "Interrupted",
+        INTERRUPTED,
         format!("The run was cut off: {why}. Part of it may have been done; send the request again."),
     )
 }
@@ -86,13 +87,19 @@ impl Tool {
         let _ = std::fs::write(self.folder.join(PID), pid.as_raw_nonzero().to_string());
 
         let exited = tokio::select! {
-            status = child.wait() => Ok(status?),
+            status = child.wait() => match status? {
+                status if status.code().is_none() => Err("Terraform was killed"),
+                status => Ok(status),
+            },
             () = sleep_until(self.deadline) => Err("it ran past its timeout"),
             () = self.stopping.cancelled() => Err("the provider was shut down"),
         };
-        if exited.is_err() {
+        let is_running = child.id().is_some();
+        if is_running {
             interrupt(pid, child.wait()).await;
             child.wait().await?;
+        } else if exited.is_err() {
+            let _ = kill_process_group(pid, Signal::KILL);
         }
         let output = String::from_utf8_lossy(&std::fs::read(&output_path)?).into_owned();
         std::fs::remove_file(output_path)?;

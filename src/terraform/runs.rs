@@ -5,20 +5,19 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::config::{Source, TypeConfig};
-use super::inputs::{ACL_SUFFIX, Import};
+use super::config::{TypeConfig, literals};
+use super::declarations::BackendBlock;
+use super::inputs::{ACL_SUFFIX, Import, backend_type, for_destroy};
 use super::install::Modules;
 use super::ledger::{Account, Ledger, Task};
 use super::module::{Module, OWNERS_VARIABLE};
 use super::process::Tool;
-use super::workspace::{Outputs, Plan, State, Workspace};
+use super::state::{Held, Location};
+use super::workspace::{Outputs, Plan, UNSAVED_STATE, Workspace, local_failure};
 use crate::arm::ErrorDetail;
 use crate::sdk::redaction::Redaction;
 use crate::sdk::resource::Properties;
 use crate::sdk::stateful::{PROTECTED, loss};
-
-/// A backend setting is secret if its name has one of these in it.
-const SECRET_WORDS: [&str; 5] = ["conn_str", "password", "secret", "token", "access_key"];
 
 /// One task or preview of one resource.
 pub struct Run<'a> {
@@ -29,37 +28,58 @@ pub struct Run<'a> {
     pub account: &'a mut Account,
 }
 
+async fn check_not_lost(workspace: &Workspace<'_>, held: &Held) -> Result<(), ErrorDetail> {
+    if *held == Held::Nothing {
+        return Ok(());
+    }
+    held.check(&workspace.state().await?)
+}
+
 impl Run<'_> {
-    /// `home` is the resource's own folder.
-    fn state(&self, home: &Path, suffix: &str) -> State {
-        let Some(backend) = &self.declared.backend else {
-            return State::File(home.join(format!("terraform.tfstate{suffix}")));
+    /// Where the main module or the `acl` folder has its state. `home` is the resource's own folder.
+    fn location(&self, module: &Module, home: &Path, suffix: &str) -> Location {
+        let inputs = &self.account.inputs;
+        let (Some(backend), Some(key)) = (&self.declared.backend, &inputs.state_key) else {
+            return Location::file(&home.join(format!("terraform.tfstate{suffix}")));
         };
-        let mut settings = Properties::new();
-        for (name, source) in &backend.config {
-            if let Source::Literal(value) = source {
-                settings.insert(name.clone(), value.clone());
-            }
-        }
-        settings.extend(self.account.inputs.backend.clone());
-        let type_name = backend.type_name.clone().or(self.modules.main.backend.clone());
-        let mut key = self.account.inputs.state_key.clone().unwrap_or_default() + suffix;
-        if type_name.as_deref() == Some("local") {
+        let mut settings = literals(&backend.config);
+        settings.extend(inputs.backend.clone());
+        let type_name = backend_type(backend, &self.modules.main);
+        let mut key = format!("{key}{suffix}");
+        if type_name == "local" {
             // Not below the working directory, which a preview does not share.
             key = home.join("state").join(key).to_string_lossy().into();
         }
         settings.insert(backend.state_key.clone(), key.into());
-        State::Backend { type_name, settings }
+
+        let block_of = |module: &Module| module.declared.backend.clone().filter(|block| block.type_name == type_name);
+        if block_of(module).is_some() {
+            return Location { block: None, settings };
+        }
+        let block = block_of(&self.modules.main).unwrap_or_else(|| BackendBlock::empty(type_name));
+        Location { block: Some(block), settings }
     }
 
-    async fn open_main<'t>(&self, tool: &'t Tool) -> Result<Workspace<'t>, ErrorDetail> {
-        let state = self.state(&tool.folder, "");
-        Workspace::open(tool, &self.modules.main, &tool.folder.join("main"), state).await
+    async fn open_main<'t>(&self, tool: &'t Tool, variables: &Properties) -> Result<Workspace<'t>, ErrorDetail> {
+        let module = &self.modules.main;
+        let location = self.location(module, &tool.folder, "");
+        let workspace = Workspace::open(tool, module, &tool.folder.join("main"), location, variables).await?;
+        workspace.save_unsaved_state().await?;
+        check_not_lost(&workspace, &self.account.main_state).await?;
+        Ok(workspace)
     }
 
-    async fn open_acl<'t>(&self, tool: &'t Tool, module: &Module) -> Result<Workspace<'t>, ErrorDetail> {
-        let state = self.state(&tool.folder, ACL_SUFFIX);
-        Workspace::open(tool, module, &tool.folder.join("acl"), state).await
+    async fn open_acl<'t>(
+        &self,
+        tool: &'t Tool,
+        module: &Module,
+        variables: &Properties,
+    ) -> Result<Workspace<'t>, ErrorDetail> {
+        let location = self.location(module, &tool.folder, ACL_SUFFIX);
+        let workspace = Workspace::open(tool, module, &tool.folder.join("acl"), location, variables).await?;
+        workspace.save_unsaved_state().await?;
+        check_not_lost(&workspace, &self.account.acl_state).await?;
+        Ok(workspace)
     }
 
     async fn save(&self) -> Result<(), ErrorDetail> {
@@ -76,21 +96,16 @@ impl Run<'_> {
                 secrets.push(&output.value);
             }
         }
-        for (name, value) in inputs.variables.iter().chain(applied.iter().flatten()) {
-            let is_sensitive = self.modules.main.variables.get(name).is_some_and(|variable| variable.is_sensitive);
-            if is_sensitive {
+        let configured = literals(self.declared.variables.iter().flatten());
+        for (name, value) in inputs.variables.iter().chain(applied.iter().flatten()).chain(&configured) {
+            let variable = self.modules.main.declared.variables.get(name);
+            if variable.is_some_and(|variable| variable.is_secret()) {
                 secrets.push(value);
             }
         }
-        for (name, source) in self.declared.backend.iter().flat_map(|backend| &backend.config) {
-            let is_secret = SECRET_WORDS.iter().any(|word| name.contains(word));
-            let value = match source {
-                Source::Literal(value) => Some(value),
-                Source::Path(..) => inputs.backend.get(name),
-            };
-            if is_secret && let Some(value) = value {
-                secrets.push(value);
-            }
+        let settings = literals(self.declared.backend.iter().flat_map(|backend| &backend.config));
+        for (name, _) in self.declared.backend.iter().flat_map(|backend| backend.secret_settings()) {
+            secrets.extend(settings.get(name).or(inputs.backend.get(name)));
         }
         Redaction::of(secrets)
     }
@@ -136,9 +151,9 @@ impl Run<'_> {
     }
 
     async fn apply(&mut self, tool: &Tool, may_destroy: bool) -> Result<(), ErrorDetail> {
-        let workspace = self.open_main(tool).await?;
+        let workspace = self.open_main(tool, &self.account.inputs.variables).await?;
         let imports = self.new_imports();
-        let plan = workspace.plan(&self.account.inputs.variables, &imports, &[]).await?;
+        let plan = workspace.plan(&imports, &[]).await?;
         if !imports.is_empty() {
             self.check_import(&plan)?;
         }
@@ -149,7 +164,7 @@ impl Run<'_> {
         self.save().await?;
         let applied = workspace.apply().await;
         // After a failure too: it may have made secrets, which its message must not show.
-        let refreshed = self.refresh_outputs(&workspace).await;
+        let refreshed = self.note_state(&workspace).await;
         if let Err(error) = applied {
             let (_, planned) = workspace.show().await.unwrap_or_default();
             return Err(self.redaction(&planned).error(error));
@@ -165,8 +180,10 @@ impl Run<'_> {
         })
     }
 
-    async fn refresh_outputs(&mut self, workspace: &Workspace<'_>) -> Result<(), ErrorDetail> {
-        self.account.outputs = workspace.outputs().await?;
+    async fn note_state(&mut self, workspace: &Workspace<'_>) -> Result<(), ErrorDetail> {
+        let state = workspace.state().await?;
+        self.account.main_state.note(&state);
+        self.account.outputs = state.outputs;
         Ok(())
     }
 
@@ -186,12 +203,16 @@ impl Run<'_> {
             variables.insert(OWNERS_VARIABLE.into(), json!(owners));
         }
         variables.insert("principals".into(), json!(principals));
-        variables.retain(|name, _| module.variables.contains_key(name));
-        let workspace = self.open_acl(tool, module).await?;
-        workspace.plan(&variables, &[], &[]).await?;
+        variables.retain(|name, _| module.declared.variables.contains_key(name));
+        let workspace = self.open_acl(tool, module, &variables).await?;
+        workspace.plan(&[], &[]).await?;
         self.account.acl = Some(variables);
         self.save().await?;
-        workspace.apply().await?;
+        let applied = workspace.apply().await;
+        if let Ok(state) = workspace.state().await {
+            self.account.acl_state.note(&state);
+        }
+        applied?;
         // Only now, since each later PUT grants them again.
         self.account.principals = Some(principals.to_owned());
         Ok(())
@@ -202,18 +223,37 @@ impl Run<'_> {
             let module = self.modules.acl.as_ref().ok_or_else(|| {
                 ErrorDetail::new("NoAclModule", "Access was granted by an acl folder that the module no longer has.")
             })?;
-            let workspace = self.open_acl(tool, module).await?;
-            workspace.plan(variables, &[], &["-destroy"]).await?;
+            let workspace = self.open_acl(tool, module, variables).await?;
+            workspace.plan(&[], &["-destroy"]).await?;
             workspace.apply().await?;
             self.account.acl = None;
+            self.account.acl_state = Held::Nothing;
             self.account.principals = None;
             self.account.resource.properties.remove("acl");
         }
         // With no apply begun, whatever is under its state key is not this resource's.
-        let Some(variables) = &self.account.applied else { return Ok(()) };
-        let workspace = self.open_main(tool).await?;
-        workspace.plan(variables, &[], &["-destroy"]).await?;
+        let Some(applied) = &self.account.applied else { return Ok(()) };
+        let variables = for_destroy(applied, &json!(self.account.resource), self.declared, &self.modules.main);
+        let workspace = self.open_main(tool, &variables).await?;
+        workspace.plan(&[], &["-destroy"]).await?;
         workspace.apply().await
+    }
+
+    /// Breaks a lock on the main state, or on that of the `acl` folder. It works in a scratch folder.
+    pub async fn unlock(&self, home: &Path, lock_id: &str, is_acl: bool) -> Result<(), ErrorDetail> {
+        let Account { inputs, acl, .. } = &*self.account;
+        let (module, suffix, variables) = match &self.modules.acl {
+            Some(module) if is_acl => (module, ACL_SUFFIX, acl.clone().unwrap_or_default()),
+            None if is_acl => return Err(ErrorDetail::new("NoAclModule", "This type's module has no acl folder.")),
+            _ => (&self.modules.main, "", inputs.variables.clone()),
+        };
+        let location = self.location(module, home, suffix);
+        let unlocking = async {
+            let folder = self.tool.folder.join("main");
+            let workspace = Workspace::open(&self.tool, module, &folder, location, &variables).await?;
+            workspace.unlock(lock_id).await
+        };
+        unlocking.await.map_err(|error| self.redaction(&Outputs::new()).error(error))
     }
 
     /// Plans in a scratch folder, and changes nothing. `home` is the resource's own folder.
@@ -225,11 +265,19 @@ impl Run<'_> {
     async fn plan_in_scratch(&self, home: &Path, is_import: bool) -> Result<Value, ErrorDetail> {
         let scratch = &self.tool.folder;
         let inputs = &self.account.inputs;
+        let module = &self.modules.main;
+        let stand_in = scratch.join("preview.tfstate");
+        let unsaved = module.directory_in(&home.join("main")).join(UNSAVED_STATE);
+        let is_unsaved = unsaved.exists();
+        if is_unsaved {
+            std::fs::copy(unsaved, &stand_in).map_err(local_failure)?;
+        }
         // Some backends write on first use, so a resource that has no state yet is planned against an empty one.
-        let has_state = self.account.applied.is_some();
-        let state = if has_state { self.state(home, "") } else { State::File(scratch.join("empty.tfstate")) };
-        let workspace = Workspace::open(&self.tool, &self.modules.main, &scratch.join("main"), state).await?;
-        let plan = workspace.plan(&inputs.variables, &self.new_imports(), &["-lock=false"]).await?;
+        let is_in_backend = self.account.applied.is_some() && !is_unsaved;
+        let location = if is_in_backend { self.location(module, home, "") } else { Location::file(&stand_in) };
+        let workspace = Workspace::open(&self.tool, module, &scratch.join("main"), location, &inputs.variables).await?;
+        check_not_lost(&workspace, &self.account.main_state).await?;
+        let plan = workspace.plan(&self.new_imports(), &["-lock=false"]).await?;
         if is_import {
             self.check_import(&plan)?;
         }

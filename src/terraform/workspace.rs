@@ -7,23 +7,19 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::inputs::Import;
+use super::locks::{Lock, Unreleased};
 use super::module::Module;
 use super::process::{Tool, messages};
+use super::state::{Location, Snapshot};
 use super::syntax::literal;
 use crate::arm::ErrorDetail;
 use crate::sdk::resource::Properties;
 
 const PLAN: &str = ".terraform/plan";
-
-/// Where a state is kept.
-pub enum State {
-    File(PathBuf),
-    /// `type_name` is for a module that has no `backend` block of its own.
-    Backend {
-        type_name: Option<String>,
-        settings: Properties,
-    },
-}
+/// Every command reads such a file, and this name comes after those of the module's own. Its strings are never templates.
+const VARIABLES: &str = "~ucp.auto.tfvars.json";
+/// Where Terraform leaves a state that its backend would not take.
+pub const UNSAVED_STATE: &str = "errored.tfstate";
 
 #[derive(Clone, Debug, Serialize)]
 pub struct PlannedChange {
@@ -90,6 +86,7 @@ fn output_changes(outputs: &Value) -> Vec<PlannedChange> {
 pub struct Output {
     #[serde(default)]
     pub value: Value,
+    #[serde(default)]
     pub sensitive: bool,
 }
 
@@ -104,18 +101,24 @@ pub fn local_failure(error: impl Into<anyhow::Error>) -> ErrorDetail {
     ErrorDetail::new("ProviderFailed", format!("{:#}", error.into()))
 }
 
+pub fn write_variables(directory: &Path, variables: &Properties) -> std::io::Result<()> {
+    std::fs::write(directory.join(VARIABLES), json!(variables).to_string())
+}
+
 impl<'a> Workspace<'a> {
     /// Copies the module into `folder`, and connects it to its state. Nothing is downloaded.
-    pub async fn open(tool: &'a Tool, module: &Module, folder: &Path, state: State) -> Result<Self, ErrorDetail> {
+    pub async fn open(
+        tool: &'a Tool,
+        module: &Module,
+        folder: &Path,
+        Location { block, settings }: Location,
+        variables: &Properties,
+    ) -> Result<Self, ErrorDetail> {
         let directory = module.copy_into(folder).map_err(local_failure)?;
+        write_variables(&directory, variables).map_err(local_failure)?;
         let workspace = Self { tool, directory };
-        let (type_name, settings) = match state {
-            State::File(path) => (Some("local".into()), Properties::from_iter([("path".into(), json!(path))])),
-            State::Backend { type_name, settings } => (type_name, settings),
-        };
-        if let Some(type_name) = type_name {
-            let backend = json!({"terraform": {"backend": {type_name: {}}}});
-            workspace.write("ucp_override.tf.json", backend.to_string())?;
+        if let Some(block) = block {
+            workspace.write(block.file_name, block.text)?;
         }
         let settings: String = settings.iter().map(|(name, value)| format!("{name} = {}\n", literal(value))).collect();
         workspace.write(".terraform/backend.hcl", settings)?;
@@ -136,17 +139,50 @@ impl<'a> Workspace<'a> {
         self.tool.run(&self.directory, arguments).await
     }
 
+    /// Runs a command that locks the state, and first breaks a lock that an earlier one of ours left behind.
+    async fn run_locking(&self, arguments: &[&str]) -> Result<String, ErrorDetail> {
+        let unreleased = Unreleased::begin(self.directory.join(".terraform/unreleased")).map_err(local_failure)?;
+        let mut outcome = self.run(arguments).await;
+        if let Some(lock) = outcome.as_ref().err().and_then(Lock::behind)
+            && unreleased.includes(&lock)
+            && self.unlock(&lock.id).await.is_ok()
+        {
+            outcome = self.run(arguments).await;
+        }
+        unreleased.end(outcome.as_ref().err()).map_err(local_failure)?;
+        outcome.map_err(|error| match Lock::behind(&error) {
+            Some(lock) => lock.explain(error),
+            None => error,
+        })
+    }
+
+    pub async fn unlock(&self, lock_id: &str) -> Result<(), ErrorDetail> {
+        self.run(&["force-unlock", "-no-color", "-force", "--", lock_id]).await.map(drop)
+    }
+
+    /// Gives the backend the state that an earlier run could not save. Nothing else may run until it has it.
+    pub async fn save_unsaved_state(&self) -> Result<(), ErrorDetail> {
+        let file = self.directory.join(UNSAVED_STATE);
+        if !file.exists() {
+            return Ok(());
+        }
+        if let Err(error) = self.run_locking(&["state", "push", "-no-color", UNSAVED_STATE]).await {
+            let message = format!("An earlier run's state is kept in {UNSAVED_STATE}, and still cannot be saved.");
+            let message = format!("{message} {}", error.message);
+            return Err(ErrorDetail { details: vec![error], ..ErrorDetail::new("StateNotSaved", message) });
+        }
+        std::fs::remove_file(file).map_err(local_failure)
+    }
+
     /// Makes and saves a plan. `flags` may be `-destroy`, or `-lock=false` for one that will not be applied.
-    pub async fn plan(&self, variables: &Properties, imports: &[Import], flags: &[&str]) -> Result<Plan, ErrorDetail> {
-        // Strings in a JSON variables file are never templates.
-        self.write(".terraform/ucp.tfvars.json", json!(variables).to_string())?;
+    pub async fn plan(&self, imports: &[Import], flags: &[&str]) -> Result<Plan, ErrorDetail> {
         let block = |Import { address, id }: &Import| {
             format!("import {{\n  to = {address}\n  id = {}\n}}\n", literal(&json!(id)))
         };
         self.write("ucp_imports.tf", imports.iter().map(block).collect())?;
-        let mut arguments = vec!["plan", "-json", "-var-file=.terraform/ucp.tfvars.json", "-out", PLAN];
+        let mut arguments = vec!["plan", "-json", "-out", PLAN];
         arguments.extend(flags);
-        let output = self.run(&arguments).await?;
+        let output = self.run_locking(&arguments).await?;
         Plan::parse(&output)
     }
 
@@ -161,11 +197,14 @@ impl<'a> Workspace<'a> {
 
     /// Applies the saved plan, and nothing else.
     pub async fn apply(&self) -> Result<(), ErrorDetail> {
-        self.run(&["apply", "-json", PLAN]).await.map(drop)
+        self.run_locking(&["apply", "-json", PLAN]).await.map(drop)
     }
 
-    pub async fn outputs(&self) -> Result<Outputs, ErrorDetail> {
-        let json = self.run(&["output", "-json"]).await?;
-        serde_json::from_str(&json).map_err(|_| ErrorDetail::new("TerraformFailed", "Its outputs are not JSON."))
+    pub async fn state(&self) -> Result<Snapshot, ErrorDetail> {
+        let json = self.run(&["state", "pull", "-no-color"]).await?;
+        if json.trim().is_empty() {
+            return Ok(Snapshot::default());
+        }
+        serde_json::from_str(&json).map_err(|_| ErrorDetail::new("TerraformFailed", "Its state is not JSON."))
     }
 }

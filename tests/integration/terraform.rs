@@ -1,5 +1,8 @@
 //! The Terraform provider, with real OpenTofu and no network.
 
+mod states;
+mod variables;
+
 use std::path::Path;
 
 use rustix::process::Signal;
@@ -105,6 +108,29 @@ async fn things(more: &str, of_type: &str) -> (Stage, Process) {
 
 async fn apply(ucp: &Api, target: &str, properties: Value) -> Value {
     ucp.outcome(&ucp.put(format!("{THINGS}/{target}"), properties).await.ok()).await
+}
+
+async fn succeeds(ucp: &Api, name: &str, properties: Value) {
+    assert_eq!(apply(ucp, name, properties).await.get("error"), None);
+}
+
+async fn destroy(ucp: &Api, name: &str) -> Value {
+    ucp.outcome(&ucp.delete(format!("{THINGS}/{name}")).await.is(202)).await
+}
+
+fn configure(stage: &Stage, mut things: Value) -> String {
+    json_patch::merge(&mut things, &json!({"module": "thing", "apiVersion": VERSION, "stateful": false}));
+    let config = json!({
+        "namespace": "Acme.Infra", "listen": "127.0.0.1:0", "binary": tool("conda/bin/tofu"), "dataDir": "state",
+        "types": {"things": things},
+    });
+    stage.file("provider.json", config.to_string())
+}
+
+/// Serves one module as a type that is not stateful.
+async fn serve(stage: &Stage, module: &str, things: Value) -> Process {
+    stage.file("thing/main.tf", module);
+    start(stage, &configure(stage, things)).await
 }
 
 async fn outputs(ucp: &Api, name: &str) -> Value {

@@ -1,0 +1,104 @@
+//! From a module's variables to a type's properties, and back.
+
+use super::*;
+
+const SECRETS: &str = r#"
+variable "quoted" {
+  default   = "changeme"
+  sensitive = "true"
+}
+variable "fleeting" {
+  type      = string
+  ephemeral = true
+}
+resource "terraform_data" "x" {}
+output "quoted" {
+  value     = var.quoted
+  sensitive = true
+}
+"#;
+
+#[tokio::test]
+#[ignore = "needs OpenTofu"]
+async fn a_secret_is_never_shown_and_is_kept_until_it_is_removed() {
+    let stage = Stage::with(&["--provider-timeout", "60s"]).await;
+    let _provider = serve(&stage, SECRETS, json!({})).await;
+    let (ucp, thing) = (&stage.ucp, format!("{THINGS}/a"));
+    succeeds(ucp, "a", json!({"quoted": "hunter2-a", "fleeting": "hunter2-b"})).await;
+    let read = ucp.get(&thing).await.is(200);
+    assert!(!read.text.contains("hunter2"), "{}", read.text);
+
+    succeeds(ucp, "a", read.body["properties"].clone()).await;
+    assert_eq!(ucp.post(format!("{thing}/listSecrets")).await.body["quoted"], "hunter2-a");
+    succeeds(ucp, "a", json!({"quoted": null})).await;
+    assert_eq!(ucp.post(format!("{thing}/listSecrets")).await.body["quoted"], "changeme");
+    assert_eq!(destroy(ucp, "a").await.get("error"), None);
+}
+
+const AWKWARD: &str = r#"
+variable "acl" { default = "public" }
+variable "imports" { default = "none" }
+variable "preset" {}
+variable "days" {
+  type        = number
+  description = "How long."
+}
+variable "rule" {
+  type    = object({ prefix = optional(string) })
+  default = {}
+}
+output "all" {
+  value = { for n in [var.acl, var.imports, var.preset] : n => n == "" ? 0 :
+    var.days
+  }
+}
+"#;
+
+#[tokio::test]
+#[ignore = "needs OpenTofu"]
+async fn a_property_is_used_or_refused_by_name() {
+    let stage = Stage::with(&["--provider-timeout", "60s"]).await;
+    stage.file("thing/._main.tf", "\0\u{5}");
+    stage.file("thing/terraform.tfvars", "preset = \"file\"\ndays = 1\n");
+    let _provider = serve(&stage, AWKWARD, json!({})).await;
+    let (ucp, thing) = (&stage.ucp, format!("{THINGS}/a"));
+    ucp.put(&thing, json!({"dayz": 1})).await.is(400).says("dayz");
+    ucp.put(&thing, json!({"rule": {"prefx": "a"}})).await.is(400).says("prefx");
+    succeeds(ucp, "a", json!({"acl": "private", "imports": "some", "days": "7"})).await;
+    assert_eq!(outputs(ucp, "a").await["all"], json!({"private": 7, "some": 7, "file": 7}));
+
+    let summary = ucp.get(format!("{P}/providers/Acme.Infra")).await.body;
+    let schema = &summary["resourceTypes"]["things"]["apiVersions"][VERSION]["schema"];
+    assert_eq!(schema["properties"]["days"]["description"], "How long.");
+    let schema = jsonschema::validator_for(schema).unwrap();
+    assert!(schema.is_valid(&ucp.get(&thing).await.body["properties"]));
+    assert!(!schema.is_valid(&json!({"days": []})));
+}
+
+#[tokio::test]
+#[ignore = "needs OpenTofu"]
+async fn a_variable_cannot_come_from_a_property_that_the_provider_writes() {
+    let stage = Stage::new().await;
+    stage.file("thing/main.tf", "variable \"outputs\" {}");
+    configure(&stage, json!({}));
+    let refusal = stage.cli("provider terraform --config provider.json").await.unwrap_err();
+    assert!(refusal.contains("properties.outputs"), "{refusal}");
+}
+
+#[tokio::test]
+#[ignore = "needs OpenTofu"]
+async fn init_and_destroy_get_the_configs_present_literals() {
+    let stage = Stage::with(&["--provider-timeout", "60s"]).await;
+    let module = |key: &str| {
+        format!(
+            "variable \"from\" {{}}\nmodule \"inner\" {{ source = var.from }}\nresource \"terraform_data\" \"x\" {{}}\n\
+             variable \"key\" {{\n validation {{\n condition = var.key == \"{key}\"\n error_message = \"Expired.\"\n }}\n}}"
+        )
+    };
+    stage.file("thing/inner/main.tf", "");
+    let provider = serve(&stage, &module("old"), json!({"variables": {"from": "./inner", "key": "old"}})).await;
+    succeeds(&stage.ucp, "a", json!({})).await;
+    drop(provider);
+    let _provider = serve(&stage, &module("new"), json!({"variables": {"from": "./inner", "key": "new"}})).await;
+    assert_eq!(destroy(&stage.ucp, "a").await.get("error"), None);
+}
