@@ -2,6 +2,7 @@
 
 mod access;
 mod arguments;
+mod assignment;
 mod confirm;
 mod context;
 mod demo;
@@ -12,17 +13,20 @@ mod operation;
 pub mod output;
 mod package;
 mod provider;
+mod replacing;
 mod resource;
 mod scope;
 mod serve;
+mod shape;
 mod signals;
 mod stack;
 mod webhook;
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::process::Stdio;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use anyhow::{bail, ensure};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use context::Context;
 use output::{Format, Output};
 use tokio::runtime::{Builder, Runtime};
@@ -36,9 +40,12 @@ use tokio::runtime::{Builder, Runtime};
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// Tables for people, or JSON for scripts
+    /// Tables for people, or a format for scripts
     #[arg(short, long, global = true, value_enum, default_value_t, ignore_case = true, help_heading = "Common")]
     output: Format,
+    /// Check a change and show its result, but do not make it
+    #[arg(long, global = true, help_heading = "Common")]
+    dry_run: bool,
     /// The plane to work in
     #[arg(long, global = true, env = "UCP_PLANE", default_value = "local", help_heading = "Common")]
     plane: String,
@@ -108,11 +115,44 @@ enum Db {
 
 pub fn run() -> anyhow::Result<()> {
     let command = serve::with_config_file(Cli::command())?;
-    let cli = Cli::from_arg_matches(&command.get_matches())?;
+    let matches = command.get_matches();
+    let cli = Cli::from_arg_matches(&matches)?;
     let runtime = new_runtime()?;
     let result = runtime.block_on(dispatch(cli));
     runtime.shutdown_background();
-    result
+    match result {
+        // As when a list goes to `head`. Any other command may have stopped short of its work.
+        Err(error) if is_broken_pipe(&error) && only_prints(&matches) => Ok(()),
+        other => other,
+    }
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+fn only_prints(matches: &ArgMatches) -> bool {
+    match matches.subcommand() {
+        Some(("list" | "show" | "history" | "outputs" | "inspect" | "completions" | "env", _)) => true,
+        Some((_, inner)) => only_prints(inner),
+        None => false,
+    }
+}
+
+/// Refuses `--dry-run` where there is nothing to rehearse with.
+fn check_dry_run(command: &Command) -> anyhow::Result<()> {
+    match command {
+        Command::Stack(_) => bail!("`ucp stack plan` is the dry run of a stack"),
+        Command::Serve(_)
+        | Command::Demo(_)
+        | Command::Env
+        | Command::Console { .. }
+        | Command::Db(_)
+        | Command::Provider(provider::Command::Terraform { .. } | provider::Command::Check(_)) => {
+            bail!("this command has no --dry-run")
+        }
+        _ => Ok(()),
+    }
 }
 
 fn new_runtime() -> std::io::Result<Runtime> {
@@ -122,10 +162,13 @@ fn new_runtime() -> std::io::Result<Runtime> {
     builder.enable_all().build()
 }
 
-async fn dispatch(Cli { command, output, plane }: Cli) -> anyhow::Result<()> {
+async fn dispatch(Cli { command, output, dry_run, plane }: Cli) -> anyhow::Result<()> {
     let takes_crd = matches!(command, Command::Provider(provider::Command::Show { .. }));
-    anyhow::ensure!(output != Format::Crd || takes_crd, "only `ucp provider show` has the output crd");
-    let output = Output(output);
+    ensure!(output != Format::Crd || takes_crd, "only `ucp provider show` has the output crd");
+    if dry_run {
+        check_dry_run(&command)?;
+    }
+    let output = Output { format: output, is_dry_run: dry_run };
     let context = || Context::from_environment(&plane, output);
     match command {
         Command::Serve(serve) => serve.run().await,

@@ -38,7 +38,7 @@ mod arm;
 
 pub use arm::{ApiError, Change, ErrorDetail, Event, Item, OpenOperation, OperationStatus, ResourceId, Tags};
 pub use sdk::check::Finding;
-pub use sdk::client::{Changes, Client, Error, Operation, Pages, SyncOptions, WriteOptions};
+pub use sdk::client::{Changes, Client, Error, Operation, Pages, SyncOptions, Versioned, WriteOptions};
 pub use sdk::crypto::new_token;
 pub use sdk::manifest::{Manifest, TypeManifest, VersionManifest};
 pub use sdk::registration::{ApiVersion, ResourceType, ServedBy};

@@ -9,6 +9,7 @@ use ucp::{Client, ResourceId};
 use super::arguments::{scope_of, short};
 use super::context::Context;
 use super::output::{note, text};
+use super::replacing::put_record;
 use super::scope::Scope;
 
 const TOKENS: &str = "System.Authorization/tokens";
@@ -49,10 +50,15 @@ async fn issue_token(
         Some(span) => Some(jiff::Timestamp::now().checked_add(span)?),
         None => None,
     };
+    if output.is_dry_run {
+        let exists = client.record(&client.plane().resource(TOKENS, name)?).await?.is_some();
+        let verb = if exists { "Replaced" } else { "Issued" };
+        return output.done(&json!({"name": name, "replaced": exists}), format_args!("{verb} token {name}"));
+    }
     let token = client.issue_token(name, expires_at).await?;
     note(format_args!("This is not shown again. Give it rights with `ucp role assign token:{name} ROLE`."));
     let issued = json!({"token": token, "principal": format!("token:{name}"), "expiresAt": expires_at});
-    output.done(&issued, &token)
+    output.secret(&issued, &token)
 }
 
 async fn list_tokens(Context { client, output }: &Context) -> anyhow::Result<()> {
@@ -119,7 +125,7 @@ impl Grant {
 pub enum Role {
     /// Give a principal a role in a scope and everything in it
     Assign(Grant),
-    /// List the assignments at and below a scope
+    /// List the assignments that a scope inherits, and those at and below it
     List {
         #[command(flatten)]
         scope: Scope,
@@ -161,15 +167,19 @@ pub struct DefineRole {
     /// An exception to those; repeat for each
     #[arg(long = "not-action", value_name = "PATTERN")]
     not_actions: Vec<String>,
+    /// Do not ask before replacing one that exists
+    #[arg(short, long)]
+    yes: bool,
     #[command(flatten)]
     scope: Scope,
 }
 
 impl DefineRole {
-    async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
+    async fn run(self, context @ Context { client, output }: &Context) -> anyhow::Result<()> {
         let scope = self.scope.id(client)?;
         let id = scope.resource(ROLES, &self.name)?;
-        let role = client.put_record(&id, json!({"actions": self.actions, "notActions": self.not_actions})).await?;
+        let properties = json!({"actions": self.actions, "notActions": self.not_actions});
+        let role = put_record(context, &id, properties, self.yes).await?;
         output.done(&role, format_args!("Defined role {} for {}", self.name, short(&scope)))
     }
 }
@@ -198,21 +208,19 @@ async fn remove_role(Context { client, output }: &Context, grant: &Grant) -> any
     output.done(&found, format_args!("{principal} is no longer {role} of {}", short(&scope)))
 }
 
-async fn list_assignments(Context { client, output }: &Context, scope: &Scope) -> anyhow::Result<()> {
+async fn list_assignments(context: &Context, scope: &Scope) -> anyhow::Result<()> {
     let row = |assignment: &Value| {
         let properties = &assignment["properties"];
         [text(&properties["principal"]), text(&properties["role"]), scope_of(assignment)]
     };
-    let mut assignments = client.records(&scope.id(client)?, ASSIGNMENTS);
     let hint = "No roles are assigned. Add one with `ucp role assign PRINCIPAL ROLE`.";
-    output.pages(["PRINCIPAL", "ROLE", "SCOPE"], &mut assignments, hint, row).await
+    scope.list_with_inherited(context, ASSIGNMENTS, ["PRINCIPAL", "ROLE", "SCOPE"], hint, row).await
 }
 
-async fn list_definitions(Context { client, output }: &Context, scope: &Scope) -> anyhow::Result<()> {
+async fn list_definitions(context: &Context, scope: &Scope) -> anyhow::Result<()> {
     let row = |role: &Value| {
         let properties = &role["properties"];
         [text(&role["name"]), scope_of(role), text(&properties["actions"]), text(&properties["notActions"])]
     };
-    let mut roles = client.records(&scope.id(client)?, ROLES);
-    output.pages(["NAME", "SCOPE", "ACTIONS", "EXCEPT"], &mut roles, "No custom roles.", row).await
+    scope.list_with_inherited(context, ROLES, ["NAME", "SCOPE", "ACTIONS", "EXCEPT"], "No custom roles.", row).await
 }

@@ -4,7 +4,7 @@ use anyhow::{Context as _, bail, ensure};
 use clap::Args;
 use ucp::{Client, ResourceId};
 
-use super::scope::group_or_default;
+use super::scope::{group_id, group_or_default, resource_id};
 
 /// One resource.
 #[derive(Args)]
@@ -12,7 +12,7 @@ pub struct Target {
     /// A type such as Acme.Shop/carts, or the resource's whole ID
     #[arg(value_name = "TYPE|ID")]
     type_or_id: Option<String>,
-    /// The resource's name
+    /// The resource's name; for a child, parent/child
     name: Option<String>,
     /// Its group [default: UCP_GROUP]
     #[arg(short, long)]
@@ -33,7 +33,9 @@ impl Target {
                 }
                 Ok(id)
             }
-            (Some(resource_type), Some(name), Some(group)) => Ok(client.group(group)?.resource(resource_type, name)?),
+            (Some(resource_type), Some(name), Some(group)) => {
+                resource_id(&group_id(client, group)?, resource_type, name)
+            }
             _ => bail!("name the resource as TYPE NAME -g GROUP, or by its ID alone"),
         }
     }
@@ -64,6 +66,14 @@ pub fn scope_of(record: &serde_json::Value) -> String {
     let id = record["id"].as_str().unwrap_or_default();
     let Ok(id) = id.parse::<ResourceId>() else { return String::new() };
     id.parent().map(|scope| short(&scope)).unwrap_or_default()
+}
+
+/// A resource's name, after those of its parents: `parent/child`.
+pub fn full_name(id: &ResourceId) -> String {
+    let levels = id.resource_type().matches('/').count().max(1);
+    let mut names: Vec<_> = id.as_str().rsplit('/').step_by(2).take(levels).collect();
+    names.reverse();
+    names.join("/")
 }
 
 /// An ID without its plane and keywords.

@@ -7,7 +7,7 @@ use anyhow::{bail, ensure};
 use clap::Args;
 use ucp::{ErrorDetail, ResourceId};
 
-use super::arguments::short;
+use super::arguments::{full_name, short};
 use super::output::{note, quoted};
 
 #[derive(Args)]
@@ -51,6 +51,12 @@ pub fn losses(details: &[ErrorDetail]) -> Vec<Loss> {
     losses
 }
 
+/// A child's `parent/child`, in lower case.
+fn name_with_parent(loss: &Loss) -> Option<String> {
+    let name = full_name(&loss.id).to_lowercase();
+    if name.contains('/') && name != loss.name.to_lowercase() { Some(name) } else { None }
+}
+
 fn prompt(question: &str) -> anyhow::Result<String> {
     note(question);
     write!(stderr(), "> ")?;
@@ -70,6 +76,10 @@ pub fn ask(yes: bool, question: &str) -> anyhow::Result<()> {
 }
 
 impl Consent {
+    pub fn is_given(&self) -> bool {
+        self.yes
+    }
+
     pub fn ask(&self, question: &str) -> anyhow::Result<()> {
         ask(self.yes, question)
     }
@@ -79,13 +89,19 @@ impl Consent {
         let mut uses = HashMap::<_, usize>::new();
         for loss in losses {
             *uses.entry(loss.name.to_lowercase()).or_default() += 1;
+            if let Some(name) = name_with_parent(loss) {
+                *uses.entry(name).or_default() += 1;
+            }
         }
         let allowed: HashSet<_> = self.allow_removal.iter().map(|name| name.to_lowercase()).collect();
         let mut unnamed = Vec::new();
         for loss in losses {
             let is_name_unique = uses[&loss.name.to_lowercase()] == 1;
             let word = if is_name_unique { loss.name.as_str() } else { loss.id.as_str() };
-            let is_allowed = allowed.contains(&word.to_lowercase()) || allowed.contains(loss.id.key());
+            let is_named_with_parent =
+                name_with_parent(loss).is_some_and(|name| uses[&name] == 1 && allowed.contains(&name));
+            let is_allowed =
+                is_named_with_parent || allowed.contains(&word.to_lowercase()) || allowed.contains(loss.id.key());
             if !is_allowed {
                 unnamed.push(Unnamed { loss, word });
             }

@@ -13,6 +13,7 @@ pub struct Context {
 impl Context {
     pub fn from_environment(plane: &str, output: Output) -> anyhow::Result<Self> {
         let client = Client::from_environment()?.in_plane(plane)?;
+        let client = if output.is_dry_run { client.dry_run() } else { client };
         Ok(Self { client, output })
     }
 }

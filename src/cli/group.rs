@@ -2,12 +2,15 @@
 
 use anyhow::{Context as _, bail};
 use serde_json::{Value, json};
-use ucp::{DeletionPreview, ResourceId};
+use ucp::{DeletionPreview, ResourceId, Tags};
 
 use super::arguments::{pair, short};
 use super::confirm::{Consent, Unnamed, is_confirmable, losses};
 use super::context::Context;
-use super::output::{self, Table, counted, follow, note, text};
+use super::output::{Table, counted, follow, line, note, text};
+use super::replacing::{confirm_erasing, left_out, read_record, write_record};
+use super::scope::group_id;
+use super::shape::Shape;
 
 /// How many resources, and how many records, are named before the question.
 const MOST_NAMED: usize = 200;
@@ -47,29 +50,34 @@ pub struct Create {
     /// Repeat for each tag
     #[arg(long = "tag", value_name = "NAME=VALUE", value_parser = pair)]
     tags: Vec<(String, String)>,
+    /// Do not ask before erasing the tags that are left out
+    #[arg(short, long)]
+    yes: bool,
 }
 
 impl Create {
-    async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
-        let Self { name, tags } = self;
-        // Creating a group that exists must not take its tags away.
-        if tags.is_empty()
-            && let Ok(Some(group)) = client.record(&client.group(&name)?).await
-            && group["properties"]["provisioningState"] == "Succeeded"
-        {
-            return output.done(&group, format_args!("Group {name} exists already"));
+    async fn run(self, context @ Context { client, output }: &Context) -> anyhow::Result<()> {
+        let Self { name, tags, yes } = self;
+        let id = group_id(client, &name)?;
+        let current = read_record(client, &id).await?;
+        let body = json!({"location": "global", "tags": Tags::from_iter(tags)});
+        if let Some(group) = current.as_ref().map(|current| &current.body) {
+            // Creating a group that exists must not take its tags away.
+            if body["tags"] == json!({}) && group["properties"]["provisioningState"] == "Succeeded" {
+                return output.done(group, format_args!("Group {name} exists already"));
+            }
+            let erased = left_out(&json!({"tags": group["tags"]}), &body, &Shape::of(&Value::Null));
+            confirm_erasing(context, &id, &erased, yes)?;
         }
-        let group = client.create_group(&name, &tags.into_iter().collect()).await?;
-        output.done(&group, format_args!("Created group {name}"))
+        let group = write_record(client, &id, &body, current.as_ref(), yes).await?;
+        let verb = if current.is_some() { "Updated" } else { "Created" };
+        output.done(&group, format_args!("{verb} group {name}"))
     }
 }
 
 #[derive(clap::Args)]
 pub struct Delete {
     name: String,
-    /// Only show what would go, and what blocks it
-    #[arg(long)]
-    dry_run: bool,
     /// Return once the deletion has begun
     #[arg(long)]
     no_wait: bool,
@@ -80,7 +88,7 @@ pub struct Delete {
 impl Delete {
     async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
         let name = &self.name;
-        let id = client.group(name)?;
+        let id = group_id(client, name)?;
         let result = |deleted: bool| json!({"id": id, "deleted": deleted});
         let preview = match client.preview_deletion(&id, &[]).await {
             Err(error) if error.status() == Some(404) => {
@@ -88,8 +96,8 @@ impl Delete {
             }
             other => other?,
         };
-        if self.dry_run {
-            return output.done(&preview, self.describe_dry_run(&preview));
+        if output.is_dry_run {
+            return output.show(&preview, || line(self.describe_dry_run(&preview)));
         }
         let allowed = self.confirm(&preview)?;
         let operation = client.delete_previewed_group(&id, &preview, &allowed).await?;
@@ -135,9 +143,9 @@ async fn list(Context { client, output }: &Context) -> anyhow::Result<()> {
 }
 
 async fn show(Context { client, output }: &Context, name: &str) -> anyhow::Result<()> {
-    let group = client.record(&client.group(name)?).await?;
+    let group = client.record(&group_id(client, name)?).await?;
     let group = group.with_context(|| format!("there is no group '{name}'; see `ucp group list`"))?;
-    if output.is_json() { output::json(&group) } else { Table::new(COLUMNS).print([row(&group)]) }
+    output.show(&group, || Table::new(COLUMNS).print([row(&group)]))
 }
 
 /// What stands in the way that no confirmation can lift.

@@ -3,8 +3,10 @@
 use serde_json::{Value, json};
 
 use super::arguments::{scope_of, short};
+use super::confirm::ask;
 use super::context::Context;
-use super::output::text;
+use super::output::{note, text};
+use super::replacing::{put_record, read_record};
 use super::scope::Scope;
 
 const LOCKS: &str = "System.Authorization/locks";
@@ -13,7 +15,7 @@ const LOCKS: &str = "System.Authorization/locks";
 pub enum Command {
     /// Lock a scope and everything in it
     Create(Create),
-    /// List the locks at and below a scope
+    /// List the locks that a scope inherits, and those at and below it
     List(Scope),
     /// Lift a lock
     Delete {
@@ -44,21 +46,29 @@ pub struct Create {
     /// Why, for whoever meets it
     #[arg(long)]
     notes: Option<String>,
+    /// Do not ask before replacing one that exists
+    #[arg(short, long)]
+    yes: bool,
 }
 
 impl Create {
-    async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
+    async fn run(self, context @ Context { client, output }: &Context) -> anyhow::Result<()> {
         let scope = self.scope.id(client)?;
         let level = if self.level.eq_ignore_ascii_case("ReadOnly") { "ReadOnly" } else { "CanNotDelete" };
         let id = scope.resource(LOCKS, &self.name)?;
-        let lock = client.put_record(&id, json!({"level": level, "notes": self.notes})).await?;
+        let was_read_only =
+            read_record(client, &id).await?.is_some_and(|lock| lock.body["properties"]["level"] == "ReadOnly");
+        if was_read_only && level != "ReadOnly" {
+            note(format_args!("The lock {} is ReadOnly, and would allow changes.", self.name));
+            ask(self.yes || output.is_dry_run, "Weaken it?")?;
+        }
+        let lock = put_record(context, &id, json!({"level": level, "notes": self.notes}), self.yes).await?;
         output.done(&lock, format_args!("Locked {}: {level}", short(&scope)))
     }
 }
 
-async fn list(Context { client, output }: &Context, scope: &Scope) -> anyhow::Result<()> {
-    let mut locks = client.records(&scope.id(client)?, LOCKS);
-    output.pages(["NAME", "SCOPE", "LEVEL", "NOTES"], &mut locks, "No locks.", row).await
+async fn list(context: &Context, scope: &Scope) -> anyhow::Result<()> {
+    scope.list_with_inherited(context, LOCKS, ["NAME", "SCOPE", "LEVEL", "NOTES"], "No locks.", row).await
 }
 
 fn row(lock: &Value) -> [String; 4] {

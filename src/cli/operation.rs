@@ -5,6 +5,7 @@ use ucp::OpenOperation;
 use super::arguments::short;
 use super::context::Context;
 use super::output::age;
+use super::scope::group_id;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -51,9 +52,14 @@ async fn list(Context { client, output }: &Context) -> anyhow::Result<()> {
 
 async fn cancel(Context { client, output }: &Context, name: &str) -> anyhow::Result<()> {
     // If no group of this name is being deleted, the name is taken for an operation's.
-    let group = client.record(&client.group(name)?).await.ok().flatten().unwrap_or_default();
+    let group = client.record(&group_id(client, name)?).await.ok().flatten().unwrap_or_default();
     let operation = group["properties"]["deletion"].as_str().unwrap_or(name);
-    client.cancel(operation).await?;
+    if output.is_dry_run {
+        let is_listed = client.operations().all().await?.iter().any(|open| open.name == operation);
+        anyhow::ensure!(is_listed, "there is no operation '{name}'; see `ucp operation list`");
+    } else {
+        client.cancel(operation).await?;
+    }
     let canceled = serde_json::json!({"name": operation, "status": "Canceled"});
     output.done(&canceled, "Canceled. What was deleted stays deleted.")
 }

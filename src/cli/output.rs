@@ -1,26 +1,17 @@
-//! Tables, JSON and progress. Results go to standard output, and all else to standard error.
+//! Text, tables and progress. Results go to standard output, and all else to standard error.
+
+mod csv;
+mod results;
 
 use std::fmt::Display;
 use std::io::{BufWriter, Write, stderr, stdout};
 use std::time::Duration;
 
 use indicatif::ProgressBar;
+pub use results::{Format, Listing, Output};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
-use ucp::{Operation, Pages};
-
-#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
-pub enum Format {
-    #[default]
-    Table,
-    Json,
-    /// Kubernetes CustomResourceDefinitions, for `provider show`
-    Crd,
-}
-
-#[derive(Clone, Copy)]
-pub struct Output(pub Format);
+use ucp::Operation;
 
 /// Names, tags and providers' messages could hold codes that move the cursor or reorder text.
 fn printable(text: impl Display, keeps_lines: bool) -> String {
@@ -138,67 +129,6 @@ impl<const N: usize> Table<N> {
         }
         line
     }
-}
-
-impl Output {
-    pub fn is_json(self) -> bool {
-        self.0 == Format::Json
-    }
-
-    /// The result of a change: its JSON, or a sentence.
-    pub fn done(self, value: &impl Serialize, sentence: impl Display) -> anyhow::Result<()> {
-        if self.is_json() { json(value) } else { line(sentence) }
-    }
-
-    pub fn list<T: Serialize, const N: usize>(
-        self,
-        header: [&'static str; N],
-        items: &[T],
-        row: impl Fn(&T) -> [String; N],
-    ) -> anyhow::Result<()> {
-        if self.is_json() { json(&items) } else { Table::new(header).print(items.iter().map(row)) }
-    }
-
-    /// Prints a list page by page, so that it may be of any length. `hint` is for one that is empty.
-    pub async fn pages<T: Serialize + DeserializeOwned, const N: usize>(
-        self,
-        header: [&'static str; N],
-        pages: &mut Pages<T>,
-        hint: &str,
-        row: impl Fn(&T) -> [String; N],
-    ) -> anyhow::Result<()> {
-        if self.is_json() {
-            return json_pages(pages).await;
-        }
-        let mut table = Table::new(header);
-        let mut is_empty = true;
-        while let Some(page) = pages.next().await? {
-            if !page.is_empty() {
-                table.print(page.iter().map(&row))?;
-                is_empty = false;
-            }
-        }
-        if is_empty {
-            note(hint);
-        }
-        Ok(())
-    }
-}
-
-/// Prints all pages as one JSON array, with an item on each line.
-pub async fn json_pages<T: Serialize + DeserializeOwned>(pages: &mut Pages<T>) -> anyhow::Result<()> {
-    let mut is_empty = true;
-    while let Some(page) = pages.next().await? {
-        let mut out = buffered_stdout();
-        for item in &page {
-            let separator = if is_empty { b"[\n" } else { b",\n" };
-            out.write_all(separator)?;
-            serde_json::to_writer(&mut out, item).map_err(std::io::Error::from)?;
-            is_empty = false;
-        }
-        out.flush()?;
-    }
-    line(if is_empty { "[]" } else { "\n]" })
 }
 
 /// Shows that work goes on: a spinner on a terminal, and otherwise a line for each change.

@@ -6,7 +6,7 @@ use anyhow::{Context as _, bail};
 use serde_json::json;
 use ucp::stack::{Definition, Package, Verification};
 
-use super::output::{self, Output, Table, line, note};
+use super::output::{Output, Table, line, note};
 
 #[derive(clap::Args)]
 pub struct Trust {
@@ -66,7 +66,9 @@ impl Build {
     fn run(self, output: Output) -> anyhow::Result<()> {
         let package = Package::build(&self.path)?;
         let file = self.out.unwrap_or(package.file_name().into());
-        std::fs::write(&file, package.archive()).with_context(|| format!("writing {}", file.display()))?;
+        if !output.is_dry_run {
+            std::fs::write(&file, package.archive()).with_context(|| format!("writing {}", file.display()))?;
+        }
         let built = json!({"file": file, "digest": package.digest});
         output.done(&built, format_args!("Built {} ({})", file.display(), package.digest))
     }
@@ -86,6 +88,10 @@ pub struct Push {
 impl Push {
     async fn run(self, output: Output) -> anyhow::Result<()> {
         let package = Package::open(&self.file, &Verification::Skip, false).await?;
+        if output.is_dry_run {
+            let sentence = format!("Pushed {} to {}", package.file_name(), self.destination);
+            return output.done(&json!({"destination": self.destination}), sentence);
+        }
         let digest = package.push(&self.destination, self.plain_http).await?;
         let reference = Package::pinned(&self.destination, &digest).split_off("oci://".len());
         note("Pushed. Sign it with `cosign sign --key cosign.key` and this reference:");
@@ -106,18 +112,20 @@ impl Inspect {
         let is_verified = self.trust.key.is_some() && !self.trust.no_verify;
         let trust = Trust { no_verify: !is_verified, ..self.trust };
         let Package { definition, digest, .. } = trust.open(&self.source).await?;
-        if output.is_json() {
-            return output::json(&json!({"digest": digest, "verified": is_verified, "definition": definition}));
-        }
-        let name = definition.name.as_deref().unwrap_or_default();
-        let version = definition.version.as_deref().unwrap_or_default();
-        let description = definition.description.as_deref().unwrap_or_default();
-        let signature = if is_verified { "verified" } else { "not checked" };
-        line(format_args!("{name} {version}: {description}\nDigest: {digest}\nSignature: {signature}\n"))?;
-        print_components(&definition)?;
-        let schema = serde_saphyr::to_string(&json!({"valuesSchema": definition.values_schema}))?;
-        line(format_args!("\n{}", schema.trim_end()))
+        let inspected = json!({"digest": digest, "verified": is_verified, "definition": definition});
+        output.show(&inspected, || describe(&definition, &digest, is_verified))
     }
+}
+
+fn describe(definition: &Definition, digest: &str, is_verified: bool) -> anyhow::Result<()> {
+    let name = definition.name.as_deref().unwrap_or_default();
+    let version = definition.version.as_deref().unwrap_or_default();
+    let description = definition.description.as_deref().unwrap_or_default();
+    let signature = if is_verified { "verified" } else { "not checked" };
+    line(format_args!("{name} {version}: {description}\nDigest: {digest}\nSignature: {signature}\n"))?;
+    print_components(definition)?;
+    let schema = serde_saphyr::to_string(&json!({"valuesSchema": definition.values_schema}))?;
+    line(format_args!("\n{}", schema.trim_end()))
 }
 
 fn print_components(definition: &Definition) -> anyhow::Result<()> {

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, ensure};
 use serde_json::{Value, json};
-use ucp::{Finding, Manifest, ProviderSummary, ServedBy, SyncOptions, Tags, TerraformProvider};
+use ucp::{Client, Finding, Manifest, ProviderSummary, ServedBy, SyncOptions, Tags, TerraformProvider};
 
 use super::arguments::{object, split_optional, version_or_default};
 use super::confirm::Consent;
 use super::context::Context;
 use super::log::Log;
-use super::output::{self, Format, Table, ago, follow, line, note, text};
-use super::scope::group_or_default;
+use super::output::{Format, Table, ago, follow, line, note, text};
+use super::scope::{group_id, group_or_default};
 use super::signals::stop_signal;
 
 #[derive(clap::Subcommand)]
@@ -142,6 +142,13 @@ impl Register {
                 note("The CEL rules in x-kubernetes-validations are kept, but not enforced.");
             }
             let withdrawals = client.withdrawals(&manifest).await?;
+            if output.is_dry_run {
+                self.rehearse(client, &manifest).await?;
+                withdrawals.iter().for_each(note);
+                let namespace = &manifest.namespace;
+                output.done(&json!({"name": namespace}), format_args!("Registered {namespace}"))?;
+                continue;
+            }
             let served_by = self.consent.attempt(async |allowed| client.register(&manifest, &allowed).await).await?;
             for withdrawal in withdrawals {
                 note(withdrawal);
@@ -157,13 +164,27 @@ impl Register {
             summaries.insert(namespace, summary);
         }
         for summary in summaries.values() {
-            if output.is_json() {
-                output::json(summary)?;
-            } else {
+            output.show(summary, || {
                 line(format_args!("Registered {} ({})", summary.name, served_by(summary)))?;
-                print_types(summary)?;
+                print_types(summary)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// The server can check a record only below one that exists.
+    async fn rehearse(&self, client: &Client, manifest: &Manifest) -> anyhow::Result<()> {
+        let id = client.registration(&manifest.namespace)?;
+        client.put_record(&id, json!({})).await?;
+        for (name, declared) in &manifest.types {
+            for version in declared.api_versions.keys() {
+                if client.record(&id.join(&format!("resourcetypes/{name}/apiversions/{version}"))?).await?.is_none() {
+                    note(format_args!("{name} {version} is new, so only the file and your rights were checked."));
+                    return Ok(());
+                }
             }
         }
+        self.consent.attempt(async |allowed| client.register(manifest, &allowed).await).await?;
         Ok(())
     }
 
@@ -193,6 +214,10 @@ pub struct Sweep {
 impl Sweep {
     async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
         let Self { namespace, create_groups, force, no_wait } = self;
+        if output.is_dry_run {
+            let summary = client.provider(&namespace).await?;
+            return output.done(&summary, format_args!("Asked for a sweep of {namespace}"));
+        }
         let operation = client.sync(&namespace, SyncOptions { force, create_groups }).await?;
         if no_wait {
             return output.done(&json!({}), format_args!("Sweeping {namespace}; see `ucp provider list`"));
@@ -226,7 +251,7 @@ impl Check {
         let group = group_or_default(group.as_deref());
         let needs_scratch_group = group.is_none();
         let group_name = group.as_ref().unwrap_or(&scratch);
-        let group_id = client.group(group_name)?;
+        let group_id = group_id(client, group_name)?;
         let id = group_id.resource(&resource_type, &scratch)?;
         note(format_args!("Checking in group {group_name}."));
         let version = version_or_default(client, &id, api_version.as_deref()).await?;
@@ -260,14 +285,13 @@ async fn show(Context { client, output }: &Context, name: &str) -> anyhow::Resul
     if let Some(only_type) = only_type {
         summary.resource_types.retain(|name, _| only_type.eq_ignore_ascii_case(name));
     }
-    match output.0 {
-        Format::Json => output::json(&summary),
-        Format::Crd => line(summary.to_crds()?.trim_end()),
-        Format::Table => {
-            line(format_args!("{} ({})", summary.name, served_by(&summary)))?;
-            print_types(&summary)
-        }
+    if output.format == Format::Crd {
+        return line(summary.to_crds()?.trim_end());
     }
+    output.show(&summary, || {
+        line(format_args!("{} ({})", summary.name, served_by(&summary)))?;
+        print_types(&summary)
+    })
 }
 
 async fn delete(Context { client, output }: &Context, name: &str) -> anyhow::Result<()> {

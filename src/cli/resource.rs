@@ -1,17 +1,24 @@
 //! `ucp resource`.
 
+mod create;
+mod edit;
 pub mod list;
+mod subject;
+mod update;
+mod wait;
+mod writing;
 
-use anyhow::{Context as _, ensure};
+use anyhow::Context as _;
 use clap::Args;
 use list::{List, change_name};
 use serde_json::{Value, json};
-use ucp::{Event, WriteOptions};
+use ucp::{Client, Event, Item, WriteOptions};
 
-use super::arguments::{Body, Target, object, pair, short};
+use super::arguments::{Body, Target, short};
 use super::confirm::{Consent, ask};
 use super::context::Context;
 use super::output::{self, counted, follow};
+use super::scope::home_of;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -19,8 +26,16 @@ pub enum Command {
     List(List),
     /// Show a resource as its provider has it
     Show(Target),
-    /// Create or replace a resource
-    Create(Create),
+    /// Create a resource, or replace it after showing what that erases
+    Create(create::Create),
+    /// Change some properties or tags, and keep the rest
+    Update(update::Update),
+    /// Set or remove tags, and keep the rest
+    Tag(update::Tag),
+    /// Change a resource in your editor
+    Edit(edit::Edit),
+    /// Wait until a resource has succeeded, is gone, or has a value
+    Wait(wait::Wait),
     /// Delete a resource
     Delete(Delete),
     /// Run an action, such as listSecrets
@@ -44,6 +59,10 @@ impl Command {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         match self {
             Self::Create(command) => command.run(context).await,
+            Self::Update(command) => command.run(context).await,
+            Self::Tag(command) => command.run(context).await,
+            Self::Edit(command) => command.run(context).await,
+            Self::Wait(command) => command.run(context).await,
             Self::Delete(command) => command.run(context).await,
             Self::Invoke(command) => command.run(context).await,
             Self::Forget(command) => command.run(context).await,
@@ -52,43 +71,6 @@ impl Command {
             Self::History(target) => history(context, &target).await,
             Self::Refresh(target) => refresh(context, &target).await,
         }
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Create {
-    #[command(flatten)]
-    target: Target,
-    #[command(flatten)]
-    body: Body,
-    /// Its properties as JSON, in place of the body's
-    #[arg(short, long, value_name = "JSON", value_parser = object)]
-    properties: Option<Value>,
-    /// Repeat for each tag
-    #[arg(long = "tag", value_name = "NAME=VALUE", value_parser = pair)]
-    tags: Vec<(String, String)>,
-    #[command(flatten)]
-    waiting: Waiting,
-    #[command(flatten)]
-    consent: Consent,
-}
-
-impl Create {
-    async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
-        let Self { target, body, properties, tags, waiting, consent } = self;
-        let (id, version) = target.resolve(client).await?;
-        let body = complete_body(body.read()?, properties, tags)?;
-        // The provider, too, may find that data would be lost, and say so only as the operation ends.
-        let put = async |allowed| {
-            let operation = client.put(&id, &version, &body, &consent.options(&id, allowed)).await?;
-            if waiting.no_wait && operation.is_running() {
-                return Ok((operation.body(), "Accepted"));
-            }
-            let resource = follow(operation, &format!("Writing {}", short(&id))).await?;
-            Ok((resource, "Succeeded"))
-        };
-        let (resource, state) = consent.attempt(put).await?;
-        output.done(&resource, format_args!("{}: {state}", short(&id)))
     }
 }
 
@@ -119,7 +101,11 @@ impl Delete {
         if waiting.no_wait && operation.is_running() {
             return output.done(&result(false), format_args!("Deleting {name}"));
         }
-        let was_absent = operation.status() == 204 && !operation.is_running();
+        let was_absent = if output.is_dry_run {
+            client.get::<Value>(&id, &version).await?.is_none()
+        } else {
+            operation.status() == 204 && !operation.is_running()
+        };
         if was_absent {
             return output.done(&result(false), format_args!("There is no {name}"));
         }
@@ -147,11 +133,12 @@ impl Invoke {
         let action = action.context("name the action: TYPE NAME ACTION, or ID ACTION")?;
         let (id, version) = target.resolve(&context.client).await?;
         let operation = context.client.invoke(&id, &version, &action, &body.read()?).await?;
-        if waiting.no_wait {
-            return output::json(&operation.body());
+        let result =
+            if waiting.no_wait { operation.body() } else { follow(operation, &format!("Running {action}")).await? };
+        if context.output.is_dry_run {
+            return context.output.done(&result, format_args!("Ran {action}"));
         }
-        let result = follow(operation, &format!("Running {action}")).await?;
-        output::json(&result)
+        context.output.show(&result, || output::json(&result))
     }
 }
 
@@ -168,7 +155,27 @@ pub struct Forget {
 }
 
 impl Forget {
+    /// How many rows of the inventory it would drop.
+    async fn count_rows(&self, client: &Client) -> anyhow::Result<u64> {
+        let id = if self.provider.is_some() { client.plane().clone() } else { self.target.id(client)? };
+        let below = format!("{}/", id.key());
+        let is_dropped = |item: &&Item| match &self.provider {
+            Some(namespace) => item.id.namespace().eq_ignore_ascii_case(namespace),
+            None => item.id == id || item.id.key().starts_with(&below),
+        };
+        let mut pages = client.list(&home_of(&id), None);
+        let mut count = 0;
+        while let Some(page) = pages.next().await? {
+            count += page.iter().filter(is_dropped).count() as u64;
+        }
+        Ok(count)
+    }
+
     async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
+        if output.is_dry_run {
+            let count = self.count_rows(client).await?;
+            return output.done(&json!({"forgotten": count}), format_args!("Forgot {}", counted(count, "row")));
+        }
         let confirm = |what: &str| {
             let question =
                 format!("Drop {what} from the inventory? Nothing is deleted, and no group deletion will find it.");
@@ -186,32 +193,11 @@ impl Forget {
     }
 }
 
-/// The body of a PUT: what was given, with the flags laid over it and the required fields filled in.
-fn complete_body(mut body: Value, properties: Option<Value>, tags: Vec<(String, String)>) -> anyhow::Result<Value> {
-    let has_known_field = ["properties", "tags", "location"].iter().any(|field| body.get(field).is_some());
-    ensure!(
-        has_known_field || body == json!({}),
-        "the body has no 'properties', 'tags' or 'location'; put the resource's own fields under 'properties'"
-    );
-    if let Some(properties) = properties {
-        body["properties"] = properties;
-    } else if body.get("properties").is_none() {
-        body["properties"] = json!({});
-    }
-    if body.get("location").is_none() {
-        body["location"] = json!("global");
-    }
-    for (name, value) in tags {
-        json_patch::merge(&mut body, &json!({"tags": {name: value}}));
-    }
-    Ok(body)
-}
-
 async fn show(Context { client, output }: &Context, target: &Target) -> anyhow::Result<()> {
     let (id, version) = target.resolve(client).await?;
     let resource: Option<Value> = client.get(&id, &version).await?;
     let resource = resource.with_context(|| format!("{id} was not found; see `ucp resource list`"))?;
-    output.done(&resource, serde_saphyr::to_string(&resource)?.trim_end())
+    output.show(&resource, || output::line(serde_saphyr::to_string(&resource)?.trim_end()))
 }
 
 async fn history(Context { client, output }: &Context, target: &Target) -> anyhow::Result<()> {
@@ -226,6 +212,12 @@ async fn history(Context { client, output }: &Context, target: &Target) -> anyho
 }
 
 async fn refresh(Context { client, output }: &Context, target: &Target) -> anyhow::Result<()> {
+    if output.is_dry_run {
+        let (id, version) = target.resolve(client).await?;
+        let resource: Option<Value> = client.get(&id, &version).await?;
+        let verb = if resource.is_some() { "has" } else { "does not have" };
+        return output.done(&resource, format_args!("{}: the provider {verb} it", short(&id)));
+    }
     let id = target.id(client)?;
     let item = client.refresh(&id).await?;
     let state = match &item {

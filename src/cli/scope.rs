@@ -1,11 +1,13 @@
 //! Where a command applies: what its flags say, or else `UCP_GROUP`, or else the plane.
 
+use anyhow::ensure;
 use clap::Args;
+use serde_json::Value;
 use ucp::{Client, ResourceId};
 
 use super::arguments::short;
 use super::context::Context;
-use super::output::note;
+use super::output::{Listing, note};
 
 /// clap is not asked to read it, since it would count as a flag in conflicts, even when empty.
 fn default_group() -> Option<String> {
@@ -18,6 +20,28 @@ fn default_group() -> Option<String> {
 
 pub fn group_or_default(flag: Option<&str>) -> Option<String> {
     flag.map(String::from).or_else(default_group)
+}
+
+pub fn group_id(client: &Client, name: &str) -> anyhow::Result<ResourceId> {
+    Ok(client.group(name)?)
+}
+
+/// A child has the type `A.B/parents/children` and the name `parent/child`.
+pub fn resource_id(group: &ResourceId, resource_type: &str, name: &str) -> anyhow::Result<ResourceId> {
+    let Some((parents, own_name)) = name.rsplit_once('/') else { return Ok(group.resource(resource_type, name)?) };
+    let mut parts: Vec<_> = resource_type.split('/').collect();
+    let parents: Vec<_> = parents.split('/').collect();
+    ensure!(parts.len() == parents.len() + 2, "'{name}' must have one part for each level of {resource_type}");
+    for (level, parent) in parents.into_iter().enumerate() {
+        parts.insert(2 + 2 * level, parent);
+    }
+    Ok(group.resource(&parts.join("/"), own_name)?)
+}
+
+/// The group or plane that an ID is, or is in.
+pub fn home_of(id: &ResourceId) -> ResourceId {
+    let mut lineage = std::iter::successors(Some(id.clone()), ResourceId::parent);
+    lineage.find(|scope| scope.namespace().is_empty()).unwrap_or(id.plane())
 }
 
 /// A group or the plane.
@@ -34,12 +58,12 @@ pub struct GroupOrPlane {
 impl GroupOrPlane {
     pub fn id(&self, client: &Client) -> anyhow::Result<ResourceId> {
         if let Some(name) = &self.group {
-            return Ok(client.group(name)?);
+            return group_id(client, name);
         }
         match default_group() {
             Some(name) if !self.whole_plane => {
                 note(format_args!("Using group {name}, from UCP_GROUP; --whole-plane overrides it."));
-                Ok(client.group(&name)?)
+                group_id(client, &name)
             }
             _ => Ok(client.plane().clone()),
         }
@@ -64,15 +88,41 @@ impl Scope {
         }
     }
 
+    /// Prints the records of a type that are inherited from above, and then those at and below this scope.
+    pub async fn list_with_inherited<const N: usize>(
+        &self,
+        Context { client, output }: &Context,
+        record_type: &str,
+        header: [&'static str; N],
+        hint: &str,
+        row: impl Fn(&Value) -> [String; N],
+    ) -> anyhow::Result<()> {
+        let scope = self.id(client)?;
+        let own = client.records(&scope, record_type).all().await?;
+        let above: Vec<_> = std::iter::successors(scope.parent(), ResourceId::parent).collect();
+        let is_inherited = |record: &Value| {
+            let id = record["id"].as_str().and_then(|id| id.parse::<ResourceId>().ok());
+            id.and_then(|id| id.parent()).is_some_and(|owner| above.contains(&owner))
+        };
+        let mut records = Vec::new();
+        if let Some(outermost) = above.last() {
+            let mut pages = client.records(outermost, record_type);
+            while let Some(page) = pages.next().await? {
+                records.extend(page.into_iter().filter(is_inherited));
+            }
+        }
+        records.extend(own);
+        let mut listing = Listing::new(*output, header);
+        listing.add(&records, row)?;
+        listing.finish(hint)
+    }
+
     /// Deletes the record `name` of this type here; it is an error if there is none.
     pub async fn delete(&self, context: &Context, record_type: &str, what: &str, name: &str) -> anyhow::Result<()> {
         let scope = self.id(&context.client)?;
         let id = scope.resource(record_type, name)?;
         let existed = context.client.delete_record(&id).await?;
-        anyhow::ensure!(
-            existed,
-            "there is no {what} '{name}' at {scope}; name its scope with -g, --whole-plane or --scope"
-        );
+        ensure!(existed, "there is no {what} '{name}' at {scope}; name its scope with -g, --whole-plane or --scope");
         let deleted = serde_json::json!({"id": id, "deleted": true});
         context.output.done(&deleted, format_args!("Deleted {what} {name} of {}", short(&scope)))
     }

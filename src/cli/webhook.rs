@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use super::arguments::{scope_of, short};
 use super::context::Context;
 use super::output::{ago, note, text};
-use super::scope::Scope;
+use super::replacing::put_record;
+use super::scope::{Scope, home_of};
 
 const SUBSCRIPTIONS: &str = "System.Events/subscriptions";
 
@@ -59,25 +60,28 @@ pub struct Create {
     /// Only this kind of change; repeat for each
     #[arg(long = "event", value_parser = ["created", "updated", "deleted"])]
     events: Vec<String>,
+    /// Do not ask before replacing one that exists
+    #[arg(short, long)]
+    yes: bool,
 }
 
 impl Create {
-    async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
-        let Self { name, url, scope, types, events } = self;
+    async fn run(self, context @ Context { client, output }: &Context) -> anyhow::Result<()> {
+        let Self { name, url, scope, types, events, yes } = self;
         let scope = scope.id(client)?;
         // The record lives in a group or a plane, even when its scope is one resource.
-        let home = match scope.group_name() {
-            Some(group) => scope.plane().join(&format!("resourcegroups/{group}"))?,
-            None => scope.plane(),
-        };
+        let id = home_of(&scope).resource(SUBSCRIPTIONS, &name)?;
         let secret = format!("whsec_{}", BASE64_STANDARD.encode(&ucp::new_token()[4..]));
         let events: Vec<_> = events.iter().map(|change| format!("ucp.resource.{change}")).collect();
         let properties =
             json!({"url": url, "secret": secret, "scope": scope, "resourceTypes": types, "eventTypes": events});
-        let webhook = client.put_record(&home.resource(SUBSCRIPTIONS, &name)?, properties).await?;
+        let webhook = put_record(context, &id, properties, yes).await?;
+        if output.is_dry_run {
+            return output.done(&webhook, format_args!("Created webhook {name}"));
+        }
         note(format_args!("Webhook {name} gets the changes of {}.", short(&scope)));
         note("Deliveries are signed with this secret, which is not shown again.");
-        output.done(&json!({"id": webhook["id"], "secret": secret}), &secret)
+        output.secret(&json!({"id": webhook["id"], "secret": secret}), &secret)
     }
 }
 

@@ -13,4 +13,4 @@ pub(crate) use connection::successful;
 pub use connection::{Client, Error, Pages};
 pub(crate) use connection::{USER_AGENT, http_client, is_loopback};
 pub use operation::Operation;
-pub use resources::WriteOptions;
+pub use resources::{Versioned, WriteOptions};

@@ -10,6 +10,7 @@ mod harness;
 mod access;
 mod budgets;
 mod cli;
+mod cli_changes;
 mod console;
 mod databases;
 mod dry_runs;

@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 
 use clap::Args;
-use serde_json::json;
+use serde::Serialize;
 use serde_json::value::RawValue;
 use ucp::{Change, Event, Item, ResourceId, Selector};
 
-use crate::cli::arguments::split_optional;
+use crate::cli::arguments::{full_name, split_optional};
 use crate::cli::context::Context;
-use crate::cli::output::{self, Output, Table, note};
+use crate::cli::output::{Listing, note};
 use crate::cli::scope::GroupOrPlane;
 
 #[derive(Args)]
@@ -40,7 +40,7 @@ pub fn row(item: &Item) -> [String; 5] {
     [
         item.id.group_name().unwrap_or("-").into(),
         item.resource_type.clone(),
-        item.name.clone(),
+        full_name(&item.id),
         item.provisioning_state.clone(),
         tags.join(","),
     ]
@@ -79,7 +79,7 @@ impl List {
         if output.is_json() {
             // Passed on as they came, unparsed.
             let mut pages = client.list_as::<Box<RawValue>>(&scope, filter.as_deref());
-            return output::json_pages(&mut pages).await;
+            return output.pages([], &mut pages, "", |_| []).await;
         }
         let mut pages = client.list(&scope, filter.as_deref());
         output.pages(COLUMNS, &mut pages, "No resources match. Create one with `ucp resource create`.", row).await
@@ -90,7 +90,7 @@ impl List {
 async fn watch(Context { client, output }: &Context, scope: &ResourceId, selector: &Selector) -> anyhow::Result<()> {
     let filter = selector.filter();
     let matches = selector.matcher()?;
-    let mut printer = WatchPrinter::new(*output);
+    let mut listing = Listing::endless(*output, ["CHANGE", "GROUP", "TYPE", "NAME", "STATE", "TAGS"]);
     loop {
         // A resource that stops matching is shown once more. With no filter none can, so none is remembered.
         let mut matching = HashSet::new();
@@ -99,7 +99,8 @@ async fn watch(Context { client, output }: &Context, scope: &ResourceId, selecto
             if filter.is_some() {
                 matching.extend(page.iter().map(|item| item.id.clone()));
             }
-            printer.listed(&page)?;
+            let listed: Vec<_> = page.iter().map(|item| Listed { subject: &item.id, data: item }).collect();
+            listing.add(&listed, |listed| watch_row("listed".into(), listed.data))?;
         }
         let mut changes = client.changes(scope, pages.cursor().unwrap_or_default());
         loop {
@@ -113,40 +114,19 @@ async fn watch(Context { client, output }: &Context, scope: &ResourceId, selecto
                 matching.insert(event.subject.clone());
             }
             if was_match || is_match {
-                printer.changed(&event)?;
+                listing.add(&[event], |event| watch_row(change_name(event), &event.data))?;
             }
         }
         note("The feed has moved on; listing again.");
     }
 }
 
-/// Prints a watch as one growing table, or as a JSON object on each line.
-struct WatchPrinter {
-    output: Output,
-    table: Table<6>,
-}
-
-impl WatchPrinter {
-    fn new(output: Output) -> Self {
-        Self { output, table: Table::new(["CHANGE", "GROUP", "TYPE", "NAME", "STATE", "TAGS"]) }
-    }
-
-    fn listed(&mut self, items: &[Item]) -> anyhow::Result<()> {
-        if !self.output.is_json() {
-            return self.table.print(items.iter().map(|item| watch_row("listed".into(), item)));
-        }
-        for item in items {
-            output::line(json!({"type": "listed", "subject": item.id, "data": item}))?;
-        }
-        Ok(())
-    }
-
-    fn changed(&mut self, event: &Event) -> anyhow::Result<()> {
-        if self.output.is_json() {
-            return output::line(json!(event));
-        }
-        self.table.print([watch_row(change_name(event), &event.data)])
-    }
+/// What a watch finds at its start, in the form of an event.
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "listed")]
+struct Listed<'a> {
+    subject: &'a ResourceId,
+    data: &'a Item,
 }
 
 fn watch_row(change: String, item: &Item) -> [String; 6] {

@@ -57,8 +57,8 @@ impl Client {
         group: &ResourceId,
         allow_removal: &[ResourceId],
     ) -> Result<DeletionPreview, Error> {
-        let target = format!("{}?cascade=true&dryRun=true", group.url_path());
-        self.call(Method::DELETE, &target, Some(&json!({"allowRemoval": allow_removal}))).await
+        let target = format!("{}?cascade=true", group.url_path());
+        self.dry_run().call(Method::DELETE, &target, Some(&json!({"allowRemoval": allow_removal}))).await
     }
 
     /// Deletes a group with everything in it.

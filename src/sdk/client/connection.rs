@@ -17,6 +17,7 @@ use crate::arm::{ApiError, ErrorDetail, Page, ResourceId, chain, header};
 use crate::sdk::local::Home;
 
 const RETRIES: u32 = 4;
+const MAX_ERROR_TEXT: usize = 2000;
 pub(crate) const USER_AGENT: &str = concat!("ucp/", env!("CARGO_PKG_VERSION"));
 
 /// Why a call failed.
@@ -58,6 +59,7 @@ pub struct Client {
     token: Option<Arc<str>>,
     pub(super) plane: ResourceId,
     correlation: Option<Arc<str>>,
+    pub(super) is_dry_run: bool,
 }
 
 pub(crate) fn is_loopback(url: &Url) -> bool {
@@ -103,6 +105,7 @@ impl Client {
             token: token.map(|token| token.trim().into()),
             plane: "/planes/radius/local".parse()?,
             correlation: None,
+            is_dry_run: false,
         })
     }
 
@@ -136,6 +139,11 @@ impl Client {
         Self { correlation: Some(id.into()), ..self.clone() }
     }
 
+    /// A client whose writes are only checked. The server refuses those that have no dry run.
+    pub fn dry_run(&self) -> Self {
+        Self { is_dry_run: true, ..self.clone() }
+    }
+
     /// The server's URL.
     pub fn url(&self) -> &str {
         &self.url
@@ -165,7 +173,12 @@ impl Client {
         let is_link = !target.starts_with('/');
         let start = if is_link { target.find("/planes").unwrap_or(0) } else { 0 };
         let path = target[start..].trim_start_matches('/');
-        let mut request = self.http.request(method, format!("{}/{path}", self.url));
+        let mut url = format!("{}/{path}", self.url);
+        if self.is_dry_run && !method.is_safe() {
+            url.push(if path.contains('?') { '&' } else { '?' });
+            url.push_str("dryRun=true");
+        }
+        let mut request = self.http.request(method, url);
         if let Some(id) = &self.correlation {
             request = request.header(header::CORRELATION_ID, &**id);
         }
@@ -248,8 +261,24 @@ pub(crate) fn successful(reply: Reply) -> Result<Reply, Error> {
     if reply.status().is_success() {
         return Ok(reply);
     }
-    let detail = ErrorDetail::from_reply(reply.status(), reply.body());
+    let mut detail = ErrorDetail::from_reply(reply.status(), reply.body());
+    if reply.status().is_server_error() {
+        explain(&mut detail, &reply);
+    }
     Err(Error::Api(ApiError { status: reply.status(), detail: detail.into() }))
+}
+
+/// Adds what helps to find the cause of a 5xx: its text if it has no envelope, and the ID that the logs have.
+fn explain(detail: &mut ErrorDetail, reply: &Reply) {
+    let has_envelope = detail.code != format!("Http{}", reply.status().as_u16());
+    let body = String::from_utf8_lossy(reply.body());
+    let text: String = body.trim().chars().take(MAX_ERROR_TEXT).collect();
+    if !has_envelope && !text.is_empty() {
+        detail.message = format!("The reply was {}: {text}", reply.status());
+    }
+    if let Some(id) = header::text(reply.headers(), &header::CORRELATION_ID) {
+        detail.message += &format!(" [correlation ID {id}]");
+    }
 }
 
 /// An empty body reads as `null`.

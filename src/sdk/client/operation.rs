@@ -24,7 +24,8 @@ pub struct Operation {
 
 impl Operation {
     pub(crate) fn new(client: &Client, method: Method, id: &ResourceId, resource: String, reply: Reply) -> Self {
-        Self { client: client.clone(), verdict: classify(&method, id, &reply), method, resource, reply }
+        let verdict = if client.is_dry_run { Verdict::Done } else { classify(&method, id, &reply) };
+        Self { client: client.clone(), verdict, method, resource, reply }
     }
 
     /// Whether the first reply said that the work goes on.

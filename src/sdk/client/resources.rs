@@ -4,10 +4,10 @@ use http::Method;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::connection::{Client, Error, Pages, found, successful};
+use super::connection::{Client, Error, Pages, decode, found, successful};
 use super::operation::Operation;
 use crate::arm::query::{ALLOW_REMOVAL, escape};
-use crate::arm::{ApiError, Event, Item, ResourceId};
+use crate::arm::{ApiError, Event, Item, ResourceId, header};
 use crate::sdk::resource::{CAN_KEEP_DATA, has_ability};
 
 /// What a write may say besides its body.
@@ -21,6 +21,15 @@ pub struct WriteOptions {
     pub only_if_absent: bool,
     /// On a DELETE, drop only the resource and keep what it stands for. Refused unless its provider can.
     pub keep_data: bool,
+}
+
+/// A resource or record, with the ETag to name in a write that depends on it.
+#[derive(Clone, Debug)]
+pub struct Versioned {
+    /// As the server sent it.
+    pub body: Value,
+    /// Nothing if its provider has no ETags.
+    pub etag: Option<String>,
 }
 
 impl WriteOptions {
@@ -76,6 +85,14 @@ impl Client {
     /// A resource, from its provider; nothing if it is absent.
     pub async fn get<T: DeserializeOwned>(&self, id: &ResourceId, version: &str) -> Result<Option<T>, Error> {
         found(self.call(Method::GET, &id.target(version), None).await)
+    }
+
+    /// The same, with its ETag.
+    pub async fn get_versioned(&self, id: &ResourceId, version: &str) -> Result<Option<Versioned>, Error> {
+        let Some(reply) = found(self.send(Method::GET, &id.target(version), None).await)? else { return Ok(None) };
+        let body: Value = decode(&reply)?;
+        let etag = header::text(reply.headers(), &http::header::ETAG).or(body["etag"].as_str()).map(String::from);
+        Ok(Some(Versioned { body, etag }))
     }
 
     /// Creates or replaces a resource.

@@ -1,0 +1,89 @@
+//! Writing over what exists: nothing is erased unasked, and nothing that changed since it was read.
+
+use serde_json::{Value, json};
+use ucp::{Client, ResourceId, Versioned, WriteOptions};
+
+use super::arguments::short;
+use super::assignment::{FieldPath, Step};
+use super::confirm::ask;
+use super::context::Context;
+use super::output::note;
+use super::shape::Shape;
+
+/// Records take any API version.
+pub const RECORD_VERSION: &str = "2023-10-01-preview";
+
+/// The paths of what `old` has and `new` leaves out, but for defaults, which come back by themselves.
+pub fn left_out(old: &Value, new: &Value, shape: &Shape) -> Vec<FieldPath> {
+    let (Some(old), Some(new)) = (old.as_object(), new.as_object()) else { return Vec::new() };
+    let mut paths = Vec::new();
+    for (name, value) in old {
+        let shape = shape.field(name);
+        let has_fields = value.as_object().is_some_and(|fields| !fields.is_empty());
+        let inner = match new.get(name).filter(|kept| !kept.is_null()) {
+            Some(kept) => left_out(value, kept, &shape),
+            None if shape.defaults_to(value) || shape.is("readOnly") => continue,
+            None if has_fields => left_out(value, &json!({}), &shape),
+            None if value.is_null() || value.is_object() => continue,
+            None => vec![FieldPath(Vec::new())],
+        };
+        for mut path in inner {
+            path.0.insert(0, Step::Field(name.clone()));
+            paths.push(path);
+        }
+    }
+    paths
+}
+
+/// Names what would be erased, and asks. Values are not shown, since this often goes to a log.
+pub fn confirm_erasing(context: &Context, id: &ResourceId, erased: &[FieldPath], yes: bool) -> anyhow::Result<()> {
+    if erased.is_empty() {
+        return Ok(());
+    }
+    note(format_args!("{} exists, and replacing it erases:", short(id)));
+    for path in erased {
+        note(format_args!("  {path}"));
+    }
+    ask(yes || context.output.is_dry_run, "Replace it?")
+}
+
+/// Options under which a write fails if `current` is no longer what exists.
+pub fn unless_changed(current: Option<&Versioned>) -> WriteOptions {
+    let if_match = current.and_then(|current| current.etag.clone());
+    WriteOptions { if_match, only_if_absent: current.is_none(), ..WriteOptions::default() }
+}
+
+/// A caller who may write but not read is told of nothing, and so may only create.
+pub async fn read_record(client: &Client, id: &ResourceId) -> anyhow::Result<Option<Versioned>> {
+    match client.get_versioned(id, RECORD_VERSION).await {
+        Err(error) if error.status() == Some(403) => Ok(None),
+        other => Ok(other?),
+    }
+}
+
+pub async fn write_record(
+    client: &Client,
+    id: &ResourceId,
+    body: &Value,
+    current: Option<&Versioned>,
+    yes: bool,
+) -> anyhow::Result<Value> {
+    let options = if yes { WriteOptions::default() } else { unless_changed(current) };
+    Ok(client.put(id, RECORD_VERSION, body, &options).await?.body())
+}
+
+/// Creates or replaces a record, and asks if `properties` empties one that is set.
+pub async fn put_record(context: &Context, id: &ResourceId, properties: Value, yes: bool) -> anyhow::Result<Value> {
+    let current = read_record(&context.client, id).await?;
+    let is_empty = |value: &Value| value.is_null() || *value == json!([]) || value == "";
+    let mut erased = Vec::new();
+    for (name, value) in properties.as_object().into_iter().flatten() {
+        let was_set = current.as_ref().is_some_and(|current| !is_empty(&current.body["properties"][name]));
+        if was_set && is_empty(value) {
+            erased.push(FieldPath(vec![Step::Field(name.clone())]));
+        }
+    }
+    confirm_erasing(context, id, &erased, yes)?;
+    let body = json!({"location": "global", "properties": properties});
+    write_record(&context.client, id, &body, current.as_ref(), yes).await
+}
