@@ -3,6 +3,9 @@
 #[cfg(feature = "schema")]
 pub mod budget;
 #[cfg(feature = "schema")]
+#[allow(dead_code, unused_imports)]
+pub mod cel;
+#[cfg(feature = "schema")]
 mod chains;
 #[cfg(feature = "schema")]
 pub mod costs;

@@ -51,6 +51,11 @@ pub fn spend(steps: usize) {
     }
 }
 
+/// Whether what unwinds is work that passed its budget, and no panic.
+pub fn is_spent(cause: &(dyn std::any::Any + Send)) -> bool {
+    cause.is::<Spent>()
+}
+
 /// Announces work that cannot be stopped midway, and is too much for [`Budget::BRIEF`].
 pub fn spend_much() {
     spend(Budget::BRIEF.steps);
@@ -77,7 +82,7 @@ impl Budget {
         let left = METER.replace(outer).map_or(0, |meter| meter.steps);
         let result = match outcome {
             Ok(result) => Some(result),
-            Err(cause) if cause.is::<Spent>() => None,
+            Err(cause) if is_spent(&*cause) => None,
             Err(panic) => resume_unwind(panic),
         };
         spend(meter.steps - left);
