@@ -1,5 +1,6 @@
 //! The ARM-RPC wire format. Nothing here does I/O.
 
+pub(crate) mod envelope;
 mod error;
 pub(crate) mod filter;
 pub(crate) mod header;

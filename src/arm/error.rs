@@ -1,12 +1,16 @@
 //! The error envelope.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::json::null_as_default;
+use super::json::{each_field, null_as_default};
+
+/// A field of an error with more bytes than this is left out, since its parsed form is many times as large.
+const MAX_FIELD: usize = 1 << 20;
 
 /// The `error` object of a failed reply or operation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -39,14 +43,28 @@ impl ErrorDetail {
 
     /// Reads a reply's error. A body that is no envelope is left out, as it could hold anything.
     pub(crate) fn from_reply(status: StatusCode, body: &[u8]) -> Self {
-        let envelope: Value = super::json::decode(body).unwrap_or_default();
         let unexplained = || format!("The reply was {status}, with no error body.");
-        Self::given(&envelope["error"]).unwrap_or_else(|| Self::new(format!("Http{}", status.as_u16()), unexplained()))
+        Self::given_in(body).unwrap_or_else(|| Self::new(format!("Http{}", status.as_u16()), unexplained()))
     }
 
-    /// The error that a provider gave, if it has a code.
-    pub(crate) fn given(error: &Value) -> Option<Self> {
-        let error = Self::salvage(error);
+    /// The `error` of a provider's body, if it has a code.
+    pub(crate) fn given_in(body: &[u8]) -> Option<Self> {
+        let mut given = None;
+        each_field(body, |name, value| {
+            if name == "error" {
+                given = Some(value);
+            }
+            true
+        });
+        let mut fields = BTreeMap::new();
+        each_field(given?.get().as_bytes(), |name, value| {
+            if matches!(name, "code" | "message" | "target" | "details") && value.get().len() <= MAX_FIELD {
+                fields.insert(name.to_owned(), value);
+            }
+            true
+        });
+        let parsed = fields.into_iter().map(|(name, value)| (name, value.get().parse::<Value>().unwrap_or_default()));
+        let error = Self::salvage(&parsed.collect());
         if error.code.is_empty() { None } else { Some(error) }
     }
 

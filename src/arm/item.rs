@@ -32,6 +32,9 @@ pub struct Item {
     pub created_time: Timestamp,
     /// When it was last written, or last found to differ.
     pub changed_time: Timestamp,
+    /// Whether its provider reports more tags, or longer text, than the inventory keeps.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
 }
 
 /// One page of a list.

@@ -1,6 +1,10 @@
 //! Reading JSON as other languages write it. Every body, of a request or a reply, is decoded here.
 
+use std::borrow::Cow;
+
+use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
 /// A body without what may surround its JSON: white space, and the byte-order mark that .NET writes.
 pub fn content(body: &[u8]) -> &[u8] {
@@ -14,4 +18,45 @@ pub fn decode<'a, T: Deserialize<'a>>(body: &'a [u8]) -> serde_json::Result<T> {
 /// Go's encoder writes an empty list or map as `null`.
 pub fn null_as_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(from: D) -> Result<T, D::Error> {
     Ok(Option::deserialize(from)?.unwrap_or_default())
+}
+
+/// The text of a JSON string, copied only if it has escapes.
+pub fn string(value: &RawValue) -> Option<Cow<'_, str>> {
+    serde_json::from_str::<Text>(value.get()).ok().map(|text| text.0)
+}
+
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// Shows an object's fields to `visit` without building them, until it returns false or the JSON is faulty.
+pub fn each_field<'a>(json: &'a [u8], visit: impl FnMut(&str, &'a RawValue) -> bool) {
+    struct Fields<F>(F);
+
+    impl<'a, F: FnMut(&str, &'a RawValue) -> bool> Visitor<'a> for Fields<F> {
+        type Value = ();
+
+        fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'a>>(mut self, mut fields: A) -> Result<(), A::Error> {
+            while let Some((Text(name), value)) = fields.next_entry()? {
+                if !(self.0)(&name, value) {
+                    break;
+                }
+            }
+            Ok(())
+        }
+    }
+
+    let _ = serde_json::Deserializer::from_slice(content(json)).deserialize_map(Fields(visit));
+}
+
+/// Runs the parsing of `body`. If that is long, the thread's other tasks move to another thread meanwhile.
+#[cfg(feature = "server")]
+pub fn off_reactor<T>(body: &[u8], parse: impl FnOnce() -> T) -> T {
+    use tokio::runtime::{Handle, RuntimeFlavor};
+    const QUICKLY_PARSED: usize = 128 << 10;
+    let has_threads = || Handle::try_current().is_ok_and(|tokio| tokio.runtime_flavor() == RuntimeFlavor::MultiThread);
+    if body.len() > QUICKLY_PARSED && has_threads() { tokio::task::block_in_place(parse) } else { parse() }
 }

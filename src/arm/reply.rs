@@ -1,38 +1,33 @@
 //! What a provider's reply means: to a write, to a poll, and to a GET of the resource.
 
+use std::borrow::Cow;
+
 use http::header::{DATE, ETAG, LOCATION, RETRY_AFTER};
 use http::{HeaderMap, Method, StatusCode};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::json::{content, decode};
+pub use super::envelope::Envelope;
+use super::envelope::Shortlist;
+use super::json::{content, decode, string};
 use super::message::Reply;
 use super::time::{MINUTE, Millis, SECOND};
-use super::{ErrorDetail, ResourceId, Tags, header, is_terminal};
+use super::{ErrorDetail, ResourceId, header, is_terminal};
 
 const MAX_RETRY_AFTER: Millis = 10 * MINUTE;
-
-/// The part of a resource that the inventory keeps.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Envelope {
-    pub location: Option<String>,
-    pub tags: Tags,
-    /// A resource with no state has succeeded.
-    pub state: Option<String>,
-    pub etag: Option<String>,
-}
+/// A longer URL is not stored, and so not followed.
+pub const MAX_URL: usize = 16 << 10;
 
 /// A resource's body. Every field is optional and of any type, so that one oddity does not hide the rest.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Fields<'a> {
-    id: Value,
-    name: Value,
-    location: Value,
-    tags: Value,
-    etag: Value,
     #[serde(borrow)]
+    id: Option<&'a RawValue>,
+    name: Option<&'a RawValue>,
+    location: Option<&'a RawValue>,
+    tags: Option<&'a RawValue>,
+    etag: Option<&'a RawValue>,
     properties: Option<&'a RawValue>,
 }
 
@@ -44,50 +39,39 @@ fn object<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Option<T> {
     decode(body).ok()
 }
 
-fn string(value: Value) -> Option<String> {
-    match value {
-        Value::String(text) if !text.is_empty() => Some(text),
-        _ => None,
-    }
+fn text(value: Option<&RawValue>) -> Option<Cow<'_, str>> {
+    string(value?).filter(|text| !text.is_empty())
 }
 
 impl Fields<'_> {
     fn are_any(&self) -> bool {
-        self.properties.is_some()
-            || [&self.id, &self.name, &self.location, &self.tags].iter().any(|field| !field.is_null())
+        [self.properties, self.id, self.name, self.location, self.tags].iter().any(Option::is_some)
     }
 
     fn describe(&self, id: &ResourceId) -> bool {
-        match (self.id.as_str(), self.name.as_str()) {
-            (Some(own), _) => own == id.as_str() || own.to_lowercase() == id.key(),
-            (None, name) => name.is_some_and(|name| name.to_lowercase() == id.name().to_lowercase()),
+        match self.id.and_then(string) {
+            Some(own) => own == id.as_str() || own.to_lowercase() == id.key(),
+            None => text(self.name).is_some_and(|name| name.to_lowercase() == id.name().to_lowercase()),
         }
     }
 
     fn envelope(self, headers: &HeaderMap) -> Envelope {
         #[derive(Deserialize)]
-        struct Properties {
-            #[serde(default, rename = "provisioningState")]
-            state: Value,
+        struct Properties<'a> {
+            #[serde(borrow, rename = "provisioningState")]
+            state: Option<&'a RawValue>,
         }
-        let text = |value| if let Value::String(text) = value { text } else { Value::to_string(&value) };
-        let tags = if let Value::Object(tags) = self.tags { tags } else { Default::default() };
-        Envelope {
-            location: string(self.location),
-            tags: tags.into_iter().filter(|(_, v)| !v.is_null()).map(|(name, value)| (name, text(value))).collect(),
-            state: self.properties.and_then(|raw| string(object::<Properties>(raw.get().as_bytes())?.state)),
-            etag: header::text(headers, &ETAG).map(str::to_owned).or(string(self.etag)),
-        }
+        let state = self.properties.and_then(|raw| text(object::<Properties>(raw.get().as_bytes())?.state));
+        let tags = self.tags.map(Shortlist::read).unwrap_or_default();
+        let etag_in_body = text(self.etag);
+        let etag = header::text(headers, &ETAG).or(etag_in_body.as_deref());
+        Envelope::fit(text(self.location).as_deref(), tags, state.as_deref(), etag)
     }
 }
 
 impl Envelope {
     pub fn parse(body: &[u8]) -> Option<Self> {
         Some(object::<Fields>(body)?.envelope(&HeaderMap::new()))
-    }
-
-    pub fn is_running(&self) -> bool {
-        self.state.as_deref().is_some_and(|state| !is_terminal(state))
     }
 }
 
@@ -142,9 +126,15 @@ pub fn classify(method: &Method, id: &ResourceId, reply: &Reply) -> Verdict {
     let fields = if stores { object::<Fields>(reply.body()) } else { None };
     let described = fields.as_ref().is_some_and(|fields| fields.describe(id));
     let body = fields.map(|fields| fields.envelope(headers));
-    let poll = POLL_HEADERS
+    let mut polls = POLL_HEADERS
         .iter()
-        .find_map(|(name, style)| Some(Poll { style: *style, url: header::text(headers, name)?.to_owned() }));
+        .filter_map(|(name, style)| Some(Poll { style: *style, url: header::text(headers, name)?.to_owned() }))
+        .peekable();
+    let has_poll_header = polls.peek().is_some();
+    let poll = polls.find(|poll| poll.url.len() <= MAX_URL);
+    if has_poll_header && poll.is_none() {
+        return Verdict::Unknown(overlong_url());
+    }
     let accepted = status == StatusCode::ACCEPTED;
     let running = poll.is_some() || (stores && accepted) || body.as_ref().is_some_and(Envelope::is_running);
     let resource = if described { body } else { None };
@@ -155,6 +145,10 @@ pub fn classify(method: &Method, id: &ResourceId, reply: &Reply) -> Verdict {
         Some(resource) => Verdict::Stored(resource),
         None => Verdict::Done,
     }
+}
+
+fn overlong_url() -> ErrorDetail {
+    ErrorDetail::new("InvalidPollUrl", format!("The URL to poll has more than {MAX_URL} bytes."))
 }
 
 /// What one poll says about an operation.
@@ -197,11 +191,10 @@ impl From<ErrorDetail> for Setback {
 }
 
 pub fn progress(style: PollStyle, reply: &Reply) -> Progress {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Status {
-        status: Value,
-        error: Value,
+    #[derive(Deserialize)]
+    struct Status<'a> {
+        #[serde(borrow)]
+        status: Option<&'a RawValue>,
     }
     let status = reply.status();
     let headers = reply.headers();
@@ -218,23 +211,28 @@ pub fn progress(style: PollStyle, reply: &Reply) -> Progress {
         };
     }
     let running = |moved_to| Progress::Running { moved_to, retry_after: retry_after(headers) };
-    let (word, error) = match style {
+    let word = match style {
         PollStyle::Location if status == StatusCode::ACCEPTED => {
-            return running(header::text(headers, &LOCATION).map(str::to_owned));
+            return match header::text(headers, &LOCATION) {
+                Some(url) if url.len() > MAX_URL => Progress::Lost(overlong_url()),
+                moved_to => running(moved_to.map(str::to_owned)),
+            };
         }
         PollStyle::Location => {
             let state = Envelope::parse(reply.body()).and_then(|resource| resource.state);
-            (state.filter(|state| is_terminal(state)).unwrap_or("Succeeded".into()), Value::Null)
+            state.filter(|state| is_terminal(state)).unwrap_or("Succeeded".into())
         }
-        PollStyle::Status => match object::<Status>(reply.body()) {
-            Some(Status { status: Value::String(word), error }) if !word.is_empty() => (word, error),
-            _ => return Progress::Lost(ErrorDetail::new("InvalidStatus", "The operation's status has no 'status'.")),
+        PollStyle::Status => match object::<Status>(reply.body()).and_then(|body| text(body.status)) {
+            Some(word) => word.into_owned(),
+            None => {
+                return Progress::Lost(ErrorDetail::new("InvalidStatus", "The operation's status has no 'status'."));
+            }
         },
     };
     match word.to_lowercase().as_str() {
         "succeeded" => Progress::Succeeded,
         "failed" | "canceled" | "cancelled" => {
-            let given = ErrorDetail::given(&error);
+            let given = if style == PollStyle::Status { ErrorDetail::given_in(reply.body()) } else { None };
             let unexplained = || ErrorDetail::new(&word, format!("The operation ended as {word}."));
             Progress::Failed(given.unwrap_or_else(unexplained))
         }

@@ -9,6 +9,7 @@ mod harness;
 
 mod access;
 mod budgets;
+mod bounds;
 mod cli;
 mod cli_changes;
 mod console;

@@ -1,43 +1,54 @@
 //! The gauges that take a look at the database.
 
+use std::time::Instant;
+
+use futures_util::TryStreamExt;
+use tokio::sync::Mutex;
+
 use crate::arm::time::SECOND;
 use crate::server::jobs::reports::Report;
-use crate::server::model::tracking::Phase;
 use crate::server::store::{self, KeyRange, Store};
 use crate::server::telemetry::Metrics;
-use futures_util::TryStreamExt;
 
+struct Count {
+    /// The address of the gauges that it set, since a process may hold several servers.
+    gauges: usize,
+    began: Instant,
+}
+
+static LAST_COUNT: Mutex<Option<Count>> = Mutex::const_new(None);
+
+/// Sets the gauges by a count that began after this call did. Scrapes that wait together share one.
 pub async fn measure(store: &Store, metrics: &Metrics) -> Result<(), store::Error> {
-    let now = store.clock.now();
-    let mut open = 0;
-    let mut failed = 0;
-    let mut oldest = now;
-
-    let mut resources = store.pending(KeyRange::below(""));
-    while let Some(pending) = resources.try_next().await? {
-        for operation in &pending.operations {
-            if operation.phase == Phase::Failed {
-                failed += 1;
-            } else {
-                open += 1;
-                oldest = oldest.min(operation.started);
-            }
-        }
+    let asked = Instant::now();
+    let gauges = std::ptr::from_ref(metrics).addr();
+    let mut last = LAST_COUNT.lock().await;
+    let is_fresh = last.as_ref().is_some_and(|last| last.gauges == gauges && last.began > asked);
+    if !is_fresh {
+        let began = Instant::now();
+        count(store, metrics).await?;
+        *last = Some(Count { gauges, began });
     }
+    Ok(())
+}
+
+async fn count(store: &Store, metrics: &Metrics) -> Result<(), store::Error> {
+    let now = store.clock.now();
+    let mut counts = store.reader().await?.count_operations(now).await?;
 
     let mut reports = store.expiring::<Report>(KeyRange::below(""));
     while let Some(Report { status, .. }) = reports.try_next().await? {
         if status.end_time.is_none() {
             let started = status.start_time.unwrap_or_default().as_millisecond() + store.clock.skew();
-            open += 1;
-            oldest = oldest.min(started);
+            counts.open += 1;
+            counts.oldest = counts.oldest.min(started);
         } else if status.status == "Failed" {
-            failed += 1;
+            counts.failed += 1;
         }
     }
 
-    metrics.open_operations.set(open);
-    metrics.failed_operations.set(failed);
-    metrics.oldest_operation_age.set((now - oldest) / SECOND);
+    metrics.open_operations.set(counts.open);
+    metrics.failed_operations.set(counts.failed);
+    metrics.oldest_operation_age.set((now - counts.oldest).max(0) / SECOND);
     Ok(())
 }

@@ -86,7 +86,7 @@ schemas:
     required: [id, name, type, location, tags, provisioningState, createdTime, changedTime]
     additionalProperties: false
     properties:
-      {id: *text, name: *text, type: *text, location: {type: [string, "null"]}, tags: *tags, provisioningState: *text, createdTime: *time, changedTime: *time}
+      {id: *text, name: *text, type: *text, location: {type: [string, "null"]}, tags: *tags, provisioningState: *text, createdTime: *time, changedTime: *time, truncated: {type: boolean}}
   Event:
     type: object
     required: [specversion, id, source, type, subject, time, principal, correlationid, data]

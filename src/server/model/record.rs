@@ -177,6 +177,7 @@ impl Record {
             provisioning_state: self.state().to_owned(),
             created_time: self.system.created_at,
             changed_time: self.system.last_modified_at,
+            truncated: false,
         }
     }
 

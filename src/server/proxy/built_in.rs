@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::write::{Admitted, Write};
 use super::{Call, Proxy, settling};
+use crate::arm::json::off_reactor;
 use crate::arm::message::Reply;
 use crate::arm::reply::{Verdict, classify};
 use crate::arm::{ApiError, ResourceId};
@@ -114,7 +115,7 @@ impl Attempt<'_> {
     async fn commit(self, decided: Decided) -> Result<Option<(Reply, bool)>, ApiError> {
         let Decided { mut reply, body, resource, error, schemas } = decided;
         let write = self.write.clone();
-        let mut verdict = classify(&self.call.method, &write.resource, &reply);
+        let mut verdict = off_reactor(reply.body(), || classify(&self.call.method, &write.resource, &reply));
         let links = write.rewrite(self.proxy, &self.admitted.route, self.call, &mut reply, &mut verdict);
         let is_deleted = body.is_none() && !matches!(verdict, Verdict::Running { .. });
         let outcome = Outcome { verdict, resource, error };

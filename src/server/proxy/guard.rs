@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use http::header::{IF_MATCH, IF_NONE_MATCH};
+use http::header::{ETAG, IF_MATCH, IF_NONE_MATCH};
 use http::{HeaderValue, Request};
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
 use super::Proxy;
+use crate::arm::json::off_reactor;
 use crate::arm::message::{parse, set};
 use crate::arm::reply::sighting;
 use crate::arm::{ApiError, ErrorDetail, ResourceId, Verb, header, is_terminal, precondition};
@@ -207,6 +208,13 @@ async fn current(
     let request = proxy.own_get(id.target(route.version_for(id, version)), origin)?;
     let reply =
         proxy.upstream.call(&route, request, deadline).await.map_err(|failure| unsure(&failure.error.detail))?;
-    let Some(envelope) = sighting(&reply).map_err(|setback| unsure(&setback.error))? else { return Ok(None) };
-    Ok(Some((parse(reply.body()).map_err(|error| unsure(&error.detail))?, envelope.etag)))
+    off_reactor(reply.body(), || {
+        if sighting(&reply).map_err(|setback| unsure(&setback.error))?.is_none() {
+            return Ok(None);
+        }
+        let resource: Value = parse(reply.body()).map_err(|error| unsure(&error.detail))?;
+        let etag_in_body = resource["etag"].as_str().filter(|etag| !etag.is_empty());
+        let etag = header::text(reply.headers(), &ETAG).or(etag_in_body).map(str::to_owned);
+        Ok(Some((resource, etag)))
+    })
 }

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::links::{Link, Owner, Rewriter, name_of_operation};
 use super::{Call, Proxy, settling};
+use crate::arm::json::off_reactor;
 use crate::arm::message::{Reply, Streamed, streamed};
-use crate::arm::reply::{Progress, progress, sighting};
+use crate::arm::reply::{MAX_URL, Progress, progress, sighting};
 use crate::arm::{ApiError, ResourceId};
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
@@ -65,7 +66,7 @@ pub async fn read(
 
 /// Whether a client that waits by reading the resource would take this reply for the end.
 fn shows_end(running_state: RunningState, reply: &Reply) -> bool {
-    match (running_state, sighting(reply)) {
+    match (running_state, off_reactor(reply.body(), || sighting(reply))) {
         (RunningState::Changing, Ok(Some(resource))) => !resource.is_running(),
         // Some providers show `Succeeded` for as long as a DELETE runs.
         (RunningState::Deleting, Ok(Some(resource))) => {
@@ -182,7 +183,7 @@ async fn relay(
         && let Some(Link { style: Some(style), owner, .. }) = &link
         && let Some(operation) = owner.operation
     {
-        let progress = progress(*style, &reply);
+        let progress = off_reactor(reply.body(), || progress(*style, &reply));
         let has_ended = matches!(progress, Progress::Succeeded | Progress::Failed(_));
         if has_ended {
             settling::report_end(proxy, &owner.resource, operation, progress, owner.verb == "delete").await;
@@ -203,8 +204,12 @@ async fn find(proxy: &Proxy, name: String) -> Result<Option<Link>, store::Error>
 }
 
 /// Saves the links that are new. One that is known stays its first owner's.
-async fn save(proxy: &Proxy, links: Vec<(String, Link)>) -> Result<(), store::Error> {
+async fn save(proxy: &Proxy, links: Vec<(String, Link)>) -> Result<(), ApiError> {
     for (name, link) in links {
+        if link.target.len() > MAX_URL {
+            let message = format!("The provider's reply has a link of more than {MAX_URL} bytes.");
+            return Err(ApiError::new(http::StatusCode::BAD_GATEWAY, "BadGateway", message));
+        }
         let needs = store::Needs::default().value::<Link>(&name).on_behalf_of(&link.owner.identity);
         let save = move |batch: &mut store::Batch, _: &_| {
             if batch.value::<Link>(&name).is_none() {

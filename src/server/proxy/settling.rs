@@ -9,6 +9,7 @@ use tokio::time::timeout;
 
 use super::Proxy;
 use super::links::Rewriter;
+use crate::arm::json::off_reactor;
 use crate::arm::message::Reply;
 use crate::arm::reply::{Progress, Setback, Sighting, progress, sighting};
 use crate::arm::{ApiError, ErrorDetail, Item, ResourceId, Verb};
@@ -103,11 +104,12 @@ async fn ask(proxy: &Proxy, Claim { id, route, task }: &Claim) -> Answer {
         Task::Requery { ticket, intent } => {
             let reply =
                 get(proxy, "requery", route, id.target(route.version_for(id, &intent.version)), &intent.origin).await;
-            Answer::Requeried(*ticket, reply.and_then(|reply| sighting(&reply)))
+            Answer::Requeried(*ticket, reply.and_then(|reply| off_reactor(reply.body(), || sighting(&reply))))
         }
         Task::Poll { operation, poll, origin } => {
             let reply = get(proxy, "poll", route, poll.url.clone(), origin).await;
-            let mut progress = reply.map_or_else(Progress::Retry, |reply| progress(poll.style, &reply));
+            let read = |reply: Reply| off_reactor(reply.body(), || progress(poll.style, &reply));
+            let mut progress = reply.map_or_else(Progress::Retry, read);
             if let Progress::Running { moved_to: Some(url), .. } = &mut progress {
                 *url = Rewriter::new(proxy, route, &proxy.url, &poll.url).target(url);
             }

@@ -6,8 +6,10 @@ use tokio::time::Instant;
 
 use super::links::{Link, Owner, Rewriter};
 use super::{Call, Proxy, guard};
+use crate::arm::envelope::request::Asked;
+use crate::arm::json::off_reactor;
 use crate::arm::message::{Reply, set};
-use crate::arm::reply::{PollStyle, Verdict};
+use crate::arm::reply::{MAX_URL, PollStyle, Verdict};
 use crate::arm::{ApiError, ResourceId, Verb};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::protection::Confirmed;
@@ -29,6 +31,8 @@ pub struct Write {
     /// Whose turns in the writer it uses.
     pub(super) share: String,
     pub(super) is_dry_run: bool,
+    /// What its body sets. A refusal waits for admission, so that rights are checked first.
+    asked: Result<Asked, ApiError>,
     /// The stateful resources that it may destroy.
     pub confirmed: Confirmed,
     /// The group deletion that this is part of, and must not outlive.
@@ -70,7 +74,12 @@ impl Write {
             (&Method::DELETE, _) => (target.clone(), Verb::Delete, "delete".into()),
             _ => return Err(ApiError::method_not_allowed(&call.method, target)),
         };
+        let asked = match verb {
+            Verb::Put | Verb::Patch => off_reactor(&call.body, || Asked::read(&call.body)),
+            _ => Ok(Asked::default()),
+        };
         Ok(Self {
+            asked,
             target: target.clone(),
             resource,
             right,
@@ -99,6 +108,12 @@ impl Write {
         let verb = self.intent.verb;
         let operations = &entry.pending.operations;
         let route = catalog.route(id, &self.intent.version)?;
+        let asked = self.asked.as_ref().map_err(ApiError::clone)?;
+        // The built-in provider replaces tags as a whole. Another may merge them.
+        let may_merge = verb == Verb::Patch && !route.is_built_in();
+        if may_merge && let Some(row) = &entry.row {
+            asked.check_merge(&row.item)?;
+        }
         let deletion = catalog.require_scope(id)?.and_then(|group| group.deletion.as_ref());
         if self.for_deletion.is_some() && self.for_deletion.as_ref() != deletion {
             return Err(ApiError::conflict("OperationCanceled", "The group's deletion has ended."));
@@ -161,6 +176,8 @@ impl Write {
         rewriter.headers(reply.status(), reply.headers_mut(), &self.resource);
         let identity = call.caller.identity().to_owned();
         let owner = Owner { identity, resource: self.resource.clone(), verb: self.right.clone(), operation: None };
-        Links(rewriter.into_links(&owner))
+        let mut links = rewriter.into_links(&owner);
+        links.retain(|(_, link)| link.target.len() <= MAX_URL);
+        Links(links)
     }
 }

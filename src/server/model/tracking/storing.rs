@@ -4,9 +4,27 @@ use std::sync::Arc;
 
 use super::entry::{Announcement, Entry, Row, Ticket};
 use super::operation::{Intent, LATE_LANDING, Moment, ORPHANED, Operation, Origin, Phase, TIMED_OUT};
-use crate::arm::reply::Envelope;
+use crate::arm::envelope::{Envelope, Shortlist};
 use crate::arm::time::{Millis, SECOND, timestamp};
 use crate::arm::{Change, ErrorDetail, Item, Verb};
+
+impl Row {
+    /// Whether listing `resource` would change the row, or its mark.
+    pub fn is_outdated_by(&self, resource: &Envelope) -> bool {
+        self.differs_from(resource) || self.item.truncated != resource.truncated
+    }
+
+    /// What is listed, less the state. Release 0.1.0 stored rows of any size, so it is fitted again.
+    fn envelope(&self) -> Envelope {
+        let mut tags = Shortlist::default();
+        for (name, value) in &self.item.tags {
+            tags.offer(name, value);
+        }
+        let mut envelope = Envelope::fit(self.item.location.as_deref(), tags, None, self.provider_etag.as_deref());
+        envelope.truncated |= self.item.truncated;
+        envelope
+    }
+}
 
 impl Entry {
     /// Lists a resource whose write the provider has accepted: as shown, or else as listed, or else as asked for.
@@ -17,12 +35,7 @@ impl Entry {
         intent: &Intent,
         at: &mut Moment,
     ) {
-        let listed = self.row.as_ref().map(|row| Envelope {
-            location: row.item.location.clone(),
-            tags: row.item.tags.clone(),
-            state: None,
-            etag: row.provider_etag.clone(),
-        });
+        let listed = self.row.as_ref().map(Row::envelope);
         let state = match (intent.verb, &listed) {
             (Verb::Delete, _) => "Deleting",
             (_, Some(_)) => "Updating",
@@ -147,7 +160,7 @@ impl Entry {
 
     /// Lists the resource, with an event for each of `writers`, or one for `cause` if there is only a difference.
     fn list(&mut self, resource: Envelope, writers: &[Intent], cause: &Intent, at: &mut Moment) {
-        let differs = self.row.as_ref().is_none_or(|row| row.differs_from(&resource));
+        let differs = self.row.as_ref().is_none_or(|row| row.is_outdated_by(&resource));
         let announcers = if writers.is_empty() && differs { std::slice::from_ref(cause) } else { writers };
         let Some(latest) = announcers.last() else {
             if let Some(row) = &mut self.row
@@ -177,6 +190,7 @@ impl Entry {
                 provisioning_state: resource.state.unwrap_or("Succeeded".into()),
                 created_time: old.as_ref().map_or(timestamp(changed), |old| old.item.created_time),
                 changed_time: timestamp(changed),
+                truncated: resource.truncated,
             },
             version: latest.version.clone(),
             provider_etag: resource.etag,
