@@ -1,5 +1,7 @@
 //! Deliveries to subscriptions.
 
+use sqlx::{Connection, PgConnection, SqliteConnection};
+
 use crate::eventually;
 use crate::feed::summary;
 use crate::harness::*;
@@ -10,10 +12,89 @@ pub fn hook(scope: &str, name: &str) -> String {
     format!("{scope}/providers/System.Events/subscriptions/{name}")
 }
 
-fn received(receiver: &Mock) -> String {
+pub fn received(receiver: &Mock) -> String {
     let mut events: Vec<_> = receiver.calls("POST", "").into_iter().map(|seen| seen.body).collect();
     events.dedup();
     summary(&events)
+}
+
+/// The number that a query of the server's database gives.
+pub async fn number(database: &str, query: &'static str) -> i64 {
+    if database.starts_with("sqlite:") {
+        sqlx::query_scalar(query).fetch_one(&mut SqliteConnection::connect(database).await.unwrap()).await.unwrap()
+    } else {
+        sqlx::query_scalar(query).fetch_one(&mut PgConnection::connect(database).await.unwrap()).await.unwrap()
+    }
+}
+
+const ASLEEP: &str = r#"SELECT count(*) FROM work WHERE state LIKE '%"is_asleep":true%'"#;
+
+#[tokio::test]
+async fn webhooks_do_no_work_for_events_that_they_do_not_want() {
+    let Stage { ucp, database, .. } = &Stage::new().await;
+    let (bystander, others) = (Mock::start().await, Mock::start().await);
+    let elsewhere = format!("{P}/resourcegroups/elsewhere");
+    ucp.create(&elsewhere).await.ok();
+    for index in 0..10 {
+        let plain = json!({"url": others.url, "secret": SECRET});
+        ucp.put(hook(&elsewhere, &format!("idle{index}")), plain).await.is(201);
+        let narrowed = json!({"url": others.url, "secret": SECRET, "scope": elsewhere});
+        ucp.put(hook(P, &format!("idle{index}")), narrowed).await.is(201);
+        let filtered = json!({"url": others.url, "secret": SECRET, "eventTypes": ["ucp.resource.deleted"]});
+        ucp.put(hook(G, &format!("idle{index}")), filtered).await.is(201);
+    }
+    ucp.put(hook(G, "busy"), json!({"url": bystander.url, "secret": SECRET})).await.is(201);
+    eventually!(number(database, ASLEEP).await == 31);
+
+    // Claiming a job, or saving its progress, gives it a new version.
+    let last_work = "SELECT max(version) FROM work WHERE key LIKE 'delivery:%/idle%'";
+    let before = number(database, last_work).await;
+    let mut expected = Vec::new();
+    for index in 0..100 {
+        ucp.create(widget(&format!("w{index}"))).await.ok();
+        expected.push(format!("created:w{index}"));
+    }
+    eventually!(received(&bystander) == expected.join(" "), "{}", received(&bystander));
+    eventually!(number(database, ASLEEP).await == 31);
+    assert_eq!(number(database, last_work).await, before);
+    assert_eq!(bystander.calls("POST", "").len(), 100);
+    assert_eq!(received(&others), "");
+}
+
+#[tokio::test]
+async fn a_sleeping_webhook_outlasts_the_history_and_tells_of_its_groups_end() {
+    let Stage { ucp, database, .. } = &Stage::with(&["--history-retention", "4s"]).await;
+    let receiver = Mock::start().await;
+    let deletions = json!({"url": receiver.url, "secret": SECRET, "eventTypes": ["ucp.resource.deleted"]});
+    ucp.put(hook(G, "h"), deletions).await.is(201);
+    eventually!(number(database, ASLEEP).await == 1);
+    ucp.create(widget("a")).await.ok();
+    ucp.create(widget("b")).await.ok();
+    eventually!(number(database, "SELECT count(*) FROM events").await == 0);
+    ucp.delete(widget("a")).await.ok();
+    eventually!(received(&receiver) == "deleted:a");
+    assert_eq!(ucp.get(hook(G, "h")).await.body["properties"]["status"]["lastError"], Value::Null);
+
+    ucp.outcome(&ucp.delete(format!("{G}?cascade=true")).await).await;
+    eventually!(received(&receiver) == "deleted:a deleted:b");
+    eventually!(number(database, "SELECT count(*) FROM work WHERE lane = 'delivery'").await == 0);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn another_replica_wakes_a_webhook_when_the_dispatchers_has_died() {
+    let postgres = Postgres::start();
+    let stage = Stage::on(Some(&postgres.url()), &[], &[]).await;
+    let receiver = Mock::start().await;
+    stage.ucp.put(hook(G, "h"), json!({"url": receiver.url, "secret": SECRET})).await.is(201);
+    let survivor = stage.another_replica().await;
+    survivor.create(widget("a")).await.ok();
+    eventually!(received(&receiver) == "created:a");
+    eventually!(number(&stage.database, ASLEEP).await == 1);
+    drop(stage.ucp);
+    survivor.create(widget("b")).await.ok();
+    survivor.create(widget("c")).await.ok();
+    eventually!(received(&receiver) == "created:a created:b created:c", "{}", received(&receiver));
 }
 
 #[tokio::test]
