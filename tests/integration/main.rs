@@ -8,8 +8,8 @@
 mod harness;
 
 mod access;
-mod budgets;
 mod bounds;
+mod budgets;
 mod cli;
 mod cli_changes;
 mod console;
@@ -36,4 +36,5 @@ mod stacks;
 mod sweep;
 mod terraform;
 mod tracking;
+mod upgrades;
 mod webhooks;
