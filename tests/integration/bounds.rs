@@ -29,6 +29,7 @@ async fn a_request_past_a_limit_is_refused_by_name_and_not_forwarded() {
         }
     }
     ucp.tag(G, tags(257, "")).await.is(400);
+    ucp.call("PUT", G, json!({"location": "l".repeat(257)})).await.is(400).says("256 characters");
     assert!(provider.state().log.iter().all(|seen| !seen.key.ends_with("/a")));
     ucp.tag(widget("b"), json!({"é".repeat(512): "é".repeat(4096)})).await.ok();
     assert_eq!(ucp.states().await, "b:Succeeded");

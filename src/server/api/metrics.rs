@@ -3,31 +3,21 @@
 use std::time::Instant;
 
 use futures_util::TryStreamExt;
-use tokio::sync::Mutex;
 
 use crate::arm::time::SECOND;
 use crate::server::jobs::reports::Report;
 use crate::server::store::{self, KeyRange, Store};
 use crate::server::telemetry::Metrics;
 
-struct Count {
-    /// The address of the gauges that it set, since a process may hold several servers.
-    gauges: usize,
-    began: Instant,
-}
-
-static LAST_COUNT: Mutex<Option<Count>> = Mutex::const_new(None);
-
 /// Sets the gauges by a count that began after this call did. Scrapes that wait together share one.
 pub async fn measure(store: &Store, metrics: &Metrics) -> Result<(), store::Error> {
     let asked = Instant::now();
-    let gauges = std::ptr::from_ref(metrics).addr();
-    let mut last = LAST_COUNT.lock().await;
-    let is_fresh = last.as_ref().is_some_and(|last| last.gauges == gauges && last.began > asked);
+    let mut last_count = metrics.last_count.lock().await;
+    let is_fresh = last_count.is_some_and(|began| began > asked);
     if !is_fresh {
         let began = Instant::now();
         count(store, metrics).await?;
-        *last = Some(Count { gauges, began });
+        *last_count = Some(began);
     }
     Ok(())
 }

@@ -11,6 +11,7 @@ use super::upstream::Failure;
 use super::write::{Admitted, Links};
 pub use super::write::{Write, being_deleted};
 use super::{Call, Proxy, built_in, settling};
+use crate::arm::json::off_reactor;
 use crate::arm::message::{self, Reply};
 use crate::arm::reply::{Envelope, POLL_HEADERS, Verdict, classify};
 use crate::arm::{ApiError, ResourceId, Verb};
@@ -75,7 +76,7 @@ async fn track(proxy: &Arc<Proxy>, call: Call, write: Arc<Write>, request: Reque
 
     let mut outcome = forward(proxy, &write, &admitted, request, deadline).await;
     let mut verdict = match &outcome {
-        Ok(reply) => match classify(&call.method, &write.resource, reply) {
+        Ok(reply) => match off_reactor(reply.body(), || classify(&call.method, &write.resource, reply)) {
             // A group goes only when a GET has confirmed that each of its resources has.
             Verdict::Deleted if write.for_deletion.is_some() => Verdict::Done,
             verdict => verdict,
@@ -89,7 +90,9 @@ async fn track(proxy: &Arc<Proxy>, call: Call, write: Arc<Write>, request: Reque
     };
     // What was asked for is listed for a resource that the provider has accepted but not shown.
     let asked = match verdict {
-        Verdict::Running { resource: None, .. } => Envelope::parse(&call.body).unwrap_or_default(),
+        Verdict::Running { resource: None, .. } => {
+            off_reactor(&call.body, || Envelope::parse(&call.body)).unwrap_or_default()
+        }
         _ => Envelope::default(),
     };
 

@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 
 use super::links::Rewriter;
 use super::{Proxy, settling};
+use crate::arm::json::off_reactor;
 use crate::arm::reply::{Envelope, Sighting, sighting};
 use crate::arm::{ApiError, ErrorDetail, Page, ResourceId, is_within};
 use crate::sdk::crypto::fingerprint;
@@ -66,7 +67,8 @@ impl<'a> Listing<'a> {
             crate::arm::json::decode(reply.body()).map_err(|_| unusable("It is not a page with a 'value' list."))?;
         let link = page.next_link.filter(|link| !link.is_empty());
         self.next = link.map(|link| Rewriter::new(self.proxy, self.route, &self.proxy.url, &target).target(&link));
-        let found: Vec<_> = page.value.into_iter().filter_map(|raw| self.member(raw)).collect();
+        let found: Vec<_> =
+            off_reactor(reply.body(), || page.value.iter().filter_map(|raw| self.member(raw)).collect());
         let is_new = match found.first() {
             Some((id, _)) => self.visited.insert(fingerprint(&[id.key()])),
             None => false,
@@ -130,5 +132,6 @@ pub async fn probe(
     origin: &Origin,
 ) -> Sighting {
     let target = id.target(route.version_for(id, version));
-    sighting(&settling::get(proxy, purpose, route, target, origin).await?)
+    let reply = settling::get(proxy, purpose, route, target, origin).await?;
+    off_reactor(reply.body(), || sighting(&reply))
 }

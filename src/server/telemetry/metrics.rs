@@ -1,6 +1,6 @@
 //! Prometheus metrics. Labels come from fixed sets or from registrations, never from a request.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -22,6 +22,8 @@ pub struct Metrics {
     pub failed_operations: Gauge,
     pub oldest_operation_age: Gauge,
     pub database_up: Gauge,
+    /// When the count began that last set the gauges of operations.
+    pub last_count: tokio::sync::Mutex<Option<Instant>>,
 }
 
 impl Default for Metrics {
@@ -58,6 +60,7 @@ impl Default for Metrics {
                 Gauge::default()
             ),
             database_up: register!("database_up", "Whether the last look at the database worked", Gauge::default()),
+            last_count: Default::default(),
             registry,
         }
     }

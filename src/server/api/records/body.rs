@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::writing::Wish;
+use crate::arm::envelope::request::Asked;
 use crate::arm::message::{self, invalid};
 use crate::arm::{ApiError, ResourceId, Tags};
 use crate::sdk::registration::ServedBy;
@@ -62,6 +63,7 @@ fn parse(call: &Call, kind: Kind, id: &ResourceId, unaddressed: ServedBy) -> Res
     body.retain(|name, _| !SET_BY_THE_SERVER.contains(&name.as_str()));
     let Body { tags, properties } = message::convert_exactly(body.into(), "")?;
     validation::check_tags(tags.as_ref())?;
+    Asked::read(&call.body)?;
     let mut properties = properties.unwrap_or_default();
     properties.remove("provisioningState");
     if kind == Kind::Webhook {
