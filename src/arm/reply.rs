@@ -126,12 +126,11 @@ pub fn classify(method: &Method, id: &ResourceId, reply: &Reply) -> Verdict {
     let fields = if stores { object::<Fields>(reply.body()) } else { None };
     let described = fields.as_ref().is_some_and(|fields| fields.describe(id));
     let body = fields.map(|fields| fields.envelope(headers));
-    let mut polls = POLL_HEADERS
-        .iter()
-        .filter_map(|(name, style)| Some(Poll { style: *style, url: header::text(headers, name)?.to_owned() }))
-        .peekable();
-    let has_poll_header = polls.peek().is_some();
-    let poll = polls.find(|poll| poll.url.len() <= MAX_URL);
+    let has_poll_header = POLL_HEADERS.iter().any(|(name, _)| header::text(headers, name).is_some());
+    let poll = POLL_HEADERS.iter().find_map(|(name, style)| {
+        let url = header::text(headers, name).filter(|url| url.len() <= MAX_URL)?;
+        Some(Poll { style: *style, url: url.to_owned() })
+    });
     if has_poll_header && poll.is_none() {
         return Verdict::Unknown(overlong_url());
     }

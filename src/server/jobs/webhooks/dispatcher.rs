@@ -130,8 +130,7 @@ impl Dispatcher<'_> {
         let next = self.store.reader().await?.next_valid_cursor(self.cursor).await?;
         self.store.refresh().await?;
         let news = News { after: self.cursor, last: next };
-        let names: Vec<_> =
-            self.store.catalog().below(Kind::Webhook, "", "").map(|it| Delivery::name(it)).collect();
+        let names: Vec<_> = self.store.catalog().below(Kind::Webhook, "", "").map(|it| Delivery::name(it)).collect();
         self.tell(names.into_iter().map(|name| (name, news)).collect()).await?;
         self.cursor = next;
         Ok(())
