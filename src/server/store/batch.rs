@@ -222,10 +222,18 @@ impl Batch {
             self.remove_record(&revoked);
         }
         if let Some(check) = entry.take_child_check() {
-            self.child_checks.insert(key.clone(), (self.units.present(), check));
+            self.start_child_check(&key, check);
         }
         self.entries.insert(key, loaded);
         result
+    }
+
+    fn start_child_check(&mut self, parent: &str, check: ChildCheck) {
+        // A commit can write a row only once, and another of its commands is at work on this job.
+        if self.values.contains_key(&(Shelf::Work, ChildCheck::key(parent))) {
+            return self.put_job(parent, &Job::new(self.at.now, check));
+        }
+        self.child_checks.insert(parent.to_owned(), (self.units.present(), check));
     }
 
     /// Takes a place in each quota above a resource that is about to count. The command needs it as a new entry.

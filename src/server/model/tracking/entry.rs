@@ -98,6 +98,12 @@ pub struct Entry {
     pub requery_below: Option<Arc<Origin>>,
 }
 
+/// What the end of a step compares with.
+pub struct BeforeStep {
+    serial: Serial,
+    deleter: Option<Arc<Origin>>,
+}
+
 impl Pending {
     pub fn new(id: ResourceId) -> Self {
         Self { id, etag: 0, operations: Vec::new(), requery: None, last_number: 0 }
@@ -145,9 +151,9 @@ impl Entry {
     }
 
     /// Comes before each step, on whichever replica. Returns what [`Self::end_step`] takes.
-    pub fn begin_step(&mut self, at: &mut Moment) -> Serial {
+    pub fn begin_step(&mut self, at: &mut Moment) -> BeforeStep {
         at.serial.pass(self.pending.last_number);
-        let before = at.serial;
+        let before = BeforeStep { serial: at.serial, deleter: self.deleter() };
         if std::mem::take(&mut self.is_damaged) {
             let origin = Origin { principal: "ucp:repair".into(), ..Origin::default() };
             self.refresh(origin.into(), "", at);
@@ -155,10 +161,21 @@ impl Entry {
         before
     }
 
-    pub fn end_step(&mut self, before: Serial, at: &Moment) {
-        if at.serial != before {
+    pub fn end_step(&mut self, before: BeforeStep, at: &Moment) {
+        if at.serial != before.serial {
             self.pending.last_number = at.serial.last();
         }
+        // Even if no look saw the resource gone: a PUT may have made it again, without its children.
+        let has_deletion_ended = before.deleter.is_some() && self.deleter().is_none();
+        if has_deletion_ended {
+            self.requery_below = before.deleter;
+        }
+    }
+
+    /// Who asked for a DELETE that is still open, though its request is over.
+    fn deleter(&self) -> Option<Arc<Origin>> {
+        let deletion = self.pending.operations.iter().rfind(|op| op.is_deleting() && op.phase != Phase::Forwarding);
+        deletion.map(|op| op.intent.origin.clone())
     }
 
     /// Whether it takes a place in the quotas above it.

@@ -8,6 +8,7 @@ mod children;
 mod database;
 mod group;
 mod provider;
+mod quota;
 mod shortcut;
 mod turns;
 mod world;
@@ -15,7 +16,7 @@ mod world;
 use shortcut::Shortcut;
 use world::World;
 
-const SCHEDULES: u64 = 1200;
+const SCHEDULES: u64 = 1400;
 /// The search for a schedule that catches a shortcut ends at the first.
 const SEARCHED_SCHEDULES: u64 = 20_000;
 

@@ -14,9 +14,6 @@ pub struct Truth {
     pub version: u32,
     /// A write arrived after its deadline, when it no longer held up the deletion of its group.
     pub has_landed_late: bool,
-    went_with_parent: bool,
-    /// It went with its parent, which was then created again.
-    pub has_new_parent: bool,
 }
 
 struct SlowWrite {
@@ -60,21 +57,14 @@ impl Provider {
 
     pub fn change(&mut self, target: usize, resource: Option<Envelope>) {
         let truth = &mut self.truths[target];
-        if resource.is_some() {
-            truth.went_with_parent = false;
-            truth.has_new_parent = false;
-        }
         truth.resource = resource;
         truth.version += 1;
-        if target != PARENT {
+        if target != PARENT || self.has(PARENT) {
             return;
         }
         for child in CHILDREN {
-            if self.has(PARENT) {
-                self.truths[child].has_new_parent = self.truths[child].went_with_parent;
-            } else if self.has(child) {
+            if self.has(child) {
                 self.change(child, None);
-                self.truths[child].went_with_parent = true;
             }
         }
     }

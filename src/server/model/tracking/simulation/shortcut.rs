@@ -22,10 +22,12 @@ pub enum Shortcut {
     VacancyUncheckedAtCommit,
     CommitWithoutCheckingGroup,
     ObjectInItsOwnCommit,
+    QuotaCountsOnlyRows,
+    QuotaUncheckedAtCommit,
 }
 
 impl Shortcut {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 17] = [
         Self::RecordAfterForwarding,
         Self::OneMarkerPerResource,
         Self::KeepEtagOfSameValue,
@@ -41,6 +43,8 @@ impl Shortcut {
         Self::VacancyUncheckedAtCommit,
         Self::CommitWithoutCheckingGroup,
         Self::ObjectInItsOwnCommit,
+        Self::QuotaCountsOnlyRows,
+        Self::QuotaUncheckedAtCommit,
     ];
 
     /// Where it can do harm.
@@ -51,6 +55,7 @@ impl Shortcut {
                 Scene::Group
             }
             Self::ObjectInItsOwnCommit => Scene::BuiltIn,
+            Self::QuotaCountsOnlyRows | Self::QuotaUncheckedAtCommit => Scene::Quota,
             _ => Scene::Single,
         }
     }
@@ -59,6 +64,7 @@ impl Shortcut {
     pub fn explains(self, fault: &str) -> bool {
         match self {
             Self::TicketFromBeforeOpening => fault.starts_with("a reply lost"),
+            _ if self.scene() == Scene::Quota => fault.starts_with("the quota"),
             _ => fault.starts_with("at rest") || fault.starts_with("the row"),
         }
     }

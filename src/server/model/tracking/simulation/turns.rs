@@ -5,6 +5,7 @@ use super::Checked;
 use super::calls::Call;
 use super::children::Page;
 use super::database::{Rows, reloaded};
+use super::quota::claims_place;
 use super::shortcut::Shortcut;
 use super::world::{BUILT_IN, Message, PARENT, RESOURCES, World, id_of};
 use crate::arm::reply::{Envelope, Progress, Sighting, Verdict};
@@ -43,6 +44,7 @@ pub struct Command {
 pub struct Read {
     rows: Rows,
     has_group: bool,
+    is_quota_full: bool,
     is_remembered: bool,
 }
 
@@ -77,7 +79,8 @@ impl World {
 
     fn read(&self, target: usize) -> Read {
         let rows = self.database.resources[target].clone();
-        Read { rows, has_group: !self.database.is_group_deleted, is_remembered: false }
+        let has_group = !self.database.is_group_deleted;
+        Read { rows, has_group, is_quota_full: self.is_quota_full(), is_remembered: false }
     }
 
     fn repeat(&mut self, command: Command) -> Checked {
@@ -88,11 +91,16 @@ impl World {
     pub fn decide(&mut self, command: Command, read: Read) -> Checked {
         let mut entry = read.rows.entry(command.target);
         entry.has_home = read.has_group;
+        if claims_place(&command, &read.rows) && read.is_quota_full {
+            return Ok(());
+        }
         let replica = &mut self.replicas[command.replica];
         replica.at.now = self.now + replica.clock_error;
         let at = &mut replica.at;
-        let ignores_others = self.shortcut == Some(Shortcut::IgnoreOthersNumbers);
-        let before = if ignores_others { at.serial } else { entry.begin_step(at) };
+        if self.shortcut == Some(Shortcut::IgnoreOthersNumbers) {
+            entry.pending.last_number = 0;
+        }
+        let before = entry.begin_step(at);
         let sequel = take_step(&mut entry, &command, self.shortcut, at);
         entry.end_step(before, at);
         spoil(&mut entry, &read.rows, self.shortcut);
@@ -115,11 +123,13 @@ impl World {
         self.follow(command, sequel)
     }
 
-    fn still_holds(&self, target: usize, read: &Read) -> bool {
-        let has_same_rows = self.database.resources[target].has_versions_of(&read.rows);
+    fn still_holds(&self, command: &Command, read: &Read) -> bool {
+        let has_lost_place = claims_place(command, &read.rows) && self.is_quota_full();
+        let has_same_rows = self.database.resources[command.target].has_versions_of(&read.rows);
         let has_same_group = read.has_group != self.database.is_group_deleted;
         (has_same_rows || self.takes(Shortcut::CommitWithoutVersions))
             && (has_same_group || self.takes(Shortcut::CommitWithoutCheckingGroup))
+            && (!has_lost_place || self.takes(Shortcut::QuotaUncheckedAtCommit))
     }
 
     pub fn commit(&mut self, decision: Decision) -> Checked {
@@ -129,7 +139,7 @@ impl World {
         if has_died {
             return Ok(());
         }
-        if !self.still_holds(target, &read) {
+        if !self.still_holds(&command, &read) {
             return self.repeat(command);
         }
         self.check_progress(&command, &entry, &sequel)?;

@@ -35,6 +35,7 @@ pub enum Scene {
     Family,
     Group,
     BuiltIn,
+    Quota,
 }
 
 impl Scene {
@@ -42,7 +43,7 @@ impl Scene {
         match self {
             Self::Single => &[PARENT],
             Self::Family => &[PARENT, CHILDREN[0], CHILDREN[1]],
-            Self::Group => &[PARENT, BUILT_IN],
+            Self::Group | Self::Quota => &[PARENT, BUILT_IN],
             Self::BuiltIn => &[BUILT_IN],
         }
     }
@@ -89,14 +90,15 @@ pub struct World {
     pub provider: Provider,
     pub messages: Vec<Message>,
     pub histories: [History; RESOURCES],
-    scene: Scene,
+    pub scene: Scene,
     has_faults: bool,
 }
 
 impl World {
     pub fn new(seed: u64, shortcut: Option<Shortcut>) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let scenes = [Scene::Single, Scene::Single, Scene::Family, Scene::Family, Scene::Group, Scene::BuiltIn];
+        let scenes =
+            [Scene::Single, Scene::Single, Scene::Family, Scene::Family, Scene::Group, Scene::BuiltIn, Scene::Quota];
         let any_scene = rng.choice(scenes).unwrap();
         let mut replicas = Vec::new();
         for start in 0..rng.i64(2..=3) {
@@ -173,7 +175,7 @@ impl World {
             Message::SavePage(page, checked) => self.save_page(page, checked),
             Message::DeleteGroup { since, stage } => self.delete_group(since, stage)?,
         }
-        Ok(())
+        self.check_quota()
     }
 
     fn deliver_any(&mut self) -> Checked {
@@ -280,9 +282,7 @@ impl World {
         for (target, truth) in self.provider.truths.iter().enumerate() {
             self.check_commit(target)?;
             let may_be_orphan = self.database.is_group_deleted && truth.has_landed_late;
-            // Only the sweep finds this, if no look saw the parent gone.
-            let may_be_unnoticed = truth.has_new_parent;
-            if may_be_orphan || may_be_unnoticed {
+            if may_be_orphan {
                 continue;
             }
             if let Some(difference) = self.difference(target) {
