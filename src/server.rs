@@ -217,7 +217,7 @@ fn proxy(settings: &Settings, store: Arc<Store>, url: &str) -> anyhow::Result<Pr
         ca: settings.provider_ca.as_deref(),
         client_certificate: settings.provider_cert.as_deref().zip(settings.provider_key.as_deref()),
     };
-    let kinds = kinds::Kinds::new(store.clone());
+    let kinds = kinds::Kinds::new(store.clone(), options.shares.clone());
     Ok(Proxy {
         kinds: kinds.clone(),
         built_in_turns: Default::default(),

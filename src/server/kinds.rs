@@ -26,6 +26,7 @@ use crate::server::compute;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::record::Kind;
 use crate::server::model::routing::type_key;
+use crate::server::shares::Shares;
 use crate::server::store::Store;
 
 /// Patches could otherwise grow a resource past what can be read back.
@@ -34,6 +35,7 @@ const MAX_STORED: usize = 5 << 20;
 #[derive(Clone)]
 pub struct Kinds {
     store: Arc<Store>,
+    shares: Arc<Shares>,
     compiled: Arc<Compiled>,
 }
 
@@ -70,8 +72,8 @@ fn read(body: &str) -> Result<Resource, ApiError> {
 }
 
 impl Kinds {
-    pub fn new(store: Arc<Store>) -> Self {
-        Self { store, compiled: Arc::default() }
+    pub fn new(store: Arc<Store>, shares: Arc<Shares>) -> Self {
+        Self { store, shares, compiled: Arc::default() }
     }
 
     fn versions(&self, id: &ResourceId, asked: &str) -> Versions {

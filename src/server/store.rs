@@ -17,6 +17,7 @@ mod database;
 mod error;
 mod events;
 mod load;
+mod lookups;
 mod needs;
 mod objects;
 pub mod occupants;
@@ -43,6 +44,7 @@ pub use copy::copy;
 pub use database::is_postgres;
 pub use error::Error;
 pub use events::StoredEvent;
+pub use lookups::Found;
 pub use needs::{Needs, Vacancy};
 pub use objects::{ABSENT, Object};
 pub use pages::KeyRange;
@@ -50,6 +52,7 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 pub use resources::{FIRST_OF_TERM, ItemPage, TermPosition};
 pub use running::RunningState;
 pub use scan::{Scan, next_chunk};
+use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::{Notify, watch};
 pub use values::{Expiring, Job, JobState};
 
@@ -93,6 +96,7 @@ pub struct Store {
     commands: Commands,
     /// On PostgreSQL these have a writer of their own, so that writes of resources never wait for their round trips.
     record_commands: Commands,
+    lookups: UnboundedSender<lookups::Lookup>,
     catalog: RwLock<Catalog>,
     /// When the last refresh began, and how it ended. Held during one.
     last_refresh: tokio::sync::Mutex<Option<(Instant, Result<(), Error>)>>,
@@ -120,9 +124,11 @@ impl Store {
             committers.push(committer);
             record_commands = commands;
         }
+        let readers = Pool::new(target, READERS);
         let store = Arc::new(Self {
             writer,
-            readers: Pool::new(target, READERS),
+            lookups: lookups::start(readers.clone()),
+            readers,
             commands,
             record_commands,
             catalog: RwLock::default(),

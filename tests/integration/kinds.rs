@@ -213,3 +213,21 @@ async fn the_guard_knows_the_defaults_of_a_built_in_type() {
         ucp.put(format!("{APPS}/a"), properties).await.is(status);
     }
 }
+
+#[tokio::test]
+async fn reads_that_share_a_query_each_get_their_own_latest_object() {
+    let stage = stage(json!({})).await;
+    let ucp = &stage.ucp;
+    let write_then_read = async |number: usize| {
+        let id = format!("{APPS}/a{number}");
+        let length = if number.is_multiple_of(7) { 40_000 } else { number };
+        for round in 0..3 {
+            let properties = json!({"text": "#".repeat(length), "round": round, "provisioningState": "Succeeded"});
+            ucp.put(&id, properties.clone()).await.ok();
+            assert_eq!(ucp.get(&id).await.ok().body["properties"], properties);
+        }
+        ucp.delete(&id).await.ok();
+        ucp.get(&id).await.is(404);
+    };
+    futures_util::future::join_all((0..40).map(write_then_read)).await;
+}

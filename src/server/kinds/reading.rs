@@ -1,27 +1,39 @@
 //! GETs, lists and `listSecrets`.
 
+use std::sync::Arc;
+
 use super::versions::Versions;
 use super::{Kinds, MAX_STORED, object_key, read};
 use crate::arm::ApiError;
 use crate::sdk::kit::{Acted, Deleted, Provider, Request, Written, no_such_action};
 use crate::sdk::resource::Resource;
 use crate::server::compute;
-use crate::server::store::KeyRange;
+use crate::server::shares::Party;
+use crate::server::store::{Found, KeyRange};
 
 pub struct Reading(pub Kinds);
 
 impl Reading {
-    async fn load(&self, request: &Request) -> Result<Option<String>, ApiError> {
-        let key = object_key(&request.id, request.id.key())?;
-        let object = self.0.store.reader().await?.object(&key).await?;
-        Ok(object.map(|object| object.body))
+    async fn load(&self, request: &Request) -> Result<Option<Arc<str>>, ApiError> {
+        let key = || object_key(&request.id, request.id.key());
+        match self.0.store.look_up_object(key()?).await? {
+            Found::Absent => Ok(None),
+            Found::Small(body) => Ok(Some(body)),
+            Found::Large => Box::pin(self.load_large(&key()?)).await,
+        }
+    }
+
+    async fn load_large(&self, key: &str) -> Result<Option<Arc<str>>, ApiError> {
+        let _turn = self.0.shares.reads.turn(Party::served()).await?;
+        let object = self.0.store.reader().await?.object(key).await?;
+        Ok(object.map(|object| object.body.into()))
     }
 
     /// Parses a stored resource, and gives what `view` makes of it.
     async fn convert<T: Send + 'static>(
         &self,
         request: &Request,
-        body: String,
+        body: Arc<str>,
         view: fn(&Versions, Resource) -> T,
     ) -> Result<T, ApiError> {
         let kinds = self.0.clone();
@@ -50,6 +62,7 @@ impl Provider for Reading {
     async fn list(&self, request: &Request, after: &str, limit: usize) -> Result<Vec<Resource>, ApiError> {
         let mut range = KeyRange::below(&object_key(&request.id, request.id.scope_key())?);
         range.pass(&object_key(&request.id, after)?);
+        let _turn = self.0.shares.reads.turn(Party::served()).await?;
         let mut found = Vec::new();
         let mut bytes = 0;
         // The kit ends a page that is this large, and links to the next if one more is found.
@@ -57,7 +70,7 @@ impl Provider for Reading {
             let objects = self.0.store.reader().await?.objects(&mut range, limit - found.len()).await?;
             for object in objects {
                 let size = object.body.len();
-                let Ok(resource) = self.convert(request, object.body, without_secrets).await else {
+                let Ok(resource) = self.convert(request, object.body.into(), without_secrets).await else {
                     tracing::error!(key = object.key, "an unreadable resource is left out");
                     continue;
                 };

@@ -173,8 +173,6 @@ impl Upstream {
         let provider = self.provider(route)?;
         let _of_principal = provider.calls.take_one(Party::served())?;
         let _of_provider = self.shares.provider_calls.take_one(provider.party)?;
-        let reads_database = provider.remote.is_none() && request.method().is_safe();
-        let _turn = if reads_database { Some(Box::pin(self.shares.reads.turn(Party::served())).await?) } else { None };
         let (mut parts, body) = request.into_parts();
         let span = self.tracer.send(&parts.method, parts.uri.path(), &mut parts.headers);
         let request = Request::from_parts(parts, body);

@@ -8,14 +8,12 @@ use super::counters::Counters;
 use super::counts::{self, Count};
 use super::error::{Error, readable};
 use super::needs::{Needs, Shelf, ValueKey};
-use super::objects::ABSENT;
+use super::objects::{ABSENT, SMALL_OBJECT};
 use super::pages::text_or_size;
 use super::resources::read_row;
 use super::sql::{Fields, Statement, Table, gather};
 use crate::server::model::catalog::Catalog;
 
-/// A larger object is left for its writer to read, so that no turn waits for megabytes.
-const SMALL_OBJECT: usize = 16 << 10;
 const MAX_KEPT_BYTES: usize = 16 << 20;
 
 /// Rows that are about to be needed again, such as an entry between the opening of a write and its answer.

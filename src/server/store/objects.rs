@@ -7,6 +7,8 @@ use super::sql::Fields;
 
 /// The version of what is not stored.
 pub const ABSENT: i64 = -1;
+/// A larger object is read by itself, so that no shared query waits for megabytes.
+pub(super) const SMALL_OBJECT: usize = 16 << 10;
 
 #[derive(Clone)]
 pub struct Object {
