@@ -42,8 +42,8 @@ def start(resource: Json, state: str, query: str) -> dict[str, str]:
             resource["properties"]["provisioningState"] = operations[name] = "Succeeded"
 
     threading.Timer(0.5, finish).start()
-    plane = "/".join(resource["id"].split("/")[:4])
-    url = f"{plane}/providers/Acme.Shop/locations/global/operationStatuses/{name}?{query}"
+    root = resource["id"].lower().split("/providers/")[0].split("/resourcegroups/")[0]  # its plane or subscription
+    url = f"{root}/providers/Acme.Shop/locations/global/operationStatuses/{name}?{query}"
     return {"Azure-AsyncOperation": url, "Retry-After": "1"}
 
 

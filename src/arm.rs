@@ -18,7 +18,7 @@ pub(crate) mod time;
 pub(crate) use error::chain;
 pub use error::{ApiError, ErrorDetail};
 pub use id::ResourceId;
-pub(crate) use id::{PATH_BASE, Path, is_within, lineage};
+pub(crate) use id::{LOCAL_PLANE, PATH_BASE, Path, is_within, lineage, spelled, split_at_id};
 pub use item::{Change, Event, Item, Page, Tags};
 pub(crate) use json::null_as_default;
 pub(crate) use operation::Verb;

@@ -66,7 +66,7 @@ impl Server {
         let url = local_url(&sockets[0].1, tls.is_some())?;
 
         let proxy = Arc::new(proxy(&settings, store, &url)?);
-        api::records::ensure_plane(&proxy.store, &"/planes/radius/local".parse()?).await?;
+        api::records::ensure_plane(&proxy.store, &crate::arm::LOCAL_PLANE.parse()?).await?;
         let auth = Authenticator::new(&settings, admin_token)?;
         let pipeline = Arc::new(Pipeline::new(&settings, &proxy, auth));
 

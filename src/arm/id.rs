@@ -12,6 +12,10 @@ use super::ApiError;
 
 /// Kubernetes API aggregation and `rad` put this in front of every route.
 pub const PATH_BASE: &str = "/apis/api.ucp.dev/v1alpha3";
+/// The plane that holds the subscriptions. Their IDs leave it out, but their keys begin with it, so that all of a
+/// plane lies in one range of keys.
+pub const LOCAL_PLANE: &str = "/planes/radius/local";
+const SUBSCRIPTIONS: &str = "/subscriptions";
 /// Keys are indexed, and PostgreSQL refuses index entries over about 2,700 bytes.
 const MAX_BYTES: usize = 2000;
 const MAX_SEGMENTS: usize = 64;
@@ -22,9 +26,25 @@ pub fn is_within(key: &str, scope: &str) -> bool {
     key.strip_prefix(scope).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
+/// A key as people write it: that of anything in a subscription loses its plane.
+pub fn spelled(key: &str) -> &str {
+    key.strip_prefix(LOCAL_PLANE).filter(|rest| is_within(rest, SUBSCRIPTIONS)).unwrap_or(key)
+}
+
+/// Splits an absolute URL where the path of an ID begins, after its host and any path base.
+pub fn split_at_id(url: &str) -> Option<(&str, &str)> {
+    let host = url.find("://")? + "://".len();
+    let begins_id = |at: &usize| {
+        let segment = url[at + 1..].split(['/', '?']).next().unwrap_or_default();
+        ["planes", "subscriptions"].iter().any(|word| word.eq_ignore_ascii_case(segment))
+    };
+    slashes(url).filter(|at| *at >= host).find(begins_id).map(|at| url.split_at(at))
+}
+
 /// A decoded path that every parser reads alike, and its lower-case form.
 #[derive(Clone, Debug)]
 pub struct Path {
+    /// Like the key, it begins with the plane even in a subscription.
     text: String,
     key: String,
 }
@@ -40,7 +60,16 @@ impl Path {
         if was_encoded && text.matches('/').count() != raw.matches('/').count() {
             return Err(ambiguous("an encoded slash"));
         }
-        Self::new(&text)
+        // Azure's clients leave a segment empty where a resource has no parent, and before an ID.
+        if is_in_subscriptions(&text) && text.contains("//") {
+            let segments = text.split('/').filter(|segment| !segment.is_empty());
+            return Self::new(&segments.flat_map(|segment| ["/", segment]).collect::<String>());
+        }
+        let path = Self::new(&text)?;
+        if path.is_in_subscriptions() && !is_in_subscriptions(&text) {
+            return Err(ApiError::bad_request(format!("Leave the plane out, and write {}.", path.as_str())));
+        }
+        Ok(path)
     }
 
     fn new(text: &str) -> Result<Self, ApiError> {
@@ -58,7 +87,12 @@ impl Path {
         if text.contains('%') && percent_decode_str(text).count() != text.len() {
             return Err(ambiguous("text that was percent-encoded twice"));
         }
-        Ok(Self { key: text.to_lowercase(), text: text.to_owned() })
+        let text = if is_in_subscriptions(text) { [LOCAL_PLANE, text].concat() } else { text.to_owned() };
+        Ok(Self { key: text.to_lowercase(), text })
+    }
+
+    fn is_in_subscriptions(&self) -> bool {
+        spelled(&self.key).len() < self.key.len()
     }
 
     pub fn key(&self) -> &str {
@@ -66,13 +100,18 @@ impl Path {
     }
 
     pub fn as_str(&self) -> &str {
-        &self.text
+        if self.is_in_subscriptions() { &self.text[first(&self.text, 3).len()..] } else { &self.text }
     }
 
-    /// The ID made of the first `segments` segments.
+    /// The ID made of the first `segments` segments of the key.
     pub fn id_of_first(&self, segments: usize) -> Result<ResourceId, ApiError> {
         first(&self.text, segments).parse()
     }
+}
+
+fn is_in_subscriptions(text: &str) -> bool {
+    let first_segment = text.split('/').find(|segment| !segment.is_empty());
+    first_segment.is_some_and(|segment| segment.eq_ignore_ascii_case(&SUBSCRIPTIONS[1..]))
 }
 
 fn ambiguous(what: &str) -> ApiError {
@@ -93,23 +132,28 @@ pub fn lineage(key: &str) -> impl Iterator<Item = &str> {
     slashes(key).skip(3).step_by(2).map(|end| &key[..end]).chain([key])
 }
 
-/// The ID of a plane, a group, a resource or a collection of resources. IDs compare without case.
+/// The ID of a plane, a subscription, a group, a resource or a collection of resources. IDs compare without case.
 ///
 /// ```
 /// let id: ucp::ResourceId = "/planes/radius/local/resourceGroups/Dev/providers/Acme.Shop/carts/c1/items/i1".parse()?;
 /// assert_eq!((id.name(), id.group_name()), ("i1", Some("Dev")));
 /// assert_eq!(id.resource_type(), "Acme.Shop/carts/items");
+///
+/// let id: ucp::ResourceId = "/subscriptions/pay/resourceGroups/dev/providers/Acme.Shop/carts/c1".parse()?;
+/// assert_eq!((id.subscription_name(), id.plane().name()), (Some("pay"), "local"));
 /// # Ok::<(), ucp::ApiError>(())
 /// ```
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct ResourceId(Arc<Parsed>);
 
+/// Segments are counted in the key.
 struct Parsed {
     path: Path,
     segments: usize,
+    in_subscription: bool,
     in_group: bool,
-    /// How many segments stand before the last `providers`; all of them for a plane or group.
+    /// How many segments stand before the last `providers`; all of them for a plane, subscription or group.
     scope: usize,
 }
 
@@ -124,18 +168,24 @@ impl TryFrom<Path> for ResourceId {
         }
         let malformed = || {
             ApiError::bad_request(format!(
-                "'{}' is not a resource ID. The form is \
-                 /planes/radius/{{plane}}/resourcegroups/{{group}}/providers/{{namespace}}/{{type}}/{{name}}.",
-                path.text
+                "'{}' is not a resource ID. The form is {{group}}/providers/{{namespace}}/{{type}}/{{name}}, where a \
+                 group is /planes/radius/{{plane}}/resourcegroups/{{name}} or \
+                 /subscriptions/{{subscription}}/resourceGroups/{{name}}.",
+                path.as_str()
             ))
         };
-        let in_group = match parts[..] {
-            ["planes", "radius", _, "resourcegroups", _, ..] => true,
-            ["planes", "radius", _, ..] => false,
-            _ => return Err(malformed()),
-        };
-        let root = if in_group { 5 } else { 3 };
-        let mut keywords = if in_group { vec![0, 1, 3] } else { vec![0, 1] };
+        let ["planes", "radius", _, ..] = parts[..] else { return Err(malformed()) };
+        let in_subscription = path.is_in_subscriptions() && parts.len() > 4;
+        let above_group = if in_subscription { 5 } else { 3 };
+        let in_group = matches!(parts[above_group..], ["resourcegroups", _, ..]);
+        let root = if in_group { above_group + 2 } else { above_group };
+        let mut keywords = vec![(0, "planes"), (1, "radius")];
+        if in_subscription {
+            keywords.push((3, "subscriptions"));
+        }
+        if in_group {
+            keywords.push((above_group, if in_subscription { "resourceGroups" } else { "resourcegroups" }));
+        }
         let mut scope = parts.len();
         for at in (0..parts.len()).filter(|at| parts[*at] == "providers") {
             let is_first = scope == parts.len();
@@ -144,32 +194,32 @@ impl TryFrom<Path> for ResourceId {
             if !in_turn || !has_type {
                 return Err(malformed());
             }
-            keywords.push(at);
+            keywords.push((at, "providers"));
             scope = at;
         }
         let segments = parts.len();
         if scope == segments && segments != root {
             return Err(malformed());
         }
-        // Radius's providers match the keywords with exact case.
-        let spelled = || path.text.split('/').skip(1).zip(&parts).enumerate();
-        let has_capitals = path.text != path.key;
-        if has_capitals && spelled().any(|(at, (text, key))| keywords.contains(&at) && text != *key) {
-            path.text = spelled()
-                .flat_map(|(at, (text, key))| ["/", if keywords.contains(&at) { key } else { text }])
-                .collect();
+        // Providers match the keywords with exact case: Radius's in lower case, and Azure's as Azure spells them.
+        let keyword_at = |at| keywords.iter().find(|keyword| keyword.0 == at).map(|keyword| keyword.1);
+        let written = || path.text.split('/').skip(1).enumerate();
+        let may_be_misspelled = in_subscription || path.text != path.key;
+        if may_be_misspelled && written().any(|(at, text)| keyword_at(at).is_some_and(|keyword| keyword != text)) {
+            path.text = written().flat_map(|(at, text)| ["/", keyword_at(at).unwrap_or(text)]).collect();
         }
-        Ok(Self(Arc::new(Parsed { path, segments, in_group, scope })))
+        Ok(Self(Arc::new(Parsed { path, segments, in_subscription, in_group, scope })))
     }
 }
 
 impl ResourceId {
     /// The ID as it was spelled.
     pub fn as_str(&self) -> &str {
-        &self.0.path.text
+        if self.0.in_subscription { self.0.path.as_str() } else { &self.0.path.text }
     }
 
-    /// The ID in lower case, by which it is compared.
+    /// What IDs are compared and sorted by: the ID in lower case, which in a subscription follows its plane's key.
+    /// It parses as the same ID.
     pub fn key(&self) -> &str {
         &self.0.path.key
     }
@@ -186,19 +236,25 @@ impl ResourceId {
 
     /// The name of the group that this is, or is in.
     pub fn group_name(&self) -> Option<&str> {
-        if self.0.in_group { self.as_str().split('/').nth(5) } else { None }
+        if self.0.in_group { self.parts().nth(self.root() - 1) } else { None }
     }
 
-    /// The provider's namespace; empty for a plane or group.
+    /// The name of the subscription that this is, or is in.
+    pub fn subscription_name(&self) -> Option<&str> {
+        if self.0.in_subscription { self.parts().nth(4) } else { None }
+    }
+
+    /// The provider's namespace; empty for a plane, subscription or group.
     pub fn namespace(&self) -> &str {
-        self.as_str().split('/').nth(self.0.scope + 2).unwrap_or_default()
+        self.parts().nth(self.0.scope + 1).unwrap_or_default()
     }
 
     /// `Namespace/type`, with a further part for each level of children.
     pub fn resource_type(&self) -> String {
-        match (self.is_scope(), self.0.in_group) {
-            (true, true) => "System.Resources/resourceGroups".into(),
-            (true, false) => "System.Radius/planes".into(),
+        match (self.is_scope(), self.0.in_subscription, self.0.in_group) {
+            (true, _, true) => "System.Resources/resourceGroups".into(),
+            (true, true, false) => "System.Resources/subscriptions".into(),
+            (true, false, false) => "System.Radius/planes".into(),
             _ => self.types().fold(self.namespace().to_owned(), |path, part| path + "/" + part),
         }
     }
@@ -236,14 +292,43 @@ impl ResourceId {
             _ if self.is_collection() => self.0.segments - 1,
             _ => self.0.segments - 2,
         };
-        first(self.as_str(), segments).parse().ok()
+        self.0.path.id_of_first(segments).ok()
     }
 
     /// The plane that this is, or is in.
     pub fn plane(&self) -> Self {
-        let text = first(self.as_str(), 3).to_owned();
-        let path = Path { text, key: self.plane_key().to_owned() };
-        Self(Arc::new(Parsed { path, segments: 3, in_group: false, scope: 3 }))
+        self.scope_of(3, false, false)
+    }
+
+    /// The subscription that this is, or is in.
+    pub fn subscription(&self) -> Option<Self> {
+        self.0.in_subscription.then(|| self.scope_of(5, true, false))
+    }
+
+    /// The group that this is, or is in.
+    pub fn group(&self) -> Option<Self> {
+        self.0.in_group.then(|| self.nearest_scope())
+    }
+
+    /// The group that this is or is in; else its subscription; else its plane.
+    pub fn nearest_scope(&self) -> Self {
+        self.scope_of(self.root(), self.0.in_subscription, self.0.in_group)
+    }
+
+    fn scope_of(&self, segments: usize, in_subscription: bool, in_group: bool) -> Self {
+        let Path { text, key } = &self.0.path;
+        let path = Path { text: first(text, segments).to_owned(), key: first(key, segments).to_owned() };
+        Self(Arc::new(Parsed { path, segments, in_subscription, in_group, scope: segments }))
+    }
+
+    /// How many segments the nearest scope has.
+    fn root(&self) -> usize {
+        3 + 2 * usize::from(self.0.in_subscription) + 2 * usize::from(self.0.in_group)
+    }
+
+    /// The segments of the key, as they were spelled.
+    fn parts(&self) -> impl Iterator<Item = &str> {
+        self.0.path.text.split('/').skip(1)
     }
 
     pub(crate) fn is_scope(&self) -> bool {
@@ -258,13 +343,21 @@ impl ResourceId {
         first(self.key(), 3)
     }
 
-    pub(crate) fn group_key(&self) -> Option<&str> {
-        if self.0.in_group { Some(first(self.key(), 5)) } else { None }
+    pub(crate) fn subscription_key(&self) -> Option<&str> {
+        if self.0.in_subscription { Some(first(self.key(), 5)) } else { None }
     }
 
-    /// The keys of the plane and the group that this is or is in, outermost first.
+    pub(crate) fn group_key(&self) -> Option<&str> {
+        if self.0.in_group { Some(self.nearest_scope_key()) } else { None }
+    }
+
+    pub(crate) fn nearest_scope_key(&self) -> &str {
+        first(self.key(), self.root())
+    }
+
+    /// The keys of the plane, the subscription and the group that this is or is in, outermost first.
     pub(crate) fn scope_keys(&self) -> impl Iterator<Item = &str> {
-        [Some(self.plane_key()), self.group_key()].into_iter().flatten()
+        [Some(self.plane_key()), self.subscription_key(), self.group_key()].into_iter().flatten()
     }
 
     /// The key of what stands before the last `/providers/`.
@@ -298,7 +391,7 @@ impl ResourceId {
     }
 
     fn types(&self) -> impl Iterator<Item = &str> {
-        self.as_str().split('/').skip(self.0.scope + 3).step_by(2)
+        self.parts().skip(self.0.scope + 2).step_by(2)
     }
 }
 

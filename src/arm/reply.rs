@@ -50,7 +50,7 @@ impl Fields<'_> {
 
     fn describe(&self, id: &ResourceId) -> bool {
         match self.id.and_then(string) {
-            Some(own) => own == id.as_str() || own.to_lowercase() == id.key(),
+            Some(own) => own == id.as_str() || own.to_lowercase() == super::spelled(id.key()),
             None => text(self.name).is_some_and(|name| name.to_lowercase() == id.name().to_lowercase()),
         }
     }

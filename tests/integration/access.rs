@@ -41,16 +41,27 @@ async fn every_route_answers_every_role_as_reviewed_and_as_documented() {
     ] {
         callers.push(ucp.principal(name, role, &scope).await);
     }
+    ucp.create(S).await.ok();
+    ucp.create(SG).await.ok();
+    ucp.create("/subscriptions/other").await.ok();
+    for (name, role, scope) in
+        [("nobody", "Owner", "/subscriptions/other"), ("gr", "Reader", S), ("gc", "Contributor", S), ("go", "Owner", S)]
+    {
+        let assignment = json!({"principal": format!("token:{name}"), "role": role});
+        ucp.put(format!("{scope}{AUTHORIZATION}/roleAssignments/{name}"), assignment).await.ok();
+    }
     for role in ["Reader", "Contributor", "Owner"] {
         callers.push(ucp.principal(role, role, P).await);
     }
     ucp.create(widget("a")).await.ok();
 
-    let mut table =
-        String::from("# Who gets through: anonymous | another provider's owner | group R C O | plane R C O\n");
+    let mut table = String::from(
+        "# Who gets through: anonymous | the owner of another provider and subscription | group and subscription R C O | plane R C O\n",
+    );
     for (method, template, operation) in &operations {
         let names = [
             ("plane", "local"),
+            ("subscription", "pay"),
             ("group", "g1"),
             ("namespace", "Acme.Shop"),
             ("type", "widgets"),
@@ -72,7 +83,7 @@ async fn every_route_answers_every_role_as_reviewed_and_as_documented() {
             "quotas" => json!({"limit": 1000}),
             "roleDefinitions" => json!({"actions": ["x"]}),
             "roleAssignments" => json!({"principal": "token:x", "role": "Reader"}),
-            "subscriptions" => {
+            "subscriptions" if template.contains("System.Events") => {
                 json!({"url": format!("http://127.0.0.1:{}", free_port()), "secret": crate::webhooks::SECRET})
             }
             _ => json!({}),
@@ -110,7 +121,10 @@ async fn every_route_answers_every_role_as_reviewed_and_as_documented() {
         }
         table += &format!(
             "{row} {method:6} {}\n",
-            template.replace("/planes/radius/{plane}", "P").replace("P/resourcegroups/{group}", "G")
+            template
+                .replace("/planes/radius/{plane}", "P")
+                .replace("P/resourcegroups/{group}", "G")
+                .replace("/subscriptions/{subscription}", "S")
         );
     }
     matches_file("tests/integration/access.txt", &table);

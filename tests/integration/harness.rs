@@ -21,6 +21,8 @@ pub const VERSION: &str = "2025-01-01";
 pub const P: &str = "/planes/radius/local";
 pub const G: &str = "/planes/radius/local/resourcegroups/g1";
 pub const W: &str = "/planes/radius/local/resourcegroups/g1/providers/Acme.Shop/widgets";
+pub const S: &str = "/subscriptions/pay";
+pub const SG: &str = "/subscriptions/pay/resourceGroups/g1";
 pub const SHOP: &str = "/planes/radius/local/providers/System.Resources/resourceproviders/Acme.Shop";
 
 /// Waits until the condition holds.

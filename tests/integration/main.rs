@@ -33,6 +33,7 @@ mod registry;
 mod round_trips;
 mod shares;
 mod stacks;
+mod subscriptions;
 mod sweep;
 mod terraform;
 mod tracking;

@@ -3,7 +3,7 @@
 use crate::eventually;
 use crate::harness::*;
 
-async fn sync(ucp: &Api, query: &str) -> Value {
+pub async fn sync(ucp: &Api, query: &str) -> Value {
     ucp.outcome(&ucp.post(format!("{SHOP}/sync{query}")).await.is(202)).await
 }
 

@@ -32,6 +32,36 @@ fn keywords_are_folded_and_names_are_kept() {
 }
 
 #[test]
+fn a_subscription_lies_between_the_local_plane_and_its_groups() {
+    let path = Path::decode("//Subscriptions/Pay/resourcegroups/Dev/providers/A.B//carts/c").unwrap();
+    let id = ResourceId::try_from(path).unwrap();
+    assert_eq!(id.as_str(), "/subscriptions/Pay/resourceGroups/Dev/providers/A.B/carts/c");
+    assert_eq!((id.subscription_name(), id.group_name(), id.namespace()), (Some("Pay"), Some("Dev"), "A.B"));
+    assert_eq!((id.route_key(), id.resource_type().as_str()), (("a.b", "carts"), "A.B/carts"));
+    let ancestors: Vec<_> = std::iter::successors(id.parent(), ResourceId::parent).collect();
+    assert_eq!(ancestors, [id.group().unwrap(), id.subscription().unwrap(), id.plane()]);
+    let spelled: Vec<_> = ancestors.iter().map(ResourceId::as_str).collect();
+    assert_eq!(spelled, ["/subscriptions/Pay/resourceGroups/Dev", "/subscriptions/Pay", LOCAL_PLANE]);
+    assert!(id.scope_keys().eq(ancestors.iter().rev().map(ResourceId::key)));
+    assert_eq!(
+        id.key().parse::<ResourceId>().unwrap().as_str(),
+        "/subscriptions/pay/resourceGroups/dev/providers/a.b/carts/c"
+    );
+
+    for text in ["/subscriptions", "/subscriptions/a/b", "/subscriptions//a", "/planes/radius/other/subscriptions/a"] {
+        assert!(text.parse::<ResourceId>().is_err(), "{text}");
+    }
+    assert!(Path::decode("/planes/radius/local/subscriptions/a").is_err());
+}
+
+#[test]
+fn a_url_splits_where_its_id_begins() {
+    assert_eq!(split_at_id("https://planes/base/planes?a=1"), Some(("https://planes/base", "/planes?a=1")));
+    assert_eq!(split_at_id("http://h/subscriptions/planes/x"), Some(("http://h", "/subscriptions/planes/x")));
+    assert_eq!(split_at_id("http://subscriptions/other"), None);
+}
+
+#[test]
 fn what_is_no_id_is_refused() {
     for rest in ["/x", "/providers", "/providers/A.B", "/x/y/providers/A.B/c/d", "/providers/A.B/c/providers"] {
         assert!(format!("{G}{rest}").parse::<ResourceId>().is_err(), "{rest}");
@@ -63,8 +93,12 @@ proptest! {
     }
 
     #[test]
-    fn whatever_parses_lies_within_its_ancestors(rest in "(/(providers|resourceGroups|a|İ|%41|\\.\\.|)){0,9}") {
-        if let Ok(id) = Path::decode(&format!("/planes/radius/p{rest}")).and_then(ResourceId::try_from) {
+    fn whatever_parses_lies_within_its_ancestors(
+        root in "/planes/radius/(p|local)|/subscriptions/İ",
+        rest in "(/(providers|resourceGroups|subscriptions|a|İ|%41|\\.\\.|)){0,9}",
+    ) {
+        if let Ok(id) = Path::decode(&(root + &rest)).and_then(ResourceId::try_from) {
+            prop_assert_eq!(&id.as_str().parse::<ResourceId>().unwrap(), &id);
             for ancestor in std::iter::successors(id.parent(), ResourceId::parent) {
                 prop_assert!(is_within(id.key(), ancestor.key()) && !ancestor.is_collection());
             }

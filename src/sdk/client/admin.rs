@@ -21,7 +21,7 @@ pub struct SyncOptions {
 }
 
 impl Client {
-    /// One of `ucp`'s own records: a group, a lock, a role assignment, a subscription and so on.
+    /// One of `ucp`'s own records: a group, a lock, a role assignment, a webhook and so on.
     pub async fn record(&self, id: &ResourceId) -> Result<Option<Value>, Error> {
         found(self.call(Method::GET, &id.url_path(), None).await)
     }
@@ -31,9 +31,11 @@ impl Client {
         self.call(Method::PUT, &id.url_path(), Some(&json!({"location": "global", "properties": properties}))).await
     }
 
-    /// Deletes a record. Returns whether there was one.
+    /// Deletes a record; a group only if it is empty. Returns whether there was one.
     pub async fn delete_record(&self, id: &ResourceId) -> Result<bool, Error> {
-        Ok(self.send(Method::DELETE, &id.url_path(), None).await?.status() == 200)
+        let would_cascade = id.subscription_key().is_some() && id.group_key() == Some(id.key());
+        let query = if would_cascade { "?cascade=false" } else { "" };
+        Ok(self.send(Method::DELETE, &format!("{}{query}", id.url_path()), None).await?.status() == 200)
     }
 
     /// The records of a type, such as `System.Authorization/locks`, at and below a scope.

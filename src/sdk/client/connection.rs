@@ -103,7 +103,7 @@ impl Client {
             http,
             url: url.trim_end_matches('/').into(),
             token: token.map(|token| token.trim().into()),
-            plane: "/planes/radius/local".parse()?,
+            plane: crate::arm::LOCAL_PLANE.parse()?,
             correlation: None,
             is_dry_run: false,
         })
@@ -171,8 +171,8 @@ impl Client {
     /// whatever host it names.
     pub(super) fn request(&self, method: Method, target: &str) -> reqwest::RequestBuilder {
         let is_link = !target.starts_with('/');
-        let start = if is_link { target.find("/planes").unwrap_or(0) } else { 0 };
-        let path = target[start..].trim_start_matches('/');
+        let path = if is_link { crate::arm::split_at_id(target).map_or(target, |(_, path)| path) } else { target };
+        let path = path.trim_start_matches('/');
         let mut url = format!("{}/{path}", self.url);
         if self.is_dry_run && !method.is_safe() {
             url.push(if path.contains('?') { '&' } else { '?' });

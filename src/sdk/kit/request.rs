@@ -42,10 +42,10 @@ pub struct Request {
 }
 
 impl Request {
-    /// What the client put before `/planes`.
+    /// What the client put before the ID.
     pub(super) fn root(&self) -> &str {
         let referer = header::text(&self.headers, &http::header::REFERER).unwrap_or_default();
-        referer.split_once("/planes/").map_or("", |(root, _)| root)
+        crate::arm::split_at_id(referer).map_or("", |(root, _)| root)
     }
 
     /// Who called `ucp`.

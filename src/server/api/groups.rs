@@ -34,7 +34,8 @@ struct Body {
 }
 
 pub async fn delete(proxy: &Proxy, call: &Call, id: &ResourceId, timeout: Millis) -> Result<Reply, ApiError> {
-    let cascade = call.query().flag("cascade")? == Some(true);
+    // Azure's clients know no other way to delete a group with its resources.
+    let cascade = call.query().flag("cascade")?.unwrap_or(id.subscription_key().is_some());
     let dry_run = call.query().is_dry_run()?;
     let body = if call.body.is_empty() {
         Body::default()

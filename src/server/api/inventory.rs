@@ -1,6 +1,7 @@
 //! Pages of the inventory. Each does bounded work, so a filter that must scan may give a short page.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::cmp::Reverse;
+use std::collections::VecDeque;
 use std::fmt::Write;
 
 use crate::arm::filter::Filter;
@@ -9,7 +10,6 @@ use crate::arm::query::bad_skip_token;
 use crate::arm::{ApiError, ResourceId, is_within};
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
-use crate::server::model::record::Kind;
 use crate::server::model::search_index;
 use crate::server::proxy::Call;
 use crate::server::store::{self, Connection, FIRST_OF_TERM, ItemPage, KeyRange, Store, StoredEvent, TermPosition};
@@ -25,7 +25,7 @@ const TERMS_COMPARED: usize = 8;
 /// Marks a position as the first key of a page, rather than the last of the page before. No key holds it.
 const FROM: char = '\\';
 
-/// What a caller sees of a plane or group.
+/// What a caller sees of a plane, subscription or group.
 pub struct View<'a> {
     caller: &'a Caller,
     scope: &'a ResourceId,
@@ -49,13 +49,12 @@ impl<'a> View<'a> {
                 || key.parse().is_ok_and(|id| self.caller.may(catalog, &id, "read")))
     }
 
-    /// A role on a group shows nothing of an earlier group of that name.
+    /// A role on a subscription or group shows nothing of an earlier one of that name.
     pub fn shows(&self, catalog: &Catalog, StoredEvent { subject, number, time, .. }: &StoredEvent) -> bool {
-        let group = subject.group_key().and_then(|key| catalog.record(Kind::Group, key));
+        let outliving = catalog.scope_outliving(subject, *number, *time);
         self.may_read(catalog, subject.key())
             && !catalog.hides(subject.key())
-            && (group.is_none_or(|group| group.was_there_for(*number, *time))
-                || self.caller.reads_all(catalog, &subject.plane()))
+            && outliving.is_none_or(|scope| self.caller.reads_all_at(catalog, scope))
     }
 
     /// The keys that it may have rows among, in order, after `position`.
@@ -94,12 +93,14 @@ impl Span {
             Some((group.parse().ok()?, number.parse().ok()?))
         };
         let position = position.map_or(Some(FIRST_OF_TERM), parse).ok_or_else(bad_skip_token)?;
-        if view.footholds.iter().any(|scope| scope.key() == scope.plane_key()) {
-            return Ok([Self::Terms { after: position, last_group: i64::MAX }].into());
-        }
-        let groups: BTreeSet<_> = view.footholds.iter().map(search_index::group).collect();
-        let span = |group: &i64| Self::Terms { after: position.max((*group, 0)), last_group: *group };
-        Ok(groups.range(position.0..).map(span).collect())
+        let mut ranges: Vec<_> = view.footholds.iter().map(search_index::groups_within).collect();
+        ranges.retain(|groups| *groups.end() >= position.0);
+        ranges.sort_by_key(|groups| (*groups.start(), Reverse(*groups.end())));
+        ranges.dedup_by(|inner, outer| inner.end() <= outer.end());
+        let spans = ranges
+            .into_iter()
+            .map(|groups| Self::Terms { after: position.max((*groups.start(), 0)), last_group: *groups.end() });
+        Ok(spans.collect())
     }
 
     async fn read(&self, store: &Store, terms: &[i64], limit: usize) -> Result<ItemPage, store::Error> {

@@ -1,5 +1,7 @@
 //! Showing what is open or stuck, and the status of `ucp`'s own operations.
 
+use std::sync::Arc;
+
 use futures_util::TryStreamExt;
 use http::StatusCode;
 use http::header::{LOCATION, RETRY_AFTER};
@@ -8,9 +10,10 @@ use super::inventory::View;
 use crate::arm::message::{self, Reply, set};
 use crate::arm::query::bad_skip_token;
 use crate::arm::time::{Millis, SECOND, timestamp};
-use crate::arm::{ApiError, OpenOperation, Page, ResourceId, header};
+use crate::arm::{ApiError, OpenOperation, Page, ResourceId, header, is_within};
 use crate::server::jobs::reports::{Report, ReportKind};
 use crate::server::model::catalog::Catalog;
+use crate::server::model::record::{Kind, Record};
 use crate::server::model::tracking::{Operation, Phase};
 use crate::server::proxy::Call;
 use crate::server::store::{KeyRange, Store};
@@ -55,24 +58,28 @@ fn describe_own(Report { activity, subject, principal, status, .. }: Report, now
     }
 }
 
-/// A report names resources anywhere in its group or, for a sweep, in its plane.
+/// A report names resources anywhere in its group or, for a sweep, in its plane. A subscription does not inherit
+/// those of an earlier one of its name.
 fn may_read(call: &Call, catalog: &Catalog, report: &Report) -> bool {
-    let reach = if report.activity == ReportKind::Sweep { &report.subject.plane() } else { &report.subject };
-    call.caller.reads_all(catalog, reach)
+    let subject = &report.subject;
+    let began_before = |record: &Arc<Record>| report.status.start_time < Some(record.system.created_at);
+    let subscription = subject.subscription_key().and_then(|key| catalog.record(Kind::Team, key));
+    let is_the_planes = report.activity == ReportKind::Sweep || subscription.is_some_and(began_before);
+    call.caller.reads_all_at(catalog, if is_the_planes { subject.plane_key() } else { subject.key() })
 }
 
 /// `ucp`'s own operations come first, then those on resources, by key.
-pub async fn list(store: &Store, call: &Call, plane: &ResourceId) -> Result<Reply, ApiError> {
+pub async fn list(store: &Store, call: &Call, scope: &ResourceId) -> Result<Reply, ApiError> {
     let admit = |catalog: &Catalog| {
-        let view = View::new(catalog, &call.caller, plane)?;
-        catalog.require_scope(plane)?;
+        let view = View::new(catalog, &call.caller, scope)?;
+        catalog.require_scope(scope)?;
         Ok(view)
     };
     let view = store.look_up(admit).await?;
     let query = call.query();
     let top = query.top()?;
     let position = query.position()?.unwrap_or("own".into());
-    let url = call.url(plane) + "/operations";
+    let url = call.url(scope) + "/operations";
     let page = |value, position: Option<String>| {
         let next_link = position.map(|position| query.next_link(&url, &position));
         Ok(message::ok(&Page::new(value, next_link)))
@@ -83,14 +90,15 @@ pub async fn list(store: &Store, call: &Call, plane: &ResourceId) -> Result<Repl
 
     let mut after_key = None;
     if let Some(after) = position.strip_prefix("own") {
-        let mut range = KeyRange::below(plane.key());
-        range.pass(&Report::name(plane, after));
+        let mut range = KeyRange::below(scope.plane_key());
+        range.pass(&Report::name(scope, after));
         let mut reports = store.expiring::<Report>(range);
         let mut seen = 0;
         while let Some(report) = reports.try_next().await? {
             let position = format!("own{}", report.status.name);
             let is_open_or_failed = matches!(report.status.status.as_str(), "InProgress" | "Failed");
-            if is_open_or_failed && may_read(call, &store.catalog(), &report) {
+            let is_in_scope = is_within(report.subject.key(), scope.key());
+            if is_open_or_failed && is_in_scope && may_read(call, &store.catalog(), &report) {
                 found.push(describe_own(report, now - skew));
             }
             seen += 1;
@@ -122,9 +130,12 @@ pub async fn list(store: &Store, call: &Call, plane: &ResourceId) -> Result<Repl
 pub async fn report(store: &Store, call: &Call, plane: &ResourceId, operation: &str) -> Result<Report, ApiError> {
     let found = store.value::<Report>(&Report::name(plane, operation)).await?;
     let refusal = || call.caller.refusal("System.Resources/operations/read", plane);
+    let reads_above = |report: &Report, catalog: &Catalog| {
+        call.caller.reads_all_at(catalog, report.subject.subscription_key().unwrap_or(plane.key()))
+    };
     store
         .look_up(|catalog| match found.clone() {
-            Some(report) if call.caller.reads_all(catalog, plane) => Ok(report),
+            Some(report) if may_read(call, catalog, &report) && reads_above(&report, catalog) => Ok(report),
             // Its roles may have gone with the group, so it sees how its operation ended, but not what else is there.
             Some(mut report) if call.caller.identity() == report.identity => {
                 if !may_read(call, catalog, &report) {

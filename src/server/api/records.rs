@@ -28,9 +28,10 @@ use crate::server::store::{Batch, Needs, Store};
 /// A page ends once its records have this many bytes.
 const PAGE_BYTES: usize = 1 << 20;
 
+/// Whoever works in a plane or subscription may see that it exists.
 fn may_read(call: &Call, catalog: &Catalog, id: &ResourceId) -> bool {
-    let is_plane = id.key() == id.plane_key();
-    call.caller.may(catalog, id, "read") || (is_plane && call.caller.is_known_in(catalog, id))
+    let is_above_groups = id.is_scope() && id.group_key().is_none();
+    call.caller.may(catalog, id, "read") || (is_above_groups && call.caller.has_role_for(catalog, id))
 }
 
 async fn view(store: &Store, record: &Record) -> Result<Value, ApiError> {
@@ -93,7 +94,7 @@ pub fn page(
     Ok(Page::new(value, None))
 }
 
-/// Lists the records of a kind at and below `owner`; with no owner, the planes.
+/// Lists the records of a kind at and below `owner`; with no owner, the planes or subscriptions.
 pub async fn list(
     store: &Store,
     call: &Call,
@@ -145,7 +146,7 @@ pub async fn put(proxy: &Proxy, call: &Call, kind: Kind, id: &ResourceId) -> Res
         let correlation = &call.origin.correlation;
         tracing::info!(target: "audit", principal = call.caller.name, grantee, role, path, correlation);
     }
-    let is_new = !existed && !matches!(kind, Kind::Plane | Kind::Group);
+    let is_new = !existed && !id.is_scope();
     reply(store, if is_new { StatusCode::CREATED } else { StatusCode::OK }, &record).await
 }
 

@@ -77,7 +77,7 @@ pub fn check(id: &ResourceId, mut content: Content) -> Result<Content, ApiError>
         Content::Webhook(subscription) => {
             targets::check(&subscription.url).map_err(|rule| invalid(format!("properties.url {rule}.")))?;
             let inside = subscription.scope.iter().all(|scope| is_within(scope.key(), id.scope_key()));
-            require(inside, "properties.scope", "must lie in the plane or group that the subscription is in")?;
+            require(inside, "properties.scope", "must lie in the plane, subscription or group that the webhook is in")?;
             let usable = subscription.secret.iter().all(|secret| webhooks::signing_key(secret).is_some());
             require(usable, "properties.secret", "must be whsec_ and the base64 of 24 to 64 random bytes")?;
         }
@@ -203,7 +203,10 @@ fn resolve_role(catalog: &Catalog, id: &ResourceId, assignment: &mut Assignment)
 pub fn check_removal(catalog: &Catalog, record: &Record) -> Result<(), ApiError> {
     let id = &record.id;
     let dependant = match &record.content {
-        Content::Plane(_) => catalog.below(Kind::Group, id.key(), "").next().map(|group| &**group),
+        Content::Plane(_) | Content::Team(_) => {
+            let mut scopes = [Kind::Team, Kind::Group].into_iter().flat_map(|kind| catalog.below(kind, id.key(), ""));
+            scopes.next().map(|scope| &**scope)
+        }
         Content::Role(_) => catalog
             .each::<Assignment>(id.scope_key())
             .find(|(_, held)| held.role_definition_id.as_ref() == Some(id))

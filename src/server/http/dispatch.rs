@@ -93,21 +93,21 @@ impl Handlers {
             Endpoint::History => feed::history(store, &call, &plane()?).await?,
             Endpoint::Refresh => repair::refresh(proxy, &call, &plane()?).await?,
             Endpoint::Forget => repair::forget(store, &call, &plane()?).await?,
-            Endpoint::Operations => operations::list(store, &call, &plane()?).await?,
+            Endpoint::Operations => operations::list(store, &call, &owner()?).await?,
             Endpoint::Cancel => {
                 let operation = path.key().rsplit('/').nth(1).unwrap_or_default();
                 groups::cancel(store, &call, &plane()?, operation).await?
             }
             Endpoint::Status => operations::status(store, &call, &id()?).await?,
             Endpoint::Result => operations::result(store, &call, &id()?).await?,
-            Endpoint::List(Kind::Plane) => {
-                let url = format!("{}/planes", call.root);
-                records::list(store, &call, Kind::Plane, None, &url).await?
+            Endpoint::List(kind @ (Kind::Plane | Kind::Team)) => {
+                let url = [&call.root, crate::arm::spelled(path.key())].concat();
+                records::list(store, &call, kind, None, &url).await?
             }
             Endpoint::List(Kind::Group) => {
-                let plane = plane()?;
-                let url = call.url(&plane) + "/resourcegroups";
-                records::list(store, &call, Kind::Group, Some(&plane), &url).await?
+                let owner = owner()?;
+                let url = call.url(&owner) + "/resourcegroups";
+                records::list(store, &call, Kind::Group, Some(&owner), &url).await?
             }
             Endpoint::List(kind) => {
                 let collection = record(kind, id()?)?;

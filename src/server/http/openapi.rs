@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::routes::{Endpoint, GROUP, PLANE, ROUTES};
+use super::routes::{Endpoint, GROUP, PLANE, ROUTES, SUBSCRIPTION, SUBSCRIPTION_GROUP};
 use crate::arm::ApiError;
 use crate::server::model::record::Kind;
 
@@ -78,16 +78,19 @@ pub fn document() -> Result<Value, ApiError> {
     };
     for route in ROUTES.iter() {
         let method = route.method.as_str().to_lowercase();
-        for scope in [PLANE.to_owned(), GROUP.to_owned(), format!("{GROUP}{RESOURCE}")] {
-            add(route.template.replace("{scope}", &scope), &method, &describe(route.endpoint, &method, endpoints));
+        let resources = [GROUP, SUBSCRIPTION_GROUP].map(|group| [group, RESOURCE].concat());
+        for scope in [PLANE, GROUP, SUBSCRIPTION, SUBSCRIPTION_GROUP, &resources[0], &resources[1]] {
+            add(route.template.replace("{scope}", scope), &method, &describe(route.endpoint, &method, endpoints));
         }
     }
-    add(format!("{GROUP}/providers/{{namespace}}/{{type}}"), "get", &endpoints["ProxiedRead"]);
-    add(format!("{GROUP}{RESOURCE}"), "get", &endpoints["ProxiedRead"]);
-    ["put", "patch", "delete"]
-        .into_iter()
-        .for_each(|method| add(format!("{GROUP}{RESOURCE}"), method, &endpoints["ProxiedWrite"]));
-    add(format!("{GROUP}{RESOURCE}/{{action}}"), "post", &endpoints["ProxiedWrite"]);
+    for group in [GROUP, SUBSCRIPTION_GROUP] {
+        add(format!("{group}/providers/{{namespace}}/{{type}}"), "get", &endpoints["ProxiedRead"]);
+        add(format!("{group}{RESOURCE}"), "get", &endpoints["ProxiedRead"]);
+        for method in ["put", "patch", "delete"] {
+            add(format!("{group}{RESOURCE}"), method, &endpoints["ProxiedWrite"]);
+        }
+        add(format!("{group}{RESOURCE}/{{action}}"), "post", &endpoints["ProxiedWrite"]);
+    }
     Ok(json!({
         "openapi": "3.1.0",
         "info": {"title": "ucp", "version": env!("CARGO_PKG_VERSION"), "description": source["description"]},

@@ -123,6 +123,7 @@ schemas:
       location: *text
       tags: *tags
   Plane: {type: object, properties: {resourceProviders: *tags}}
+  Team: {type: object}
   Group: {type: object, properties: {provisioningState: {enum: [Succeeded, Deleting], readOnly: true}}}
   Provider: {type: object}
   ResourceType:

@@ -76,13 +76,15 @@ impl Endpoint {
 
 pub struct OwnRoute {
     pub method: Method,
-    /// `{name}` matches one segment. A leading `{scope}` matches a plane, a group or a resource.
+    /// `{name}` matches one segment. A leading `{scope}` matches a plane, subscription, group or resource.
     pub template: String,
     pub endpoint: Endpoint,
 }
 
 pub const PLANE: &str = "/planes/radius/{plane}";
 pub const GROUP: &str = "/planes/radius/{plane}/resourcegroups/{group}";
+pub const SUBSCRIPTION: &str = "/subscriptions/{subscription}";
+pub const SUBSCRIPTION_GROUP: &str = "/subscriptions/{subscription}/resourceGroups/{group}";
 
 pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
     use Endpoint::*;
@@ -102,6 +104,7 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
         (format!("{PLANE}/history"), History),
         (format!("{system}/stacks"), List(Kind::Stack)),
         (format!("{PLANE}/operations"), Operations),
+        (format!("{SUBSCRIPTION}/operations"), Operations),
         (format!("{PLANE}/providers"), Summaries),
         (format!("{PLANE}/providers/{{namespace}}"), Summary),
         (format!("{provider}/resourcetypes/{{type}}/icons/{{hash}}"), Icon),
@@ -121,6 +124,7 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
     ];
     let records = [
         (Kind::Plane, PLANE.into()),
+        (Kind::Team, SUBSCRIPTION.into()),
         (Kind::Group, GROUP.into()),
         (Kind::Provider, provider.clone()),
         (Kind::ResourceType, format!("{provider}/resourcetypes/{{type}}")),
@@ -155,12 +159,27 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
             add(Method::PATCH, &template, Put(kind));
         }
     }
+    let twins: Vec<_> = routes.iter().filter_map(|route| route.in_subscription(&routes)).collect();
+    routes.extend(twins);
     routes
 });
 
 impl OwnRoute {
+    /// The same route in a subscription, which has those about groups, and those that a plane shares with its groups.
+    fn in_subscription(&self, all: &[Self]) -> Option<Self> {
+        let rest = self.template.strip_prefix(PLANE).filter(|rest| !rest.is_empty())?;
+        let template = match rest.strip_prefix("/resourcegroups") {
+            Some(rest) => format!("{SUBSCRIPTION}/resourceGroups{rest}"),
+            None if all.iter().any(|other| other.template.strip_prefix(GROUP) == Some(rest)) => {
+                [SUBSCRIPTION, rest].concat()
+            }
+            None => return None,
+        };
+        Some(Self { method: self.method.clone(), template, endpoint: self.endpoint })
+    }
+
     fn fits(&self, key: &str) -> bool {
-        let mut segments = key.rsplit('/');
+        let mut segments = crate::arm::spelled(key).rsplit('/');
         for wanted in self.template.rsplit('/') {
             match segments.next() {
                 _ if wanted == "{scope}" => return key.starts_with("/planes/radius/"),

@@ -66,6 +66,11 @@ fn subscriptions<'a>(catalog: &'a Catalog, id: &ResourceId) -> impl Iterator<Ite
     catalog.record(Kind::Webhook, id.key()).into_iter().chain(catalog.below(Kind::Webhook, id.key(), ""))
 }
 
+/// Whether the webhooks in this scope, when it is removed, first deliver what is left.
+fn delivers_to_the_end(id: &ResourceId) -> bool {
+    matches!(Kind::of(id), Some(Kind::Team | Kind::Group))
+}
+
 impl Delivery {
     /// The job's name, which a later subscription with the same ID does not share.
     pub fn name(subscription: &Record) -> String {
@@ -78,7 +83,7 @@ impl Delivery {
     /// The jobs that a change of the subscriptions at and below a record needs.
     pub fn names_at(catalog: &Catalog, id: &ResourceId) -> Vec<String> {
         let mut names: Vec<_> = subscriptions(catalog, id).map(|record| Self::name(record)).collect();
-        if !names.is_empty() && Kind::of(id) == Some(Kind::Group) {
+        if !names.is_empty() && delivers_to_the_end(id) {
             names.push(dispatcher::NAME.to_owned());
         }
         names
@@ -95,14 +100,13 @@ impl Delivery {
         batch.put_job(&name, &Job::new(due, delivery));
     }
 
-    /// Ends the deliveries at and below a record that is removed. Those of a group first deliver what is left.
+    /// Ends the deliveries at and below a record that is removed.
     pub fn end(catalog: &Catalog, removed: &ResourceId, batch: &mut Batch) {
-        let is_group = Kind::of(removed) == Some(Kind::Group);
         let dispatched = batch.job::<Self>(dispatcher::NAME).map_or(0, |job| job.data.status.cursor);
         for subscription in subscriptions(catalog, removed) {
             let name = Self::name(subscription);
             match batch.job::<Self>(&name) {
-                Some(mut job) if is_group && !job.data.status.stopped => {
+                Some(mut job) if delivers_to_the_end(removed) && !job.data.status.stopped => {
                     job.data.until = Some(batch.committed);
                     // The dispatcher knows of it no longer.
                     wake(&mut job, dispatched, batch.at.now);

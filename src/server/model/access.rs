@@ -25,8 +25,13 @@ const ACCESS: [&str; 4] = [
     "system.authorization/quotas*",
 ];
 /// What a Contributor may not change.
-const ADMINISTRATION: [&str; 4] =
-    ["system.authorization/*", "system.resources/resourceproviders/*", "system.events/*", "system.radius/*"];
+const ADMINISTRATION: [&str; 5] = [
+    "system.authorization/*",
+    "system.resources/subscriptions/*",
+    "system.resources/resourceproviders/*",
+    "system.events/*",
+    "system.radius/*",
+];
 
 /// An authenticated caller.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -161,9 +166,15 @@ impl Caller {
 
     /// Whether it holds any role in the plane of `id`.
     pub fn is_known_in(&self, catalog: &Catalog, id: &ResourceId) -> bool {
-        let plane = id.plane_key();
-        let has_role = |grants: &Grants| grants.contains_key(plane) || grants.range(keys_below(plane)).next().is_some();
-        self.is_admin || self.grants_in(catalog, plane).any(has_role)
+        self.has_role_for(catalog, &id.plane())
+    }
+
+    /// Whether it holds any role at, above or below `scope`.
+    pub fn has_role_for(&self, catalog: &Catalog, scope: &ResourceId) -> bool {
+        let has_role_below = |grants: &Grants| grants.range(keys_below(scope.key())).next().is_some();
+        self.is_admin
+            || self.held_at(catalog, scope.key()).next().is_some()
+            || self.grants_in(catalog, scope.plane_key()).any(has_role_below)
     }
 
     /// Its assignments at the scope with this key, and at those above it.

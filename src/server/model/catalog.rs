@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use super::properties::{Assignment, Group, Plane, Token};
+use jiff::Timestamp;
+
+use super::properties::{Assignment, Group, Plane, Team, Token};
 use super::record::{Content, Kind, Properties, Record};
 use super::room::Rooms;
 use crate::arm::{ApiError, ResourceId};
@@ -148,10 +150,27 @@ impl Catalog {
         self.below(Kind::FeedStart, plane_key, "").next().map_or(0, |start| start.version)
     }
 
-    /// Checks that the plane and the group of `id` exist, and returns the group if it names one.
+    /// The key of the scope that a caller must read all of to see an event about `subject`, if the event is from an
+    /// earlier subscription or group of the same name.
+    pub fn scope_outliving<'a>(&self, subject: &'a ResourceId, number: i64, time: Timestamp) -> Option<&'a str> {
+        let is_successor = |kind, key: Option<&str>| {
+            key.and_then(|key| self.record(kind, key)).is_some_and(|scope| !scope.was_there_for(number, time))
+        };
+        if is_successor(Kind::Team, subject.subscription_key()) {
+            return Some(subject.plane_key());
+        }
+        let above_group = subject.subscription_key().unwrap_or(subject.plane_key());
+        is_successor(Kind::Group, subject.group_key()).then_some(above_group)
+    }
+
+    /// Checks that the plane, the subscription and the group of `id` exist, and returns the group if it names one.
     pub fn require_scope(&self, id: &ResourceId) -> Result<Option<&Group>, ApiError> {
         if self.get::<Plane>(id.plane_key()).is_none() {
             return Err(ApiError::not_found(format!("The plane {}", id.plane())).about(id));
+        }
+        if id.subscription_key().is_some_and(|key| self.get::<Team>(key).is_none()) {
+            let name = id.subscription_name().unwrap_or_default();
+            return Err(ApiError::not_found(format!("The subscription '{name}'")).about(id));
         }
         let Some(group_key) = id.group_key() else { return Ok(None) };
         let Some(group) = self.get(group_key) else {

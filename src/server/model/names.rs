@@ -19,6 +19,11 @@ pub fn check_name(kind: Kind, name: &str) -> Result<(), ApiError> {
         Kind::Plane | Kind::ResourceType | Kind::Location => {
             (is_word(name) && name.len() <= 63, "up to 63 letters, digits and inner hyphens, beginning with a letter")
         }
+        // Names that are GUIDs, as in Azure, may begin with a digit.
+        Kind::Team => (
+            is_word(&name.replace(|c: char| c.is_ascii_digit(), "a")) && name.len() <= 63,
+            "up to 63 letters, digits and inner hyphens",
+        ),
         Kind::Provider => (
             name.contains('.') && name.split('.').all(is_word) && name.len() <= 63 && !is_reserved_namespace(name),
             "words joined by a dot, such as Acme.Shop, of up to 63 characters, and not one of ucp's own System namespaces",

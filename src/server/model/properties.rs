@@ -17,6 +17,10 @@ pub struct Plane {
     pub resource_providers: BTreeMap<String, String>,
 }
 
+/// A subscription: a team's scope.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Team {}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Group {

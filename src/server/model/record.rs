@@ -1,15 +1,20 @@
-//! The small records that `ucp` itself serves: planes, groups, registrations, locks, roles and webhooks.
+//! The small records that `ucp` itself serves: planes, subscriptions, groups, registrations, locks, roles and webhooks.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::properties::{Assignment, FeedStart, Group, Location, Lock, Plane, Provider, Role, Token, Webhook};
+use super::properties::{Assignment, FeedStart, Group, Location, Lock, Plane, Provider, Role, Team, Token, Webhook};
 use super::quotas::Quota;
 use crate::arm::message::convert_exactly;
 use crate::arm::{ApiError, Item, ResourceId, Tags};
 use crate::sdk::registration::{ApiVersion, ResourceType};
 use crate::sdk::stack_record::Stack;
+
+/// What Azure's clients expect of a subscription, beside the fields of every record.
+pub const SUBSCRIPTION_FIELDS: [&str; 4] = ["subscriptionId", "displayName", "state", "tenantId"];
+/// Azure's clients take a tenant of this name for one that is not Microsoft's to vouch for.
+pub const TENANT: &str = "adfs";
 
 /// Typed access to the properties of one kind of record.
 pub trait Properties: Sized {
@@ -59,6 +64,7 @@ macro_rules! kinds {
 
 kinds! {
     Plane => "System.Radius/planes",
+    Team => "System.Resources/subscriptions",
     Group => "System.Resources/resourceGroups",
     Provider => "System.Resources/resourceProviders",
     ResourceType => "System.Resources/resourceProviders/resourceTypes",
@@ -82,10 +88,10 @@ impl Kind {
         let kind = *Self::ALL.iter().find(|kind| kind.resource_type().eq_ignore_ascii_case(&resource_type))?;
         let in_plane = id.scope_key() == id.plane_key();
         let fits = match kind {
-            Self::Plane | Self::Group => id.is_scope(),
+            Self::Plane | Self::Team | Self::Group => id.is_scope(),
             Self::Lock | Self::Role | Self::Assignment => true,
             Self::Webhook | Self::Quota => id.scope_keys().any(|scope| scope == id.scope_key()),
-            Self::Stack => id.group_key() == Some(id.scope_key()) || (in_plane && id.is_collection()),
+            Self::Stack => id.scope_key() == id.nearest_scope_key() && (id.group_key().is_some() || id.is_collection()),
             _ => in_plane,
         };
         fits.then_some(kind)
@@ -157,7 +163,7 @@ impl Record {
         self.etag.to_string()
     }
 
-    /// Whether an event of this group, or below it, is of its present life and not of an earlier group of its name.
+    /// Whether an event in this scope is of its present life, and not of an earlier scope of its name.
     pub fn was_there_for(&self, event_number: i64, event_time: Timestamp) -> bool {
         if self.born == 0 { self.system.created_at <= event_time } else { self.born < event_number }
     }
@@ -188,7 +194,7 @@ impl Record {
             fields.retain(|name, _| !matches!(name.as_str(), "token" | "hash" | "secret"));
             fields.insert("provisioningState".into(), json!(self.state()));
         }
-        json!({
+        let mut view = json!({
             "id": self.id,
             "name": self.id.name(),
             "type": self.content.kind().resource_type(),
@@ -196,6 +202,13 @@ impl Record {
             "tags": self.tags,
             "systemData": self.system,
             "properties": properties,
-        })
+        });
+        if self.content.kind() == Kind::Team {
+            let name = self.id.name();
+            for (field, value) in SUBSCRIPTION_FIELDS.into_iter().zip([name, name, "Enabled", TENANT]) {
+                view[field] = value.into();
+            }
+        }
+        view
     }
 }

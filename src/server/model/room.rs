@@ -1,4 +1,5 @@
-//! How much memory the records of one group or provider, and the groups of one plane, may take on every replica.
+//! How much memory the records of one group, subscription or provider, and the scopes in one plane, may take on
+//! every replica.
 
 use std::collections::HashMap;
 
@@ -12,20 +13,25 @@ struct Use {
     bytes: usize,
 }
 
-const OF_GROUP_OR_PROVIDER: Use = Use { records: 10_000, bytes: 32 << 20 };
-const OF_ALL_GROUPS: Use = Use { records: 100_000, bytes: 64 << 20 };
+const OF_ONE_OWNER: Use = Use { records: 10_000, bytes: 32 << 20 };
+const OF_ALL_SCOPES: Use = Use { records: 100_000, bytes: 64 << 20 };
 
-/// What is in use, by the key of the group or provider; or of the plane, for its groups.
+/// What is in use, by the key of the group, subscription or provider; or of the plane, for the scopes in it.
 #[derive(Default)]
 pub struct Rooms(HashMap<String, Use>);
 
 /// The room that a record is in, and its size. What only an Owner of the plane can write is in none.
 fn room_of(id: &ResourceId) -> Option<(&str, Use)> {
-    let topic = topics::of_record(id);
-    if id.group_key() == Some(id.key()) {
-        return Some((id.plane_key(), OF_ALL_GROUPS));
+    if !id.is_scope() {
+        let topic = topics::of_record(id);
+        return (topic != id.plane_key()).then_some((topic, OF_ONE_OWNER));
     }
-    (topic != id.plane_key()).then_some((topic, OF_GROUP_OR_PROVIDER))
+    // A team's groups fill its own room, so that it cannot use up the plane's.
+    match id.scope_keys().collect::<Vec<_>>()[..] {
+        [plane, _] => Some((plane, OF_ALL_SCOPES)),
+        [_, subscription, _] => Some((subscription, OF_ONE_OWNER)),
+        _ => None,
+    }
 }
 
 impl Rooms {
@@ -53,7 +59,8 @@ impl Rooms {
         let has_too_many = old.is_none() && used.records >= limit.records;
         let grows = old.is_none_or(|old| bytes > old.bytes);
         if has_too_many || (grows && used.bytes >= limit.bytes) {
-            let message = format!("{key} may hold {} records, with {} MiB in all.", limit.records, limit.bytes >> 20);
+            let room = crate::arm::spelled(key);
+            let message = format!("{room} may hold {} records, with {} MiB in all.", limit.records, limit.bytes >> 20);
             return Err(ApiError::conflict("TooManyRecords", message).about(id));
         }
         Ok(())

@@ -3,13 +3,32 @@
 //! Terms are stored as hashes, which keeps the index small. A collision costs only time, because
 //! every row that the index offers is checked against the filter.
 
+use std::ops::RangeInclusive;
+
 use crate::arm::filter::{Field, Filter};
 use crate::arm::{Item, ResourceId};
 use crate::sdk::crypto::fingerprint;
 
-/// Stands for the group of `id`, or for its plane if it has none.
+/// The groups of a subscription differ only in these bits, so that they lie together.
+const WITHIN_SUBSCRIPTION: i64 = 0xffff_ffff;
+
+/// Stands for the group of `id`, or for its subscription or plane if it has none.
 pub fn group(id: &ResourceId) -> i64 {
-    fingerprint(&[id.group_key().unwrap_or(id.plane_key())])
+    let own = fingerprint(&[id.nearest_scope_key()]);
+    let Some(subscription) = id.subscription_key() else { return own };
+    (fingerprint(&[subscription]) & !WITHIN_SUBSCRIPTION) | (own & WITHIN_SUBSCRIPTION)
+}
+
+/// The values that [`group`] has for everything at and below `scope`. Two such ranges are nested or apart.
+pub fn groups_within(scope: &ResourceId) -> RangeInclusive<i64> {
+    let own = group(scope);
+    if scope.key() == scope.plane_key() {
+        i64::MIN..=i64::MAX
+    } else if scope.subscription_key() == Some(scope.key()) {
+        own & !WITHIN_SUBSCRIPTION..=own | WITHIN_SUBSCRIPTION
+    } else {
+        own..=own
+    }
 }
 
 /// The two terms that together find every row routed by one type: its own, and its children.

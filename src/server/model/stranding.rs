@@ -11,7 +11,7 @@ use crate::sdk::registration::{ApiVersion, ResourceType, ServedBy};
 #[derive(Clone, PartialEq)]
 pub enum Stranded {
     Nothing,
-    /// Everything in a plane or group.
+    /// Everything in a plane, subscription or group.
     Scope,
     /// Everything that is routed by these types of the record's provider.
     Types(Vec<String>),
@@ -32,7 +32,7 @@ pub fn stranded_by(catalog: &Catalog, id: &ResourceId, old: Option<&Content>, ne
     };
     let is_routed = id.name().eq_ignore_ascii_case("global");
     match (old, new) {
-        (Some(Content::Plane(_) | Content::Group(_)), None) => Stranded::Scope,
+        (Some(Content::Plane(_) | Content::Team(_) | Content::Group(_)), None) => Stranded::Scope,
         (Some(Content::Provider(_)), None) => Stranded::Types(types().collect()),
         (Some(Content::Location(_)), None) if is_routed => Stranded::Types(types().collect()),
         (Some(Content::Location(old)), Some(Content::Location(new))) if is_routed => Stranded::Types(

@@ -1,6 +1,6 @@
 //! Which records a decision depends on, coarsely enough to be checked in one query.
 //!
-//! Each record has one topic: its group, its provider, or else its plane. A decision about anything depends on the
+//! Each record has one topic: its group, its subscription, its provider, or else its plane. A decision about anything depends on the
 //! topics above it. So it stands for as long as no record of those topics changes, whatever other teams do.
 
 use std::ops::RangeInclusive;
@@ -15,15 +15,16 @@ const REGISTRATIONS: &str = "/providers/system.resources/resourceproviders/";
 pub fn of_record(id: &ResourceId) -> &str {
     let is_registration = id.key()[id.plane_key().len()..].starts_with(REGISTRATIONS);
     let provider = if is_registration { id.lineage().nth(2) } else { None };
-    id.group_key().or(provider).unwrap_or(id.plane_key())
+    provider.unwrap_or(id.nearest_scope_key())
 }
 
 /// The topics that bear on a resource or a record and, if asked for, all others within its own.
 pub fn around(id: &ResourceId, with_all_below: bool) -> Vec<TopicRange> {
     let only = |topic: &str| topic.to_owned()..=topic.to_owned();
     let own = of_record(id);
-    let mut topics = vec![only(id.plane_key()), only(&provider_key(id))];
-    if own != id.plane_key() {
+    let mut topics: Vec<_> = id.scope_keys().map(only).collect();
+    topics.push(only(&provider_key(id)));
+    if own != id.nearest_scope_key() {
         topics.push(only(own));
     }
     if with_all_below {

@@ -103,8 +103,7 @@ fn read(number: i64, mut fields: Fields) -> Result<Arc<StoredEvent>, Error> {
     let (change, principal, correlationid) = fields.json()?;
     let data: &RawValue = fields.json()?;
     let Subject { id: subject } = serde_json::from_str(data.get())?;
-    let segments = if subject.group_key().is_some() { 6 } else { 4 };
-    let source = subject.url_path().split('/').take(segments).collect::<Vec<_>>().join("/");
+    let source = subject.nearest_scope().url_path().into_owned();
     let id = number.to_string();
     let event = Event { specversion: "1.0".into(), id, source, change, subject, time, principal, correlationid, data };
     let json = serde_json::value::to_raw_value(&event)?;

@@ -11,7 +11,7 @@ use crate::arm::{ApiError, ResourceId, Tags};
 use crate::sdk::registration::ServedBy;
 use crate::server::api::validation;
 use crate::server::compute;
-use crate::server::model::record::Kind;
+use crate::server::model::record::{Kind, SUBSCRIPTION_FIELDS};
 use crate::server::proxy::Call;
 
 /// Clients send these back with what they have read.
@@ -61,6 +61,12 @@ fn parse(call: &Call, kind: Kind, id: &ResourceId, unaddressed: ServedBy) -> Res
         check_size(&body)?;
     }
     body.retain(|name, _| !SET_BY_THE_SERVER.contains(&name.as_str()));
+    if kind == Kind::Team {
+        if body.get("displayName").is_some_and(|name| name != id.name()) {
+            return Err(invalid("A subscription's displayName is its name.").about("displayName"));
+        }
+        body.retain(|name, _| !SUBSCRIPTION_FIELDS.contains(&name.as_str()));
+    }
     let Body { tags, properties } = message::convert_exactly(body.into(), "")?;
     validation::check_tags(tags.as_ref())?;
     Asked::read(&call.body)?;

@@ -142,7 +142,7 @@ impl Change {
         }
         match (&self.wish, self.kind) {
             // What keeps these from going may lie in any group.
-            (Wish::Delete, Kind::Plane | Kind::Role) => needs.and_all_below().fresh(),
+            (Wish::Delete, Kind::Plane | Kind::Team | Kind::Role) => needs.and_all_below().fresh(),
             (Wish::Delete, _) | (_, Kind::Webhook) => needs.fresh(),
             _ => needs,
         }

@@ -17,7 +17,7 @@ const MAX_NAMED: usize = 100;
 pub async fn read_listings(pass: &Pass<'_>, findings: &mut Findings) -> Result<(), ApiError> {
     for type_name in &listing::offered_types(pass.proxy, pass.route) {
         let Some(error) = read_type(pass, type_name, findings).await? else { continue };
-        if matches!(error.detail.code.as_str(), "BadGateway" | "GatewayTimeout") {
+        if is_unreachable(&error) {
             findings.unreachable = Some(*error.detail.clone());
         }
         findings.listing_errors.push(error.detail.about(type_name));
@@ -25,18 +25,48 @@ pub async fn read_listings(pass: &Pass<'_>, findings: &mut Findings) -> Result<(
     Ok(())
 }
 
-/// Reads a type's listing for the plane or, if the provider has none, for each group. Returns why it could not.
+/// Reads a type's listings for the plane and for each subscription, since a provider that goes by the text of IDs leaves
+/// those out of the plane's. Returns why it could not.
 async fn read_type(pass: &Pass<'_>, type_name: &str, findings: &mut Findings) -> Result<Option<ApiError>, ApiError> {
     let plane = pass.provider.plane();
-    let Some(error) = read(pass, &plane, type_name, findings).await? else { return Ok(None) };
+    let subscriptions = scopes_in(pass, Kind::Team, &plane);
+    let mut first_error = None;
+    for scope in std::iter::once(plane).chain(subscriptions) {
+        match read_scope(pass, &scope, type_name, findings).await? {
+            Some(error) if is_unreachable(&error) => return Ok(Some(error)),
+            // It knows nothing of subscriptions, or of this one.
+            Some(error) if scope.subscription_key().is_some() && error.status.is_client_error() => {}
+            error => first_error = first_error.or(error),
+        }
+    }
+    Ok(first_error)
+}
+
+fn is_unreachable(error: &ApiError) -> bool {
+    matches!(error.detail.code.as_str(), "BadGateway" | "GatewayTimeout")
+}
+
+/// The subscriptions or groups that stand directly in `scope`.
+fn scopes_in(pass: &Pass<'_>, kind: Kind, scope: &ResourceId) -> Vec<ResourceId> {
+    let catalog = pass.proxy.store.catalog();
+    let below = catalog.below(kind, scope.key(), "").map(|record| record.id.clone());
+    below.filter(|id| id.parent().as_ref() == Some(scope)).collect()
+}
+
+/// Reads the listing for a plane or subscription or, if the provider has none, for each of its groups.
+async fn read_scope(
+    pass: &Pass<'_>,
+    scope: &ResourceId,
+    type_name: &str,
+    findings: &mut Findings,
+) -> Result<Option<ApiError>, ApiError> {
+    let Some(error) = read(pass, scope, type_name, findings).await? else { return Ok(None) };
     let has_no_such_listing = error.status.is_client_error() || error.status == 501;
     if !has_no_such_listing {
         return Ok(Some(error));
     }
-    let groups: Vec<_> =
-        pass.proxy.store.catalog().each::<Group>(plane.key()).map(|(group, _)| group.id.clone()).collect();
     let mut unlisted = Some(error);
-    for group in groups {
+    for group in scopes_in(pass, Kind::Group, scope) {
         match read(pass, &group, type_name, findings).await? {
             None => unlisted = None,
             Some(error) if error.status == 404 => {}
@@ -108,16 +138,16 @@ async fn has_group(pass: &Pass<'_>, id: &ResourceId) -> Result<bool, ApiError> {
     if exists() {
         return Ok(true);
     }
-    let name = id.group_name().unwrap_or_default();
-    let may_create = pass.options.create_groups && check_name(Kind::Group, name).is_ok();
+    let Some((above, group)) = id.group().and_then(|group| Some((group.parent()?, group))) else { return Ok(false) };
+    let has_home = store.catalog().require_scope(&above).is_ok();
+    let may_create = pass.options.create_groups && has_home && check_name(Kind::Group, group.name()).is_ok();
     if !may_create {
         return Ok(false);
     }
-    let group = id.plane().join(&format!("resourcegroups/{name}"))?;
     let needs = Needs::records(&group);
     let principal = pass.origin.principal.clone();
     let create = move |batch: &mut Batch, catalog: &Catalog| {
-        catalog.require_scope(&group.plane())?;
+        catalog.require_scope(&above)?;
         if catalog.require_scope(&group).is_err() {
             catalog.require_room(&group, None, 0)?;
             let content = Content::Group(Group::default());

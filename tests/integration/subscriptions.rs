@@ -1,0 +1,184 @@
+//! Subscriptions: each team has a scope of its own, and sees nothing of another's.
+
+use crate::eventually;
+use crate::feed::summary;
+use crate::harness::*;
+use crate::sweep::sync;
+use crate::webhooks::{SECRET, hook, received};
+
+const AUTHORIZATION: &str = "/providers/System.Authorization";
+/// Its name begins with the other's, which a careless range of keys would include.
+pub const OTHER: &str = "/subscriptions/pay-2";
+
+pub fn widget_in(subscription: &str, name: &str) -> String {
+    format!("{subscription}/resourceGroups/g1/providers/Acme.Shop/widgets/{name}")
+}
+
+/// Makes a subscription with the group `g1`, and returns a client that has a role on it.
+pub async fn team(ucp: &Api, subscription: &str, role: &str) -> Api {
+    ucp.create(subscription).await.is(200);
+    let member = ucp.principal(subscription.rsplit('/').next().unwrap(), role, subscription).await;
+    member.create(format!("{subscription}/resourcegroups/g1")).await.is(200);
+    member
+}
+
+async fn ids(api: &Api, target: impl AsRef<str>) -> Vec<String> {
+    texts(&api.all(target).await, "id")
+}
+
+#[tokio::test]
+async fn a_team_makes_groups_and_resources_whose_ids_are_azures() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    ucp.create(SG).await.is(404).says("subscription 'pay'");
+    ucp.create("/subscriptions/a_b").await.is(400).says("valid name");
+    let pay = team(ucp, S, "Contributor").await;
+    pay.create("/subscriptions/mine").await.is(403);
+    pay.delete(S).await.is(403);
+    pay.create(widget("a")).await.is(403);
+
+    let id = widget_in(S, "a");
+    pay.create(id.replace("Shop/", "Shop//").replace("resourceGroups", "resourcegroups")).await.is(201);
+    assert_eq!(provider.calls("PUT", "")[0].path, id);
+    assert!(provider.calls("GET", "/widgets/a").is_empty(), "the reply was enough to settle the row");
+    for scope in [P, S, SG] {
+        assert_eq!(ids(&pay, format!("{scope}/resources")).await, [id.as_str()]);
+    }
+    assert_eq!(pay.all(format!("{S}/changes?after=0")).await[0]["source"], SG);
+    ucp.get(format!("{P}{id}")).await.is(400).says("Leave the plane out");
+
+    let subscription = pay.get(S).await.is(200).body;
+    assert_eq!((&subscription["subscriptionId"], &subscription["state"]), (&json!("pay"), &json!("Enabled")));
+    ucp.call("PUT", S, subscription).await.is(200);
+
+    ucp.delete(S).await.refused(409, "Conflict").says(SG);
+    pay.delete(format!("{SG}?cascade=false")).await.refused(409, "Conflict");
+    assert!(pay.client().delete_record(&SG.parse().unwrap()).await.is_err());
+    assert_eq!(pay.outcome(&pay.delete(SG).await.is(202)).await["status"], "Succeeded");
+    assert!(provider.state().resources.is_empty());
+
+    let loose = format!("{S}/providers/Acme.Shop/widgets/loose");
+    pay.create(&loose).await.is(201);
+    ucp.delete(S).await.refused(409, "Conflict").says("loose");
+    pay.delete(&loose).await.is(200);
+    ucp.delete(S).await.is(200);
+}
+
+#[tokio::test]
+async fn one_team_sees_nothing_of_another() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    let pay = team(ucp, S, "Owner").await;
+    let other = team(ucp, OTHER, "Owner").await;
+    let receiver = Mock::start().await;
+    ucp.put(hook(S, "h"), json!({"url": receiver.url, "secret": SECRET})).await.is(201);
+    pay.create(format!("{S}/resourceGroups/g2")).await.ok();
+    let own = [widget_in(S, "a"), widget_in(S, "b").replace("g1", "g2"), format!("{S}/providers/Acme.Shop/widgets/c")];
+    provider.asynchronous("azure-asyncoperation", "600");
+    let theirs = other.tag(widget_in(OTHER, "theirs"), json!({"t": "1"})).await.ok();
+    other.put(format!("{OTHER}{AUTHORIZATION}/locks/theirs"), json!({"level": "CanNotDelete"})).await.ok();
+    other.create(format!("{OTHER}/resourceGroups/g1/providers/System.Resources/stacks/theirs")).await.ok();
+    ucp.tag(widget("theirs"), json!({"t": "1"})).await.ok();
+    for id in &own {
+        pay.tag(id, json!({"t": "1"})).await.ok();
+    }
+
+    let tagged = format!("resources?$top=1&$filter={}", encode("tagName eq 't'"));
+    let lists = ["resourcegroups", "resources?$top=1", &tagged, "changes?after=0", "operations"].map(String::from);
+    let records = ["Authorization/locks", "Authorization/roleAssignments", "Resources/stacks", "Events/subscriptions"];
+    for list in lists.into_iter().chain(records.map(|of_type| format!("providers/System.{of_type}"))) {
+        for scope in [P, S] {
+            let seen = json!(pay.all(format!("{scope}/{list}")).await).to_string();
+            assert!(!seen.contains("theirs") && !seen.contains("pay-2"), "{scope}/{list}: {seen}");
+        }
+        let absent = pay.get(format!("/subscriptions/pay-3/{list}")).await.is(403).text;
+        assert_eq!(pay.get(format!("{OTHER}/{list}")).await.text, absent.replace("pay-3", "pay-2"));
+    }
+    for (api, scope) in [(&pay, P), (&pay, S), (&ucp.api, S)] {
+        let mut found = ids(api, format!("{scope}/{tagged}")).await;
+        found.sort_by_key(|id| id.chars().last());
+        assert_eq!(found, own);
+    }
+    assert_eq!(ids(ucp, format!("{P}/{tagged}")).await.len(), 5);
+    assert_eq!(ucp.all(format!("{S}/operations")).await.len(), 3);
+    assert_eq!(ids(&pay, "/subscriptions").await, [S]);
+    assert_eq!(ids(ucp, "/subscriptions?$top=1").await, [S, OTHER]);
+    assert_eq!(ids(&ucp.principal("narrow", "Reader", SG).await, "/subscriptions").await, [S]);
+    pay.get(theirs.header("azure-asyncoperation")).await.is(403);
+    pay.get(format!("{P}/history?resourceId={}", widget_in(OTHER, "theirs"))).await.is(403);
+    eventually!(received(&receiver) == "created:a created:b created:c", "{}", received(&receiver));
+}
+
+#[tokio::test]
+async fn the_planes_rules_hold_in_a_subscription_and_a_subscriptions_only_there() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    let pay = team(ucp, S, "Contributor").await;
+    let other = team(ucp, OTHER, "Contributor").await;
+    ucp.put(format!("{S}{AUTHORIZATION}/quotas/few"), json!({"limit": 1})).await.ok();
+    ucp.put(format!("{P}{AUTHORIZATION}/quotas/all"), json!({"limit": 3})).await.ok();
+    pay.create(widget_in(S, "a")).await.is(201);
+    pay.create(widget_in(S, "b")).await.refused(409, "QuotaExceeded").says("quotas/few");
+    other.create(widget_in(OTHER, "a")).await.is(201);
+    other.create(widget_in(OTHER, "b")).await.is(201);
+    other.create(widget_in(OTHER, "c")).await.refused(409, "QuotaExceeded").says("quotas/all");
+    assert_eq!(pay.get(format!("{S}{AUTHORIZATION}/quotas/few")).await.body["properties"]["used"], 1);
+
+    ucp.put(format!("{S}{AUTHORIZATION}/locks/keep"), json!({"level": "CanNotDelete"})).await.ok();
+    pay.delete(widget_in(S, "a")).await.refused(409, "ScopeLocked");
+    pay.delete(SG).await.refused(409, "ScopeLocked");
+    other.delete(widget_in(OTHER, "a")).await.is(200);
+    ucp.put(format!("{P}{AUTHORIZATION}/locks/freeze"), json!({"level": "ReadOnly"})).await.ok();
+    other.create(widget_in(OTHER, "b")).await.refused(409, "ScopeLocked");
+    ucp.principal("auditor", "Reader", P).await.get(widget_in(S, "a")).await.is(200);
+}
+
+#[tokio::test]
+async fn a_new_subscription_inherits_nothing_from_one_of_its_name() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    let former = team(ucp, S, "Owner").await;
+    former.create(widget_in(S, "old")).await.ok();
+    let deletion = former.delete(SG).await.is(202);
+    former.outcome(&deletion).await;
+    former.create(SG).await.ok();
+    assert_eq!(summary(&former.all(format!("{S}/changes?after=0")).await), "created:old deleted:old");
+    ucp.delete(format!("{SG}?cascade=false")).await.is(200);
+    ucp.delete(S).await.is(200);
+
+    ucp.create(S).await.ok();
+    former.get(S).await.is(403);
+    let heir = ucp.principal("heir", "Owner", S).await;
+    assert_eq!(summary(&heir.all(format!("{S}/changes?after=0")).await), "");
+    heir.get(deletion.header("azure-asyncoperation")).await.is(403);
+    assert_eq!(summary(&ucp.all(format!("{S}/changes?after=0")).await), "created:old deleted:old");
+}
+
+#[tokio::test]
+async fn a_sweep_lists_each_subscription_and_makes_none() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    team(ucp, S, "Contributor").await.create(widget_in(S, "gone")).await.ok();
+    {
+        let mut state = provider.state();
+        state.can_list = true;
+        state.resources.clear();
+        state.plant(&widget_in(S, "found"), json!({}));
+        state.plant(&widget_in(S, "stray").replace("g1", "New"), json!({}));
+        state.plant(&widget_in(OTHER, "homeless"), json!({}));
+    }
+    assert_eq!(sync(ucp, "?createGroups=true").await["status"], "Succeeded");
+    assert_eq!(texts(&ucp.all(format!("{P}/resources")).await, "name"), ["found", "stray"]);
+    assert_eq!(ids(ucp, format!("{S}/resourcegroups")).await, [SG.to_owned(), SG.replace("g1", "New")]);
+}
+
+#[tokio::test]
+async fn the_built_in_provider_lists_a_subscriptions_resources_apart_and_with_the_planes() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    ucp.register("Acme.Notes", None, json!({"notes": {"schema": {}}})).await;
+    let pay = team(ucp, S, "Contributor").await;
+    team(ucp, OTHER, "Contributor").await;
+    let notes = |scope: &str| format!("{scope}/providers/Acme.Notes/notes");
+    let own = ["a", "b"].map(|name| format!("{}/{name}", notes(SG)));
+    for id in own.iter().chain(&[notes(G) + "/c", notes(&SG.replace(S, OTHER)) + "/d"]) {
+        assert_eq!(ucp.create(id).await.is(201).body["id"], *id);
+    }
+    assert_eq!(ids(&pay, notes(S) + "?$top=1").await, own);
+    pay.get(notes(P)).await.is(403);
+    assert_eq!(ids(ucp, notes(P) + "?$top=1").await.len(), 4);
+}
