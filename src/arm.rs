@@ -14,6 +14,7 @@ pub(crate) mod precondition;
 pub(crate) mod query;
 pub(crate) mod reply;
 pub(crate) mod time;
+mod unambiguous;
 
 pub(crate) use error::chain;
 pub use error::{ApiError, ErrorDetail};

@@ -6,6 +6,7 @@ mod assignment;
 mod confirm;
 mod context;
 mod demo;
+mod explain;
 mod group;
 mod lock;
 mod log;
@@ -74,6 +75,8 @@ enum Command {
     /// Providers and their resource types
     #[command(subcommand)]
     Provider(provider::Command),
+    /// Show the fields of a resource type, and what each must be
+    Explain(explain::Explain),
     /// Many resources, deployed as one
     #[command(subcommand)]
     Stack(Box<stack::Command>),
@@ -178,6 +181,7 @@ async fn dispatch(Cli { command, output, dry_run, plane }: Cli) -> anyhow::Resul
         Command::Group(command) => command.run(&context()?).await,
         Command::Resource(command) => command.run(&context()?).await,
         Command::Provider(command) => command.run(&context()?).await,
+        Command::Explain(command) => command.run(&context()?).await,
         Command::Operation(command) => command.run(&context()?).await,
         Command::Stack(command) => command.run(&context()?).await,
         Command::Package(command) => command.run(output).await,

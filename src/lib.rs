@@ -37,6 +37,8 @@ mod schema;
 mod arm;
 
 pub use arm::{ApiError, Change, ErrorDetail, Event, Item, OpenOperation, OperationStatus, ResourceId, Tags};
+#[cfg(feature = "schema")]
+pub use schema::explain::Explanation;
 pub use sdk::check::Finding;
 pub use sdk::client::{Changes, Client, Error, Operation, Pages, SyncOptions, Versioned, WriteOptions};
 pub use sdk::crypto::new_token;

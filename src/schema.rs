@@ -10,9 +10,17 @@ mod chains;
 #[cfg(feature = "schema")]
 pub mod costs;
 #[cfg(feature = "schema")]
+pub mod explain;
+#[cfg(feature = "schema")]
+pub mod faults;
+#[cfg(feature = "schema")]
 pub mod fields;
 #[cfg(feature = "schema")]
 mod metered;
+#[cfg(feature = "schema")]
+mod ratchet;
+#[cfg(feature = "schema")]
+pub mod sent;
 mod subschemas;
 #[cfg(feature = "schema")]
 mod validator;

@@ -1,6 +1,7 @@
 //! The server: wires the store, the proxy and the API together behind its listeners.
 
 mod api;
+mod compiled;
 mod compute;
 mod console;
 mod http;
@@ -217,9 +218,11 @@ fn proxy(settings: &Settings, store: Arc<Store>, url: &str) -> anyhow::Result<Pr
         ca: settings.provider_ca.as_deref(),
         client_certificate: settings.provider_cert.as_deref().zip(settings.provider_key.as_deref()),
     };
-    let kinds = kinds::Kinds::new(store.clone(), options.shares.clone());
+    let schemas = Arc::new(compiled::Compiled::default());
+    let kinds = kinds::Kinds::new(store.clone(), options.shares.clone(), schemas.clone());
     Ok(Proxy {
         kinds: kinds.clone(),
+        schemas,
         built_in_turns: Default::default(),
         upstream: Upstream::new(options, kinds, metrics.clone(), tracer.clone())?,
         store,

@@ -96,8 +96,8 @@ impl fmt::Display for ErrorDetail {
         write!(f, "{} ({})", self.message, self.code)?;
         for detail in &self.details {
             match &detail.target {
-                Some(target) => write!(f, "\n  {target}: {detail}")?,
-                None => write!(f, "\n  {detail}")?,
+                Some(target) if !detail.message.starts_with(target) => write!(f, "\n  {target}: {detail}")?,
+                _ => write!(f, "\n  {detail}")?,
             }
         }
         Ok(())

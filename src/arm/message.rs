@@ -64,6 +64,12 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     convert(value, "")
 }
 
+/// Parses a request body that must mean the same to any other reader.
+pub fn parse_unambiguous(body: &[u8]) -> Result<serde_json::Value, ApiError> {
+    let super::unambiguous::Unambiguous(value) = decode(body).map_err(|error| invalid(format!("It is not JSON: {error}.")))?;
+    Ok(value)
+}
+
 /// Gives a part of a request body, found at `path`, its type.
 pub fn convert<T: DeserializeOwned>(value: serde_json::Value, path: &str) -> Result<T, ApiError> {
     serde_path_to_error::deserialize(value).map_err(|error| misfit(path, &error))

@@ -11,7 +11,7 @@ use super::budget::{Budget, spend, spend_much};
 use super::costs::{matching, states};
 use crate::arm::ApiError;
 use crate::arm::message::invalid;
-use crate::arm::pointer::step;
+use crate::arm::pointer::{names, step};
 
 /// A schema that refers to itself could add defaults for ever.
 const MAX_DEFAULT_DEPTH: usize = 64;
@@ -27,13 +27,35 @@ const POSSIBLE: &[&str] = &["allOf", "anyOf", "oneOf", "then", "else"];
 pub struct FieldRules<'a>(pub &'a Value);
 
 #[derive(Clone, Copy)]
-enum Place<'a> {
+pub enum Place<'a> {
     Field(&'a str),
     Item(usize),
 }
 
+impl Place<'_> {
+    pub fn below(self, holder: &str) -> String {
+        let pointer = match self {
+            Self::Field(name) => step(holder, name),
+            Self::Item(index) => format!("{holder}/{index}"),
+        };
+        // Pointers are kept, so this bounds their memory.
+        spend(pointer.len() / 2);
+        pointer
+    }
+}
+
 pub fn is_secret(schema: &Value) -> bool {
     schema["writeOnly"] == true || schema["x-radius-sensitive"] == true
+}
+
+fn is_container(value: &Value) -> bool {
+    value.is_object() || value.is_array()
+}
+
+fn forbids_null(schema: &Value) -> bool {
+    let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+    let is_typed = types.iter().all(|name| name.is_string() && name != "null" && name != "any");
+    is_typed && schema["nullable"] != true
 }
 
 /// The pointers of the places in a schema that mark something as secret.
@@ -52,6 +74,65 @@ pub fn secret_marks(schema: &Map<String, Value>) -> Vec<String> {
 }
 
 impl<'a> FieldRules<'a> {
+    /// The schemas that the whole value must fit.
+    pub fn top(self) -> Vec<&'a Value> {
+        self.expand(vec![self.0], CERTAIN)
+    }
+
+    /// The schemas that a field or an item must fit, given those of what holds it.
+    pub fn inside(self, schemas: &[&'a Value], place: Place) -> Vec<&'a Value> {
+        self.expand(applying_at(schemas, place), CERTAIN)
+    }
+
+    /// The schemas that the part of `value` at `pointer` must fit, or would have to if it were there.
+    pub fn at(self, mut value: &Value, pointer: &str) -> Vec<&'a Value> {
+        let mut schemas = self.top();
+        for name in names(pointer) {
+            let index = name.parse::<usize>().ok().filter(|_| value.is_array());
+            schemas = self.inside(&schemas, index.map_or(Place::Field(&name), Place::Item));
+            value = index.map_or(&value[&name], |index| &value[index]);
+        }
+        schemas
+    }
+
+    /// The schemas, and those that a value may fit by one of their branches.
+    pub fn with_alternatives(self, schemas: Vec<&'a Value>) -> Vec<&'a Value> {
+        self.expand(schemas, POSSIBLE)
+    }
+
+    /// Calls `edit` with the pointer, the schemas and the fields of each object that has a schema, outermost first.
+    pub fn edit_objects(self, value: &mut Value, edit: &mut impl FnMut(&str, &[&'a Value], &mut Map<String, Value>)) {
+        let mut open = vec![(String::new(), self.top(), value)];
+        while let Some((pointer, schemas, value)) = open.pop() {
+            let inner: Vec<_> = match value {
+                Value::Object(fields) => {
+                    edit(&pointer, &schemas, fields);
+                    let nested = fields.iter_mut().filter(|(_, inner)| is_container(inner));
+                    nested.map(|(name, inner)| (Place::Field(name), inner)).collect()
+                }
+                Value::Array(items) => {
+                    let nested = items.iter_mut().enumerate().filter(|(_, inner)| is_container(inner));
+                    nested.map(|(index, inner)| (Place::Item(index), inner)).collect()
+                }
+                _ => Vec::new(),
+            };
+            for (place, inner) in inner {
+                let applying = self.inside(&schemas, place);
+                if !applying.is_empty() {
+                    open.push((place.below(&pointer), applying, inner));
+                }
+            }
+        }
+    }
+
+    /// Takes a field that is null, and may not be, as left out.
+    pub fn drop_nulls(self, value: &mut Value) {
+        self.edit_objects(value, &mut |_, schemas, fields| {
+            let may_be_null = |name: &str| !self.inside(schemas, Place::Field(name)).into_iter().any(forbids_null);
+            fields.retain(|name, value| !value.is_null() || may_be_null(name));
+        });
+    }
+
     /// Gives each missing field its default.
     pub fn apply_defaults(self, value: &mut Value) -> Result<(), ApiError> {
         let filled = Budget::FULL.run(|| self.fill(vec![self.0], value, 0, &mut { MAX_DEFAULT_BYTES }));
@@ -61,7 +142,10 @@ impl<'a> FieldRules<'a> {
 
     fn fill(self, schemas: Vec<&'a Value>, value: &mut Value, depth: usize, room: &mut usize) -> Option<()> {
         let schemas = self.expand(schemas, CERTAIN);
-        let descend = |place, inner, room: &mut usize| {
+        let descend = |place, inner: &mut Value, room: &mut usize| {
+            if !is_container(inner) {
+                return Some(());
+            }
             let applying = applying_at(&schemas, place);
             if applying.is_empty() { Some(()) } else { self.fill(applying, inner, depth + 1, room) }
         };
@@ -130,12 +214,7 @@ impl<'a> FieldRules<'a> {
                 if applying.is_empty() {
                     continue;
                 }
-                let pointer = match place {
-                    Place::Field(name) => step(&pointer, name),
-                    Place::Item(index) => format!("{pointer}/{index}"),
-                };
-                // Pointers are kept, so this bounds their memory.
-                spend(pointer.len() / 2);
+                let pointer = place.below(&pointer);
                 let is_named = match place {
                     Place::Field(name) => schemas.iter().any(|schema| schema["properties"].get(name).is_some()),
                     Place::Item(_) => false,

@@ -1,21 +1,19 @@
 //! Compiling a schema, and validating with it.
 
-use jsonschema::ValidationError;
-use jsonschema::error::ValidationErrorKind;
 use serde_json::{Map, Value, json};
 
 use super::budget::{Budget, spend, spend_much};
 use super::chains::{self, MAX_LINKS};
 use super::costs::Costs;
+use super::faults::{Fault, MAX_FAULTS};
 use super::fields::{FieldRules, is_secret};
 use super::metered::{Metered, Pass};
+use super::ratchet::{is_inherited, same};
 use super::subschemas::each_subschema;
 use crate::arm::message::invalid;
 use crate::arm::pointer::{dotted, step};
 use crate::arm::{ApiError, ErrorDetail};
 
-const MAX_ERRORS: usize = 20;
-const MAX_MESSAGE_BYTES: usize = 4096;
 const MAX_PATTERN_STATES: usize = 500_000;
 /// The validator builds every error before it gives the first, at a step for each byte.
 const EXPLAINING: Budget = Budget { steps: 16 << 20, ..Budget::FULL };
@@ -44,6 +42,10 @@ fn modernize(keywords: &mut Map<String, Value>) {
     let is_nullable = keywords.get("nullable") == Some(&Value::Bool(true));
     if is_nullable && let Some(name @ Value::String(_)) = keywords.get("type") {
         keywords.insert("type".into(), json!([name, "null"]));
+    }
+    // Without `properties`, the validator does not say which fields are unknown.
+    if keywords.get("additionalProperties") == Some(&Value::Bool(false)) {
+        keywords.entry("properties").or_insert(json!({}));
     }
     if keywords.get("x-kubernetes-list-type").is_some_and(|list| list == "set") {
         keywords.insert("uniqueItems".into(), true.into());
@@ -94,14 +96,6 @@ fn unusable(place: &str, cause: &dyn std::fmt::Display) -> ApiError {
     invalid(format!("{} is not a usable JSON Schema: {cause}.", dotted(&format!("/schema{place}"))))
 }
 
-fn pointer_of(error: &ValidationError) -> String {
-    let pointer = error.instance_path().as_str();
-    match error.kind() {
-        ValidationErrorKind::Required { property } => step(pointer, property.as_str().unwrap_or_default()),
-        _ => pointer.to_owned(),
-    }
-}
-
 /// The pointer of the part of `value` that the first error of `pass` was about.
 fn first_blamed(pass: &Pass, value: &Value) -> Option<String> {
     if pass.blamed_first(value) {
@@ -118,17 +112,8 @@ fn first_blamed(pass: &Pass, value: &Value) -> Option<String> {
     }
 }
 
-fn shortened(mut text: String) -> String {
-    if text.len() > MAX_MESSAGE_BYTES {
-        text.truncate(text.floor_char_boundary(MAX_MESSAGE_BYTES));
-        text.push('…');
-    }
-    text
-}
-
-fn detail(prefix: &str, pointer: &str, cause: impl std::fmt::Display) -> ErrorDetail {
-    let field = shortened(dotted(&format!("/{prefix}{pointer}")));
-    ErrorDetail::new("InvalidProperties", format!("{field}: {}", shortened(cause.to_string()))).about(field)
+fn too_costly() -> Vec<Fault> {
+    vec![Fault::misfit("", "it is too costly to check against its schema")]
 }
 
 impl Schema {
@@ -175,33 +160,37 @@ impl Schema {
         Ok(Self { root, costs, validator })
     }
 
-    /// The errors at the pointers that `count`. Each names its field below
-    /// `prefix`, and never repeats a value, which may be secret. A value that is too costly to check has an error.
+    /// The errors at the pointers that `count`. Each names its field below `prefix`.
     pub fn errors(&self, value: &Value, prefix: &str, counts: impl Fn(&str) -> bool) -> Vec<ErrorDetail> {
-        let judging = Pass::judging(self.costs);
-        match Budget::FULL.run(|| self.validator.is_valid(judging.over(value))) {
-            Some(true) => return Vec::new(),
-            Some(false) => {}
-            None => return vec![detail(prefix, "", "it is too costly to check against its schema")],
-        }
-        let pass = Pass::explaining(self.costs);
-        let Some(errors) = EXPLAINING.run(|| self.validator.iter_errors(pass.over(value))) else {
-            return vec![self.first_error(value, prefix, counts)];
-        };
-        let counted = errors.filter(|error| counts(&pointer_of(error))).take(MAX_ERRORS);
-        counted.map(|error| detail(prefix, &pointer_of(&error), error.masked())).collect()
+        let faults = Budget::FULL.run(|| self.faults(value, None, |fault| counts(&fault.pointer)));
+        faults.unwrap_or_else(too_costly).iter().map(|fault| fault.detail(prefix)).collect()
     }
 
-    /// For a value with too many errors to gather. One that counts may be among them, so there is always an answer.
-    fn first_error(&self, value: &Value, prefix: &str, counts: impl Fn(&str) -> bool) -> ErrorDetail {
+    /// The first faults that `count`, but for those that the value had when it was `old`. Run it under a budget.
+    pub fn faults(&self, value: &Value, old: Option<&Value>, counts: impl Fn(&Fault) -> bool) -> Vec<Fault> {
+        let judging = Pass::judging(self.costs);
+        if self.validator.is_valid(judging.over(value)) || old.is_some_and(|old| same(value, old)) {
+            return Vec::new();
+        }
+        let is_new = |fault: &Fault| old.is_none_or(|old| !is_inherited(fault, self.field_rules(), value, old));
+        let counts = |fault: &Fault| counts(fault) && is_new(fault);
+        let pass = Pass::explaining(self.costs);
+        let Some(errors) = EXPLAINING.run(|| self.validator.iter_errors(pass.over(value))) else {
+            return vec![self.first_fault(value, counts)];
+        };
+        errors.flat_map(|error| Fault::of(&error)).filter(counts).take(MAX_FAULTS).collect()
+    }
+
+    /// For a value with too many faults to gather. One that counts may be among them, so there is always an answer.
+    fn first_fault(&self, value: &Value, counts: impl Fn(&Fault) -> bool) -> Fault {
         let pass = Pass::explaining(self.costs);
         if let Some(Err(error)) = EXPLAINING.run(|| self.validator.validate(pass.over(value)))
-            && counts(&pointer_of(&error))
+            && let Some(fault) = Fault::of(&error).into_iter().find(counts)
         {
-            return detail(prefix, &pointer_of(&error), error.masked());
+            return fault;
         }
         let pointer = first_blamed(&pass, value).unwrap_or_default();
-        detail(prefix, &pointer, "value does not fit its schema, and it is too costly to list the reasons")
+        Fault::misfit(pointer, "does not fit its schema, and it is too costly to list the reasons")
     }
 
     pub fn field_rules(&self) -> FieldRules<'_> {

@@ -41,6 +41,7 @@ pub struct TypeManifest {
     pub completed_by_operator: bool,
     #[serde(default)]
     pub dry_run: bool,
+    pub validate: Option<bool>,
     #[serde(skip_serializing)]
     pub api_versions: BTreeMap<String, VersionManifest>,
 }

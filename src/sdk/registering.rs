@@ -24,6 +24,9 @@ impl TypeManifest {
         if stored["dryRun"] == true && !self.dry_run {
             withdrawn.push("no longer declares dryRun".into());
         }
+        if stored["validate"] == false && self.validate.is_none() {
+            withdrawn.push("no longer declares validate: false, so bodies must fit its schemas".into());
+        }
         if let Some(old) = stored["defaultApiVersion"].as_str()
             && let Some(new) = &self.default_api_version
             && old != new
@@ -89,9 +92,7 @@ impl Client {
         };
         let served_by = put_location(&offered).await?;
         #[cfg(feature = "schema")]
-        if served_by == ServedBy::BuiltIn {
-            check_schemas(manifest)?;
-        }
+        check_schemas(manifest, served_by)?;
         for (name, declared) in &manifest.types {
             let id = provider.join(&format!("resourcetypes/{name}"))?;
             let options = WriteOptions {
@@ -105,6 +106,10 @@ impl Client {
             if let Some(Value::Array(paths)) = first["properties"].get_mut("replacedIf") {
                 let known = stored["properties"]["replacedIf"].as_array();
                 paths.retain(|path| known.is_some_and(|known| known.contains(path)));
+            }
+            // Likewise, it is the new schemas that must be fit to enforce.
+            if stored["properties"]["validate"] == false {
+                first["properties"]["validate"] = false.into();
             }
             self.put(&id, "2023-10-01-preview", &first, &options).await?;
             for change in declared.withdrawals(&stored["properties"]) {
@@ -129,8 +134,11 @@ impl Client {
 
 /// The server refuses such a schema too, but only once the types before it are registered.
 #[cfg(feature = "schema")]
-fn check_schemas(manifest: &Manifest) -> Result<(), ApiError> {
+fn check_schemas(manifest: &Manifest, served_by: ServedBy) -> Result<(), ApiError> {
     for (name, declared) in &manifest.types {
+        if declared.validate == Some(false) && served_by != ServedBy::BuiltIn {
+            continue;
+        }
         for (version, VersionManifest { schema }) in &declared.api_versions {
             if let Err(error) = crate::schema::Schema::compile(schema) {
                 let place = format!("types.{name}.apiVersions.{version}.");

@@ -42,9 +42,16 @@ pub struct ResourceType {
     /// Its provider obeys `?dryRun=true`, so such requests are forwarded to it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub dry_run: bool,
+    /// `false` lets bodies pass that do not fit the schema of their API version.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub validate: Option<bool>,
 }
 
 impl ResourceType {
+    pub(crate) fn is_validated(&self) -> bool {
+        self.validate != Some(false)
+    }
+
     pub(crate) fn is_tracked(&self) -> bool {
         self.tracked != Some(false)
     }

@@ -2,7 +2,6 @@
 //!
 //! It reads by itself. For a write it only decides, and the proxy commits the object together with its row.
 
-mod compiled;
 mod reading;
 mod versions;
 mod writing;
@@ -13,7 +12,6 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 
-use self::compiled::Compiled;
 use self::reading::Reading;
 use self::versions::Versions;
 use self::writing::Writing;
@@ -21,7 +19,9 @@ use crate::arm::message::Reply;
 use crate::arm::reply::Envelope;
 use crate::arm::{ApiError, ErrorDetail, ResourceId};
 use crate::sdk::kit::Service;
+use crate::sdk::registration::ResourceType;
 use crate::sdk::resource::Resource;
+use crate::server::compiled::Compiled;
 use crate::server::compute;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::record::Kind;
@@ -72,13 +72,14 @@ fn read(body: &str) -> Result<Resource, ApiError> {
 }
 
 impl Kinds {
-    pub fn new(store: Arc<Store>, shares: Arc<Shares>) -> Self {
-        Self { store, shares, compiled: Arc::default() }
+    pub fn new(store: Arc<Store>, shares: Arc<Shares>, compiled: Arc<Compiled>) -> Self {
+        Self { store, shares, compiled }
     }
 
     fn versions(&self, id: &ResourceId, asked: &str) -> Versions {
         let records: Vec<_> = self.store.catalog().below(Kind::ApiVersion, &type_key(id), "").cloned().collect();
-        Versions::of(&records, asked, &self.compiled)
+        let is_enforced = self.store.catalog().declared(id).is_some_and(ResourceType::is_validated);
+        Versions::of(&records, asked, is_enforced, &self.compiled)
     }
 
     /// Answers a call that changes nothing.

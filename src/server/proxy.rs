@@ -1,6 +1,7 @@
 //! The proxy: forwarding reads, taking writes through the tracking protocol, and the work that follows them.
 
 mod built_in;
+mod conformance;
 pub mod gateway;
 pub mod guard;
 mod headers;
@@ -22,6 +23,7 @@ use tokio_util::task::TaskTracker;
 use crate::arm::query::{API_VERSION, Query};
 use crate::arm::time::duration;
 use crate::arm::{ApiError, ResourceId};
+use crate::server::compiled::Compiled;
 use crate::server::kinds::Kinds;
 use crate::server::model::access::Caller;
 use crate::server::model::tracking::Origin;
@@ -33,6 +35,7 @@ pub struct Proxy {
     pub store: Arc<Store>,
     pub upstream: upstream::Upstream,
     pub kinds: Kinds,
+    pub schemas: Arc<Compiled>,
     pub built_in_turns: built_in::Turns,
     pub metrics: Arc<Metrics>,
     pub tracer: Arc<Tracer>,

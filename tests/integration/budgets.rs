@@ -75,13 +75,13 @@ async fn a_long_list_is_checked_and_its_first_error_is_named() {
     let mut items: Vec<_> = (0..50_000).map(|number| json!({"a": number, "b": number})).collect();
     write(json!({}), set.clone(), json!(items)).await.is(201);
     items.push(json!({"b": 7.0, "a": 7}));
-    write(json!({}), set, json!(items)).await.is(400).says("non-unique");
+    write(json!({}), set, json!(items)).await.is(400).says("must not repeat");
 }
 
 #[tokio::test]
 async fn patterns_cost_no_more_than_the_budget() {
     let text = json!("a".repeat(1_000_000) + "!");
-    write(json!({}), json!({"pattern": "^(a+)+$"}), text.clone()).await.is(400).says("does not match");
+    write(json!({}), json!({"pattern": "^(a+)+$"}), text.clone()).await.is(400).says("must match");
     write(json!({}), json!({"pattern": "[ab]*a[ab]{5000}c"}), text).await.is(400).says("too costly");
 }
 

@@ -31,6 +31,7 @@ mod proxying;
 mod quotas;
 mod registry;
 mod round_trips;
+mod schemas;
 mod shares;
 mod stacks;
 mod subscriptions;

@@ -139,6 +139,7 @@ schemas:
       replacedIf: *texts
       completedByOperator: {type: boolean}
       dryRun: {type: boolean}
+      validate: {type: boolean}
   ApiVersion: {type: object, properties: {schema: {type: object}}}
   Location:
     type: object

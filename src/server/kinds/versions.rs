@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::compiled::{Compiled, Version};
+use crate::arm::ApiError;
 use crate::arm::message::invalid;
 use crate::arm::pointer::{dotted, insert, names, remove, step};
-use crate::arm::{ApiError, ErrorDetail};
 use crate::schema::budget::spend;
+use crate::schema::faults::{Cause, Fault, refuse};
 use crate::sdk::registration::ApiVersion;
 use crate::sdk::resource::{Properties, STATE};
+use crate::server::compiled::{Compiled, Version};
 use crate::server::model::record::Record;
 
 /// How far from its old place a list's item is looked for, so that a long list takes no quadratic time.
@@ -21,23 +22,17 @@ pub struct Versions {
     /// Nothing if the location offers a version that has no record.
     asked: Option<Arc<Version>>,
     all: Vec<Arc<Version>>,
+    /// Whether what does not fit is refused.
+    is_enforced: bool,
 }
 
 fn into_properties(value: Value) -> Properties {
     if let Value::Object(properties) = value { properties } else { Properties::new() }
 }
 
-fn refuse(errors: Vec<ErrorDetail>) -> Result<(), ApiError> {
-    let Some(first) = errors.first() else { return Ok(()) };
-    let others = if errors.len() > 1 { format!(", and {} more", errors.len() - 1) } else { String::new() };
-    let message = format!("{}{others}.", first.message);
-    let target = first.target.clone().unwrap_or_default();
-    Err(invalid(message).about(target).with_details(errors))
-}
-
 impl Versions {
-    pub fn of(records: &[Arc<Record>], asked: &str, compiled: &Compiled) -> Self {
-        let mut versions = Self { asked: None, all: Vec::new() };
+    pub fn of(records: &[Arc<Record>], asked: &str, is_enforced: bool, compiled: &Compiled) -> Self {
+        let mut versions = Self { asked: None, all: Vec::new(), is_enforced };
         for record in records {
             let Some(declared) = record.properties::<ApiVersion>() else { continue };
             let version = compiled.version(record, declared);
@@ -91,6 +86,9 @@ impl Versions {
         let state = written.remove(STATE);
         written.remove("status");
         let mut value = Value::Object(std::mem::take(written));
+        if let Some(asked) = &self.asked {
+            asked.field_rules().drop_nulls(&mut value);
+        }
         let stored = stored.cloned().map_or(Value::Null, Value::Object);
         let secret_pointers = self.secret_pointers(&stored);
         let foreign_pointers = self.foreign_pointers(&stored);
@@ -109,9 +107,11 @@ impl Versions {
             for field in &foreign {
                 remove(&mut value, &field.pointer);
             }
-            let asked = asked.schema()?;
             asked.field_rules().apply_defaults(&mut value)?;
-            refuse(asked.errors(&value, "properties", |pointer| !is_status(pointer)))?;
+            if self.is_enforced {
+                let old = written_part(&stored, &foreign_pointers, asked)?;
+                refuse(&asked.schema()?.faults(&value, old.as_ref(), |fault| !is_status(&fault.pointer)))?;
+            }
         }
         for field in &foreign {
             insert(&mut value, &field.pointer, field.value.clone());
@@ -142,10 +142,24 @@ impl Versions {
 
     /// Checks `status` alone, since the rest may have been written under an older schema.
     pub fn check_status(&self, properties: &Properties) -> Result<(), ApiError> {
-        let Some(asked) = &self.asked else { return Ok(()) };
+        let Some(asked) = self.asked.as_ref().filter(|_| self.is_enforced) else { return Ok(()) };
         let value = Value::Object(properties.clone());
-        refuse(asked.schema()?.errors(&value, "properties", is_status))
+        // Any type may have a status, declared or not.
+        let is_undeclared = |fault: &Fault| fault.cause == Cause::Unknown && fault.pointer == "/status";
+        refuse(&asked.schema()?.faults(&value, None, |fault| is_status(&fault.pointer) && !is_undeclared(fault)))
     }
+}
+
+/// What a client would have to write in this version to get `stored`, if anything is stored.
+fn written_part(stored: &Value, foreign_pointers: &[String], version: &Version) -> Result<Option<Value>, ApiError> {
+    let Value::Object(stored) = stored else { return Ok(None) };
+    let written = stored.iter().filter(|(name, _)| *name != STATE && *name != "status");
+    let mut written = written.map(|(name, value)| (name.clone(), value.clone())).collect();
+    for pointer in foreign_pointers {
+        remove(&mut written, pointer);
+    }
+    version.field_rules().apply_defaults(&mut written)?;
+    Ok(Some(written))
 }
 
 fn is_status(pointer: &str) -> bool {

@@ -91,6 +91,17 @@ impl Catalog {
         Some(&self.get::<ApiVersion>(&version_key)?.schema)
     }
 
+    /// The API version whose schema a resource's body is held to. A type's schema says nothing of its children.
+    pub fn enforced_version(&self, id: &ResourceId, version: &str) -> Option<&Arc<Record>> {
+        let type_key = type_key(id);
+        if id.is_child() || !self.get::<ResourceType>(&type_key)?.is_validated() {
+            return None;
+        }
+        let record =
+            self.record(Kind::ApiVersion, &[type_key.as_str(), "/apiversions/", &version.to_lowercase()].concat())?;
+        (!record.properties::<ApiVersion>()?.schema.is_empty()).then_some(record)
+    }
+
     /// Whether the inventory and the feed leave out the resource with this key.
     pub fn hides(&self, key: &str) -> bool {
         if !self.has_untracked_types() {

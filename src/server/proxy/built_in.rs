@@ -41,6 +41,8 @@ impl Turns {
 /// What a write is decided by.
 struct Current {
     admitted: Admitted,
+    /// What the quotas say, which is told only of a body that passes.
+    place: Result<(), ApiError>,
     version: i64,
     body: Option<String>,
 }
@@ -53,21 +55,23 @@ async fn read(store: &Store, write: &Arc<Write>, key: &str) -> Result<Current, A
     let own = write.clone();
     let own_key = key.to_owned();
     let look = move |batch: &mut Batch, catalog: &Catalog| {
-        let admitted = batch.with_entry(&own.resource, catalog, |entry, batch| own.admit(entry, batch, catalog))?;
+        let (admitted, place) = batch.with_entry(&own.resource, catalog, |entry, batch| {
+            Ok::<_, ApiError>((own.admit_but_for_quotas(entry, catalog)?, own.claim_place(entry, batch, catalog)))
+        })?;
         batch.keep(&own.resource, Some(&own_key));
         let body = batch.small_object(&own_key).map(str::to_owned);
-        Ok::<_, ApiError>((admitted, batch.object_version(&own_key), body))
+        Ok::<_, ApiError>((admitted, place, batch.object_version(&own_key), body))
     };
-    let (admitted, version, body) = store.change(write.needs().object(key), look).await??;
+    let (admitted, place, version, body) = store.change(write.needs().object(key), look).await??;
     if !admitted.route.is_built_in() {
         return Err(route_changed());
     }
     if let Some(version) = version.filter(|version| *version == ABSENT || body.is_some()) {
-        return Ok(Current { admitted, version, body });
+        return Ok(Current { admitted, place, version, body });
     }
     Ok(match store.reader().await?.object(key).await? {
-        Some(object) => Current { admitted, version: object.version, body: Some(object.body) },
-        None => Current { admitted, version: ABSENT, body: None },
+        Some(object) => Current { admitted, place, version: object.version, body: Some(object.body) },
+        None => Current { admitted, place, version: ABSENT, body: None },
     })
 }
 
@@ -83,9 +87,10 @@ pub async fn write(
     let turn = turn.lock().await;
     while Instant::now() < deadline {
         let current = read(&proxy.store, &write, &key).await?;
-        let mut request = request.clone();
-        write.guard(proxy, &current.admitted, &mut request, deadline).await?;
-        let decided = proxy.kinds.decide(&write.share, request, current.body).await?;
+        let decided = proxy.kinds.decide(&write.share, request.clone(), current.body).await?;
+        current.place?;
+        // The commit checks the object's version, so the guard's preconditions are not needed.
+        write.guard(proxy, &current.admitted, &mut request.clone(), deadline).await?;
         if write.is_dry_run {
             return Ok(decided.reply);
         }

@@ -1,4 +1,4 @@
-//! The one path of every write: admit and record, guard, forward, settle, reply.
+//! The one path of every write: check the body, admit and record, guard, forward, settle, reply.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,6 +7,7 @@ use bytes::Bytes;
 use http::{Request, StatusCode};
 use tokio::time::Instant;
 
+use super::conformance::{self, Conforming};
 use super::upstream::Failure;
 use super::write::{Admitted, Links};
 pub use super::write::{Write, being_deleted};
@@ -37,7 +38,7 @@ pub async fn write(proxy: &Arc<Proxy>, mut call: Call, write: Write) -> Result<R
     let mut reply = if route.is_built_in() {
         Box::pin(built_in::write(proxy, &call, write, request)).await?
     } else if is_dry_run {
-        Box::pin(rehearse(proxy, write, request)).await?
+        Box::pin(rehearse(proxy, &call, write, request)).await?
     } else {
         track(proxy, call, write, request).await?
     };
@@ -53,7 +54,14 @@ pub async fn write(proxy: &Arc<Proxy>, mut call: Call, write: Write) -> Result<R
 }
 
 /// Makes every check of a write, and records nothing. Only a provider that obeys `dryRun` hears of it.
-async fn rehearse(proxy: &Proxy, write: Arc<Write>, mut request: Request<Bytes>) -> Result<Reply, ApiError> {
+async fn rehearse(
+    proxy: &Proxy,
+    call: &Call,
+    write: Arc<Write>,
+    mut request: Request<Bytes>,
+) -> Result<Reply, ApiError> {
+    proxy.store.refresh().await?;
+    conformance::check(proxy, call, &write).await?;
     let deadline = proxy.deadline();
     let own = write.clone();
     let admit = move |batch: &mut Batch, catalog: &Catalog| {
@@ -70,9 +78,14 @@ async fn rehearse(proxy: &Proxy, write: Arc<Write>, mut request: Request<Bytes>)
 
 /// A write to a provider that has an address.
 async fn track(proxy: &Arc<Proxy>, call: Call, write: Arc<Write>, request: Request<Bytes>) -> Result<Reply, ApiError> {
-    // Taken before the record is written, so that it passes before the record is due.
-    let deadline = proxy.deadline();
-    let (admitted, ticket) = open(&proxy.store, write.clone()).await??;
+    let (admitted, ticket, deadline) = loop {
+        let conforming = conformance::check(proxy, &call, &write).await?;
+        // Taken before the record is written, so that it passes before the record is due.
+        let deadline = proxy.deadline();
+        if let Some((admitted, ticket)) = open(&proxy.store, write.clone(), conforming).await?? {
+            break (admitted, ticket, deadline);
+        }
+    };
 
     let mut outcome = forward(proxy, &write, &admitted, request, deadline).await;
     let mut verdict = match &outcome {
@@ -108,9 +121,17 @@ async fn track(proxy: &Arc<Proxy>, call: Call, write: Arc<Write>, request: Reque
 }
 
 /// Commits the record of this request. Nothing is forwarded without one.
-async fn open(store: &Store, write: Arc<Write>) -> Result<Result<(Admitted, Ticket), ApiError>, store::Error> {
+/// Gives nothing if the body must be checked again.
+async fn open(
+    store: &Store,
+    write: Arc<Write>,
+    conforming: Conforming,
+) -> Result<Result<Option<(Admitted, Ticket)>, ApiError>, store::Error> {
     let needs = write.needs();
     let open = move |batch: &mut Batch, catalog: &Catalog| {
+        if !conforming.holds(&write, catalog) {
+            return Ok(None);
+        }
         let (admitted, ticket, is_alone) = batch.with_entry(&write.resource, catalog, |entry, batch| {
             let admitted = write.admit(entry, batch, catalog)?;
             if admitted.route.is_built_in() {
@@ -123,7 +144,7 @@ async fn open(store: &Store, write: Arc<Write>) -> Result<Result<(Admitted, Tick
         if is_alone {
             batch.keep(&write.resource, None);
         }
-        Ok((admitted, ticket))
+        Ok(Some((admitted, ticket)))
     };
     store.change(needs, open).await
 }

@@ -104,6 +104,17 @@ impl Write {
 
     /// Decides, against records that cannot change before the commit, whether the write may go ahead.
     pub(super) fn admit(&self, entry: &Entry, batch: &mut Batch, catalog: &Catalog) -> Result<Admitted, ApiError> {
+        let admitted = self.admit_but_for_quotas(entry, catalog)?;
+        self.claim_place(entry, batch, catalog)?;
+        Ok(admitted)
+    }
+
+    pub(super) fn claim_place(&self, entry: &Entry, batch: &mut Batch, catalog: &Catalog) -> Result<(), ApiError> {
+        let may_create = self.intent.verb == Verb::Put && !entry.is_counted();
+        if may_create { batch.claim_place(&self.resource, catalog) } else { Ok(()) }
+    }
+
+    pub(super) fn admit_but_for_quotas(&self, entry: &Entry, catalog: &Catalog) -> Result<Admitted, ApiError> {
         let id = &self.resource;
         let verb = self.intent.verb;
         let operations = &entry.pending.operations;
@@ -129,9 +140,6 @@ impl Write {
         if operations.len() >= MAX_OPERATIONS {
             let message = format!("{id} has {MAX_OPERATIONS} writes in flight. Retry when some have ended.");
             return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", message));
-        }
-        if verb == Verb::Put && !entry.is_counted() {
-            batch.claim_place(id, catalog)?;
         }
         Ok(Admitted { route, is_changing: operations.iter().any(Operation::is_changing) })
     }

@@ -18,7 +18,7 @@ pub struct SchemaChecks {
     /// The type of a version.
     owner: Option<Arc<Record>>,
     versions: Vec<Arc<Record>>,
-    /// Whether the built-in provider is to use the schemas. Others read theirs in their own dialects.
+    /// Whether the schemas are to be enforced, or used by the built-in provider.
     must_compile: bool,
 }
 
@@ -45,16 +45,19 @@ impl SchemaChecks {
         };
         let is_built_in =
             |content: &Content| matches!(content, Content::Location(it) if it.served_by == ServedBy::BuiltIn);
+        let is_validated = |content: &Content| matches!(content, Content::ResourceType(it) if it.is_validated());
         match new {
-            Content::ResourceType(_) => Self { versions: versions_below(id.key()), ..Self::default() },
+            Content::ResourceType(_) => {
+                let must_compile = is_validated(new) && !old.is_some_and(is_validated);
+                Self { owner: None, versions: versions_below(id.key()), must_compile }
+            }
             Content::ApiVersion(_) => {
                 let type_key = id.lineage().nth(3).unwrap_or_default();
+                let owner = catalog.record(Kind::ResourceType, type_key).cloned();
                 let route = catalog.route_to(provider);
-                Self {
-                    owner: catalog.record(Kind::ResourceType, type_key).cloned(),
-                    versions: versions_below(type_key),
-                    must_compile: route.map_or(unaddressed == ServedBy::BuiltIn, |route| route.is_built_in()),
-                }
+                let is_built_in = route.map_or(unaddressed == ServedBy::BuiltIn, |route| route.is_built_in());
+                let must_compile = is_built_in || owner.as_ref().is_some_and(|owner| is_validated(&owner.content));
+                Self { owner, versions: versions_below(type_key), must_compile }
             }
             _ if is_built_in(new) && !old.is_some_and(is_built_in) => {
                 Self { owner: None, versions: versions_below(provider), must_compile: true }
@@ -75,11 +78,10 @@ impl SchemaChecks {
     }
 
     fn check(&self, record: &Record) -> Result<(), ApiError> {
-        if record.content.kind() == Kind::Location {
-            return self.versions.iter().try_for_each(|version| compile(version));
-        }
-        if self.must_compile {
+        if self.must_compile && record.content.kind() == Kind::ApiVersion {
             compile(record)?;
+        } else if self.must_compile {
+            self.versions.iter().try_for_each(|version| compile(version))?;
         }
         let Some(declared) = self.owner.as_deref().unwrap_or(record).properties::<ResourceType>() else {
             return Ok(());
