@@ -66,7 +66,8 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
 
 /// Parses a request body that must mean the same to any other reader.
 pub fn parse_unambiguous(body: &[u8]) -> Result<serde_json::Value, ApiError> {
-    let super::unambiguous::Unambiguous(value) = decode(body).map_err(|error| invalid(format!("It is not JSON: {error}.")))?;
+    let super::unambiguous::Unambiguous(value) =
+        decode(body).map_err(|error| invalid(format!("It is not JSON: {error}.")))?;
     Ok(value)
 }
 

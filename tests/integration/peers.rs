@@ -160,18 +160,12 @@ async fn schemathesis_finds_no_server_error() {
     stage.ucp.register("Acme.Kinds", None, json!({"apps": {}})).await;
     let names = "[parameters]\n\"path.plane\" = \"local\"\n\"path.group\" = \"g1\"\n\"path.namespace\" = \"Acme.Kinds\"\n\"path.type\" = \"apps\"\n\"query.api-version\" = \"2025-01-01\"";
     stage.file("schemathesis.toml", names);
+    stage.file("openapi.json", stage.ucp.get("/openapi.json").await.text);
     let flags = "--checks not_a_server_error --max-examples 12 --seed 1 --phases examples,fuzzing --suppress-health-check all --no-color";
     // Deletions come last, so that the rest finds its plane. A generated webhook would name hosts that are not ours.
     for methods in ["--exclude-method DELETE", "--include-method DELETE"] {
         let mut command = stage.command(tool("python/bin/schemathesis"));
-        command.args([
-            "run",
-            &source("docs/openapi.json"),
-            "--url",
-            &stage.ucp.url,
-            "-H",
-            &format!("Authorization: Bearer {TOKEN}"),
-        ]);
+        command.args(["run", "openapi.json", "--url", &stage.ucp.url, "-H", &format!("Authorization: Bearer {TOKEN}")]);
         command.args(["--exclude-name-regex", r"PUT .*(subscriptions/|locations/)"]);
         let printed = run(command.args(flags.split(' ')).args(methods.split(' ')))
             .await
