@@ -13,7 +13,9 @@ mod log;
 mod operation;
 pub mod output;
 mod package;
+mod policy;
 mod provider;
+mod quota;
 mod replacing;
 mod resource;
 mod scope;
@@ -89,6 +91,12 @@ enum Command {
     /// Locks against deletion or change
     #[command(subcommand)]
     Lock(lock::Command),
+    /// Rules that every resource in a scope must satisfy
+    #[command(subcommand)]
+    Policy(policy::Command),
+    /// Limits on how many resources a scope may hold
+    #[command(subcommand)]
+    Quota(quota::Command),
     /// API tokens
     #[command(subcommand)]
     Token(access::Token),
@@ -136,7 +144,7 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
 
 fn only_prints(matches: &ArgMatches) -> bool {
     match matches.subcommand() {
-        Some(("list" | "show" | "history" | "outputs" | "inspect" | "completions" | "env", _)) => true,
+        Some(("list" | "show" | "violations" | "history" | "outputs" | "inspect" | "completions" | "env", _)) => true,
         Some((_, inner)) => only_prints(inner),
         None => false,
     }
@@ -186,6 +194,8 @@ async fn dispatch(Cli { command, output, dry_run, plane }: Cli) -> anyhow::Resul
         Command::Stack(command) => command.run(&context()?).await,
         Command::Package(command) => command.run(output).await,
         Command::Lock(command) => command.run(&context()?).await,
+        Command::Policy(command) => command.run(&context()?).await,
+        Command::Quota(command) => command.run(&context()?).await,
         Command::Token(command) => command.run(&context()?).await,
         Command::Role(command) => command.run(&context()?).await,
         Command::Webhook(command) => command.run(&context()?).await,

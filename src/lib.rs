@@ -47,6 +47,7 @@ pub use sdk::registration::{ApiVersion, ResourceType, ServedBy};
 pub use sdk::resource::{Properties, Resource};
 pub use sdk::selector::Selector;
 pub use sdk::summary::{DeletionPreview, Health, LocationSummary, ProviderSummary, TypeSummary};
+pub use sdk::violation::Violation;
 pub use sdk::{files, kit, operator};
 #[cfg(feature = "server")]
 pub use server::{Server, Settings, copy_database};

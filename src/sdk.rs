@@ -19,3 +19,4 @@ pub mod selector;
 pub mod stack_record;
 pub mod stateful;
 pub mod summary;
+pub mod violation;

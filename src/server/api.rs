@@ -14,3 +14,4 @@ pub mod sessions;
 pub mod sync;
 pub mod tokens;
 mod validation;
+pub mod violations;

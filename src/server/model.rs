@@ -5,6 +5,7 @@ pub mod catalog;
 pub mod counting;
 pub mod documents;
 pub mod names;
+pub mod policies;
 pub mod properties;
 pub mod protection;
 pub mod quotas;

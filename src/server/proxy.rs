@@ -2,11 +2,13 @@
 
 mod built_in;
 mod conformance;
+mod current;
 pub mod gateway;
 pub mod guard;
 mod headers;
 pub mod links;
 pub mod listing;
+pub mod policies;
 pub mod read;
 pub mod settling;
 pub mod upstream;

@@ -80,6 +80,7 @@ async fn every_route_answers_every_role_as_reviewed_and_as_documented() {
         let target = if names_resource { format!("{target}?resourceId={W}/a") } else { target };
         let properties = match template.rsplit('/').nth(1).unwrap() {
             "locks" => json!({"level": "CanNotDelete"}),
+            "policies" => json!({"rule": "true"}),
             "quotas" => json!({"limit": 1000}),
             "roleDefinitions" => json!({"actions": ["x"]}),
             "roleAssignments" => json!({"principal": "token:x", "role": "Reader"}),

@@ -26,6 +26,7 @@ mod limits;
 mod operators;
 mod packages;
 mod peers;
+mod policies;
 mod protection;
 mod proxying;
 mod quotas;

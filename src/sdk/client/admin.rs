@@ -10,6 +10,7 @@ use crate::arm::query::escape;
 use crate::arm::{ApiError, OpenOperation, ResourceId, Tags};
 use crate::sdk::registration::REGISTRY;
 use crate::sdk::summary::{DeletionPreview, ProviderSummary};
+use crate::sdk::violation::Violation;
 
 /// What a sweep may do beyond its usual work.
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,6 +42,11 @@ impl Client {
     /// The records of a type, such as `System.Authorization/locks`, at and below a scope.
     pub fn records(&self, scope: &ResourceId, record_type: &str) -> Pages<Value> {
         self.pages(format!("{}/providers/{record_type}?$top=1000", scope.url_path()))
+    }
+
+    /// The existing resources that break a policy.
+    pub fn violations(&self, policy: &ResourceId) -> Pages<Violation> {
+        self.pages(format!("{}/violations", policy.url_path()))
     }
 
     /// The plane's groups.

@@ -54,6 +54,7 @@ pub fn check(id: &ResourceId, mut content: Content) -> Result<Content, ApiError>
             "properties.notes",
             "may have 512 characters",
         )?,
+        Content::Policy(policy) => policy.check()?,
         Content::Quota(quota) => quota.check()?,
         Content::Role(role) => {
             let is_built_in = BUILT_IN_ROLES.iter().any(|name| name.eq_ignore_ascii_case(id.name()));
@@ -160,6 +161,7 @@ pub fn complete(
             }
             location.token.take_if(|token| token.is_empty());
         }
+        (Content::Policy(_), _) => catalog.require_room_for_policy(id)?,
         (Content::Quota(_), _) => catalog.require_room_for_quota(id)?,
         (Content::Assignment(assignment), _) => resolve_role(catalog, id, assignment)?,
         (Content::Webhook(subscription), old) => {

@@ -15,7 +15,7 @@ use crate::arm::time::millis;
 use crate::arm::{ApiError, Path, ResourceId, header};
 use crate::sdk::registration::REGISTRY;
 use crate::server::api::{
-    feed, groups, inventory, metrics, operations, providers, records, repair, sessions, sync, tokens,
+    feed, groups, inventory, metrics, operations, providers, records, repair, sessions, sync, tokens, violations,
 };
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
@@ -91,6 +91,7 @@ impl Handlers {
             Endpoint::Relay => return read::relayed(proxy, call, &id()?).await,
             Endpoint::Resources => inventory::list(store, &call, &owner()?).await?,
             Endpoint::History => feed::history(store, &call, &plane()?).await?,
+            Endpoint::Violations => violations::list(proxy, &call, &record(Kind::Policy, owner()?)?).await?,
             Endpoint::Refresh => repair::refresh(proxy, &call, &plane()?).await?,
             Endpoint::Forget => repair::forget(store, &call, &plane()?).await?,
             Endpoint::Operations => operations::list(store, &call, &owner()?).await?,

@@ -43,6 +43,9 @@ endpoints:
   History:
     summary: "One resource's events, newest first"
     response: {$ref: "#/components/schemas/Page", properties: {value: {items: {$ref: "#/components/schemas/Event"}}}}
+  Violations:
+    summary: List the existing resources that break a policy
+    response: {$ref: "#/components/schemas/Page", properties: {value: {items: {$ref: "#/components/schemas/Violation"}}}}
   Operations:
     summary: List open and recently failed operations
     response: {$ref: "#/components/schemas/Page", properties: {value: {items: {$ref: "#/components/schemas/OpenOperation"}}}}
@@ -59,6 +62,7 @@ endpoints:
 parameters:
   api-version: {required: true, schema: {type: string}}
   $top: {description: "Page size: 100 by default, at most 1000", schema: {type: integer, minimum: 1}}
+  groups: {description: From nextLink, schema: {type: boolean}}
   $skipToken: {description: From nextLink, schema: {type: string}}
   $filter: {schema: {type: string}, example: "tagName eq 'env' and tagValue eq 'prod'"}
   after: {description: "A page's cursor, or an event's id; by default, now", schema: {type: string}}
@@ -149,6 +153,15 @@ schemas:
       servedBy: {enum: [Address, DefaultProvider, BuiltIn], readOnly: true}
       resourceTypes: {type: object, additionalProperties: {type: object, properties: {apiVersions: {type: object, additionalProperties: {type: object}}}}}
   Lock: {type: object, required: [level], properties: {level: {enum: [CanNotDelete, ReadOnly]}, notes: *text}}
+  Policy:
+    type: object
+    required: [rule]
+    properties: {rule: *text, message: *text, effect: {enum: [Deny, Audit]}, resourceTypes: *texts}
+  Violation:
+    description: An item of the inventory, with these fields added
+    type: object
+    required: [id, name, type, checked, reason]
+    properties: {id: *text, name: *text, type: *text, checked: {type: boolean}, reason: *text}
   Quota:
     type: object
     required: [limit]

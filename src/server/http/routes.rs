@@ -38,6 +38,7 @@ pub enum Endpoint {
     Forget,
     Changes,
     History,
+    Violations,
     Operations,
     Cancel,
     Status,
@@ -68,6 +69,7 @@ impl Endpoint {
             Self::Forget => &["resourceId"],
             Self::Changes => &["after", "$top"],
             Self::History => &["resourceId", "$top", "$skipToken"],
+            Self::Violations => &["$filter", "$top", "$skipToken", "groups"],
             Self::Operations => &["$top", "$skipToken"],
             _ => &[],
         }
@@ -132,6 +134,8 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
         (Kind::Location, format!("{provider}/locations/{{location}}")),
         (Kind::Stack, format!("{GROUP}/providers/System.Resources/stacks/{{name}}")),
         (Kind::Lock, "{scope}/providers/System.Authorization/locks/{name}".into()),
+        (Kind::Policy, format!("{PLANE}/providers/System.Authorization/policies/{{name}}")),
+        (Kind::Policy, format!("{GROUP}/providers/System.Authorization/policies/{{name}}")),
         (Kind::Quota, format!("{PLANE}/providers/System.Authorization/quotas/{{name}}")),
         (Kind::Quota, format!("{GROUP}/providers/System.Authorization/quotas/{{name}}")),
         (Kind::Role, "{scope}/providers/System.Authorization/roleDefinitions/{name}".into()),
@@ -153,6 +157,9 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
     for (kind, template) in records {
         add(Method::GET, template.rsplit_once('/').unwrap_or_default().0, List(kind));
         add(Method::GET, &template, Get(kind));
+        if kind == Kind::Policy {
+            add(Method::GET, &format!("{template}/violations"), Violations);
+        }
         add(Method::DELETE, &template, if kind == Kind::Group { DeleteGroup } else { Delete(kind) });
         if kind != Kind::Token {
             add(Method::PUT, &template, Put(kind));

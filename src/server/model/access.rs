@@ -87,6 +87,10 @@ impl Caller {
         self
     }
 
+    pub fn groups(&self) -> &[String] {
+        self.principals.get(1..).unwrap_or_default()
+    }
+
     pub fn sessions(&self) -> &[String] {
         &self.sessions
     }

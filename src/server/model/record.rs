@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::policies::Policy;
 use super::properties::{Assignment, FeedStart, Group, Location, Lock, Plane, Provider, Role, Team, Token, Webhook};
 use super::quotas::Quota;
 use crate::arm::message::convert_exactly;
@@ -71,6 +72,7 @@ kinds! {
     ApiVersion => "System.Resources/resourceProviders/resourceTypes/apiVersions",
     Location => "System.Resources/resourceProviders/locations",
     Lock => "System.Authorization/locks",
+    Policy => "System.Authorization/policies",
     Quota => "System.Authorization/quotas",
     Role => "System.Authorization/roleDefinitions",
     Assignment => "System.Authorization/roleAssignments",
@@ -90,7 +92,7 @@ impl Kind {
         let fits = match kind {
             Self::Plane | Self::Team | Self::Group => id.is_scope(),
             Self::Lock | Self::Role | Self::Assignment => true,
-            Self::Webhook | Self::Quota => id.scope_keys().any(|scope| scope == id.scope_key()),
+            Self::Webhook | Self::Policy | Self::Quota => id.scope_keys().any(|scope| scope == id.scope_key()),
             Self::Stack => id.scope_key() == id.nearest_scope_key() && (id.group_key().is_some() || id.is_collection()),
             _ => in_plane,
         };

@@ -8,6 +8,7 @@ use http::Request;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::policies::{self, Proposal};
 use super::write::{Admitted, Write};
 use super::{Call, Proxy, settling};
 use crate::arm::json::off_reactor;
@@ -88,6 +89,14 @@ pub async fn write(
     while Instant::now() < deadline {
         let current = read(&proxy.store, &write, &key).await?;
         let decided = proxy.kinds.decide(&write.share, request.clone(), current.body).await?;
+        let judged = current
+            .admitted
+            .policies
+            .clone()
+            .and_then(|policies| Some((policies, Proposal::Decided(decided.body.clone()?.into()))));
+        if let Some((policies, proposal)) = &judged {
+            policies::enforce(call, policies, proposal).await?;
+        }
         current.place?;
         // The commit checks the object's version, so the guard's preconditions are not needed.
         write.guard(proxy, &current.admitted, &mut request.clone(), deadline).await?;
@@ -98,6 +107,9 @@ pub async fn write(
             Attempt { proxy, call, write: &write, admitted: current.admitted, key: &key, version: current.version };
         let Some((reply, is_deleted)) = attempt.commit(decided).await? else { continue };
         drop(turn);
+        if let Some((policies, proposal)) = &judged {
+            policies::audit(call, &write.resource, policies, proposal).await;
+        }
         if is_deleted {
             Box::pin(settling::wait_for(proxy, &write.resource, None, true)).await;
         }
@@ -126,8 +138,11 @@ impl Attempt<'_> {
         let outcome = Outcome { verdict, resource, error };
         let key = self.key.to_owned();
         let version = self.version;
+        let policies = self.admitted.policies;
         let commit = move |batch: &mut Batch, catalog: &Catalog| {
-            if batch.object_version(&key) != Some(version) || kinds::schemas_of(catalog, &write.resource) != schemas {
+            let has_same_rules =
+                kinds::schemas_of(catalog, &write.resource) == schemas && write.policies(catalog) == policies;
+            if batch.object_version(&key) != Some(version) || !has_same_rules {
                 return Ok(false);
             }
             batch.with_entry(&write.resource, catalog, |entry, batch| {

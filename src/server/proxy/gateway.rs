@@ -11,12 +11,13 @@ use super::conformance::{self, Conforming};
 use super::upstream::Failure;
 use super::write::{Admitted, Links};
 pub use super::write::{Write, being_deleted};
-use super::{Call, Proxy, built_in, settling};
+use super::{Call, Proxy, built_in, policies, settling};
 use crate::arm::json::off_reactor;
 use crate::arm::message::{self, Reply};
 use crate::arm::reply::{Envelope, POLL_HEADERS, Verdict, classify};
 use crate::arm::{ApiError, ResourceId, Verb};
 use crate::server::model::catalog::Catalog;
+use crate::server::model::policies::Policies;
 use crate::server::model::tracking::Ticket;
 use crate::server::store::{self, Batch, Store};
 
@@ -62,12 +63,14 @@ async fn rehearse(
 ) -> Result<Reply, ApiError> {
     proxy.store.refresh().await?;
     conformance::check(proxy, call, &write).await?;
+    let passed = policies::screen(proxy, call, &write).await?;
     let deadline = proxy.deadline();
     let own = write.clone();
     let admit = move |batch: &mut Batch, catalog: &Catalog| {
         batch.with_entry(&own.resource, catalog, |entry, batch| own.admit(entry, batch, catalog))
     };
     let admitted = proxy.store.change(write.needs(), admit).await??;
+    policies::check(proxy, call, &write, &admitted, passed, &mut request, deadline).await?;
     write.guard(proxy, &admitted, &mut request, deadline).await?;
     let obeys = proxy.store.catalog().declared(&write.resource).is_some_and(|declared| declared.dry_run);
     if !obeys || admitted.route.is_built_in() {
@@ -78,16 +81,20 @@ async fn rehearse(
 
 /// A write to a provider that has an address.
 async fn track(proxy: &Arc<Proxy>, call: Call, write: Arc<Write>, request: Request<Bytes>) -> Result<Reply, ApiError> {
-    let (admitted, ticket, deadline) = loop {
+    let began = Instant::now();
+    let (admitted, passed, ticket, deadline) = loop {
         let conforming = conformance::check(proxy, &call, &write).await?;
+        let passed = policies::screen(proxy, &call, &write).await?;
         // Taken before the record is written, so that it passes before the record is due.
         let deadline = proxy.deadline();
-        if let Some((admitted, ticket)) = open(&proxy.store, write.clone(), conforming).await?? {
-            break (admitted, ticket, deadline);
+        match open(&proxy.store, write.clone(), conforming).await? {
+            Ok(Some((admitted, ticket))) => break (admitted, passed, ticket, deadline),
+            Ok(None) => {}
+            Err(refusal) => policies::wait_for_turn(refusal, began).await?,
         }
     };
 
-    let mut outcome = forward(proxy, &write, &admitted, request, deadline).await;
+    let mut outcome = forward(proxy, &call, &write, &admitted, passed, request, deadline).await;
     let mut verdict = match &outcome {
         Ok(reply) => match off_reactor(reply.body(), || classify(&call.method, &write.resource, reply)) {
             // A group goes only when a GET has confirmed that each of its resources has.
@@ -151,11 +158,14 @@ async fn open(
 
 async fn forward(
     proxy: &Proxy,
+    call: &Call,
     write: &Write,
     admitted: &Admitted,
+    passed: Option<Policies>,
     mut request: Request<Bytes>,
     deadline: Instant,
 ) -> Result<Reply, Failure> {
+    policies::check(proxy, call, write, admitted, passed, &mut request, deadline).await?;
     write.guard(proxy, admitted, &mut request, deadline).await?;
     proxy.upstream.call(&admitted.route, request, deadline).await
 }

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use http::header::{ETAG, IF_MATCH, IF_NONE_MATCH};
+use http::header::{IF_MATCH, IF_NONE_MATCH};
 use http::{HeaderValue, Request};
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
 use super::Proxy;
+use super::current::Shown;
 use crate::arm::json::off_reactor;
 use crate::arm::message::{parse, set};
-use crate::arm::reply::sighting;
 use crate::arm::{ApiError, ErrorDetail, ResourceId, Verb, header, is_terminal, precondition};
 use crate::schema::fields::FieldRules;
 use crate::sdk::registration::ApiVersion;
@@ -204,17 +204,8 @@ async fn current(
             format!("{id} is stateful, and could not be read to see what this would destroy. Retry later. {cause}");
         ApiError::conflict(PROTECTED, message).about(id)
     };
-    let route = proxy.store.catalog().route_operation(id)?;
-    let request = proxy.own_get(id.target(route.version_for(id, version)), origin)?;
-    let reply =
-        proxy.upstream.call(&route, request, deadline).await.map_err(|failure| unsure(&failure.error.detail))?;
-    off_reactor(reply.body(), || {
-        if sighting(&reply).map_err(|setback| unsure(&setback.error))?.is_none() {
-            return Ok(None);
-        }
-        let resource: Value = parse(reply.body()).map_err(|error| unsure(&error.detail))?;
-        let etag_in_body = resource["etag"].as_str().filter(|etag| !etag.is_empty());
-        let etag = header::text(reply.headers(), &ETAG).or(etag_in_body).map(str::to_owned);
-        Ok(Some((resource, etag)))
-    })
+    let shown = proxy.read_resource(id, version, origin, deadline).await.map_err(|cause| unsure(&cause))?;
+    let Some(Shown { body, etag }) = shown else { return Ok(None) };
+    let resource = off_reactor(&body, || parse(&body)).map_err(|error| unsure(&error.detail))?;
+    Ok(Some((resource, etag)))
 }

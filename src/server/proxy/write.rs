@@ -5,13 +5,14 @@ use http::{Method, Request, StatusCode};
 use tokio::time::Instant;
 
 use super::links::{Link, Owner, Rewriter};
-use super::{Call, Proxy, guard};
+use super::{Call, Proxy, guard, policies};
 use crate::arm::envelope::request::Asked;
 use crate::arm::json::off_reactor;
 use crate::arm::message::{Reply, set};
 use crate::arm::reply::{MAX_URL, PollStyle, Verdict};
 use crate::arm::{ApiError, ResourceId, Verb};
 use crate::server::model::catalog::Catalog;
+use crate::server::model::policies::Policies;
 use crate::server::model::protection::Confirmed;
 use crate::server::model::routing::Route;
 use crate::server::model::tracking::{Entry, Intent, Operation};
@@ -41,8 +42,9 @@ pub struct Write {
 
 pub(super) struct Admitted {
     pub route: Route,
+    pub policies: Option<Policies>,
     /// Whether an earlier PUT or PATCH may still be running.
-    is_changing: bool,
+    pub is_changing: bool,
 }
 
 /// The poll URLs in a write's reply, by name.
@@ -102,6 +104,11 @@ impl Write {
         needs(&self.resource).on_behalf_of(&self.share)
     }
 
+    pub(super) fn policies(&self, catalog: &Catalog) -> Option<Policies> {
+        let is_judged = matches!(self.intent.verb, Verb::Put | Verb::Patch);
+        if is_judged { catalog.policies_over(&self.resource) } else { None }
+    }
+
     /// Decides, against records that cannot change before the commit, whether the write may go ahead.
     pub(super) fn admit(&self, entry: &Entry, batch: &mut Batch, catalog: &Catalog) -> Result<Admitted, ApiError> {
         let admitted = self.admit_but_for_quotas(entry, catalog)?;
@@ -141,7 +148,11 @@ impl Write {
             let message = format!("{id} has {MAX_OPERATIONS} writes in flight. Retry when some have ended.");
             return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", message));
         }
-        Ok(Admitted { route, is_changing: operations.iter().any(Operation::is_changing) })
+        let policies = self.policies(catalog);
+        if let Some(policies) = &policies {
+            policies::require_own_turn(policies, entry, verb)?;
+        }
+        Ok(Admitted { route, policies, is_changing: operations.iter().any(Operation::is_changing) })
     }
 
     /// Refuses a write that would destroy what was not confirmed.

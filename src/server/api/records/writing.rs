@@ -10,10 +10,12 @@ use crate::server::jobs::removal;
 use crate::server::jobs::sweep::Sweep;
 use crate::server::jobs::webhooks::Delivery;
 use crate::server::model::catalog::Catalog;
+use crate::server::model::policies::Policies;
 use crate::server::model::properties::FeedStart;
 use crate::server::model::record::{Content, Kind, Record};
 use crate::server::model::stranding::{Stranded, stranded_by};
 use crate::server::proxy::Call;
+use crate::server::proxy::policies::{self, Proposal};
 use crate::server::store::{Batch, Needs, Store};
 
 const ATTEMPTS: usize = 10;
@@ -56,6 +58,8 @@ struct Basis {
     stranded: Stranded,
     schemas: SchemaChecks,
     deliveries: Vec<String>,
+    /// Those that judge a group.
+    policies: Option<Policies>,
 }
 
 /// Checks what every change of a record must pass, given the record as it is.
@@ -127,7 +131,9 @@ impl Change {
             _ => SchemaChecks::default(),
         };
         let touches_deliveries = new.is_none() || self.kind == Kind::Webhook;
+        let is_judged = self.kind == Kind::Group && new.is_some();
         let basis = Basis {
+            policies: if is_judged { catalog.policies_over(&self.id) } else { None },
             stranded: stranded_by(catalog, &self.id, old_content, new_content),
             schemas,
             deliveries: if touches_deliveries { Delivery::names_at(catalog, &self.id) } else { Vec::new() },
@@ -171,6 +177,15 @@ impl Change {
             let record = new.map(|(tags, content)| change.preview(old.as_deref(), tags, content));
             if let Some(record) = &record {
                 basis.schemas.run(change.call.caller.identity(), record).await?;
+            }
+            if let Some((policies, record)) = basis.policies.as_ref().zip(record.as_ref()) {
+                let proposal = Proposal::Decided(record.view().to_string().into());
+                match policies::enforce(&change.call, policies, &proposal).await {
+                    // Another replica may just have lifted the policy.
+                    Err(_) if attempt == 0 => continue,
+                    verdict => verdict?,
+                }
+                policies::audit(&change.call, &change.id, policies, &proposal).await;
             }
             let vacancy = occupants::require_vacancy(store, &change.call, &change.id, &basis.stranded).await?;
             if is_dry_run {

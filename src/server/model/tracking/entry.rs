@@ -132,8 +132,13 @@ impl Pending {
         latest.error.as_ref()
     }
 
+    /// The verbs of the writes that have not been answered yet.
+    pub fn forwarding(&self) -> impl Iterator<Item = Verb> {
+        self.operations.iter().filter(|op| op.phase == Phase::Forwarding).map(|op| op.intent.verb)
+    }
+
     pub fn is_forwarding(&self) -> bool {
-        self.operations.iter().any(|op| op.phase == Phase::Forwarding)
+        self.forwarding().next().is_some()
     }
 }
 

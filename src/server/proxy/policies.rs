@@ -1,0 +1,207 @@
+//! Judging a write by the policies above it.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Request;
+use http::header::IF_MATCH;
+use serde_json::{Map, Value};
+use tokio::time::Instant;
+
+use super::current::Shown;
+use super::write::{Admitted, Write};
+use super::{Call, Proxy};
+use crate::arm::json::content;
+use crate::arm::message::{invalid, parse, parse_unambiguous, set};
+use crate::arm::{ApiError, ResourceId, Verb, precondition};
+use crate::schema::sent::is_alike;
+use crate::server::compute;
+use crate::server::model::policies::{Effect, Policies};
+use crate::server::model::tracking::Entry;
+
+const OVERLAP: &str = "AnotherOperationInProgress";
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+const JUDGED_FIELDS: [&str; 3] = ["location", "tags", "properties"];
+
+/// What a write would leave.
+#[derive(Clone)]
+pub enum Proposal {
+    /// A resource that `ucp` wrote out itself.
+    Decided(Bytes),
+    Put(Bytes),
+    Patch {
+        current: Bytes,
+        body: Bytes,
+    },
+}
+
+impl Proposal {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Decided(body) | Self::Put(body) => body.len(),
+            Self::Patch { current, body } => current.len() + body.len(),
+        }
+    }
+
+    fn result(&self) -> Result<Value, ApiError> {
+        match self {
+            Self::Decided(body) => parse(body),
+            Self::Put(body) => Ok(read(body)?.into()),
+            Self::Patch { current, body } => {
+                let mut patch = read(body)?;
+                // As in ARM, tags are replaced together.
+                let tags = patch.remove("tags");
+                let mut result: Value = parse(current)?;
+                json_patch::merge(&mut result, &patch.into());
+                if let Some(tags) = tags {
+                    result["tags"] = tags;
+                }
+                Ok(result)
+            }
+        }
+    }
+}
+
+/// Refuses a body that a provider's parser might read as something other than what was judged.
+fn read(body: &[u8]) -> Result<Map<String, Value>, ApiError> {
+    if content(body).is_empty() {
+        return Ok(Map::new());
+    }
+    let Value::Object(fields) = parse_unambiguous(body)? else { return Err(invalid("It must be a JSON object.")) };
+    for name in fields.keys() {
+        let meant = JUDGED_FIELDS.iter().find(|field| **field != name && is_alike(field, name));
+        if let Some(meant) = meant {
+            return Err(invalid(format!("Spell the field '{name}' as '{meant}'.")).about(name));
+        }
+    }
+    Ok(fields)
+}
+
+/// Refuses what breaks a `Deny` policy.
+pub async fn enforce(call: &Call, policies: &Policies, proposal: &Proposal) -> Result<(), ApiError> {
+    if !policies.has(Effect::Deny) {
+        return Ok(());
+    }
+    let (policies, proposal, caller) = (policies.clone(), proposal.clone(), call.caller.clone());
+    let bytes = proposal.bytes();
+    let judge = move || policies.enforce(&policies.subject.facts(proposal.result()?, Some(&caller)));
+    compute::run(call.caller.identity(), bytes, judge).await
+}
+
+/// Logs what breaks an `Audit` policy. Nothing that goes wrong here may stop the write.
+pub async fn audit(call: &Call, id: &ResourceId, policies: &Policies, proposal: &Proposal) {
+    if !policies.has(Effect::Audit) || call.query().is_dry_run().unwrap_or(true) {
+        return;
+    }
+    let (policies, proposal, caller) = (policies.clone(), proposal.clone(), call.caller.clone());
+    let bytes = proposal.bytes();
+    let judge =
+        move || Ok(policies.broken_by(&policies.subject.facts(proposal.result()?, Some(&caller)), Effect::Audit));
+    for broken in compute::run(call.caller.identity(), bytes, judge).await.unwrap_or_default() {
+        let (principal, correlation) = (&call.caller.name, &call.origin.correlation);
+        tracing::warn!(target: "audit", principal, policy = broken.target, path = &*id.url_path(), correlation, "violation");
+    }
+}
+
+/// What can be done for an outside provider before the write is recorded. Returns the policies that a PUT has passed.
+pub(super) async fn screen(proxy: &Proxy, call: &Call, write: &Write) -> Result<Option<Policies>, ApiError> {
+    let store = &proxy.store;
+    loop {
+        let Some(policies) = write.policies(&store.catalog()) else { return Ok(None) };
+        if write.intent.verb == Verb::Patch {
+            if !policies.are_compiled() {
+                let compile = move || {
+                    policies.compile();
+                    Ok(())
+                };
+                compute::run(&write.share, 0, compile).await?;
+            }
+            return Ok(None);
+        }
+        let Err(refusal) = enforce(call, &policies, &Proposal::Put(call.body.clone())).await else {
+            return Ok(Some(policies));
+        };
+        store.refresh().await?;
+        let catalog = store.catalog();
+        catalog.check_locks(&write.resource, Verb::Put)?;
+        if write.policies(&catalog) == Some(policies) {
+            return Err(refusal);
+        }
+    }
+}
+
+fn overlap(id: &ResourceId) -> ApiError {
+    let message =
+        format!("Another write to {id} is running, so a policy cannot tell what this would leave. Retry later.");
+    ApiError::conflict(OVERLAP, message).about(id)
+}
+
+/// Keeps a PATCH apart from other writes, where a rule could be broken by their mixture.
+pub(super) fn require_own_turn(policies: &Policies, entry: &Entry, verb: Verb) -> Result<(), ApiError> {
+    let mut forwarding = entry.pending.forwarding();
+    let would_mix = forwarding.any(|other| matches!((verb, other), (Verb::Patch, Verb::Put) | (_, Verb::Patch)));
+    if would_mix && policies.span_writes() { Err(overlap(entry.id())) } else { Ok(()) }
+}
+
+/// Waits a little if the write was refused only for overlapping another, and otherwise gives the refusal back.
+/// The wait has an end, since the other write may be waiting for this one.
+pub(super) async fn wait_for_turn(refusal: ApiError, since: Instant) -> Result<(), ApiError> {
+    let waited = since.elapsed();
+    if refusal.detail.code != OVERLAP || waited >= LONGEST_WAIT {
+        return Err(refusal);
+    }
+    tokio::time::sleep(Duration::from_millis(5) + waited.mul_f32(fastrand::f32() / 4.0)).await;
+    Ok(())
+}
+
+/// Judges an admitted write to an outside provider, unless it has `passed` the same policies already.
+pub(super) async fn check(
+    proxy: &Proxy,
+    call: &Call,
+    write: &Write,
+    admitted: &Admitted,
+    passed: Option<Policies>,
+    request: &mut Request<Bytes>,
+    deadline: Instant,
+) -> Result<(), ApiError> {
+    let Some(policies) = &admitted.policies else { return Ok(()) };
+    let id = &write.resource;
+    let body = call.body.clone();
+    let proposal = if write.intent.verb == Verb::Put {
+        Proposal::Put(body)
+    } else {
+        let found = Box::pin(proxy.read_resource(id, &write.intent.version, &write.intent.origin, deadline)).await;
+        let Shown { body: current, etag } = match found {
+            Ok(Some(found)) => found,
+            _ if !policies.has(Effect::Deny) => return Ok(()),
+            Ok(None) => return Err(ApiError::not_found(id).about(id)),
+            Err(cause) => {
+                let message = format!("{id} could not be read, so its policies cannot judge this PATCH. {cause}");
+                return Err(ApiError::unavailable("PolicyNotEvaluated", message).about(id));
+            }
+        };
+        if policies.span_writes() {
+            tie(id, etag, admitted.is_changing, request)?;
+        }
+        Proposal::Patch { current, body }
+    };
+    if passed.as_ref() != Some(policies) {
+        enforce(call, policies, &proposal).await?;
+    }
+    audit(call, id, policies, &proposal).await;
+    Ok(())
+}
+
+/// Lets a PATCH apply only to the state that was judged.
+fn tie(id: &ResourceId, etag: Option<String>, is_changing: bool, request: &mut Request<Bytes>) -> Result<(), ApiError> {
+    // A weak ETag never satisfies If-Match.
+    match etag.filter(|etag| !etag.starts_with("W/")) {
+        Some(etag) => {
+            precondition::check(request.headers(), Some(&etag))?;
+            set(request.headers_mut(), IF_MATCH, etag);
+            Ok(())
+        }
+        None if is_changing => Err(overlap(id)),
+        None => Ok(()),
+    }
+}
