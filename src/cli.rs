@@ -10,6 +10,7 @@ mod explain;
 mod group;
 mod lock;
 mod log;
+mod login;
 mod operation;
 pub mod output;
 mod package;
@@ -18,8 +19,10 @@ mod provider;
 mod quota;
 mod replacing;
 mod resource;
+mod rights;
 mod scope;
 mod serve;
+mod server_choice;
 mod shape;
 mod signals;
 mod stack;
@@ -36,8 +39,8 @@ use tokio::runtime::{Builder, Runtime};
 
 /// A control-plane reverse proxy for ARM-RPC providers, with an inventory that stays right.
 ///
-/// Commands find the server that you run on this machine by themselves. For another, set UCP_URL and
-/// UCP_TOKEN, and UCP_CA_FILE if its certificate is private.
+/// Commands find the server that you run on this machine by themselves. For another, run `ucp login URL`; or
+/// set UCP_URL and UCP_TOKEN, and UCP_CA_FILE if its certificate is private.
 #[derive(Parser)]
 #[command(name = "ucp", version)]
 struct Cli {
@@ -49,9 +52,12 @@ struct Cli {
     /// Check a change and show its result, but do not make it
     #[arg(long, global = true, help_heading = "Common")]
     dry_run: bool,
-    /// The plane to work in
-    #[arg(long, global = true, env = "UCP_PLANE", default_value = "local", help_heading = "Common")]
-    plane: String,
+    /// The plane to work in [default: the context's, or local]
+    #[arg(long, global = true, env = "UCP_PLANE", help_heading = "Common")]
+    plane: Option<String>,
+    /// The server, by the name that `ucp login` gave it [default: UCP_CONTEXT, or the one in use]
+    #[arg(long, global = true, value_name = "NAME", help_heading = "Common")]
+    context: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -68,6 +74,17 @@ enum Command {
         #[arg(long)]
         no_open: bool,
     },
+    /// Sign in to a server, and use it from now on
+    Login(login::Login),
+    /// Sign out of the server in use
+    Logout,
+    /// The servers that you have signed in to
+    #[command(subcommand)]
+    Context(login::Command),
+    /// Show who the server takes you for, and your roles
+    Whoami,
+    /// Ask whether your roles allow something; fails if they do not
+    CanI(rights::CanI),
     /// Resource groups
     #[command(subcommand)]
     Group(group::Command),
@@ -144,7 +161,10 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
 
 fn only_prints(matches: &ArgMatches) -> bool {
     match matches.subcommand() {
-        Some(("list" | "show" | "violations" | "history" | "outputs" | "inspect" | "completions" | "env", _)) => true,
+        Some((
+            "list" | "show" | "violations" | "history" | "outputs" | "inspect" | "completions" | "env" | "whoami",
+            _,
+        )) => true,
         Some((_, inner)) => only_prints(inner),
         None => false,
     }
@@ -157,6 +177,9 @@ fn check_dry_run(command: &Command) -> anyhow::Result<()> {
         Command::Serve(_)
         | Command::Demo(_)
         | Command::Env
+        | Command::Login(_)
+        | Command::Logout
+        | Command::Context(_)
         | Command::Console { .. }
         | Command::Db(_)
         | Command::Provider(provider::Command::Terraform { .. } | provider::Command::Check(_)) => {
@@ -173,19 +196,25 @@ fn new_runtime() -> std::io::Result<Runtime> {
     builder.enable_all().build()
 }
 
-async fn dispatch(Cli { command, output, dry_run, plane }: Cli) -> anyhow::Result<()> {
+async fn dispatch(Cli { command, output, dry_run, context: context_name, plane }: Cli) -> anyhow::Result<()> {
     let takes_crd = matches!(command, Command::Provider(provider::Command::Show { .. }));
     ensure!(output != Format::Crd || takes_crd, "only `ucp provider show` has the output crd");
     if dry_run {
         check_dry_run(&command)?;
     }
     let output = Output { format: output, is_dry_run: dry_run };
-    let context = || Context::from_environment(&plane, output);
+    let context_name = context_name.as_deref();
+    let context = || Context::from_environment(context_name, plane.as_deref(), output);
     match command {
         Command::Serve(serve) => serve.run().await,
         Command::Demo(demo) => demo.run().await,
-        Command::Env => serve::print_environment(&context()?),
+        Command::Env => serve::print_environment(&context()?).await,
         Command::Console { no_open } => open_console(&context()?, no_open).await,
+        Command::Login(login) => login.run(context_name, plane, output).await,
+        Command::Logout => login::logout(context_name, output).await,
+        Command::Context(command) => command.run(context_name, output).await,
+        Command::Whoami => rights::whoami(&context()?).await,
+        Command::CanI(command) => command.run(&context()?).await,
         Command::Group(command) => command.run(&context()?).await,
         Command::Resource(command) => command.run(&context()?).await,
         Command::Provider(command) => command.run(&context()?).await,

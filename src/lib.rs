@@ -5,7 +5,7 @@
 //! - [`kit`] is for writing providers, and [`operator`] for reacting to changes.
 //! - [`stack`] deploys many resources as one.
 //!
-//! The features `server`, `stack` and `terraform` each add that part, and `cli`, the default, adds them all and the
+//! The features `server`, `stack`, `terraform` and `login` each add that part, and `cli`, the default, adds them all and the
 //! command. The client, the kit and the operator library need none.
 //!
 //! ```no_run
@@ -21,6 +21,8 @@
 #[cfg(feature = "server")]
 mod server;
 
+#[cfg(feature = "login")]
+pub mod login;
 #[cfg(feature = "stack")]
 pub mod stack;
 #[cfg(feature = "terraform")]
@@ -41,6 +43,7 @@ pub use arm::{ApiError, Change, ErrorDetail, Event, Item, OpenOperation, Operati
 pub use schema::explain::Explanation;
 pub use sdk::check::Finding;
 pub use sdk::client::{Changes, Client, Error, Operation, Pages, SyncOptions, Versioned, WriteOptions};
+pub use sdk::client::{HeldRole, Identity, TokenSource};
 pub use sdk::crypto::new_token;
 pub use sdk::manifest::{Manifest, TypeManifest, VersionManifest};
 pub use sdk::registration::{ApiVersion, ResourceType, ServedBy};

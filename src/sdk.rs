@@ -10,6 +10,7 @@ pub mod kit;
 pub(crate) mod local;
 pub mod manifest;
 mod manifest_file;
+pub mod oidc;
 pub mod operator;
 pub mod redaction;
 mod registering;

@@ -103,8 +103,9 @@ fn sample_request(server: &Server, no_auth: bool) -> String {
     format!("curl -H \"Authorization: Bearer {token}\" {url}")
 }
 
-pub fn print_environment(Context { client, output }: &Context) -> anyhow::Result<()> {
-    let variables = [("UCP_URL", Some(client.url())), ("UCP_TOKEN", client.token())];
+pub async fn print_environment(Context { client, output }: &Context) -> anyhow::Result<()> {
+    let token = client.current_token().await?;
+    let variables = [("UCP_URL", Some(client.url())), ("UCP_TOKEN", token.as_deref())];
     let mut exports = Vec::new();
     for (name, value) in variables {
         if let Some(value) = value {

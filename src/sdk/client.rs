@@ -3,6 +3,7 @@
 mod admin;
 mod changes;
 mod connection;
+mod identity;
 mod operation;
 mod resources;
 
@@ -12,5 +13,6 @@ pub use changes::Changes;
 pub(crate) use connection::successful;
 pub use connection::{Client, Error, Pages};
 pub(crate) use connection::{USER_AGENT, http_client, is_loopback};
+pub use identity::{HeldRole, Identity, TokenSource};
 pub use operation::Operation;
 pub use resources::{Versioned, WriteOptions};

@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 
 /// Reads every document of a YAML or JSON file; `-` is standard input.
 pub fn load_all<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Vec<T>> {
-    let text = if path == "-" { std::io::read_to_string(std::io::stdin()) } else { std::fs::read_to_string(path) };
-    text.map_err(anyhow::Error::from)
+    read_text(path)
+        .map_err(anyhow::Error::from)
         .and_then(|text| parse_all(&text))
         .with_context(|| format!("reading {}", path.display()))
 }
@@ -31,6 +31,19 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
         Ok([only]) => Ok(only),
         Err(all) => bail!("{} must hold one document, and holds {}", path.display(), all.len()),
     }
+}
+
+/// Reads a file that holds a token and nothing else; `-` is standard input.
+pub fn read_token(path: &Path) -> anyhow::Result<String> {
+    let text = read_text(path).with_context(|| format!("reading {}", path.display()))?;
+    let token = text.trim_start_matches('\u{feff}').trim();
+    let is_token = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+    anyhow::ensure!(is_token, "{} must hold one token, in ASCII and without spaces", path.display());
+    Ok(token.into())
+}
+
+fn read_text(path: &Path) -> std::io::Result<String> {
+    if path == "-" { std::io::read_to_string(std::io::stdin()) } else { std::fs::read_to_string(path) }
 }
 
 pub(crate) fn create_private_folder(path: &Path) -> anyhow::Result<()> {

@@ -18,6 +18,10 @@ impl Home {
         self.0.join("ucp.db")
     }
 
+    pub fn contexts(&self) -> PathBuf {
+        self.0.join("contexts")
+    }
+
     pub fn token_file(&self) -> PathBuf {
         self.0.join("admin-token")
     }

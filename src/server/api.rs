@@ -3,6 +3,7 @@
 pub mod feed;
 pub mod groups;
 mod icon;
+pub mod identity;
 pub mod inventory;
 pub mod metrics;
 mod occupants;

@@ -81,6 +81,31 @@ pub struct Settings {
     /// The certificate authorities to trust for the issuer [default: the system's]
     #[arg(long, env = "UCP_OIDC_CA", value_name = "PEM", help_heading = "Access")]
     pub oidc_ca: Option<PathBuf>,
+    /// A token to read the issuer's keys with, as Kubernetes needs; the file is read each time
+    #[arg(long, env = "UCP_OIDC_TOKEN_FILE", value_name = "FILE", help_heading = "Access")]
+    pub oidc_token_file: Option<PathBuf>,
+    /// The issuer's public client that `ucp login` uses [default: the audience]
+    #[arg(long, env = "UCP_OIDC_CLIENT_ID", value_name = "ID", help_heading = "Access")]
+    pub oidc_client_id: Option<String>,
+    /// The scopes that it asks for
+    #[arg(
+        long,
+        env = "UCP_OIDC_SCOPES",
+        default_value = "openid,offline_access",
+        value_delimiter = ',',
+        value_name = "SCOPES",
+        help_heading = "Access"
+    )]
+    pub oidc_scopes: Vec<String>,
+    /// More parameters of its request, such as audience=ucp
+    #[arg(
+        long,
+        env = "UCP_OIDC_PARAMETERS",
+        value_delimiter = ',',
+        value_name = "NAME=VALUE",
+        help_heading = "Access"
+    )]
+    pub oidc_parameters: Vec<String>,
     /// Believe X-Remote-User from a Kubernetes API server whose client certificate this authority signed
     #[arg(long, env = "UCP_FRONT_PROXY_CA", value_name = "PEM", help_heading = "Access")]
     pub front_proxy_ca: Option<PathBuf>,

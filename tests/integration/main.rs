@@ -23,6 +23,7 @@ mod inventory;
 mod kinds;
 mod kit;
 mod limits;
+mod login;
 mod operators;
 mod packages;
 mod peers;

@@ -12,7 +12,7 @@ pub fn source(path: &str) -> String {
 }
 
 /// Starts a script that takes a port, and returns its URL.
-async fn listening(interpreter: &str, script: &str, more: &[&str]) -> (Process, String) {
+pub async fn listening(interpreter: &str, script: &str, more: &[&str]) -> (Process, String) {
     let (port, mut command) = (free_port(), Command::new(interpreter));
     command.arg(source(script)).arg(port.to_string()).args(more);
     let process = Process::start(command);

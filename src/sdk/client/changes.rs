@@ -87,7 +87,10 @@ impl Changes {
         }
         self.failures += 1;
         let target = format!("{}/changes?after={}", self.scope.url_path(), escape(&self.cursor));
-        let request = self.client.request(Method::GET, &target).header("accept", "text/event-stream");
+        let request = match self.client.request(Method::GET, &target).await {
+            Err(Error::Transport(_)) => return Ok(()),
+            other => other?.header("accept", "text/event-stream"),
+        };
         let Ok(response) = request.send().await else { return Ok(()) };
         let status = response.status();
         let may_pass = status.is_server_error() || status == 429;

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::{Host, Url};
 
+use super::identity::{TokenFile, TokenSource};
 use crate::arm::message::Reply;
 use crate::arm::reply::retry_after;
 use crate::arm::time::duration;
@@ -57,6 +58,7 @@ pub struct Client {
     http: reqwest::Client,
     pub(super) url: Arc<str>,
     token: Option<Arc<str>>,
+    token_source: Option<Arc<dyn TokenSource>>,
     pub(super) plane: ResourceId,
     correlation: Option<Arc<str>>,
     pub(super) is_dry_run: bool,
@@ -104,28 +106,35 @@ impl Client {
             url: url.trim_end_matches('/').into(),
             token: token.map(|token| token.trim().into()),
             plane: crate::arm::LOCAL_PLANE.parse()?,
+            token_source: None,
             correlation: None,
             is_dry_run: false,
         })
     }
 
-    /// Uses `UCP_URL`, `UCP_TOKEN`, `UCP_CA_FILE` and `UCP_PLANE`,
+    /// Uses `UCP_URL`, `UCP_TOKEN` or `UCP_TOKEN_FILE`, `UCP_CA_FILE` and `UCP_PLANE`,
     /// or else the server that this user runs on this machine.
     pub fn from_environment() -> anyhow::Result<Self> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let home = Home::find().ok();
         let local = home.as_ref().and_then(Home::url);
         let url = variable("UCP_URL").or(local.clone());
-        let url =
-            url.context("no local server is running; start one with `ucp serve`, or set UCP_URL and UCP_TOKEN")?;
+        let url = url.context(
+            "no local server is running; start one with `ucp serve`, run `ucp login URL`, or set UCP_URL and UCP_TOKEN",
+        )?;
         // The local admin token goes to no other server.
         let spelled_as_published = url.trim_end_matches('/').replacen("//localhost:", "//127.0.0.1:", 1);
         let is_local = local == Some(spelled_as_published);
         let mut token = variable("UCP_TOKEN");
-        if token.is_none() && is_local {
+        let token_file = variable("UCP_TOKEN_FILE");
+        anyhow::ensure!(token.is_none() || token_file.is_none(), "set UCP_TOKEN or UCP_TOKEN_FILE, not both");
+        if token.is_none() && token_file.is_none() && is_local {
             token = variable("UCP_ADMIN_TOKEN").or_else(|| home?.token());
         }
-        let client = Self::with_ca(&url, token.as_deref(), variable("UCP_CA_FILE").as_deref().map(Path::new))?;
+        let mut client = Self::with_ca(&url, token.as_deref(), variable("UCP_CA_FILE").as_deref().map(Path::new))?;
+        if let Some(file) = token_file {
+            client = client.with_token_source(Arc::new(TokenFile(file.into())));
+        }
         Ok(client.in_plane(&variable("UCP_PLANE").unwrap_or("local".into()))?)
     }
 
@@ -149,7 +158,20 @@ impl Client {
         &self.url
     }
 
-    /// The token that it sends.
+    /// A client that asks `source` for the token of each request.
+    pub fn with_token_source(&self, source: Arc<dyn TokenSource>) -> Self {
+        Self { token: None, token_source: Some(source), ..self.clone() }
+    }
+
+    /// The token that it would send now.
+    pub async fn current_token(&self) -> Result<Option<String>, Error> {
+        match &self.token_source {
+            Some(source) => source.token().await.map(Some),
+            None => Ok(self.token().map(String::from)),
+        }
+    }
+
+    /// The token that it sends, if that never changes.
     pub fn token(&self) -> Option<&str> {
         self.token.as_deref()
     }
@@ -169,7 +191,7 @@ impl Client {
 
     /// `target` is a path with its query, or a link from a reply. A link is followed on this client's server,
     /// whatever host it names.
-    pub(super) fn request(&self, method: Method, target: &str) -> reqwest::RequestBuilder {
+    pub(super) async fn request(&self, method: Method, target: &str) -> Result<reqwest::RequestBuilder, Error> {
         let is_link = !target.starts_with('/');
         let path = if is_link { crate::arm::split_at_id(target).map_or(target, |(_, path)| path) } else { target };
         let path = path.trim_start_matches('/');
@@ -182,10 +204,10 @@ impl Client {
         if let Some(id) = &self.correlation {
             request = request.header(header::CORRELATION_ID, &**id);
         }
-        if let Some(token) = &self.token {
+        if let Some(token) = self.current_token().await? {
             request = request.bearer_auth(token);
         }
-        request
+        Ok(request)
     }
 
     fn transport(&self, error: reqwest::Error) -> Error {
@@ -210,7 +232,7 @@ impl Client {
     ) -> Result<http::Response<bytes::Bytes>, Error> {
         let mut retries = 0;
         loop {
-            let mut request = self.request(method.clone(), target);
+            let mut request = self.request(method.clone(), target).await?;
             for (name, value) in headers {
                 request = request.header(*name, *value);
             }

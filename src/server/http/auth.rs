@@ -12,6 +12,8 @@ use oidc::Oidc;
 use super::peer::{Door, Peer};
 use crate::arm::{ApiError, header};
 use crate::sdk::crypto::{same_secret, sha256_hex};
+use crate::sdk::oidc::LoginOffer;
+use crate::server::api::identity::login_offer;
 use crate::server::api::sessions::{self, Sessions};
 use crate::server::model::access::{Caller, UNAUTHENTICATED_PROVIDER};
 use crate::server::model::catalog::Catalog;
@@ -24,6 +26,7 @@ pub struct Authenticator {
     no_auth: bool,
     front_proxy_names: Vec<String>,
     oidc: Option<Oidc>,
+    pub login: Option<LoginOffer>,
 }
 
 fn unauthorized(message: impl Into<String>) -> ApiError {
@@ -42,6 +45,7 @@ impl Authenticator {
             no_auth: settings.no_auth,
             front_proxy_names: settings.front_proxy_names.clone(),
             oidc: Oidc::new(settings)?,
+            login: login_offer(settings)?,
         })
     }
 

@@ -15,7 +15,8 @@ use crate::arm::time::millis;
 use crate::arm::{ApiError, Path, ResourceId, header};
 use crate::sdk::registration::REGISTRY;
 use crate::server::api::{
-    feed, groups, inventory, metrics, operations, providers, records, repair, sessions, sync, tokens, violations,
+    feed, groups, identity, inventory, metrics, operations, providers, records, repair, sessions, sync, tokens,
+    violations,
 };
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
@@ -126,6 +127,8 @@ impl Handlers {
             Endpoint::ForgetProvider => repair::forget_provider(store, &call, &owner()?).await?,
             Endpoint::IssueTicket => self.auth.sessions(store).issue_ticket(&call.caller).await?,
             Endpoint::SignOut => sessions::sign_out(store, &call.caller).await?,
+            Endpoint::WhoAmI => identity::who(store, &call).await?,
+            Endpoint::Permissions => identity::permissions(store, &call).await?,
             Endpoint::Metrics => {
                 store.look_up(|catalog| require_plane_reader(catalog, &call.caller)).await?;
                 metrics(proxy).await
@@ -133,7 +136,12 @@ impl Handlers {
             Endpoint::OpenApi => message::ok(&openapi::document()?),
             Endpoint::Discovery => kubernetes_discovery(),
             Endpoint::KubernetesOpenApi => kubernetes_openapi(path)?,
-            Endpoint::Alive | Endpoint::Ready | Endpoint::Home | Endpoint::Console | Endpoint::SignIn => {
+            Endpoint::Alive
+            | Endpoint::Ready
+            | Endpoint::Home
+            | Endpoint::Console
+            | Endpoint::Login
+            | Endpoint::SignIn => {
                 return Err(ApiError::internal("This route is answered before authentication."));
             }
         };

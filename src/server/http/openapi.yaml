@@ -17,6 +17,36 @@ endpoints:
     request: {type: object, required: [ticket], properties: {ticket: {type: string}}}
     response: {type: object, required: [token, principal]}
   SignOut: {summary: "End the caller's session, and the tickets and sessions that were made from it"}
+  Login:
+    summary: The OIDC issuer and client with which people sign in; 404 if there is none
+    open: true
+    response:
+      type: object
+      required: [issuer, audience, clientId, scopes, parameters]
+      properties:
+        issuer: {type: string}
+        audience: {type: string}
+        clientId: {type: string}
+        scopes: {type: array, items: {type: string}}
+        parameters: {type: array, items: {type: array, items: {type: string}}}
+  WhoAmI:
+    summary: The caller, with its groups and roles
+    response:
+      type: object
+      required: [principal, groups, isAdmin, roles, moreRoles]
+      properties:
+        principal: {type: string}
+        groups: {type: array, items: {type: string}}
+        isAdmin: {type: boolean}
+        expiresAt: {type: string, format: date-time}
+        roles: {type: array, items: {type: object, properties: {role: {type: string}, scope: {type: string}, principal: {type: string}}}}
+        moreRoles: {type: integer}
+  Permissions:
+    summary: Whether the caller's roles allow each action at a scope
+    response:
+      type: object
+      required: [scope, allowed]
+      properties: {scope: {type: string}, allowed: {type: object, additionalProperties: {type: boolean}}}
   DeleteGroup:
     summary: Delete an empty group; with cascade, all that it holds (202); with dryRun, only show that
     request: {type: object, additionalProperties: false, properties: {allowRemoval: {type: array, items: {type: string}}, digest: {type: string}}}
@@ -68,6 +98,8 @@ parameters:
   after: {description: "A page's cursor, or an event's id; by default, now", schema: {type: string}}
   resourceId: {required: true, schema: {type: string}}
   allowRemoval: {description: The ID of a stateful resource or type that may be destroyed or weakened, schema: {type: array, items: {type: string}}}
+  scope: {required: true, schema: {type: string}}
+  action: {required: true, description: "read, write, delete or NAME/action, alone or after a type", schema: {type: array, items: {type: string}}}
   cascade: {schema: {type: boolean}}
   dryRun: {schema: {type: boolean}}
   force: {description: Remove rows however many the provider no longer has, schema: {type: boolean}}

@@ -82,7 +82,7 @@ impl Pipeline {
         let shares = &proxy.upstream.shares;
         Self {
             observe: Observe { metrics: metrics.clone(), tracer: tracer.clone() },
-            public: Public { proxy: proxy.clone(), is_draining: AtomicBool::new(false) },
+            public: Public { proxy: proxy.clone(), is_draining: AtomicBool::new(false), login: auth.login.clone() },
             shed: Shed { shares: shares.clone() },
             sign_in: SignIn {
                 auth: auth.clone(),

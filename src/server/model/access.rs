@@ -99,6 +99,21 @@ impl Caller {
         self.is_admin
     }
 
+    pub fn groups(&self) -> &[String] {
+        self.principals.get(1..).unwrap_or_default()
+    }
+
+    pub fn expires(&self) -> Option<Timestamp> {
+        self.expires
+    }
+
+    /// Every role assignment that counts for it.
+    pub fn assignments<'a>(&'a self, catalog: &'a Catalog) -> impl Iterator<Item = &'a Arc<Record>> {
+        let grants = self.principals.iter().filter_map(|principal| catalog.grants(principal)).flat_map(Grants::values);
+        let counts = |record: &&Arc<Record>| self.plane.as_deref().is_none_or(|own| own == record.id.plane_key());
+        grants.flat_map(|grant| &grant.assignments).filter(counts)
+    }
+
     /// Tells apart tokens of the same name, in different planes or at different times.
     pub fn identity(&self) -> &str {
         self.token_hash.as_ref().unwrap_or(&self.name)

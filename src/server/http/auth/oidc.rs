@@ -1,22 +1,22 @@
 //! JWTs of one OpenID Connect issuer.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use jiff::Timestamp;
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use jsonwebtoken::{AlgorithmFamily, DecodingKey, Validation};
 use parking_lot::{Mutex, RwLock};
-use reqwest::redirect::Policy;
 use serde::Deserialize;
 use serde_json::Value;
-use url::Url;
 
 use super::unauthorized;
 use crate::arm::ApiError;
-use crate::sdk::client::{http_client, is_loopback};
+use crate::sdk::files::read_token;
+use crate::sdk::oidc::Discovery;
 use crate::server::model::access::Caller;
 use crate::server::settings::Settings;
 
@@ -25,7 +25,6 @@ const KEYS_KEPT: Duration = Duration::from_secs(300);
 /// Made-up key IDs cannot make us ask the issuer more often than this.
 const BETWEEN_FETCHES: Duration = Duration::from_secs(1);
 const MAX_REMEMBERED: usize = 4096;
-const MAX_REDIRECTS: usize = 5;
 
 pub struct Oidc(Arc<Issuer>);
 
@@ -33,7 +32,8 @@ struct Issuer {
     url: String,
     audience: String,
     groups_claim: String,
-    http: reqwest::Client,
+    discovery: Discovery,
+    token_file: Option<PathBuf>,
     keys: RwLock<Vec<(Option<String>, DecodingKey)>>,
     /// When the last fetch began, and whether it worked. Held during a fetch.
     last_fetch: tokio::sync::Mutex<Option<(Instant, bool)>>,
@@ -41,44 +41,20 @@ struct Issuer {
     verified: Mutex<HashMap<[u8; 32], Arc<Caller>>>,
 }
 
-/// Whether keys of `issuer` may come from `next`, to which `previous` points.
-fn may_follow(issuer: &Url, previous: &Url, next: &Url) -> bool {
-    if is_loopback(next) && !is_loopback(issuer) {
-        return false;
-    }
-    let stays_plain_on_loopback = previous.scheme() == "http" && next.scheme() == "http" && is_loopback(next);
-    next.scheme() == "https" || stays_plain_on_loopback
-}
-
-fn redirects(issuer: Url) -> Policy {
-    Policy::custom(move |attempt| {
-        let previous = attempt.previous().last().unwrap_or(&issuer);
-        if attempt.previous().len() > MAX_REDIRECTS {
-            attempt.error("there are too many redirects")
-        } else if may_follow(&issuer, previous, attempt.url()) {
-            attempt.follow()
-        } else {
-            attempt.error("a redirect leads to plain HTTP, or to loopback from elsewhere")
-        }
-    })
-}
-
 impl Oidc {
     pub fn new(settings: &Settings) -> anyhow::Result<Option<Self>> {
         let Some((url, audience)) = settings.oidc_issuer.clone().zip(settings.oidc_audience.clone()) else {
             return Ok(None);
         };
-        let parsed: Url = url.parse().context("--oidc-issuer must be a URL")?;
-        ensure!(may_follow(&parsed, &parsed, &parsed), "--oidc-issuer must be an https URL, or on loopback");
-        let http = http_client(&parsed, settings.oidc_ca.as_deref())?
-            .redirect(redirects(parsed))
-            .timeout(Duration::from_secs(5))
-            .build()?;
+        let discovery = Discovery::new(&url, settings.oidc_ca.as_deref()).context("--oidc-issuer")?;
+        let token_file = settings.oidc_token_file.clone();
+        token_file.as_deref().map(read_token).transpose().context("--oidc-token-file")?;
         let issuer = Arc::new(Issuer {
             url,
             audience,
             groups_claim: settings.oidc_groups_claim.clone(),
-            http,
+            discovery,
+            token_file,
             keys: Default::default(),
             last_fetch: Default::default(),
             verified: Default::default(),
@@ -165,22 +141,10 @@ impl Issuer {
 
     async fn fetch(&self) -> anyhow::Result<()> {
         #[derive(Deserialize)]
-        struct Discovery {
-            issuer: String,
-            jwks_uri: String,
-        }
-        #[derive(Deserialize)]
         struct KeySet {
             keys: Vec<Value>,
         }
-        let url = format!("{}/.well-known/openid-configuration", self.url.trim_end_matches('/'));
-        let discovery = self.http.get(url).send().await?.error_for_status()?;
-        let found_at = discovery.url().clone();
-        let Discovery { issuer, jwks_uri } = discovery.json().await?;
-        ensure!(issuer == self.url, "the issuer calls itself {issuer}, and --oidc-issuer must say exactly that");
-        let is_safe = may_follow(&self.url.parse()?, &found_at, &jwks_uri.parse()?);
-        ensure!(is_safe, "its jwks_uri is not https, or is on loopback while the issuer is not");
-        let KeySet { keys } = self.http.get(jwks_uri).send().await?.error_for_status()?.json().await?;
+        let KeySet { keys } = self.discovery.keys(self.token_file.as_deref()).await?;
         *self.keys.write() = keys.into_iter().filter_map(signing_key).collect();
         self.verified.lock().clear();
         Ok(())
@@ -198,25 +162,4 @@ fn signing_key(jwk: Value) -> Option<(Option<String>, DecodingKey)> {
         return None;
     }
     Some((jwk.common.key_id, key))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::may_follow;
-
-    #[test]
-    fn keys_never_come_by_a_weaker_way() {
-        for (issuer, previous, next, is_followed) in [
-            ("https://a.test", "https://a.test", "https://b.test", true),
-            ("https://a.test", "https://a.test", "http://a.test", false),
-            ("https://a.test", "https://a.test", "https://localhost", false),
-            ("https://localhost", "https://localhost", "http://localhost", false),
-            ("http://localhost", "http://localhost", "http://127.0.0.1:1", true),
-            ("http://localhost", "http://localhost", "http://a.test", false),
-            ("http://localhost", "https://a.test", "http://localhost", false),
-        ] {
-            let [issuer, previous, next] = [issuer, previous, next].map(|url| url.parse().unwrap());
-            assert_eq!(may_follow(&issuer, &previous, &next), is_followed, "{issuer} {previous} {next}");
-        }
-    }
 }

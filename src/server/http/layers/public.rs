@@ -9,6 +9,8 @@ use tower::service_fn;
 use super::{Answer, Next, pass_on};
 use crate::arm::ApiError;
 use crate::arm::message::{self, streamed};
+use crate::sdk::oidc::LoginOffer;
+use crate::server::api::identity;
 use crate::server::console;
 use crate::server::http::dispatch;
 use crate::server::http::peer::Door;
@@ -19,6 +21,7 @@ use crate::server::proxy::Proxy;
 pub struct Public {
     pub proxy: Arc<Proxy>,
     pub is_draining: AtomicBool,
+    pub login: Option<LoginOffer>,
 }
 
 impl Public {
@@ -42,6 +45,7 @@ impl Public {
                 Box::pin(dispatch::metrics(&self.proxy)).await
             }
             _ if is_metrics_door => return Err(ApiError::not_found("On the metrics listener, this route")),
+            Ok(Destination::Own(Endpoint::Login, _)) => identity::how_to_sign_in(self.login.as_ref())?,
             Ok(Destination::Own(Endpoint::Home, _)) => console::redirect(),
             Ok(Destination::Own(Endpoint::Console, path)) => console::file(path)?,
             _ => return pass_on(request, next).await,
