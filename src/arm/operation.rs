@@ -70,4 +70,7 @@ pub struct OpenOperation {
     pub next_attempt_time: Option<Timestamp>,
     /// The provider's last error.
     pub last_error: Option<ErrorDetail>,
+    /// Whether it only checks on a write that is listed too, or a later change has overtaken it.
+    #[serde(default)]
+    pub is_outdated: bool,
 }

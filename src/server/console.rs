@@ -17,12 +17,14 @@ const FILES: &[(&str, &str)] = embedded![
     "api.js",
     "deletion.js",
     "dom.js",
+    "filters.js",
     "groups.js",
     "main.js",
     "operations.js",
     "providers.js",
     "resource.js",
     "resources.js",
+    "secrets.js",
     "view.js"
 ];
 
@@ -30,9 +32,10 @@ const FILES: &[(&str, &str)] = embedded![
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
+/// Relative, so that it works below another proxy's path.
 pub fn redirect() -> Reply {
     let mut reply = message::empty(StatusCode::FOUND);
-    set(reply.headers_mut(), LOCATION, "/console/");
+    set(reply.headers_mut(), LOCATION, "console/");
     reply
 }
 

@@ -75,8 +75,9 @@ async fn every_route_answers_every_role_as_reviewed_and_as_documented() {
         let target = names
             .fold(template.to_string(), |path, (name, value)| path.replace(&format!("{{{name}}}"), value))
             .replace(['{', '}'], "");
-        let names_resource =
-            ["/history", "/resources/refresh", "/resources/forget"].iter().any(|end| target.ends_with(end));
+        let names_resource = ["/history", "/resources/state", "/resources/refresh", "/resources/forget"]
+            .iter()
+            .any(|end| target.ends_with(end));
         let target = if names_resource { format!("{target}?resourceId={W}/a") } else { target };
         let properties = match template.rsplit('/').nth(1).unwrap() {
             "locks" => json!({"level": "CanNotDelete"}),

@@ -1,4 +1,4 @@
-//! The console. `tests/peers/console.mjs` drives the browser.
+//! The console. `tests/peers/console.mjs` and the files in `tests/peers/console` drive the browser.
 
 use futures_util::future::join_all;
 
@@ -9,7 +9,7 @@ use crate::stacks::{DATABASE, shop};
 async fn its_files_need_no_token_and_forbid_everything_from_elsewhere() {
     let ucp = Stage::new().await;
     let anyone = ucp.ucp.anonymous();
-    assert_eq!(anyone.get("/").await.is(302).header("location"), "/console/");
+    assert_eq!(anyone.get("/").await.is(302).header("location"), "console/");
     assert!(anyone.get("/console/").await.is(200).header("content-security-policy").starts_with("default-src 'none'"));
     anyone.get("/console/none.js").await.is(404);
 }
@@ -46,4 +46,23 @@ async fn an_admin_finds_watches_and_deletes_in_a_real_browser() {
         .await
         .unwrap_or_else(|printed| panic!("{printed}"));
     ucp.get(G).await.is(404);
+}
+
+/// These start their own servers and providers, since they stop and restart them as they go.
+async fn in_a_browser(file: &str) {
+    let mut node = std::process::Command::new("node");
+    node.arg(crate::peers::source(&format!("tests/peers/console/{file}"))).env("UCP_BINARY", env!("CARGO_BIN_EXE_ucp"));
+    run(&mut node).await.unwrap_or_else(|printed| panic!("{printed}"));
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium, and Node.js with playwright-core"]
+async fn its_views_stay_true_through_an_incident() {
+    in_a_browser("incidents.mjs").await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium, openssl, and Node.js with playwright-core and oidc-provider"]
+async fn people_sign_in_by_oidc_over_tls_and_behind_a_proxy() {
+    in_a_browser("access.mjs").await;
 }

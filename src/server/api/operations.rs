@@ -1,5 +1,7 @@
 //! Showing what is open or stuck, and the status of `ucp`'s own operations.
 
+mod outdated;
+
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
@@ -39,6 +41,7 @@ fn describe(id: &ResourceId, operation: &Operation, now: Millis, skew: Millis) -
         attempts: operation.attempts,
         next_attempt_time: (operation.phase != Phase::Failed).then(|| timestamp(operation.due - skew)),
         last_error: operation.error.clone(),
+        is_outdated: false,
     }
 }
 
@@ -55,6 +58,7 @@ fn describe_own(Report { activity, subject, principal, status, .. }: Report, now
         attempts: 1,
         next_attempt_time: None,
         last_error: status.error,
+        is_outdated: false,
     }
 }
 
@@ -82,7 +86,7 @@ pub async fn list(store: &Store, call: &Call, scope: &ResourceId) -> Result<Repl
     let url = call.url(scope) + "/operations";
     let page = |value, position: Option<String>| {
         let next_link = position.map(|position| query.next_link(&url, &position));
-        Ok(message::ok(&Page::new(value, next_link)))
+        marked(store, Page::new(value, next_link))
     };
     let now = store.clock.now();
     let skew = store.clock.skew();
@@ -103,7 +107,7 @@ pub async fn list(store: &Store, call: &Call, scope: &ResourceId) -> Result<Repl
             }
             seen += 1;
             if found.len() == top || seen == REPORTS_AT_ONCE {
-                return page(found, Some(position));
+                return page(found, Some(position)).await;
             }
         }
     } else if position.starts_with('/') {
@@ -120,11 +124,32 @@ pub async fn list(store: &Store, call: &Call, scope: &ResourceId) -> Result<Repl
             }
             found.extend(pending.operations.iter().map(|operation| describe(&pending.id, operation, now, skew)));
             if found.len() >= top {
-                return page(found, Some(pending.id.key().to_owned()));
+                return page(found, Some(pending.id.key().to_owned())).await;
             }
         }
     }
-    page(found, None)
+    page(found, None).await
+}
+
+async fn marked(store: &Store, mut page: Page<OpenOperation>) -> Result<Reply, ApiError> {
+    outdated::mark(store, &mut page.value).await?;
+    Ok(message::ok(&page))
+}
+
+/// The row and the operations of the resource that `resourceId` names. Its provider is not asked.
+pub async fn of_resource(store: &Store, call: &Call, plane: &ResourceId) -> Result<Reply, ApiError> {
+    let id = super::repair::named_resource(store, call, plane).await?;
+    store.look_up(|catalog| call.caller.require(catalog, &id, "read")).await?;
+    let row = store.reader().await?.rows(std::slice::from_ref(&id)).await?.remove(id.key());
+    let item = row.map(|row| row.item).filter(|_| !store.catalog().hides(id.key()));
+    let pending = store.pending(KeyRange::only(id.key())).try_next().await?;
+    let now = store.clock.now();
+    let mut operations = Vec::new();
+    for operation in pending.iter().flat_map(|pending| &pending.operations) {
+        operations.push(describe(&id, operation, now, store.clock.skew()));
+    }
+    outdated::mark(store, &mut operations).await?;
+    Ok(message::ok(&serde_json::json!({"item": item, "operations": operations})))
 }
 
 pub async fn report(store: &Store, call: &Call, plane: &ResourceId, operation: &str) -> Result<Report, ApiError> {

@@ -1,6 +1,6 @@
 // The frame of the console: signing in, navigation, and showing the view that the URL names.
 
-import { Refusal, gather, send, session, signIn, signOut } from "./api.js";
+import { SESSION, connection, gather, get, hasStatus, outage, persist, send, session, signIn, signOut } from "./api.js";
 import { deletion } from "./deletion.js";
 import { button, h, heading, link, notice, problem } from "./dom.js";
 import { groups } from "./groups.js";
@@ -12,82 +12,137 @@ import { View } from "./view.js";
 
 /** @type {Map<string, (view: View) => Promise<void>>} */
 const PAGES = new Map(Object.entries({ groups, resources, resource, operations, providers, deletion }));
-const main = /** @type {HTMLElement} */ (document.querySelector("main"));
-let leaving = new AbortController();
+const TABS = ["Groups", "Resources", "Operations", "Providers"];
+const ACCOUNT_CHECK = 3000;
 
-/** @param {View} view @returns {Promise<void>} */
-async function leave(view) {
+const [header, banner, main] = /** @type {[HTMLElement, HTMLElement, HTMLElement]} */ (
+  ["header", "#banner", "main"].map((selector) => document.querySelector(selector))
+);
+let leaving = new AbortController();
+/** What to tell of the link that opened this view. */
+let remark = "";
+
+/** Ends all that the present view does. */
+function nextView() {
+  leaving.abort();
+  leaving = new AbortController();
+  return new View(main, leaving.signal, showFailure);
+}
+
+function drawBanner() {
+  const cause = outage();
+  const warning = cause && notice(`Reconnecting… ${cause} What you see may be out of date.`, "busy");
+  banner.replaceChildren(warning || (remark && notice(remark)));
+  document.body.classList.toggle("offline", Boolean(cause));
+}
+
+/** @returns {Promise<void>} */
+async function leave() {
+  const view = nextView();
   try {
     await signOut();
   } catch (error) {
-    return view.show(heading("You are still signed in"), problem(error), button("Try again", () => leave(view)));
+    return view.show(heading("You are still signed in"), problem(error), button("Try again", leave));
   }
   await navigate();
 }
 
+/** @param {View} view @param {AbortSignal} signal */
+async function account(view, signal) {
+  /** @type {[{principal: string}, import("./api.js").Page<{name: string}>]} */
+  const [{ principal }, { value }] = await Promise.all([get("/whoami", signal), gather("/planes/radius", signal)]);
+  const options = value.map(({ name }) => h("option", { defaultSelected: name === view.planeName }, name));
+  const planes = h("select", { ariaLabel: "Plane" }, ...options);
+  planes.onchange = () => (location.hash = `#/${encodeURIComponent(planes.value)}/groups`);
+  const hasChoice = value.some(({ name }) => name !== view.planeName);
+  return [hasChoice && planes, h("span", { className: "quiet" }, principal), session() && button("Sign out", leave)];
+}
+
 /** @param {View} view */
-async function drawHeader(view) {
-  const tabs = ["Groups", "Resources", "Operations", "Providers"].map((title) => {
+function drawHeader(view) {
+  const tabs = TABS.map((title) => {
     const page = title.toLowerCase();
     return h("a", { href: view.href(page), ariaCurrent: page === view.page ? "page" : null }, title);
   });
-  const planes = h("select", { ariaLabel: "Plane", hidden: true });
-  planes.onchange = () => (location.hash = `#/${encodeURIComponent(planes.value)}/groups`);
-  const who = session()?.principal;
-  const account = who ? [h("span", { className: "quiet" }, who), button("Sign out", () => leave(view))] : [];
-  document.querySelector("header")?.replaceChildren(h("strong", {}, "ucp"), h("nav", {}, ...tabs), planes, ...account);
-  /** @type {import("./api.js").Page<{name: string}>} */
-  const { value } = await gather("/planes", view.signal);
-  planes.append(...value.map(({ name }) => h("option", { selected: name === view.planeName }, name)));
-  planes.hidden = value.length < 2;
+  const who = view.live((signal) => account(view, signal), { every: ACCOUNT_CHECK, placeholder: "" });
+  // What was there stays until the answer comes, so that the header does not jump.
+  who.append(...(header.querySelector(".live")?.childNodes ?? []));
+  header.replaceChildren(h("strong", {}, "ucp"), h("nav", {}, ...tabs), who);
 }
 
-/** A pasted token is traded for a session at once, and not kept. @param {View} view @param {unknown} cause */
-function askToSignIn(view, cause) {
+/** A pasted token is traded for a session at once, and not kept. @param {string} token */
+async function signInWith(token) {
+  const [stray] = /[^!-~]/u.exec(token) ?? [];
+  if (stray) throw new Error(`A token cannot contain the character [${stray}]. Paste it alone, without quotes.`);
+  const issued = await send("/sessions/tickets", { method: "POST", headers: { authorization: `Bearer ${token}` } });
+  await signIn((await issued.json()).ticket);
+}
+
+/** @param {unknown} cause */
+function askToSignIn(cause) {
   const token = h("input", { type: "password", required: true, autocomplete: "off" });
   const form = h("form", { className: "bar filters" }, h("label", {}, "Token", token), h("button", {}, "Sign in"));
-  form.onsubmit = async (event) => {
+  form.onsubmit = (event) => {
     event.preventDefault();
-    try {
-      const issued = await send("/sessions/tickets", { method: "POST", headers: { authorization: `Bearer ${token.value.trim()}` } });
-      await signIn((await issued.json()).ticket);
-      await navigate();
-    } catch (error) {
-      askToSignIn(view, error);
-    }
+    signInWith(token.value.trim()).then(navigate, askToSignIn);
   };
-  view.show(heading("Sign in"), Boolean(cause) && problem(cause), notice("Run “ucp console” to open this page signed in, or paste a token."), form);
+  const advice = notice("Run “ucp console” to open this page signed in, or paste a token. On a shared server, run “ucp login” first.");
+  header.replaceChildren(h("strong", {}, "ucp"));
+  nextView().show(heading("Sign in"), Boolean(cause) && problem(cause), advice, form);
   token.focus();
 }
 
-async function navigate() {
-  leaving.abort();
-  leaving = new AbortController();
-  const view = new View(main, leaving.signal);
-  const [ticket, hadSession] = [view.query.get("ticket"), Boolean(session())];
+/** @param {unknown} error */
+function showFailure(error) {
+  // The feed has moved on while the tab slept.
+  if (hasStatus(error, 410)) return void navigate();
+  if (hasStatus(error, 401)) {
+    const cause = remark || (session() && "Your session has ended.");
+    remark = "";
+    drawBanner();
+    return askToSignIn(cause && new Error(cause));
+  }
+  const view = nextView();
+  const title = hasStatus(error, 404) ? "Not found" : hasStatus(error, 403) ? "You may not see this" : "That did not work";
+  const ways = h("div", { className: "bar" }, button("Try again", navigate), link("Back to the groups", view.href("groups")));
+  drawHeader(view);
+  view.show(heading(title), problem(error), ways);
+}
+
+/** A link that no longer works leaves the present session as it is. @param {View} view @param {string} ticket */
+async function redeem(view, ticket) {
+  view.query.delete("ticket");
+  view.remember();
   try {
-    if (ticket) {
-      view.query.delete("ticket");
-      view.remember();
-      await signIn(ticket);
-    }
-    view.show(notice("Loading…"));
-    main.focus();
-    const page = view.page === "groups" && view.name ? resources : PAGES.get(view.page);
-    if (!page) throw new Error("The console has no such page.");
-    await Promise.all([drawHeader(view), page(view)]);
+    await persist(view.signal, () => signIn(ticket));
   } catch (error) {
-    if (view.signal.aborted) return;
-    const status = error instanceof Refusal ? error.status : 0;
-    // The feed has moved on while the tab slept.
-    if (status === 410) return navigate();
-    if (status === 401) return askToSignIn(view, ticket ? error : hadSession && new Error("Your session has ended."));
-    const ways = h("div", { className: "bar" }, button("Try again", navigate), link("Back to the groups", view.href("groups")));
-    view.show(heading(status === 404 ? "Not found" : "That did not work"), problem(error), ways);
+    if (!hasStatus(error, 401)) throw error;
+    remark = "This link was used, or is too old. “ucp console” makes a new one.";
   }
 }
 
+async function navigate() {
+  const view = nextView();
+  const ticket = view.query.get("ticket");
+  remark = "";
+  try {
+    view.show(notice("Loading…"));
+    if (ticket) await redeem(view, ticket);
+    drawBanner();
+    drawHeader(view);
+    main.focus();
+    const page = view.page === "groups" && view.name ? resources : PAGES.get(view.page);
+    if (!page) throw new Error("The console has no such page.");
+    await page(view);
+  } catch (error) {
+    view.fail(error);
+  }
+}
+
+connection.addEventListener("change", drawBanner);
 addEventListener("hashchange", navigate);
+// Another tab has signed in or out.
+addEventListener("storage", (event) => event.key === SESSION && navigate());
 addEventListener("keydown", (event) => {
   const search = main.querySelector("input[type=search]");
   if (event.key === "/" && search instanceof HTMLElement && !(event.target instanceof HTMLInputElement)) {

@@ -1,40 +1,54 @@
 // What is open, stuck or has recently failed.
 
-import { gather, path, pause } from "./api.js";
-import { h, heading, link, notice, row, state, tableOr, time } from "./dom.js";
-import { groupOf, short } from "./view.js";
+import { gather, path } from "./api.js";
+import { counted, h, heading, link, notice, row, state, tableOr, time, wording } from "./dom.js";
+import { short } from "./view.js";
 
 /**
- * @typedef {{resourceId: string, kind: string, status: string, principal: string, startTime: string,
- *   attempts: number, lastError: import("./api.js").Problem | null}} Operation
+ * @typedef {{name: string, resourceId: string, kind: string, status: string, principal: string, startTime: string,
+ *   attempts: number, lastError: import("./api.js").Problem | null, isOutdated?: boolean}} Operation
  */
 
-const SHOWN = 1000;
+const READ = 1000;
+const MAX_CAUSES = 5;
 
 /** @param {import("./view.js").View} view @param {Operation} operation */
-function describe(view, { resourceId, kind, status, principal, startTime, attempts, lastError }) {
-  const pages = new Map([["GroupDeletion", view.href("deletion", groupOf(resourceId))], ["Sweep", view.href("providers")]]);
-  const errors = lastError ? [lastError, ...(lastError.details ?? []).slice(0, 5)] : [];
-  const causes = errors.map(({ target, code, message }, index) => h("div", {}, `${index && target ? `${short(target)}: ` : ""}${message} (${code})`));
-  const subject = link(short(resourceId), pages.get(kind) ?? view.href("resource", resourceId));
-  return row(subject, kind, state(status), time(startTime), principal, String(attempts), h("div", {}, ...causes));
+function pageOf(view, { name, resourceId, kind }) {
+  if (kind === "GroupDeletion") return view.groupHref(resourceId, "deletion", { operation: name });
+  return kind === "Sweep" ? view.href("providers") : view.href("resource", resourceId);
+}
+
+/** @param {import("./api.js").Problem} error */
+function explain(error) {
+  const causes = (error.details ?? []).slice(0, MAX_CAUSES);
+  const lines = causes.map((cause) => `${cause.target ? `${short(cause.target)}: ` : ""}${wording(cause)} (${cause.code})`);
+  return h("div", {}, ...[`${wording(error)} (${error.code})`, ...lines].map((line) => h("div", {}, line)));
+}
+
+/** Those in trouble come first. @param {import("./view.js").View} view @param {Operation[]} all @param {string} empty */
+export function operationsTable(view, all, empty) {
+  const ordered = all.toSorted((a, b) => Number(!a.lastError) - Number(!b.lastError));
+  const rows = ordered.map((operation) => {
+    const { resourceId, kind, status, principal, startTime, attempts, lastError } = operation;
+    const subject = link(short(resourceId), pageOf(view, operation));
+    return row(subject, kind, state(status), lastError && explain(lastError), time(startTime), principal, String(attempts));
+  });
+  return tableOr(["Resource", "Kind", "Status", "Last error", "Started", "By", "Attempts"], rows, empty);
 }
 
 /** @param {import("./view.js").View} view */
 export async function operations(view) {
-  const list = h("div", {}, notice("Loading…"));
-  view.show(heading("Operations"), list);
-  for (let shown = ""; ; await pause(2000, view.signal)) {
+  const pages = view.pager(READ);
+  const list = view.live(async (signal) => {
     /** @type {import("./api.js").Page<Operation>} */
-    const { value, nextLink } = await gather(`${path(view.plane)}/operations?$top=${SHOWN}`, view.signal, SHOWN);
-    // Those in trouble come first.
-    const rows = value.toSorted((a, b) => Number(!a.lastError) - Number(!b.lastError)).map((operation) => describe(view, operation));
-    const columns = ["Resource", "Kind", "Status", "Started", "By", "Attempts", "Last error"];
-    const fresh = tableOr(columns, rows, "Nothing is open, and nothing has failed in the last day.");
-    if (fresh.textContent === shown) continue;
-    shown = fresh.textContent ?? "";
-    const focused = document.activeElement?.getAttribute("href");
-    list.replaceChildren(fresh, nextLink ? notice("There are more; “ucp operation list” shows all.") : "");
-    [...list.querySelectorAll("a")].find((anchor) => anchor.getAttribute("href") === focused)?.focus();
-  }
+    const { value, nextLink } = await gather(`${path(view.home)}/operations?$top=${READ}`, signal, pages.wanted);
+    const current = value.filter(({ isOutdated }) => !isOutdated);
+    const outdated = value.length - current.length;
+    return [
+      operationsTable(view, current, "Nothing is open, and no failure of the last day still stands."),
+      outdated > 0 && notice(`${counted(outdated, "operation")} that later work has overtaken ${outdated === 1 ? "is" : "are"} left out; “ucp operation list” has all.`),
+      pages.footer(counted(current.length, "operation"), nextLink),
+    ];
+  });
+  view.show(heading("Operations"), list);
 }

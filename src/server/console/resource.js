@@ -1,61 +1,94 @@
-// One resource: as its provider has it, and its history.
+// One resource: as the inventory and its provider have it, and its history.
 
-import { Refusal, follow, gather, get, path } from "./api.js";
-import { h, heading, link, notice, problem, row, state, tableOr, tags, time } from "./dom.js";
-import { groupOf } from "./view.js";
+import { follow, gather, get, hasStatus, path, send } from "./api.js";
+import { counted, facts, h, heading, link, notice, problem, row, state, tableOr, tags, time } from "./dom.js";
+import { operationsTable } from "./operations.js";
+import { withoutSecrets } from "./secrets.js";
+import { groupOf, scopeOf } from "./view.js";
 
-/** @param {import("./view.js").View} view */
-async function fromProvider(view) {
+/** @typedef {import("./view.js").View} View */
+
+/** The provider is asked, and the history read, only when the resource changes. */
+const ON_CHANGE = { every: Infinity };
+
+/** @param {View} view @param {AbortSignal} signal */
+async function summary(view, signal) {
+  /** @type {{item: import("./api.js").Item | null, operations: import("./operations.js").Operation[]}} */
+  const { item, operations } = await get(`${path(view.plane)}/resources/state?resourceId=${encodeURIComponent(view.name)}`, signal);
+  const current = operations.filter(({ isOutdated }) => !isOutdated);
+  const work = current.length > 0 && operationsTable(view, current, "");
+  if (!item) return [notice("It is not in the inventory: it was deleted, or has not been made."), work];
+  const listed = facts({
+    State: state(item.provisioningState),
+    Type: item.type,
+    Location: item.location,
+    Tags: tags(item.tags),
+    Created: time(item.createdTime),
+    Changed: time(item.changedTime),
+  });
+  return [listed, work];
+}
+
+/** Providers tell of a failure in several places. @param {any} body */
+function failure({ provisioningError, error, properties }) {
+  if (!/^(failed|canceled)$/i.test(properties?.provisioningState)) return null;
+  const places = [provisioningError, error, properties.provisioningError, properties.error, properties.status?.error, properties.status];
+  const cause = places.find((place) => typeof place?.message === "string");
+  return cause ? problem({ message: `It failed: ${cause.message}` }) : notice("The provider's answer does not say why it failed.", "busy");
+}
+
+/** @param {View} view @param {AbortSignal} signal */
+async function fromProvider(view, signal) {
   const [namespace = "", type = ""] = view.name.split("/providers/").pop()?.split("/") ?? [];
+  /** @type {import("./api.js").Provider} */
+  const { resourceTypes } = await get(`${path(view.plane)}/providers/${encodeURIComponent(namespace)}`, signal);
+  const declared = Object.entries(resourceTypes).find(([name]) => name.toLowerCase() === type.toLowerCase())?.[1];
+  const version = declared?.defaultApiVersion ?? Object.keys(declared?.apiVersions ?? {}).pop() ?? "";
   try {
-    /** @type {import("./api.js").Provider} */
-    const { resourceTypes } = await get(`${path(view.plane)}/providers/${encodeURIComponent(namespace)}`, view.signal);
-    const declared = Object.entries(resourceTypes).find(([name]) => name.toLowerCase() === type.toLowerCase())?.[1];
-    const version = declared?.defaultApiVersion ?? Object.keys(declared?.apiVersions ?? {}).pop() ?? "";
-    const body = await get(`${path(view.name)}?api-version=${encodeURIComponent(version)}`, view.signal);
-    return h("div", { className: "card", tabIndex: 0 }, h("pre", {}, JSON.stringify(body, null, 2)));
+    // Sent once, since a 502 here is the provider's failure and not the server's.
+    const response = await send(`${path(view.name)}?api-version=${encodeURIComponent(version)}`, { signal });
+    const body = withoutSecrets(await response.json(), declared);
+    return [failure(body), h("div", { className: "card", tabIndex: 0 }, h("pre", {}, JSON.stringify(body, null, 2)))];
   } catch (error) {
-    return error instanceof Refusal && error.status === 404 ? notice("The provider does not have this resource.") : problem(error);
+    if (hasStatus(error, 404)) return notice("The provider does not have this resource.");
+    throw error;
   }
 }
 
-/** @param {import("./api.js").Change} latest */
-function facts({ type, data }) {
-  /** @type {[string, import("./dom.js").Child][]} */
-  const pairs = [
-    ["State", type.endsWith(".deleted") ? "Deleted" : state(data.provisioningState)],
-    ["Type", data.type],
-    ["Location", data.location],
-    ["Tags", tags(data.tags)],
-    ["Created", time(data.createdTime)],
-  ];
-  return h("div", { className: "card" }, h("dl", {}, ...pairs.flatMap(([name, value]) => [h("dt", {}, name), h("dd", {}, value)])));
+/** @param {View} view */
+function history(view) {
+  const pages = view.pager();
+  return view.live(async (signal) => {
+    /** @type {import("./api.js").Page<import("./api.js").Change>} */
+    const { value, nextLink } = await gather(`${path(view.plane)}/history?resourceId=${encodeURIComponent(view.name)}`, signal, pages.wanted);
+    const rows = value.map(({ time: when, type, data, principal, correlationid }) =>
+      row(time(when), type.split(".").pop(), state(data.provisioningState), principal, correlationid),
+    );
+    const list = tableOr(["Time", "Change", "State", "By", "Correlation ID"], rows, "No change of it is recent enough to be kept.");
+    return [list, value.length > 0 && pages.footer(counted(value.length, "change"), nextLink)];
+  }, ON_CHANGE);
 }
 
-/** @param {import("./view.js").View} view */
+/** @param {View} view */
 export async function resource(view) {
-  const [id, group] = [view.name, groupOf(view.name)];
-  if (!id.toLowerCase().startsWith(`${view.plane.toLowerCase()}/`)) throw new Error("That is not a resource of this plane.");
+  const id = view.name;
+  const group = groupOf(id);
+  if (!id.startsWith("/")) throw new Error(`“${id}” is not the ID of a resource.`);
   const { cursor } = await get(`${path(view.plane)}/changes`, view.signal);
-  const [summary, history, body] = [h("div", {}), h("div", {}), h("div", {}, notice("Asking the provider…"))];
-  let latest = 0;
-  const draw = async () => {
-    const turn = ++latest;
-    /** @type {import("./api.js").Page<import("./api.js").Change>} */
-    const { value } = await gather(`${path(view.plane)}/history?resourceId=${encodeURIComponent(id)}`, view.signal, 1);
-    if (turn !== latest) return;
-    const rows = value.map((change) => row(time(change.time), change.type.split(".").pop(), state(change.data.provisioningState), change.principal, change.correlationid));
-    summary.replaceChildren(value[0] ? facts(value[0]) : "");
-    history.replaceChildren(tableOr(["Time", "Change", "State", "By", "Correlation ID"], rows, "No change of it is recent enough to be kept."));
-    void fromProvider(view).then((answer) => turn === latest && body.replaceChildren(answer));
+  view.show(
+    heading(id.split("/").pop() ?? id, group && link(`Group ${group}`, view.groupHref(id))),
+    h("p", { className: "quiet" }, id),
+    view.live((signal) => summary(view, signal)),
+    h("h2", {}, "From the provider"),
+    view.live((signal) => fromProvider(view, signal), { ...ON_CHANGE, placeholder: "Asking the provider…" }),
+    h("h2", {}, "History"),
+    history(view),
+  );
+  const onChanges = (/** @type {import("./api.js").Change[]} */ changes) => {
+    if (changes.some(({ data }) => data.id.toLowerCase() === id.toLowerCase())) view.refresh();
   };
-  await draw();
-  const title = heading(id.split("/").pop() ?? id, group && link(`Group ${group}`, view.href("groups", group)));
-  view.show(title, h("p", { className: "quiet" }, id), summary, h("h2", {}, "History"), history, h("h2", {}, "From the provider"), body);
-  await follow(group ? `${view.plane}/resourcegroups/${group}` : view.plane, cursor, view.signal, (changes) => {
-    if (changes.some(({ data }) => data.id.toLowerCase() === id.toLowerCase())) draw().catch((error) => history.replaceChildren(problem(error)));
-  }).catch((error) => {
-    // The history of a resource outlives its group.
-    if (error.status !== 404) throw error;
+  await follow(scopeOf(id), cursor, view.signal, onChanges).catch((error) => {
+    // The history of a resource outlives its group, and a staple's resource lies in another plane.
+    if (!hasStatus(error, 400, 403, 404)) throw error;
   });
 }

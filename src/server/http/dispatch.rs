@@ -96,6 +96,7 @@ impl Handlers {
             Endpoint::Refresh => repair::refresh(proxy, &call, &plane()?).await?,
             Endpoint::Forget => repair::forget(store, &call, &plane()?).await?,
             Endpoint::Operations => operations::list(store, &call, &owner()?).await?,
+            Endpoint::ResourceState => operations::of_resource(store, &call, &plane()?).await?,
             Endpoint::Cancel => {
                 let operation = path.key().rsplit('/').nth(1).unwrap_or_default();
                 groups::cancel(store, &call, &plane()?, operation).await?

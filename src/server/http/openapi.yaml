@@ -65,6 +65,14 @@ endpoints:
   Resources:
     summary: List the inventory
     response: {$ref: "#/components/schemas/Page", required: [cursor], properties: {value: {items: {$ref: "#/components/schemas/Item"}}}}
+  ResourceState:
+    summary: "One resource's item, or null, and its operations"
+    response:
+      type: object
+      required: [item, operations]
+      properties:
+        item: {anyOf: [{$ref: "#/components/schemas/Item"}, {type: "null"}]}
+        operations: {type: array, items: {$ref: "#/components/schemas/OpenOperation"}}
   Refresh: {summary: Requery one resource now, response: {type: object, required: [exists, item]}}
   Forget: {summary: Drop one row and those below it, response: {type: object, required: [forgotten]}}
   Changes:
@@ -136,6 +144,7 @@ schemas:
     properties:
       kind: {enum: [Put, Patch, Delete, Action, Refresh, GroupDeletion, Sweep]}
       status: {enum: [Forwarding, Running, Confirming, Unknown, Failed]}
+      isOutdated: {type: boolean}
   OperationStatus:
     type: object
     required: [name, status]

@@ -43,6 +43,7 @@ pub enum Endpoint {
     History,
     Violations,
     Operations,
+    ResourceState,
     Cancel,
     Status,
     Result,
@@ -55,7 +56,7 @@ impl Endpoint {
         use Endpoint::*;
         match self {
             List(kind) | Get(kind) => matches!(kind, Kind::Stack | Kind::Webhook),
-            Resources | Changes | History | Operations | Status | Result | Summaries | Summary => true,
+            Resources | Changes | History | Operations | ResourceState | Status | Result | Summaries | Summary => true,
             _ => false,
         }
     }
@@ -70,7 +71,7 @@ impl Endpoint {
             Self::Summary => &["includeIcons"],
             Self::Sync => &["force", "createGroups"],
             Self::Refresh => &["resourceId", "allowRemoval"],
-            Self::Forget => &["resourceId"],
+            Self::Forget | Self::ResourceState => &["resourceId"],
             Self::Changes => &["after", "$top"],
             Self::History => &["resourceId", "$top", "$skipToken"],
             Self::Violations => &["$filter", "$top", "$skipToken", "groups"],
@@ -111,6 +112,7 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
         (format!("{PLANE}/changes"), Changes),
         (format!("{GROUP}/changes"), Changes),
         (format!("{PLANE}/history"), History),
+        (format!("{PLANE}/resources/state"), ResourceState),
         (format!("{system}/stacks"), List(Kind::Stack)),
         (format!("{PLANE}/operations"), Operations),
         (format!("{SUBSCRIPTION}/operations"), Operations),
