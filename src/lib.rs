@@ -49,7 +49,9 @@ pub use sdk::manifest::{Manifest, TypeManifest, VersionManifest};
 pub use sdk::registration::{ApiVersion, ResourceType, ServedBy};
 pub use sdk::resource::{Properties, Resource};
 pub use sdk::selector::Selector;
-pub use sdk::summary::{DeletionPreview, Health, LocationSummary, ProviderSummary, TypeSummary};
+pub use sdk::summary::{
+    DeletionPreview, Health, InstanceHealth, InstanceStatus, LocationSummary, ProviderSummary, TypeSummary,
+};
 pub use sdk::violation::Violation;
 pub use sdk::{files, kit, operator};
 #[cfg(feature = "server")]

@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, ensure};
 use serde_json::{Value, json};
-use ucp::{Client, Finding, Manifest, ProviderSummary, ServedBy, SyncOptions, Tags, TerraformProvider};
+use ucp::{
+    Client, ErrorDetail, Finding, Health, InstanceHealth, LocationSummary, Manifest, ProviderSummary, ServedBy,
+    SyncOptions, Tags, TerraformProvider,
+};
 
 use super::arguments::{object, split_optional, version_or_default};
 use super::confirm::Consent;
@@ -52,28 +55,50 @@ fn read_token(path: &Path) -> anyhow::Result<String> {
     Ok(token.into())
 }
 
+fn routed_location(summary: &ProviderSummary) -> Option<&LocationSummary> {
+    summary.locations.iter().find_map(|(name, location)| name.eq_ignore_ascii_case("global").then_some(location))
+}
+
 fn served_by(summary: &ProviderSummary) -> String {
-    let global = summary.locations.iter().find(|(name, _)| name.eq_ignore_ascii_case("global"));
-    let Some((_, location)) = global else { return "(no location)".into() };
+    let Some(location) = routed_location(summary) else { return "(no location)".into() };
     match location.served_by {
+        ServedBy::Address if !location.addresses.is_empty() => location.addresses.join(","),
         ServedBy::Address => location.address.clone().unwrap_or("an address".into()),
         ServedBy::DefaultProvider => "default provider".into(),
         ServedBy::BuiltIn => "built-in".into(),
     }
 }
 
-fn row(summary: &ProviderSummary) -> [String; 6] {
-    let health = &summary.health;
+/// Why an address is failing or, with none to blame, why the latest call failed. An error that is over is not shown.
+fn present_error(summary: &ProviderSummary, instances: &[InstanceHealth]) -> Option<String> {
+    let of_address = |instance: &InstanceHealth| Some((instance.failing_since, instance.error.clone()?));
+    let Health { last_success_time, last_error_time, last_error } = summary.health.clone();
+    let is_over = |error: &ErrorDetail| {
+        let was_unreachable = matches!(error.code.as_str(), "BadGateway" | "GatewayTimeout");
+        last_error_time < last_success_time || (was_unreachable && !instances.is_empty())
+    };
+    let of_call = last_error.filter(|error| !is_over(error)).map(|error| (last_error_time, error));
+    let (since, error) = instances.iter().find_map(of_address).or(of_call)?;
+    Some(format!("{}: {error}", ago(since)))
+}
+
+fn row(summary: &ProviderSummary) -> [String; 7] {
+    let instances = routed_location(summary).map_or(&[][..], |location| &location.instances);
+    let statuses: Vec<_> = instances.iter().map(|instance| format!("{:?}", instance.status)).collect();
     let sweep = match &summary.last_sweep {
         Some(sweep) => format!("{} {}", sweep.status, ago(sweep.end_time)),
         None => "never".into(),
     };
-    let error = match &health.last_error {
-        Some(error) => format!("{}: {error}", ago(health.last_error_time)),
-        None => "-".into(),
-    };
     let types: Vec<_> = summary.resource_types.keys().map(String::as_str).collect();
-    [summary.name.clone(), types.join(","), served_by(summary), ago(health.last_success_time), sweep, error]
+    [
+        summary.name.clone(),
+        types.join(","),
+        served_by(summary),
+        if statuses.is_empty() { "-".into() } else { statuses.join(",") },
+        ago(summary.health.last_success_time),
+        sweep,
+        present_error(summary, instances).unwrap_or("-".into()),
+    ]
 }
 
 fn print_types(summary: &ProviderSummary) -> anyhow::Result<()> {
@@ -116,9 +141,9 @@ pub struct Register {
     /// The YAML or JSON file; - for standard input
     #[arg(short, long)]
     file: PathBuf,
-    /// The provider's address, in place of the file's
+    /// The provider's address, in place of the file's; repeat it for each of several instances
     #[arg(long, value_name = "URL")]
-    address: Option<String>,
+    address: Vec<String>,
     /// A file with the bearer token that ucp is to send to the provider
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
@@ -134,9 +159,11 @@ impl Register {
         let token = self.token()?;
         let mut summaries = BTreeMap::new();
         for mut manifest in Manifest::load(&self.file)? {
-            if let Some(address) = &self.address {
-                manifest = manifest.at(address);
-            }
+            manifest = match &self.address[..] {
+                [] => manifest,
+                [only] => manifest.at(only),
+                several => manifest.at_each(several.to_vec()),
+            };
             manifest.token = token.clone();
             if has_cel_rules(&manifest) {
                 note("The CEL rules in x-kubernetes-validations are kept, but not enforced.");
@@ -274,7 +301,7 @@ impl Check {
 }
 
 async fn list(Context { client, output }: &Context) -> anyhow::Result<()> {
-    let header = ["NAMESPACE", "TYPES", "SERVED BY", "LAST SUCCESS", "LAST SWEEP", "LAST ERROR"];
+    let header = ["NAMESPACE", "TYPES", "SERVED BY", "HEALTH", "LAST SUCCESS", "LAST SWEEP", "ERROR"];
     let hint = "No providers. Add one with `ucp provider register -f MANIFEST`.";
     output.pages(header, &mut client.providers(), hint, row).await
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use crate::arm::null_as_default;
@@ -13,10 +13,10 @@ use crate::arm::null_as_default;
 pub struct Manifest {
     /// Such as `Acme.Shop`.
     pub namespace: String,
-    /// The address of the location `global`. With an empty one, the default or built-in provider serves
-    /// the types. If it is left out, a provider that has an address keeps it.
-    #[serde(default, deserialize_with = "null_as_default")]
-    pub location: BTreeMap<String, Option<String>>,
+    /// The addresses of the location `global`; a file may give one in place of a list. With none there, the default
+    /// or built-in provider serves the types. If the location is left out, a provider keeps its addresses.
+    #[serde(default, deserialize_with = "locations")]
+    pub location: BTreeMap<String, Vec<String>>,
     /// By name.
     pub types: BTreeMap<String, TypeManifest>,
     /// The bearer token that `ucp` is to send to the provider. It is never read from a file.
@@ -55,10 +55,30 @@ pub struct VersionManifest {
     pub schema: Map<String, Value>,
 }
 
+fn locations<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, Vec<String>>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected an address, or a list of addresses")]
+    enum Given {
+        One(Option<String>),
+        Several(Vec<String>),
+    }
+    let addresses = |given| match given {
+        Given::One(address) => address.into_iter().filter(|address| !address.is_empty()).collect(),
+        Given::Several(addresses) => addresses,
+    };
+    let locations: BTreeMap<String, Given> = null_as_default(from)?;
+    Ok(locations.into_iter().map(|(name, given)| (name, addresses(given))).collect())
+}
+
 impl Manifest {
-    /// Has the provider called at `address`.
-    pub fn at(mut self, address: &str) -> Self {
-        self.location = BTreeMap::from([("global".into(), Some(address.into()))]);
+    /// Has the provider called at `address`. With an empty one, the default or built-in provider serves the types.
+    pub fn at(self, address: &str) -> Self {
+        self.at_each(if address.is_empty() { Vec::new() } else { vec![address.into()] })
+    }
+
+    /// Has the provider's calls spread over these addresses.
+    pub fn at_each(mut self, addresses: Vec<String>) -> Self {
+        self.location = BTreeMap::from([("global".into(), addresses)]);
         self
     }
 }

@@ -83,9 +83,17 @@ impl Client {
             None => json!({"resourceTypes": {}}),
         };
         let mut offered = old["resourceTypes"].take();
-        let address = manifest.location.values().next().map_or(old["address"].take(), |address| json!(address));
+        let (address, addresses) = match manifest.location.values().next().map(Vec::as_slice) {
+            None => (old["address"].take(), old["addresses"].take()),
+            Some([]) => (Value::Null, Value::Null),
+            Some([only]) => (json!(only), Value::Null),
+            Some(several) => (Value::Null, json!(several)),
+        };
         let put_location = async |offered: &Value| {
-            let properties = json!({"address": address, "token": manifest.token, "resourceTypes": offered});
+            let mut properties = json!({"address": address, "token": manifest.token, "resourceTypes": offered});
+            if !addresses.is_null() {
+                properties["addresses"] = addresses.clone();
+            }
             let stored = self.put_record(&location, properties).await?;
             serde_json::from_value::<ServedBy>(stored["properties"]["servedBy"].clone())
                 .map_err(|error| Error::from(ApiError::internal(error)))

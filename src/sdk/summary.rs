@@ -33,6 +33,44 @@ pub struct LocationSummary {
     /// Only for callers who may read the registration.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<String>,
+    /// The same, for a location that has a list in place of `address`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<String>,
+    /// How each address is doing now, as the replica that answers sees it.
+    /// Empty for the built-in provider, and for a single address that this replica has yet to call.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub instances: Vec<InstanceHealth>,
+}
+
+/// The present health of one address of a provider.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct InstanceHealth {
+    /// Only for callers who may read the registration.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
+    /// Whether it is in use.
+    pub status: InstanceStatus,
+    /// How many of this replica's calls it is working on.
+    pub calls_in_flight: usize,
+    /// Why it is failing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<ErrorDetail>,
+    /// When it was set aside.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failing_since: Option<Timestamp>,
+}
+
+/// Whether an address of a provider is in use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum InstanceStatus {
+    /// It has just been registered, and gets calls.
+    #[default]
+    Unknown,
+    /// It gets its share of the calls.
+    Healthy,
+    /// It is set aside, and called only to try it again or when no other is left.
+    Failing,
 }
 
 /// One resource type of a provider.

@@ -19,6 +19,7 @@ mod faults;
 mod feed;
 mod groups;
 mod identity;
+mod instances;
 mod inventory;
 mod kinds;
 mod kit;

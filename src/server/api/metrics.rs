@@ -1,4 +1,4 @@
-//! The gauges that take a look at the database.
+//! The gauges that are set for each scrape.
 
 use std::time::Instant;
 
@@ -6,8 +6,18 @@ use futures_util::TryStreamExt;
 
 use crate::arm::time::SECOND;
 use crate::server::jobs::reports::Report;
+use crate::server::proxy::Proxy;
 use crate::server::store::{self, KeyRange, Store};
-use crate::server::telemetry::Metrics;
+use crate::server::telemetry::{Metrics, render_addresses};
+
+pub fn render(proxy: &Proxy) -> String {
+    let mut instances = Vec::new();
+    for route in proxy.store.catalog().routes() {
+        let named = |instance| (route.namespace().to_owned(), instance);
+        instances.extend(proxy.upstream.instances(&route).into_iter().map(named));
+    }
+    proxy.metrics.render() + &render_addresses(instances)
+}
 
 /// Sets the gauges by a count that began after this call did. Scrapes that wait together share one.
 pub async fn measure(store: &Store, metrics: &Metrics) -> Result<(), store::Error> {

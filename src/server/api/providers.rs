@@ -11,12 +11,13 @@ use serde::{Serialize, Serializer};
 use super::records;
 use crate::arm::message::{self, Reply, set};
 use crate::arm::{ApiError, OperationStatus, Page, ResourceId};
-use crate::sdk::registration::{ApiVersion, ResourceType};
+use crate::sdk::registration::{ApiVersion, ResourceType, ServedBy};
 use crate::sdk::summary::{Health, LocationSummary};
 use crate::server::jobs::sweep::Sweep;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::properties::Location;
 use crate::server::model::record::{Kind, Record};
+use crate::server::model::routing::Route;
 use crate::server::proxy::{Call, Proxy};
 use crate::server::store::Store;
 
@@ -81,16 +82,32 @@ fn admit(call: &Call, catalog: &Catalog, id: &ResourceId) -> Result<(), ApiError
     catalog.require_scope(id).map(drop)
 }
 
+fn summarize_location(proxy: &Proxy, record: &Arc<Record>, in_full: bool) -> Option<LocationSummary> {
+    let location: &Location = record.properties()?;
+    let is_routed = record.id.name().eq_ignore_ascii_case("global");
+    let mut summary = LocationSummary { served_by: location.served_by, ..Default::default() };
+    if is_routed {
+        summary.instances = proxy.upstream.instances(&Route(record.clone()));
+    }
+    // The default provider's address is a setting of the server, and no part of the registration.
+    if in_full && location.served_by == ServedBy::Address {
+        summary.address.clone_from(&location.address);
+        summary.addresses = location.addresses.clone().unwrap_or_default();
+    } else {
+        summary.instances.iter_mut().for_each(|instance| instance.address = None);
+    }
+    Some(summary)
+}
+
 async fn summarize(proxy: &Proxy, call: &Call, id: &ResourceId, with_icons: bool) -> Result<Summary, ApiError> {
     let sweep = proxy.store.reader().await?.job::<Sweep>(id.key()).await?.map(|job| job.data).unwrap_or_default();
     let catalog = proxy.store.catalog();
     let mut health = sweep.health;
     health.merge(proxy.upstream.health().remove(id.key()).unwrap_or_default());
     let in_full = call.caller.may(&catalog, id, "read");
-    let locations = catalog.each::<Location>(id.key()).map(|(record, location)| {
-        let address = if in_full { location.address.clone() } else { None };
-        (record.id.name().to_owned(), LocationSummary { served_by: location.served_by, address })
-    });
+    let locations = catalog
+        .below(Kind::Location, id.key(), "")
+        .filter_map(|record| Some((record.id.name().to_owned(), summarize_location(proxy, record, in_full)?)));
     let types = catalog.below(Kind::ResourceType, id.key(), "").map(|record| {
         let versions = catalog.below(Kind::ApiVersion, record.id.key(), "").cloned().collect();
         (record.id.name().to_owned(), SharedType { record: record.clone(), versions, with_icon: with_icons })

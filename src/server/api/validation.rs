@@ -1,5 +1,7 @@
 //! What each kind of record must satisfy: by itself, and together with the others.
 
+use std::collections::HashSet;
+
 use super::icon;
 use crate::arm::message::invalid;
 use crate::arm::{ApiError, ResourceId, Tags, is_within};
@@ -10,13 +12,14 @@ use crate::server::jobs::webhooks::{self, may_reach_private_networks, targets};
 use crate::server::model::access::{BUILT_IN_ROLES, PRINCIPAL_PREFIXES, UNAUTHENTICATED_PROVIDER};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::names::{check_name, is_address};
-use crate::server::model::properties::{Assignment, Group};
+use crate::server::model::properties::{Assignment, Group, Location};
 use crate::server::model::protection::{Confirmed, refuse, weakening};
 use crate::server::model::record::{Content, Kind, Record};
 use crate::server::proxy::Call;
 use crate::server::proxy::gateway::being_deleted;
 
 const MAX_TAGS: usize = 50;
+const MAX_ADDRESSES: usize = 32;
 const MAX_ROLE_ACTIONS: usize = 500;
 
 fn require(holds: bool, field: &str, rule: &str) -> Result<(), ApiError> {
@@ -37,8 +40,7 @@ pub fn check(id: &ResourceId, mut content: Content) -> Result<Content, ApiError>
         Content::ResourceType(declared) => check_type(declared)?,
         Content::Location(location) => {
             location.address.take_if(|address| address.is_empty());
-            let rule = "must be an http or https URL with no user, query or fragment";
-            require(location.address.as_deref().is_none_or(is_address), "properties.address", rule)?;
+            check_addresses(location)?;
             let printable =
                 location.token.iter().all(|token| token.len() <= 4096 && token.chars().all(|c| c.is_ascii_graphic()));
             require(printable, "properties.token", "must be up to 4,096 ASCII characters with no spaces")?;
@@ -85,6 +87,29 @@ pub fn check(id: &ResourceId, mut content: Content) -> Result<Content, ApiError>
         _ => {}
     }
     Ok(content)
+}
+
+fn check_addresses(location: &Location) -> Result<(), ApiError> {
+    const URL: &str = "must be an http or https URL with no user, query or fragment";
+    require(location.address.as_deref().is_none_or(is_address), "properties.address", URL)?;
+    let Some(addresses) = &location.addresses else { return Ok(()) };
+    let field = "properties.addresses";
+    require(location.address.is_none(), field, "takes the place of properties.address; give only one of them")?;
+    require((1..=MAX_ADDRESSES).contains(&addresses.len()), field, "must hold 1 to 32 addresses")?;
+    for (index, address) in addresses.iter().enumerate() {
+        require(is_address(address), &format!("{field}[{index}]"), URL)?;
+    }
+    let urls: Vec<_> = addresses.iter().filter_map(|address| url::Url::parse(address).ok()).collect();
+    let paths: HashSet<_> = urls.iter().map(|url| url.path().trim_end_matches('/')).collect();
+    require(paths.len() == 1, field, "must all have the same path, since any of them may be polled")?;
+    let origins: HashSet<_> = urls.iter().map(url::Url::origin).collect();
+    require(origins.len() == urls.len(), field, "must not name an address twice")
+}
+
+/// Whether a token that was given for `old` would go elsewhere, or nowhere, under `new`.
+fn has_moved(old: &Location, new: &Location) -> bool {
+    let has_new_address = new.all_addresses().iter().any(|address| !old.all_addresses().contains(address));
+    has_new_address || (new.all_addresses().is_empty() && !old.all_addresses().is_empty())
 }
 
 fn check_type(declared: &mut ResourceType) -> Result<(), ApiError> {
@@ -152,9 +177,9 @@ pub fn complete(
             refuse(weakening(old, new).map(|reason| loss(id, reason)).into_iter().collect())?;
         }
         (Content::Location(location), old) => {
-            location.served_by = if location.address.is_some() { ServedBy::Address } else { unaddressed };
+            location.served_by = if location.all_addresses().is_empty() { unaddressed } else { ServedBy::Address };
             if let (None, Some(Content::Location(old))) = (&location.token, old) {
-                let would_lose_token = old.token.is_some() && old.address != location.address;
+                let would_lose_token = old.token.is_some() && has_moved(old, location);
                 let rule = "must be given again with a new address (--token-file), or dropped with \"\" (--no-token)";
                 require(!would_lose_token, "properties.token", rule)?;
                 location.token.clone_from(&old.token);

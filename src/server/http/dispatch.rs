@@ -44,7 +44,7 @@ fn require_plane_reader(catalog: &Catalog, caller: &Caller) -> Result<(), ApiErr
 pub async fn metrics(proxy: &Proxy) -> Reply {
     // While the database is away, the other figures matter all the more.
     let _ = tokio::time::timeout(Duration::from_secs(3), metrics::measure(&proxy.store, &proxy.metrics)).await;
-    message::typed(HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"), proxy.metrics.render())
+    message::typed(HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"), metrics::render(proxy))
 }
 
 impl Handlers {

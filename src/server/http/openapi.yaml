@@ -157,7 +157,17 @@ schemas:
   Summary:
     type: object
     required: [name, locations, resourceTypes, health, lastSweep]
-    properties: {resourceTypes: {type: object, additionalProperties: {$ref: "#/components/schemas/ResourceType"}}}
+    properties:
+      resourceTypes: {type: object, additionalProperties: {$ref: "#/components/schemas/ResourceType"}}
+      locations:
+        type: object
+        additionalProperties:
+          type: object
+          properties: {servedBy: *text, address: *text, addresses: *texts, instances: {type: array, items: {$ref: "#/components/schemas/Instance"}}}
+  Instance:
+    type: object
+    required: [status, callsInFlight]
+    properties: {address: *text, status: {enum: [Unknown, Healthy, Failing]}, callsInFlight: {type: integer}, failingSince: *time, error: {$ref: "#/components/schemas/Error"}}
   Record:
     type: object
     properties:
@@ -190,6 +200,7 @@ schemas:
     type: object
     properties:
       address: *text
+      addresses: {type: array, items: *text, minItems: 1, maxItems: 32}
       token: {type: string, writeOnly: true}
       servedBy: {enum: [Address, DefaultProvider, BuiltIn], readOnly: true}
       resourceTypes: {type: object, additionalProperties: {type: object, properties: {apiVersions: {type: object, additionalProperties: {type: object}}}}}

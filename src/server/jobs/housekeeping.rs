@@ -16,6 +16,7 @@ use crate::server::store::Batch;
 
 /// Other replicas' changes reach this one's reads within about this long.
 const REFRESH_EVERY: Duration = Duration::from_millis(250);
+const PROBE_EVERY: Duration = Duration::from_secs(1);
 const SHARE_EVERY: Duration = Duration::from_secs(5);
 
 pub async fn run(proxy: Arc<Proxy>, sweep_interval: Millis, history_retention: Millis) {
@@ -23,6 +24,7 @@ pub async fn run(proxy: Arc<Proxy>, sweep_interval: Millis, history_retention: M
         tokio::join!(
             follow_catalog(&proxy),
             follow_running(&proxy),
+            probe_addresses(&proxy),
             share_health(&proxy, sweep_interval),
             retention::prune(&proxy.store, history_retention)
         )
@@ -53,6 +55,16 @@ async fn follow_running(proxy: &Proxy) {
         };
         heard = more.ok().or(heard);
         sleep(REFRESH_EVERY).await;
+    }
+}
+
+async fn probe_addresses(proxy: &Proxy) {
+    loop {
+        sleep(PROBE_EVERY).await;
+        let routes: Vec<_> = proxy.store.catalog().routes().collect();
+        for route in routes {
+            proxy.upstream.probe(&route);
+        }
     }
 }
 

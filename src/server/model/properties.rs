@@ -41,6 +41,9 @@ pub struct FeedStart {}
 pub struct Location {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<String>,
+    /// In place of `address`, for a provider with several instances.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub addresses: Option<Vec<String>>,
     #[serde(deserialize_with = "null_as_default")]
     pub resource_types: BTreeMap<String, OfferedType>,
     /// Set by the server.
@@ -58,6 +61,10 @@ pub struct OfferedType {
 }
 
 impl Location {
+    pub fn all_addresses(&self) -> &[String] {
+        self.addresses.as_deref().unwrap_or(self.address.as_slice())
+    }
+
     pub fn offered(&self, name: &str) -> Option<&OfferedType> {
         self.resource_types
             .iter()

@@ -72,6 +72,11 @@ impl Catalog {
         self.record(Kind::Location, &[provider_key, "/locations/global"].concat()).cloned().map(Route)
     }
 
+    /// The routes to all providers of all planes.
+    pub fn routes(&self) -> impl Iterator<Item = Route> {
+        self.below(Kind::Provider, "", "").filter_map(|provider| self.route_to(provider.id.key()))
+    }
+
     /// What the top-level type of `id` declares.
     pub fn declared(&self, id: &ResourceId) -> Option<&ResourceType> {
         self.get(&type_key(id))

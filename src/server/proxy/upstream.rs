@@ -1,7 +1,10 @@
 //! All HTTP to providers, and how each has been answering.
 
+mod balancer;
+mod instance;
 mod pool;
 mod remote;
+mod standing;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -10,7 +13,7 @@ use std::sync::{Arc, LazyLock};
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 use http_body_util::BodyExt;
-use hyper::body::Body as _;
+use instance::{Instance, Terms};
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::metrics::counter::Counter;
@@ -18,20 +21,16 @@ use remote::{Arriving, Remote};
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
 
-use crate::arm::message::{self, Reply, Streamed};
+use crate::arm::message::{self, BoxError, Reply, Streamed};
 use crate::arm::{ApiError, ErrorDetail};
 use crate::sdk::crypto;
 use crate::sdk::registration::ServedBy;
-use crate::sdk::summary::Health;
+use crate::sdk::summary::{Health, InstanceHealth};
 use crate::server::kinds::Kinds;
+use crate::server::model::properties::Location;
 use crate::server::model::routing::Route;
 use crate::server::shares::{self, Ledger, Party, Shares};
 use crate::server::telemetry::{Metrics, Tracer};
-
-/// The largest reply that is read whole: twice what ARM-RPC allows.
-const MAX_REPLY: usize = 16 << 20;
-/// A body this small goes to the client in one write with its headers.
-const SMALL_REPLY: u64 = 64 << 10;
 
 /// A call that got no reply for the caller.
 #[derive(Debug)]
@@ -77,8 +76,8 @@ pub struct Options<'a> {
 struct Provider {
     /// The ETag of the location that this was made from.
     registration: i64,
-    /// `None` for the built-in provider.
-    remote: Option<Arc<Remote>>,
+    /// Empty for the built-in provider.
+    instances: Vec<Arc<Instance>>,
     party: Party,
     calls: Arc<Ledger>,
     counters: [Counter; 2],
@@ -99,6 +98,29 @@ pub struct Upstream {
 enum Answer {
     Whole(Reply),
     Arriving(Response<Arriving>),
+}
+
+impl Answer {
+    fn status(&self) -> StatusCode {
+        match self {
+            Self::Whole(reply) => reply.status(),
+            Self::Arriving(response) => response.status(),
+        }
+    }
+
+    /// Only the code of a 5xx: the message may tell of a resource that whoever reads this has no right to.
+    fn server_error(&self) -> Option<ErrorDetail> {
+        let status = self.status();
+        if !status.is_server_error() {
+            return None;
+        }
+        let body = match self {
+            Self::Whole(reply) => &reply.body()[..],
+            Self::Arriving(_) => &[],
+        };
+        let code = ErrorDetail::from_reply(status, body).brief().code;
+        Some(ErrorDetail::new(code, format!("It answered {status}.")))
+    }
 }
 
 impl Upstream {
@@ -133,7 +155,7 @@ impl Upstream {
     pub async fn call(&self, route: &Route, request: Request<Bytes>, deadline: Instant) -> Result<Reply, Failure> {
         match self.exchange(route, request, deadline, false).await? {
             Answer::Whole(reply) => Ok(reply),
-            Answer::Arriving(response) => self.whole(response, Party::named(route.provider_key())).await,
+            Answer::Arriving(_) => Err(Failure { sent: true, error: ApiError::internal("the reply was not read") }),
         }
     }
 
@@ -145,12 +167,32 @@ impl Upstream {
         })
     }
 
-    /// The path of the provider's address.
+    /// The path that the provider's addresses share.
     pub fn prefix(&self, route: &Route) -> String {
         self.provider(route)
             .ok()
-            .and_then(|provider| Some(provider.remote.as_ref()?.prefix.clone()))
+            .and_then(|provider| Some(provider.instances.first()?.remote.prefix.clone()))
             .unwrap_or_default()
+    }
+
+    /// How each of a provider's addresses is doing now, if this replica watches them.
+    pub fn instances(&self, route: &Route) -> Vec<InstanceHealth> {
+        let Some(provider) = self.watched(route) else { return Vec::new() };
+        provider.instances.iter().map(|instance| instance.health()).collect()
+    }
+
+    /// Keeps what is known of a provider's addresses fresh while no calls do.
+    pub fn probe(&self, route: &Route) {
+        if let Some(provider) = self.watched(route) {
+            provider.instances.iter().for_each(Instance::probe_if_due);
+        }
+    }
+
+    /// A provider with one address leaves no choice to make, so it is left alone until it is called.
+    fn watched(&self, route: &Route) -> Option<Arc<Provider>> {
+        let has_several = route.location()?.all_addresses().len() > 1;
+        let was_called = self.providers.read().contains_key(route.provider_key());
+        if has_several || was_called { self.provider(route).ok() } else { None }
     }
 
     /// What this replica has seen of each provider, by its key.
@@ -176,49 +218,20 @@ impl Upstream {
         let (mut parts, body) = request.into_parts();
         let span = self.tracer.send(&parts.method, parts.uri.path(), &mut parts.headers);
         let request = Request::from_parts(parts, body);
-        let mut sent = false;
-        let exchange = async {
-            let Some(remote) = &provider.remote else {
-                sent = true;
-                return Ok(Answer::Whole(Box::pin(self.built_in.clone().answer(request)).await));
-            };
-            let mut response = remote.send(request, deadline, &mut sent).await?;
-            if response.status() == StatusCode::UNAUTHORIZED {
-                return Err(remote.refusal());
-            }
-            super::headers::clean_reply(response.headers_mut());
-            let is_small = response.body().size_hint().exact().is_some_and(|size| size <= SMALL_REPLY);
-            if stream && !is_small {
-                return Ok(Answer::Arriving(response));
-            }
-            self.whole(response, provider.party).await.map(Answer::Whole)
+        let answer = if provider.instances.is_empty() {
+            let reply = timeout_at(deadline, Box::pin(self.built_in.clone().answer(request))).await;
+            reply.map(Answer::Whole).map_err(|_| Failure::timed_out(true))
+        } else {
+            let terms = Terms { deadline, stream, shares: &self.shares, provider: provider.party };
+            balancer::call(&provider.instances, request, terms).await
         };
-        let answer = timeout_at(deadline, exchange).await.unwrap_or_else(|_| Err(Failure::timed_out(sent)));
-        let (status, body) = match &answer {
-            Ok(Answer::Whole(reply)) => (reply.status(), &reply.body()[..]),
-            Ok(Answer::Arriving(response)) => (response.status(), &[][..]),
-            Err(failure) => (failure.error.status, &[][..]),
+        let (status, error) = match &answer {
+            Ok(answer) => (answer.status(), answer.server_error()),
+            Err(failure) => (failure.error.status, Some(failure.error.detail.brief())),
         };
         span.end(status);
-        let error = match &answer {
-            Err(failure) => Some(failure.error.detail.brief()),
-            // Only the code: the message may tell of a resource that whoever reads this has no right to.
-            Ok(_) if status.is_server_error() => {
-                let code = ErrorDetail::from_reply(status, body).brief().code;
-                Some(ErrorDetail::new(code, format!("It answered {status}.")))
-            }
-            Ok(_) => None,
-        };
         provider.note(error);
         answer
-    }
-
-    async fn whole(&self, response: Response<Arriving>, provider: Party) -> Result<Reply, Failure> {
-        let (parts, mut body) = response.into_parts();
-        let read = self.shares.buffers.read(&mut body, MAX_REPLY, Some(provider)).await;
-        let read = read.map_err(|refusal| Failure { sent: true, error: refusal })?;
-        let body = read.map_err(|error| remote::unreachable(&error, true))?;
-        Ok(Reply::from_parts(parts, body))
     }
 
     fn provider(&self, route: &Route) -> Result<Arc<Provider>, ApiError> {
@@ -236,17 +249,17 @@ impl Upstream {
             )
         };
         let location = route.location().ok_or_else(|| unusable(&"it has no location"))?;
-        let address = match location.served_by {
-            ServedBy::Address => location.address.as_ref(),
-            ServedBy::DefaultProvider => Some(self.default_provider.as_ref().ok_or_else(|| {
+        let addresses = match location.served_by {
+            ServedBy::Address => location.all_addresses(),
+            ServedBy::DefaultProvider => std::slice::from_ref(self.default_provider.as_ref().ok_or_else(|| {
                 unusable(&"it was registered for the default provider, and this server has no --default-provider")
             })?),
-            ServedBy::BuiltIn => None,
+            ServedBy::BuiltIn => &[],
         };
-        let remote = address.map(|address| Remote::new(address, location.token.as_deref(), || self.tls.clone()));
+        let instances = addresses.iter().map(|address| self.instance(address, location, known.as_deref()));
         let provider = Arc::new(Provider {
             registration: route.0.etag,
-            remote: remote.transpose().map_err(|error| unusable(&error))?.map(Arc::new),
+            instances: instances.collect::<Result<_, _>>().map_err(|error| unusable(&error))?,
             party: Party::named(route.provider_key()),
             calls: shares::calls_to_provider(self.max_calls, &self.metrics),
             counters: self.metrics.provider_calls(route.namespace()),
@@ -254,6 +267,14 @@ impl Upstream {
         });
         self.providers.write().insert(route.provider_key().to_owned(), provider.clone());
         Ok(provider)
+    }
+
+    /// An address that stays registered keeps its standing.
+    fn instance(&self, address: &str, location: &Location, old: Option<&Provider>) -> Result<Arc<Instance>, BoxError> {
+        let remote = Remote::new(address, location.token.as_deref(), || self.tls.clone())?;
+        let same = old.and_then(|old| old.instances.iter().find(|instance| instance.address == address));
+        let standing = same.map(|instance| instance.standing.lock().clone()).unwrap_or_default();
+        Ok(Arc::new(Instance::new(address, remote, standing)))
     }
 }
 

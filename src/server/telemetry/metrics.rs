@@ -8,6 +8,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use crate::sdk::summary::{InstanceHealth, InstanceStatus};
+
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
 pub struct Metrics {
@@ -95,4 +97,22 @@ impl Metrics {
         let counters = text.lines().filter_map(|line| line.strip_prefix("# TYPE")?.strip_suffix(" counter"));
         counters.fold(text.clone(), |text, name| text.replace(&format!("{name} "), &format!("{name}_total ")))
     }
+}
+
+/// The gauges of providers' addresses, by namespace. They are made for each scrape, so none outlives its registration.
+pub fn render_addresses(instances: impl IntoIterator<Item = (String, InstanceHealth)>) -> String {
+    let up = Family::<[(&str, String); 2], Gauge>::default();
+    let in_flight = Family::<[(&str, String); 2], Gauge>::default();
+    for (namespace, instance) in instances {
+        let address = instance.address.unwrap_or_default().replace(['"', '\\', '\n'], "_");
+        let labels = [("provider", namespace.to_lowercase()), ("address", address)];
+        up.get_or_create(&labels).set((instance.status != InstanceStatus::Failing).into());
+        in_flight.get_or_create(&labels).inc_by(instance.calls_in_flight as i64);
+    }
+    let mut registry = Registry::with_prefix("ucp_provider_address");
+    registry.register("up", "Whether an address is in use, and not set aside", up);
+    registry.register("calls_in_flight", "Calls that an address is working on", in_flight);
+    let mut text = String::new();
+    let _ = prometheus_client::encoding::text::encode_registry(&mut text, &registry);
+    text
 }

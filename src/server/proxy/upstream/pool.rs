@@ -1,4 +1,4 @@
-//! Connections to one provider.
+//! Connections to one address of a provider.
 //!
 //! A write that meets a connection just as the provider closes it has an unknown outcome, and may not
 //! be sent again. So writes use only connections that have idled for well under the provider's timeout,
@@ -24,11 +24,12 @@ use tokio_rustls::TlsConnector;
 
 use crate::arm::message::BoxError;
 
-const IDLE_FOR_READS: Duration = Duration::from_secs(50);
 /// Below the shortest idle timeout of common servers, which is two seconds.
 const IDLE_FOR_WRITES: Duration = Duration::from_millis(900);
 /// A restart looks like a short timeout too, so the lesson is not kept for ever.
 const LESSON_KEPT: Duration = Duration::from_secs(300);
+/// Even a busy connection is replaced, so that calls follow a name to its new addresses.
+const LIFETIME: Duration = Duration::from_secs(30);
 
 pub type Outgoing = Request<Full<Bytes>>;
 
@@ -39,6 +40,7 @@ enum Sender {
 
 pub struct Connection {
     number: u64,
+    opened: Instant,
     sender: Sender,
 }
 
@@ -88,7 +90,7 @@ impl Pool {
         let now = Instant::now();
         let mut idle = self.idle.lock();
         let limit = match idle.lesson.filter(|(when, _)| now - *when < LESSON_KEPT) {
-            _ if !is_write => IDLE_FOR_READS,
+            _ if !is_write => LIFETIME,
             // A timeout this short is no timeout: the provider closes after every reply, without saying so.
             Some((_, timeout)) if timeout < Duration::from_millis(20) => Duration::ZERO,
             Some((_, timeout)) => IDLE_FOR_WRITES.min(timeout / 2),
@@ -96,8 +98,9 @@ impl Pool {
         };
         // One that is too old is closed, so that each new connection takes the place of an old one.
         let (since, connection) = idle.connections.pop_back()?;
-        while idle.connections.pop_front_if(|(since, _)| now - *since > IDLE_FOR_READS).is_some() {}
-        (now - since < limit).then_some(connection)
+        while idle.connections.pop_front_if(|(since, _)| now - *since > LIFETIME).is_some() {}
+        let is_fresh = now - since < limit && now - connection.opened < LIFETIME;
+        is_fresh.then_some(connection)
     }
 
     pub fn put_back(&self, connection: Connection) {
@@ -112,7 +115,7 @@ impl Pool {
     /// Puts back a second handle to an HTTP/2 connection, which carries many calls at once.
     pub fn share(&self, connection: &Connection) {
         if let Sender::Http2(sender) = &connection.sender {
-            self.put_back(Connection { number: connection.number, sender: Sender::Http2(sender.clone()) });
+            self.put_back(Connection { sender: Sender::Http2(sender.clone()), ..*connection });
         }
     }
 
@@ -141,7 +144,7 @@ impl Pool {
             self.drive(number, driver);
             Sender::Http1(sender)
         };
-        Ok(Connection { number, sender })
+        Ok(Connection { number, opened: Instant::now(), sender })
     }
 
     fn drive(&self, number: u64, driver: impl Future<Output = hyper::Result<()>> + Send + 'static) {

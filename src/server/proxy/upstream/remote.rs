@@ -10,7 +10,7 @@ use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONNECTION, HOST, USER_AGENT}
 use http::{HeaderValue, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
-use tokio::time::{Instant, Sleep};
+use tokio::time::{Instant, Sleep, timeout_at};
 use tokio_rustls::TlsConnector;
 use url::{Host, Position, Url};
 
@@ -50,10 +50,17 @@ impl Remote {
         })
     }
 
+    /// Opens a connection. The host's name is resolved each time.
+    pub async fn connect(&self, by: Instant) -> Result<Connection, Failure> {
+        let connected = timeout_at(by, self.pool.connect()).await.map_err(|_| Failure::timed_out(false))?;
+        connected.map_err(|error| unreachable(&*error, false))
+    }
+
     /// Sends a request, never after `deadline`. `sent` is set while the provider may have received it.
     pub async fn send(
         self: &Arc<Self>,
         request: Request<Bytes>,
+        connect_by: Instant,
         deadline: Instant,
         sent: &mut bool,
     ) -> Result<Response<Arriving>, Failure> {
@@ -72,7 +79,7 @@ impl Remote {
             let reused = idle.is_some();
             let mut connection = match idle {
                 Some(connection) => connection,
-                None => Box::pin(self.pool.connect()).await.map_err(|error| unreachable(&*error, false))?,
+                None => Box::pin(self.connect(connect_by)).await?,
             };
             if !connection.is_ready().await && reused {
                 continue;
