@@ -72,9 +72,21 @@ async fn racing_writes_cannot_mix_into_what_a_rule_forbids() {
 
     let id = widget("held");
     ucp.put(&id, json!({"a": false, "b": false})).await.ok();
+    let gate = provider.hold_first("PATCH", false);
+    let overtake = async {
+        gate.arrival().await;
+        ucp.put(widget("bystander"), json!({"a": false})).await.is(201);
+        ucp.put(&id, json!({"a": false, "b": true})).await.refused(409, "AnotherOperationInProgress");
+        gate.release();
+    };
+    // It times out meanwhile, and may still land.
+    tokio::join!(patch(ucp, &id, json!({"properties": {"a": true}})), overtake).0.is(504);
+
+    let id = widget("tagged");
+
     provider.state().plant(&id, json!({"etag": "\"7\"", "properties": {"a": false}}));
     patch(ucp, &id, json!({"tags": {}})).await.is(200);
-    assert_eq!(provider.calls("PATCH", "/held").pop().unwrap().header("if-match"), "\"7\"");
+    assert_eq!(provider.calls("PATCH", "/tagged").pop().unwrap().header("if-match"), "\"7\"");
     provider.script(|_, seen| if seen.method == "GET" { error(500, "Down") } else { Act::Usual });
     patch(ucp, &id, json!({"tags": {}})).await.refused(503, "PolicyNotEvaluated");
 }

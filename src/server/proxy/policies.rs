@@ -13,11 +13,11 @@ use super::write::{Admitted, Write};
 use super::{Call, Proxy};
 use crate::arm::json::content;
 use crate::arm::message::{invalid, parse, parse_unambiguous, set};
-use crate::arm::{ApiError, ResourceId, Verb, precondition};
+use crate::arm::{ApiError, ErrorDetail, ResourceId, Verb, precondition};
 use crate::schema::sent::is_alike;
 use crate::server::compute;
 use crate::server::model::policies::{Effect, Policies};
-use crate::server::model::tracking::Entry;
+use crate::server::model::tracking::{Entry, Operation, Phase};
 
 const OVERLAP: &str = "AnotherOperationInProgress";
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
@@ -131,8 +131,9 @@ pub(super) async fn screen(proxy: &Proxy, call: &Call, write: &Write) -> Result<
 }
 
 fn overlap(id: &ResourceId) -> ApiError {
-    let message =
-        format!("Another write to {id} is running, so a policy cannot tell what this would leave. Retry later.");
+    let message = format!(
+        "Another write to {id} may still be running, so a policy cannot tell what this would leave. Retry later."
+    );
     ApiError::conflict(OVERLAP, message).about(id)
 }
 
@@ -140,7 +141,16 @@ fn overlap(id: &ResourceId) -> ApiError {
 pub(super) fn require_own_turn(policies: &Policies, entry: &Entry, verb: Verb) -> Result<(), ApiError> {
     let mut forwarding = entry.pending.forwarding();
     let would_mix = forwarding.any(|other| matches!((verb, other), (Verb::Patch, Verb::Put) | (_, Verb::Patch)));
-    if would_mix && policies.span_writes() { Err(overlap(entry.id())) } else { Ok(()) }
+    let is_tied_to_etag = entry.row.as_ref().is_some_and(|row| row.provider_etag.is_some());
+    let may_be_overtaken = !is_tied_to_etag && entry.pending.operations.iter().any(is_unanswered_patch);
+    if (would_mix || may_be_overtaken) && policies.span_writes() { Err(overlap(entry.id())) } else { Ok(()) }
+}
+
+/// A provider that has answered with an error of its own is taken to be done.
+fn is_unanswered_patch(operation: &Operation) -> bool {
+    let is_silence = |error: &ErrorDetail| matches!(&*error.code, "GatewayTimeout" | "BadGateway" | "ReplyLost");
+    let may_still_land = matches!(operation.phase, Phase::Unknown { .. });
+    operation.intent.verb == Verb::Patch && may_still_land && operation.error.as_ref().is_some_and(is_silence)
 }
 
 /// Waits a little if the write was refused only for overlapping another, and otherwise gives the refusal back.
