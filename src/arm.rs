@@ -12,6 +12,7 @@ mod operation;
 pub(crate) mod pointer;
 pub(crate) mod precondition;
 pub(crate) mod query;
+pub mod references;
 pub(crate) mod reply;
 pub(crate) mod time;
 mod unambiguous;

@@ -162,7 +162,8 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
 fn only_prints(matches: &ArgMatches) -> bool {
     match matches.subcommand() {
         Some((
-            "list" | "show" | "violations" | "history" | "outputs" | "inspect" | "completions" | "env" | "whoami",
+            "list" | "show" | "violations" | "graph" | "history" | "outputs" | "inspect" | "completions" | "env"
+            | "whoami",
             _,
         )) => true,
         Some((_, inner)) => only_prints(inner),
@@ -199,6 +200,9 @@ fn new_runtime() -> std::io::Result<Runtime> {
 async fn dispatch(Cli { command, output, dry_run, context: context_name, plane }: Cli) -> anyhow::Result<()> {
     let takes_crd = matches!(command, Command::Provider(provider::Command::Show { .. }));
     ensure!(output != Format::Crd || takes_crd, "only `ucp provider show` has the output crd");
+    let draws = matches!(command, Command::Resource(resource::Command::Graph(_)));
+    let is_diagram = matches!(output, Format::Dot | Format::Mermaid);
+    ensure!(draws || !is_diagram, "only `ucp resource graph` has the outputs dot and mermaid");
     if dry_run {
         check_dry_run(&command)?;
     }

@@ -46,6 +46,7 @@ pub use sdk::client::{Changes, Client, Error, Operation, Pages, SyncOptions, Ver
 pub use sdk::client::{HeldRole, Identity, TokenSource};
 pub use sdk::crypto::new_token;
 pub use sdk::manifest::{Manifest, TypeManifest, VersionManifest};
+pub use sdk::references::{Graph, Neighbours, Reference};
 pub use sdk::registration::{ApiVersion, ResourceType, ServedBy};
 pub use sdk::resource::{Properties, Resource};
 pub use sdk::selector::Selector;

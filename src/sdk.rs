@@ -13,6 +13,7 @@ mod manifest_file;
 pub mod oidc;
 pub mod operator;
 pub mod redaction;
+pub mod references;
 mod registering;
 pub mod registration;
 pub mod resource;

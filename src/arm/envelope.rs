@@ -7,6 +7,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::json::{each_field, string};
+use super::references::References;
 use super::{Tags, is_terminal};
 
 #[cfg(feature = "server")]
@@ -32,6 +33,9 @@ pub struct Envelope {
     pub etag: Option<String>,
     /// Whether the resource has more than this.
     pub truncated: bool,
+    /// Whether its `properties` are worth searching for `references`, which takes the type's schema.
+    pub may_refer: bool,
+    pub references: References,
 }
 
 impl Envelope {
@@ -55,7 +59,7 @@ impl Envelope {
                 None => truncated = true,
             }
         }
-        Self { location, tags: kept, state, etag: etag.map(short_etag), truncated }
+        Self { location, tags: kept, state, etag: etag.map(short_etag), truncated, ..Self::default() }
     }
 
     pub fn is_running(&self) -> bool {

@@ -11,6 +11,7 @@ pub use super::envelope::Envelope;
 use super::envelope::Shortlist;
 use super::json::{content, decode, string};
 use super::message::Reply;
+use super::references::may_refer;
 use super::time::{MINUTE, Millis, SECOND};
 use super::{ErrorDetail, ResourceId, header, is_terminal};
 
@@ -65,7 +66,8 @@ impl Fields<'_> {
         let tags = self.tags.map(Shortlist::read).unwrap_or_default();
         let etag_in_body = text(self.etag);
         let etag = header::text(headers, &ETAG).or(etag_in_body.as_deref());
-        Envelope::fit(text(self.location).as_deref(), tags, state.as_deref(), etag)
+        let may_refer = self.properties.is_some_and(|raw| may_refer(raw.get()));
+        Envelope { may_refer, ..Envelope::fit(text(self.location).as_deref(), tags, state.as_deref(), etag) }
     }
 }
 
@@ -111,6 +113,16 @@ pub enum Verdict {
     Running { poll: Option<Poll>, resource: Option<Envelope>, retry_after: Option<Millis> },
     /// It may have been applied, or may still be.
     Unknown(ErrorDetail),
+}
+
+impl Verdict {
+    pub fn resource_mut(&mut self) -> Option<&mut Envelope> {
+        match self {
+            Self::Stored(resource) => Some(resource),
+            Self::Running { resource, .. } => resource.as_mut(),
+            _ => None,
+        }
+    }
 }
 
 pub fn classify(method: &Method, id: &ResourceId, reply: &Reply) -> Verdict {

@@ -40,6 +40,14 @@ impl Target {
         }
     }
 
+    pub fn names_resource(&self) -> bool {
+        self.type_or_id.is_some()
+    }
+
+    pub fn group(&self) -> Option<String> {
+        group_or_default(self.group.as_deref())
+    }
+
     /// The resource's ID, and the API version to call it with.
     pub async fn resolve(&self, client: &Client) -> anyhow::Result<(ResourceId, String)> {
         let id = self.id(client)?;

@@ -9,6 +9,7 @@ use super::confirm::{Consent, Unnamed, is_confirmable, losses};
 use super::context::Context;
 use super::output::{Table, counted, follow, line, note, text};
 use super::replacing::{confirm_erasing, left_out, read_record, write_record};
+use super::resource::graph::describe_dangling;
 use super::scope::group_id;
 use super::shape::Shape;
 
@@ -173,6 +174,7 @@ fn describe(name: &str, preview: &DeletionPreview, limit: usize) -> String {
             lines.push(format!("  {unshown} not named here"));
         }
     }
+    lines.extend(describe_dangling(&preview.dangling, limit));
     for name in &preview.undeclared_types {
         lines.push(format!("Undeclared: {name} does not say whether it is stateful, so nothing protects its data."));
     }

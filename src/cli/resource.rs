@@ -2,6 +2,7 @@
 
 mod create;
 mod edit;
+pub mod graph;
 pub mod list;
 mod subject;
 mod update;
@@ -42,6 +43,8 @@ pub enum Command {
     Invoke(Invoke),
     /// Show who changed a resource, and when
     History(Target),
+    /// Draw which resources use which
+    Graph(graph::Draw),
     /// Ask the provider now, and correct the inventory
     Refresh(Target),
     /// Drop rows from the inventory, and leave the resources alone
@@ -66,6 +69,7 @@ impl Command {
             Self::Delete(command) => command.run(context).await,
             Self::Invoke(command) => command.run(context).await,
             Self::Forget(command) => command.run(context).await,
+            Self::Graph(command) => command.run(context).await,
             Self::List(command) => command.run(context).await,
             Self::Show(target) => show(context, &target).await,
             Self::History(target) => history(context, &target).await,
@@ -95,9 +99,17 @@ impl Delete {
             let options = WriteOptions { keep_data, ..consent.options(&id, allowed) };
             client.delete(&id, &version, &options).await
         };
+        let dangling = graph::dangling_without(client, &id).await;
         let operation = consent.attempt(delete).await?;
         let name = short(&id);
-        let result = |deleted: bool| json!({"id": id, "deleted": deleted});
+        graph::describe_dangling(&dangling, usize::MAX).iter().for_each(output::note);
+        let result = |deleted: bool| {
+            let mut result = json!({"id": id, "deleted": deleted});
+            if !dangling.value.is_empty() {
+                result["dangling"] = json!(dangling.value);
+            }
+            result
+        };
         if waiting.no_wait && operation.is_running() {
             return output.done(&result(false), format_args!("Deleting {name}"));
         }

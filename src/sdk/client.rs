@@ -5,6 +5,7 @@ mod changes;
 mod connection;
 mod identity;
 mod operation;
+mod references;
 mod resources;
 
 pub use admin::SyncOptions;

@@ -41,6 +41,8 @@ pub struct TypeManifest {
     pub completed_by_operator: bool,
     #[serde(default)]
     pub dry_run: bool,
+    #[serde(default)]
+    pub protect_while_used: bool,
     pub validate: Option<bool>,
     #[serde(skip_serializing)]
     pub api_versions: BTreeMap<String, VersionManifest>,

@@ -21,6 +21,9 @@ impl TypeManifest {
         if stored["completedByOperator"] == true && !self.completed_by_operator {
             withdrawn.push("no longer declares completedByOperator".into());
         }
+        if stored["protectWhileUsed"] == true && !self.protect_while_used {
+            withdrawn.push("no longer declares protectWhileUsed".into());
+        }
         if stored["dryRun"] == true && !self.dry_run {
             withdrawn.push("no longer declares dryRun".into());
         }

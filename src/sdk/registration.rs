@@ -42,6 +42,9 @@ pub struct ResourceType {
     /// Its provider obeys `?dryRun=true`, so such requests are forwarded to it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub dry_run: bool,
+    /// Its resources cannot be deleted while the `properties` of another hold their ID.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub protect_while_used: bool,
     /// `false` lets bodies pass that do not fit the schema of their API version.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub validate: Option<bool>,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::references::Graph;
 use super::registration::{ApiVersion, ResourceType, ServedBy};
 use crate::arm::{ApiError, ErrorDetail, OperationStatus, ResourceId};
 
@@ -123,6 +124,9 @@ pub struct DeletionPreview {
     /// How many more of those there are.
     #[serde(default)]
     pub unnamed_records: usize,
+    /// The references to its resources from other groups.
+    #[serde(default)]
+    pub dangling: Graph,
     /// Stands for all that would go, named or not. A deletion that is given it removes nothing else.
     #[serde(default)]
     pub digest: String,

@@ -10,6 +10,7 @@ mod occupants;
 pub mod operations;
 pub mod providers;
 pub mod records;
+pub mod references;
 pub mod repair;
 pub mod sessions;
 pub mod sync;

@@ -10,6 +10,7 @@ pub mod properties;
 pub mod protection;
 pub mod quotas;
 pub mod record;
+pub mod references;
 pub mod removal;
 pub mod room;
 pub mod routing;

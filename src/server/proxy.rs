@@ -10,6 +10,7 @@ pub mod links;
 pub mod listing;
 pub mod policies;
 pub mod read;
+mod references;
 pub mod settling;
 pub mod upstream;
 mod write;

@@ -28,6 +28,7 @@ mod running;
 mod scan;
 mod sql;
 mod tallies;
+mod users;
 mod values;
 mod waiting;
 mod work;

@@ -32,6 +32,7 @@ mod policies;
 mod protection;
 mod proxying;
 mod quotas;
+mod references;
 mod registry;
 mod round_trips;
 mod schemas;

@@ -22,6 +22,10 @@ pub enum Format {
     Name,
     /// Kubernetes CustomResourceDefinitions, for `provider show`
     Crd,
+    /// Graphviz, for `resource graph`
+    Dot,
+    /// Mermaid, for `resource graph`
+    Mermaid,
 }
 
 #[derive(Clone, Copy)]
@@ -65,7 +69,7 @@ impl Output {
     /// Prints one result. `for_people` prints it when no other format is asked for, or it has no name.
     pub fn show(self, value: &impl Serialize, for_people: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()> {
         match self.format {
-            Format::Table | Format::Crd => for_people(),
+            Format::Table | Format::Crd | Format::Dot | Format::Mermaid => for_people(),
             Format::Json => json(value),
             Format::Yaml => yaml(value),
             Format::Csv => print(&csv::document(&serde_json::to_value(value)?)),
@@ -154,7 +158,9 @@ impl<const N: usize> Listing<N> {
         let is_first = std::mem::replace(&mut self.is_empty, false);
         let mut text = String::new();
         match self.format {
-            Format::Table | Format::Crd => return self.table.print(items.iter().map(row)),
+            Format::Table | Format::Crd | Format::Dot | Format::Mermaid => {
+                return self.table.print(items.iter().map(row));
+            }
             Format::Yaml => return yaml(&items),
             Format::Json if self.is_endless => {
                 for item in items {
@@ -192,8 +198,8 @@ impl<const N: usize> Listing<N> {
             Format::Json | Format::Yaml => line("[]"),
             Format::Csv => print(&csv::row(self.header)),
             Format::Name => Ok(()),
-            Format::Table | Format::Crd if hint.is_empty() => self.table.print([]),
-            Format::Table | Format::Crd => {
+            Format::Table | Format::Crd | Format::Dot | Format::Mermaid if hint.is_empty() => self.table.print([]),
+            Format::Table | Format::Crd | Format::Dot | Format::Mermaid => {
                 note(hint);
                 Ok(())
             }

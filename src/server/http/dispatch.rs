@@ -15,8 +15,8 @@ use crate::arm::time::millis;
 use crate::arm::{ApiError, Path, ResourceId, header};
 use crate::sdk::registration::REGISTRY;
 use crate::server::api::{
-    feed, groups, identity, inventory, metrics, operations, providers, records, repair, sessions, sync, tokens,
-    violations,
+    feed, groups, identity, inventory, metrics, operations, providers, records, references, repair, sessions, sync,
+    tokens, violations,
 };
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
@@ -93,6 +93,7 @@ impl Handlers {
             Endpoint::Resources => inventory::list(store, &call, &owner()?).await?,
             Endpoint::History => feed::history(store, &call, &plane()?).await?,
             Endpoint::Violations => violations::list(proxy, &call, &record(Kind::Policy, owner()?)?).await?,
+            Endpoint::References => references::get(store, &call, &owner()?).await?,
             Endpoint::Refresh => repair::refresh(proxy, &call, &plane()?).await?,
             Endpoint::Forget => repair::forget(store, &call, &plane()?).await?,
             Endpoint::Operations => operations::list(store, &call, &owner()?).await?,

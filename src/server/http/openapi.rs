@@ -47,6 +47,9 @@ fn operation(template: &str, description: &Value, parameters: &Value) -> Value {
     let in_query = description["query"].as_array().into_iter().flatten().filter_map(Value::as_str).map(|name| {
         let mut parameter = json!({"name": name, "in": "query"});
         json_patch::merge(&mut parameter, &parameters[name]);
+        if let Some(own) = description["parameters"].get(name) {
+            json_patch::merge(&mut parameter, own);
+        }
         parameter
     });
     let mut operation = json!({

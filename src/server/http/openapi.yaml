@@ -84,6 +84,10 @@ endpoints:
   Violations:
     summary: List the existing resources that break a policy
     response: {$ref: "#/components/schemas/Page", properties: {value: {items: {$ref: "#/components/schemas/Violation"}}}}
+  References:
+    summary: "What a resource uses, and what uses it; with no resourceId, all references of the scope"
+    parameters: {resourceId: {required: false}}
+    response: {anyOf: [{$ref: "#/components/schemas/Neighbours"}, {$ref: "#/components/schemas/Graph"}]}
   Operations:
     summary: List open and recently failed operations
     response: {$ref: "#/components/schemas/Page", properties: {value: {items: {$ref: "#/components/schemas/OpenOperation"}}}}
@@ -153,7 +157,7 @@ schemas:
   DeletionPreview:
     type: object
     required: [count, resources, undeclaredTypes, blockers]
-    properties: {count: {type: integer}, resources: *texts, records: *texts, unnamedRecords: {type: integer}, digest: *text, undeclaredTypes: *texts, blockers: {type: array, items: {$ref: "#/components/schemas/Error"}}}
+    properties: {count: {type: integer}, resources: *texts, records: *texts, unnamedRecords: {type: integer}, dangling: {$ref: "#/components/schemas/Graph"}, digest: *text, undeclaredTypes: *texts, blockers: {type: array, items: {$ref: "#/components/schemas/Error"}}}
   Summary:
     type: object
     required: [name, locations, resourceTypes, health, lastSweep]
@@ -194,6 +198,7 @@ schemas:
       replacedIf: *texts
       completedByOperator: {type: boolean}
       dryRun: {type: boolean}
+      protectWhileUsed: {type: boolean}
       validate: {type: boolean}
   ApiVersion: {type: object, properties: {schema: {type: object}}}
   Location:
@@ -205,6 +210,18 @@ schemas:
       servedBy: {enum: [Address, DefaultProvider, BuiltIn], readOnly: true}
       resourceTypes: {type: object, additionalProperties: {type: object, properties: {apiVersions: {type: object, additionalProperties: {type: object}}}}}
   Lock: {type: object, required: [level], properties: {level: {enum: [CanNotDelete, ReadOnly]}, notes: *text}}
+  Neighbours:
+    type: object
+    required: [uses, usedBy, hidden]
+    properties: {uses: *texts, usedBy: *texts, missing: *texts, hidden: {type: integer}, truncated: {type: boolean}, nextLink: *text}
+  Graph:
+    type: object
+    required: [value, hidden]
+    properties:
+      value: {type: array, items: {type: object, required: [user, used], properties: {user: *text, used: *text, missing: {type: boolean}}}}
+      hidden: {type: integer}
+      truncated: {type: boolean}
+      nextLink: *text
   Policy:
     type: object
     required: [rule]

@@ -37,6 +37,7 @@ pub enum Endpoint {
     Sync,
     ForgetProvider,
     Resources,
+    References,
     Refresh,
     Forget,
     Changes,
@@ -56,7 +57,8 @@ impl Endpoint {
         use Endpoint::*;
         match self {
             List(kind) | Get(kind) => matches!(kind, Kind::Stack | Kind::Webhook),
-            Resources | Changes | History | Operations | ResourceState | Status | Result | Summaries | Summary => true,
+            Resources | References | Changes | History | Operations | ResourceState | Status | Result | Summaries
+            | Summary => true,
             _ => false,
         }
     }
@@ -73,7 +75,7 @@ impl Endpoint {
             Self::Refresh => &["resourceId", "allowRemoval"],
             Self::Forget | Self::ResourceState => &["resourceId"],
             Self::Changes => &["after", "$top"],
-            Self::History => &["resourceId", "$top", "$skipToken"],
+            Self::History | Self::References => &["resourceId", "$top", "$skipToken"],
             Self::Violations => &["$filter", "$top", "$skipToken", "groups"],
             Self::Operations => &["$top", "$skipToken"],
             _ => &[],
@@ -109,6 +111,8 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
         ("/planes".into(), List(Kind::Plane)),
         (format!("{PLANE}/resources"), Resources),
         (format!("{GROUP}/resources"), Resources),
+        (format!("{PLANE}/references"), References),
+        (format!("{GROUP}/references"), References),
         (format!("{PLANE}/changes"), Changes),
         (format!("{GROUP}/changes"), Changes),
         (format!("{PLANE}/history"), History),

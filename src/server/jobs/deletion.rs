@@ -3,6 +3,7 @@
 mod absences;
 pub mod coverage;
 mod emptying;
+mod order;
 mod sending;
 mod survey;
 

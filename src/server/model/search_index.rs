@@ -5,6 +5,7 @@
 
 use std::ops::RangeInclusive;
 
+use super::tracking::Row;
 use crate::arm::filter::{Field, Filter};
 use crate::arm::{Item, ResourceId};
 use crate::sdk::crypto::fingerprint;
@@ -37,8 +38,7 @@ pub fn routed_by(plane_key: &str, namespace: &str, type_name: &str) -> [i64; 2] 
     ["type", "child of"].map(|field| fingerprint(&[plane_key, field, &resource_type]))
 }
 
-/// Every term of an item, sorted.
-pub fn of_item(item: &Item) -> Vec<i64> {
+fn of_item(item: &Item) -> Vec<i64> {
     let plane = item.id.plane_key();
     let mut terms = Vec::with_capacity(3 + 2 * item.tags.len());
     terms.extend(of_field(plane, Field::Type, &item.resource_type.to_lowercase()));
@@ -52,6 +52,18 @@ pub fn of_item(item: &Item) -> Vec<i64> {
         let name = name.to_lowercase();
         terms.extend([of_tag(plane, &name, None), of_tag(plane, &name, Some(value))]);
     }
+    terms
+}
+
+/// The term of the rows in a plane that refer to `used`.
+pub fn of_user(plane_key: &str, used: &ResourceId) -> i64 {
+    fingerprint(&[plane_key, "uses", used.key()])
+}
+
+/// Every term of a row, sorted.
+pub fn of_row(row: &Row) -> Vec<i64> {
+    let mut terms = of_item(&row.item);
+    terms.extend(row.references.ids.iter().map(|used| of_user(row.item.id.plane_key(), used)));
     terms.sort_unstable();
     terms.dedup();
     terms

@@ -130,9 +130,15 @@ struct Attempt<'a> {
 impl Attempt<'_> {
     /// Returns the reply and whether the resource is gone; or nothing, if it has changed since it was read.
     async fn commit(self, decided: Decided) -> Result<Option<(Reply, bool)>, ApiError> {
-        let Decided { mut reply, body, resource, error, schemas } = decided;
+        let Decided { mut reply, body, mut resource, error, schemas } = decided;
         let write = self.write.clone();
         let mut verdict = off_reactor(reply.body(), || classify(&self.call.method, &write.resource, &reply));
+        self.proxy
+            .add_references(&write.resource, body.as_deref().unwrap_or_default().as_bytes(), resource.as_mut())
+            .await;
+        if let Some((shown, stored)) = verdict.resource_mut().zip(resource.as_ref()) {
+            shown.references.clone_from(&stored.references);
+        }
         let links = write.rewrite(self.proxy, &self.admitted.route, self.call, &mut reply, &mut verdict);
         let is_deleted = body.is_none() && !matches!(verdict, Verdict::Running { .. });
         let outcome = Outcome { verdict, resource, error };

@@ -104,17 +104,21 @@ async fn track(proxy: &Arc<Proxy>, call: Call, write: Arc<Write>, request: Reque
         Err(Failure { sent: true, error }) => Verdict::Unknown(error.detail.brief()),
         Err(Failure { sent: false, .. }) => Verdict::Rejected { absent: false },
     };
+    if let Ok(reply) = &outcome {
+        proxy.add_references(&write.resource, reply.body(), verdict.resource_mut()).await;
+    }
     let links = match &mut outcome {
         Ok(reply) => write.rewrite(proxy, &admitted.route, &call, reply, &mut verdict),
         Err(_) => Links::default(),
     };
     // What was asked for is listed for a resource that the provider has accepted but not shown.
-    let asked = match verdict {
+    let mut asked = match verdict {
         Verdict::Running { resource: None, .. } => {
             off_reactor(&call.body, || Envelope::parse(&call.body)).unwrap_or_default()
         }
         _ => Envelope::default(),
     };
+    proxy.add_references(&write.resource, &call.body, Some(&mut asked)).await;
 
     let is_deleted = write.intent.verb == Verb::Delete && matches!(verdict, Verdict::Deleted | Verdict::Done);
     let settlement = Arc::new(Settlement { write, ticket, verdict, links, asked });

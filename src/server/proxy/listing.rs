@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use super::links::Rewriter;
 use super::{Proxy, settling};
 use crate::arm::json::off_reactor;
-use crate::arm::reply::{Envelope, Sighting, sighting};
+use crate::arm::reply::{Envelope, Sighting};
 use crate::arm::{ApiError, ErrorDetail, Page, ResourceId, is_within};
 use crate::sdk::crypto::fingerprint;
 use crate::sdk::registration::ResourceType;
@@ -67,8 +67,13 @@ impl<'a> Listing<'a> {
             crate::arm::json::decode(reply.body()).map_err(|_| unusable("It is not a page with a 'value' list."))?;
         let link = page.next_link.filter(|link| !link.is_empty());
         self.next = link.map(|link| Rewriter::new(self.proxy, self.route, &self.proxy.url, &target).target(&link));
-        let found: Vec<_> =
-            off_reactor(reply.body(), || page.value.iter().filter_map(|raw| self.member(raw)).collect());
+        let members: Vec<_> =
+            off_reactor(reply.body(), || page.value.iter().filter_map(|raw| Some((raw, self.member(raw)?))).collect());
+        let mut found = Vec::with_capacity(members.len());
+        for (raw, (id, mut resource)) in members {
+            self.proxy.add_references(&id, raw.get().as_bytes(), Some(&mut resource)).await;
+            found.push((id, resource));
+        }
         let is_new = match found.first() {
             Some((id, _)) => self.visited.insert(fingerprint(&[id.key()])),
             None => false,
@@ -133,5 +138,5 @@ pub async fn probe(
 ) -> Sighting {
     let target = id.target(route.version_for(id, version));
     let reply = settling::get(proxy, purpose, route, target, origin).await?;
-    off_reactor(reply.body(), || sighting(&reply))
+    proxy.sighting(id, &reply).await
 }

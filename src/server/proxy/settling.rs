@@ -11,7 +11,7 @@ use super::Proxy;
 use super::links::Rewriter;
 use crate::arm::json::off_reactor;
 use crate::arm::message::Reply;
-use crate::arm::reply::{Progress, Setback, Sighting, progress, sighting};
+use crate::arm::reply::{Progress, Setback, Sighting, progress};
 use crate::arm::{ApiError, ErrorDetail, Item, ResourceId, Verb};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::routing::{Route, provider_key};
@@ -104,7 +104,8 @@ async fn ask(proxy: &Proxy, Claim { id, route, task }: &Claim) -> Answer {
         Task::Requery { ticket, intent } => {
             let reply =
                 get(proxy, "requery", route, id.target(route.version_for(id, &intent.version)), &intent.origin).await;
-            Answer::Requeried(*ticket, reply.and_then(|reply| off_reactor(reply.body(), || sighting(&reply))))
+            let sighting = async { proxy.sighting(id, &reply?).await };
+            Answer::Requeried(*ticket, sighting.await)
         }
         Task::Poll { operation, poll, origin } => {
             let reply = get(proxy, "poll", route, poll.url.clone(), origin).await;

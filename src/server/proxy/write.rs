@@ -1,5 +1,7 @@
 //! One write to a resource, and the checks that every write passes, whoever serves it.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http::{Method, Request, StatusCode};
 use tokio::time::Instant;
@@ -11,6 +13,7 @@ use crate::arm::json::off_reactor;
 use crate::arm::message::{Reply, set};
 use crate::arm::reply::{MAX_URL, PollStyle, Verdict};
 use crate::arm::{ApiError, ResourceId, Verb};
+use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::policies::Policies;
 use crate::server::model::protection::Confirmed;
@@ -31,6 +34,7 @@ pub struct Write {
     pub(super) intent: Intent,
     /// Whose turns in the writer it uses.
     pub(super) share: String,
+    caller: Arc<Caller>,
     pub(super) is_dry_run: bool,
     /// What its body sets. A refusal waits for admission, so that rights are checked first.
     asked: Result<Asked, ApiError>,
@@ -87,6 +91,7 @@ impl Write {
             right,
             intent: Intent { verb, version: call.version(target)?.into_owned(), origin: call.origin.clone() },
             share: call.caller.identity().to_owned(),
+            caller: call.caller.clone(),
             is_dry_run: call.query().is_dry_run()?,
             confirmed: Confirmed::from_query(call.query()),
             for_deletion: None,
@@ -155,7 +160,7 @@ impl Write {
         Ok(Admitted { route, policies, is_changing: operations.iter().any(Operation::is_changing) })
     }
 
-    /// Refuses a write that would destroy what was not confirmed.
+    /// Refuses a write that would destroy what is in use, or what was not confirmed.
     pub(super) async fn guard(
         &self,
         proxy: &Proxy,
@@ -164,6 +169,9 @@ impl Write {
         deadline: Instant,
     ) -> Result<(), ApiError> {
         let Self { resource, intent, confirmed, .. } = self;
+        if intent.verb == Verb::Delete {
+            Box::pin(proxy.require_unused(&self.caller, resource, self.for_deletion.is_some())).await?;
+        }
         if !guard::applies(&proxy.store.catalog(), resource, intent.verb) {
             return Ok(());
         }

@@ -11,7 +11,7 @@ use super::tallies::Tallies;
 use super::values::{Expiring, Job, JobState};
 use crate::arm::message::to_json;
 use crate::arm::time::Millis;
-use crate::arm::{ApiError, Item, ResourceId};
+use crate::arm::{ApiError, ResourceId};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::counting::{ASSUMED, counted_state};
 use crate::server::model::record::Record;
@@ -118,14 +118,14 @@ impl LoadedEntry {
     }
 
     pub fn weight(&self) -> usize {
-        let of_row = self.stored_row.as_ref().map_or(0, |row| weight_of(&row.item));
+        let of_row = self.stored_row.as_ref().map_or(0, weight_of);
         of_row + 8 * ROW_WEIGHT * self.entry.pending.operations.len()
     }
 }
 
-fn weight_of(item: &Item) -> usize {
+fn weight_of(Row { item, references, .. }: &Row) -> usize {
     let tags = item.tags.iter().map(|(name, value)| name.len() + value.len() + 2 * ROW_WEIGHT);
-    item.id.as_str().len() + 4 * ROW_WEIGHT + tags.sum::<usize>()
+    item.id.as_str().len() + 4 * ROW_WEIGHT + tags.sum::<usize>() + references.bytes()
 }
 
 /// A job, an expiring value or an object.
@@ -217,7 +217,7 @@ impl Batch {
         }
 
         let events = &entry.announcements[earlier_events..];
-        self.weight += 4 * ROW_WEIGHT + events.iter().map(|event| 2 * weight_of(&event.row.item)).sum::<usize>();
+        self.weight += 4 * ROW_WEIGHT + events.iter().map(|event| 2 * weight_of(&event.row)).sum::<usize>();
         for revoked in removal::access_lost_by(catalog, events) {
             self.remove_record(&revoked);
         }

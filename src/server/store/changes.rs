@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use super::batch::{Batch, LoadedEntry, LoadedValue};
 use super::counts::Differences;
 use super::needs::Shelf;
+use super::resources::source_of;
 use super::sql::{Dialect, Table, Value};
 use super::values::{Job, JobState};
 use crate::arm::message::to_json;
@@ -119,7 +120,7 @@ impl Changes {
     fn terms_of(&self, row: Option<&Row>) -> Vec<(i64, i64)> {
         let Some(row) = row else { return Vec::new() };
         let number = self.written(row.number);
-        search_index::of_item(&row.item).into_iter().map(|term| (term, number)).collect()
+        search_index::of_row(row).into_iter().map(|term| (term, number)).collect()
     }
 
     fn add_row(&mut self, unit: usize, key: &str, loaded: &LoadedEntry) {
@@ -135,7 +136,7 @@ impl Changes {
             }
         }
         let Some(row) = &loaded.entry.row else { return self.gone_rows.push(unit, [key.into()]) };
-        let source = to_json(&(&row.version, &row.provider_etag));
+        let source = source_of(row);
         let number = self.written(row.number);
         self.rows.push(unit, [number.into(), key.into(), source.into(), to_json(&row.item).into()]);
     }

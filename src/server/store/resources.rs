@@ -7,6 +7,8 @@ use super::counters::Counters;
 use super::error::{Error, readable};
 use super::pages::{KeyRange, PageQuery, RowPage};
 use super::sql::{Fields, Table, gather};
+use crate::arm::message::to_json;
+use crate::arm::references::References;
 use crate::arm::{Item, ResourceId};
 use crate::server::model::tracking::Row;
 
@@ -63,11 +65,23 @@ impl ItemPage {
     }
 }
 
+/// The column `source`: the API version, the provider's ETag, and the references if there are any.
+#[derive(serde::Deserialize)]
+struct Source(String, Option<String>, #[serde(default)] References);
+
+pub(super) fn source_of(Row { version, provider_etag, references, .. }: &Row) -> String {
+    if references.is_empty() {
+        to_json(&(version, provider_etag))
+    } else {
+        to_json(&(version, provider_etag, references))
+    }
+}
+
 /// Reads the columns `number`, `source` and `item`.
 pub(super) fn read_row(mut fields: Fields) -> Result<Row, Error> {
     let number = fields.int()?;
-    let (version, provider_etag) = fields.json()?;
-    Ok(Row { number, version, provider_etag, item: fields.json()? })
+    let Source(version, provider_etag, references) = fields.json()?;
+    Ok(Row { number, version, provider_etag, references, item: fields.json()? })
 }
 
 impl Connection {

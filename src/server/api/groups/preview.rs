@@ -12,6 +12,7 @@ use crate::server::jobs::deletion::coverage::{Coverage, life, records_in, stacks
 use crate::server::model::catalog::Catalog;
 use crate::server::model::protection::{Confirmed, locked};
 use crate::server::model::record::Record;
+use crate::server::model::references::add_visible;
 use crate::server::model::routing::provider_key;
 use crate::server::proxy::{Call, Proxy, guard, listing};
 use crate::server::store::KeyRange;
@@ -29,6 +30,7 @@ pub struct Survey<'a> {
     digest: Context,
     /// The keys of the providers that have rows or operations in the group.
     providers: BTreeSet<String>,
+    listed: Vec<ResourceId>,
     unlisted: Vec<ResourceId>,
     undeclared: BTreeSet<String>,
     is_forbidden: bool,
@@ -45,6 +47,7 @@ impl<'a> Survey<'a> {
             coverage: Coverage::default(),
             digest: Context::new(&SHA256),
             providers: BTreeSet::new(),
+            listed: Vec::new(),
             unlisted: Vec::new(),
             undeclared: BTreeSet::new(),
             is_forbidden: false,
@@ -59,6 +62,7 @@ impl<'a> Survey<'a> {
             survey.providers.insert(provider_key(&row.item.id));
             survey.coverage.add_row(&row);
             survey.add_resource(&row.item.id, row.number);
+            survey.listed.push(row.item.id);
         }
         survey.add_records();
         for (id, version) in stacks_in(&proxy.store, &group.id).await? {
@@ -103,6 +107,10 @@ impl<'a> Survey<'a> {
         for (record, lock) in proxy.store.catalog().locks_against(group, Verb::Delete) {
             preview.blockers.push(locked(record, lock));
         }
+        preview.blockers.extend(proxy.reasons_in_use(&call.caller, group, group).await?);
+        let dangling = proxy.store.references_into(group, &self.listed, MAX_NAMED).await?;
+        preview.dangling.truncated = dangling.len() > MAX_NAMED;
+        add_visible(&mut preview.dangling, &proxy.store.catalog(), &call.caller, dangling);
         let mut candidates = guard::stateful_below(proxy, group, confirmed, true).await?;
         candidates.extend(self.unlisted);
         preview.blockers.extend(guard::retained_among(proxy, candidates, confirmed, &call.origin).await?);

@@ -115,7 +115,13 @@ mod tests {
             "name": name, "type": "A.B/c", "tags": {}, "provisioningState": "Succeeded",
             "createdTime": "2025-01-01T00:00:00Z", "changedTime": "2025-01-01T00:00:00Z",
         });
-        Row { number, item: serde_json::from_value(item).unwrap(), version: String::new(), provider_etag: None }
+        Row {
+            number,
+            item: serde_json::from_value(item).unwrap(),
+            version: String::new(),
+            provider_etag: None,
+            references: Default::default(),
+        }
     }
 
     #[test]

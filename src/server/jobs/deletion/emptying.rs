@@ -1,5 +1,5 @@
-//! Emptying a group, in passes. Each pass tries every resource once, children before their parents;
-//! passes go on for as long as one makes progress. All that must survive a crash is in the inventory or the job.
+//! Emptying a group, in passes. Each pass tries every resource once, children before their parents and users before
+//! what they use; passes go on for as long as one makes progress. All that must survive a crash is in the inventory or the job.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::absences::Absences;
 use super::coverage::Coverage;
+use super::order::Order;
 use super::sending::{Refusal, Sender};
 use super::survey::{self, Occupant, Occupants};
 use super::{Deletion, end};
@@ -128,7 +129,8 @@ impl Emptying<'_> {
         let mut has_waited = false;
         self.refusals.clear();
         loop {
-            let ready = survey::ready(&occupants, &tried);
+            let mut order = Order::of(&occupants);
+            let mut ready = survey::ready(&occupants, &order, &tried);
             if ready.is_empty() {
                 let is_at_rest = occupants.values().all(|occupant| !occupant.is_progressing);
                 if is_at_rest {
@@ -139,16 +141,50 @@ impl Emptying<'_> {
                 occupants = self.survey_later().await?;
                 continue;
             }
-            tried.extend(ready.iter().map(|occupant| occupant.id.key().to_owned()));
-            let mut left = occupants.len();
-            for step in ready.chunks(DELETES_PER_STEP) {
-                self.report_progress(left).await?;
-                self.check_coverage_of(step).await?;
-                self.delete(step).await?;
-                left -= step.len();
+            // A chain of references is followed without a survey for each link.
+            while !ready.is_empty() {
+                self.delete_in_steps(&occupants, &ready).await?;
+                let freed = self.note_gone(&mut occupants, &mut order, &ready).await?;
+                tried.extend(ready);
+                let is_ready = |key: &String| !tried.contains(key) && survey::is_plainly_ready(&occupants, key);
+                ready = freed.into_iter().filter(is_ready).collect();
             }
             occupants = self.survey().await?;
         }
+    }
+
+    async fn delete_in_steps(&mut self, occupants: &Occupants, keys: &[String]) -> Result<(), ApiError> {
+        let ready: Vec<_> = keys.iter().filter_map(|key| occupants.get(key)).collect();
+        let mut left = occupants.len();
+        for step in ready.chunks(DELETES_PER_STEP) {
+            self.report_progress(left).await?;
+            self.check_coverage_of(step).await?;
+            self.delete(step).await?;
+            left -= step.len();
+        }
+        Ok(())
+    }
+
+    /// Drops those of `tried` that have no row now. Returns the keys of those that only they used.
+    async fn note_gone(
+        &self,
+        occupants: &mut Occupants,
+        order: &mut Order,
+        tried: &[String],
+    ) -> Result<Vec<String>, ApiError> {
+        let mut freed = Vec::new();
+        if order.is_empty() {
+            return Ok(freed);
+        }
+        for keys in tried.chunks(ROWS_AT_ONCE) {
+            let ids: Vec<_> = keys.iter().filter_map(|key| Some(occupants.get(key)?.id.clone())).collect();
+            let rows = self.proxy.store.reader().await?.rows(&ids).await?;
+            for key in keys.iter().filter(|key| !rows.contains_key(*key)) {
+                occupants.remove(key);
+                freed.extend(order.remove(key));
+            }
+        }
+        Ok(freed)
     }
 
     /// Each provider goes at its own pace, so that a silent one delays no other.
@@ -283,10 +319,14 @@ impl Emptying<'_> {
     async fn blocked(&mut self, reason: &str) -> Result<ErrorDetail, ApiError> {
         let occupants = self.survey().await?;
         let message = format!("{reason}; {} remain, and the group is usable again.", occupants.len());
+        let order = Order::of(&occupants);
         let mut details = Vec::new();
         for (key, occupant) in occupants.into_iter().take(MAX_NAMED) {
             let error = match (self.refusals.remove(&key), occupant.error) {
                 (Some(refusal), _) => refusal.error,
+                (None, _) if order.is_used(&key) => {
+                    ErrorDetail::new("ResourceInUse", "A resource that remains uses it.")
+                }
                 (None, Some(error)) => error,
                 (None, None) if occupant.is_progressing => {
                     ErrorDetail::new("ResourceExists", "An operation on it is still running.")

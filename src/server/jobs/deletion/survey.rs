@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use futures_util::TryStreamExt;
 
+use super::order::Order;
 use crate::arm::time::{MINUTE, Millis};
 use crate::arm::{ErrorDetail, ResourceId, Verb};
 use crate::server::model::routing::provider_key;
-use crate::server::model::tracking::{Pending, Phase};
+use crate::server::model::tracking::{Pending, Phase, Row};
 use crate::server::store::{self, KeyRange, Store};
 
 /// How long a state such as `Creating` keeps the passes going, with no URL to poll.
@@ -29,6 +30,7 @@ pub struct Occupant {
     /// Its state says that the provider is at work, and nothing else will tell when that ends.
     pub is_in_transition: bool,
     pub error: Option<ErrorDetail>,
+    pub uses: Vec<ResourceId>,
 }
 
 impl Occupant {
@@ -41,6 +43,7 @@ impl Occupant {
             is_progressing: false,
             is_in_transition: false,
             error: None,
+            uses: Vec::new(),
         }
     }
 
@@ -85,12 +88,13 @@ pub async fn survey(store: &Store, group: &ResourceId) -> Result<Occupants, stor
         }
     }
 
-    let mut items = store.items(KeyRange::below(group.key()));
-    while let Some(item) = items.try_next().await? {
+    let mut rows = store.rows(KeyRange::below(group.key()));
+    while let Some(Row { item, references, .. }) = rows.try_next().await? {
         // Some providers rest in a state of their own, such as `Ready`.
         let is_at_work = item.provisioning_state.ends_with("ing") || item.provisioning_state == "Accepted";
         let occupant = occupants.entry(item.id.key().to_owned()).or_insert_with(|| Occupant::at_rest(item.id));
         occupant.is_listed = true;
+        occupant.uses = references.ids;
         occupant.is_in_transition &= is_at_work;
     }
 
@@ -105,8 +109,8 @@ pub async fn survey(store: &Store, group: &ResourceId) -> Result<Occupants, stor
     Ok(occupants)
 }
 
-/// Those that have not been `tried`, and wait neither for an operation nor for a child.
-pub fn ready<'a>(occupants: &'a Occupants, tried: &HashSet<String>) -> Vec<&'a Occupant> {
+/// The keys of those that have not been `tried`, and wait for no operation, child or user.
+pub fn ready(occupants: &Occupants, order: &Order, tried: &HashSet<String>) -> Vec<String> {
     let mut ready = Vec::new();
     let mut parents = HashSet::new();
     for (key, occupant) in occupants {
@@ -114,12 +118,19 @@ pub fn ready<'a>(occupants: &'a Occupants, tried: &HashSet<String>) -> Vec<&'a O
         if occupant.is_busy || is_untried {
             parents.extend(occupant.id.lineage().filter(|above| above != key));
         }
-        if is_untried && !occupant.is_busy {
-            ready.push(occupant);
+        if is_untried && !occupant.is_busy && !order.is_used(key) {
+            ready.push(key.clone());
         }
     }
-    ready.retain(|occupant| !parents.contains(occupant.id.key()));
+    ready.retain(|key| !parents.contains(key.as_str()));
     ready
+}
+
+/// Whether a resource that nothing uses is sure to be ready, without a look at all the others.
+pub fn is_plainly_ready(occupants: &Occupants, key: &str) -> bool {
+    let KeyRange { from, before } = KeyRange::below(key);
+    let has_children = occupants.range(from..before).next().is_some();
+    !has_children && occupants.get(key).is_some_and(|occupant| occupant.is_listed && !occupant.is_busy)
 }
 
 /// Groups them by their provider's key.

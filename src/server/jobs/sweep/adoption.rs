@@ -105,7 +105,7 @@ async fn compare(pass: &Pass<'_>, page: Vec<(ResourceId, Envelope)>, findings: &
     let mut unknown = Vec::new();
     for (id, resource) in page {
         let row = rows.get(id.key());
-        let differs = row.is_some_and(|row| row.is_outdated_by(&resource));
+        let differs = row.is_some_and(|row| row.lags_behind(&resource));
         if !differs && findings.confirmed.len() < MAX_REMEMBERED {
             let is_repeat = !findings.confirmed.insert(fingerprint(id.key()));
             if is_repeat {

@@ -93,7 +93,7 @@ async fn ask_and_repair(pass: &Pass<'_>, findings: &mut Findings) -> Result<Opti
                 Ok(None) => answers.note_missing(pass, &row),
                 Ok(Some(resource)) => {
                     findings.is_present = true;
-                    if row.is_outdated_by(&resource) {
+                    if row.lags_behind(&resource) {
                         differing.push(row.item.id);
                     }
                 }

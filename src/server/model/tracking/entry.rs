@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::operation::{Intent, Moment, Operation, Origin, Phase};
 use super::serial::Serial;
+use crate::arm::references::References;
 use crate::arm::reply::{Envelope, Poll};
 use crate::arm::time::Millis;
 use crate::arm::{Change, ErrorDetail, Item, ResourceId, Verb};
@@ -19,6 +20,7 @@ pub struct Row {
     /// The API version to ask the provider with.
     pub version: String,
     pub provider_etag: Option<String>,
+    pub references: References,
 }
 
 impl Row {

@@ -14,6 +14,11 @@ impl Row {
         self.differs_from(resource) || self.item.truncated != resource.truncated
     }
 
+    /// The same, or its references, which change without an event.
+    pub fn lags_behind(&self, resource: &Envelope) -> bool {
+        self.is_outdated_by(resource) || self.references != resource.references
+    }
+
     /// What is listed, less the state. Release 0.1.0 stored rows of any size, so it is fitted again.
     fn envelope(&self) -> Envelope {
         let mut tags = Shortlist::default();
@@ -22,6 +27,7 @@ impl Row {
         }
         let mut envelope = Envelope::fit(self.item.location.as_deref(), tags, None, self.provider_etag.as_deref());
         envelope.truncated |= self.item.truncated;
+        envelope.references.clone_from(&self.references);
         envelope
     }
 }
@@ -163,10 +169,9 @@ impl Entry {
         let differs = self.row.as_ref().is_none_or(|row| row.is_outdated_by(&resource));
         let announcers = if writers.is_empty() && differs { std::slice::from_ref(cause) } else { writers };
         let Some(latest) = announcers.last() else {
-            if let Some(row) = &mut self.row
-                && resource.etag.is_some()
-            {
-                row.provider_etag = resource.etag;
+            if let Some(row) = &mut self.row {
+                row.provider_etag = resource.etag.or(row.provider_etag.take());
+                row.references = resource.references;
             }
             return;
         };
@@ -194,6 +199,7 @@ impl Entry {
             },
             version: latest.version.clone(),
             provider_etag: resource.etag,
+            references: resource.references,
         };
         for (index, intent) in announcers.iter().enumerate() {
             let number = if index == 0 { first_event } else { at.next() };

@@ -1,0 +1,106 @@
+//! Finding what uses a resource. Each reference of a row is one of its terms.
+
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+
+use serde::Deserialize;
+
+use super::Store;
+use super::connection::Connection;
+use super::error::{Error, readable};
+use super::resources::{FIRST_OF_TERM, TermPosition};
+use super::sql::{Table, Value, gather};
+use crate::arm::{ResourceId, is_within};
+use crate::sdk::references::Reference;
+use crate::server::model::search_index::{groups_within, of_user};
+
+const PAGE: usize = 1000;
+/// An item begins with its ID, whose JSON is no longer than this.
+const START_OF_ITEM: &str = "coalesce((SELECT substr(item, 1, 4010) FROM resources WHERE number = terms.number), '')";
+
+pub struct Users {
+    pub ids: Vec<ResourceId>,
+    /// Where the next page begins, unless this is the last.
+    pub rest: Option<TermPosition>,
+}
+
+fn leading_id(item: &str) -> Result<ResourceId, Error> {
+    let rest = item.strip_prefix(r#"{"id":"#).unwrap_or_default();
+    Ok(ResourceId::deserialize(&mut serde_json::Deserializer::from_str(rest))?)
+}
+
+/// The bounds of the groups that lie wholly in `scope`. A resource has none.
+fn groups_in(scope: &ResourceId) -> [Value; 2] {
+    let groups = if scope.is_scope() { groups_within(scope) } else { RangeInclusive::new(1, 0) };
+    [*groups.start(), *groups.end()].map(Value::Int)
+}
+
+impl Connection {
+    /// The users of `used`, less those in the groups of `scope`.
+    pub async fn users(
+        &mut self,
+        scope: &ResourceId,
+        used: &ResourceId,
+        after: TermPosition,
+        limit: usize,
+    ) -> Result<Users, Error> {
+        let source = "FROM terms WHERE (term, grp, number) > ($1, $2, $3) AND term <= $1 AND grp NOT BETWEEN $4 AND $5
+                      ORDER BY term, grp, number LIMIT $6 + 0";
+        let [first, last] = groups_in(scope);
+        let term = of_user(scope.plane_key(), used);
+        let arguments = [term.into(), after.0.into(), after.1.into(), first, last, (limit + 1).into()];
+        let rows = self.select(&["grp", "number", START_OF_ITEM], source, &arguments).await?;
+        let mut ids = Vec::new();
+        let mut position = after;
+        for mut fields in rows.iter().take(limit) {
+            position = (fields.int()?, fields.int()?);
+            ids.extend(readable("a resource's user", leading_id(fields.text()?)));
+        }
+        Ok(Users { ids, rest: (rows.lines().count() > limit).then_some(position) })
+    }
+
+    /// Those for which [`Self::users`] would give any.
+    async fn used_among<'a>(
+        &mut self,
+        scope: &ResourceId,
+        ids: &'a [ResourceId],
+    ) -> Result<Vec<&'a ResourceId>, Error> {
+        let bounds = groups_in(scope);
+        let mut table = Table::default();
+        for (index, id) in ids.iter().enumerate() {
+            table.push([index.into(), of_user(scope.plane_key(), id).into()].into_iter().chain(bounds.clone()));
+        }
+        let source = "FROM {rows} WHERE (SELECT 1 FROM terms WHERE term = b AND grp NOT BETWEEN c AND d LIMIT 1) = 1";
+        let rows = self.run_with(&format!("SELECT {}", gather(&["a"], source)), table).await?;
+        let used: HashSet<usize> = rows.lines().filter_map(|index| index.parse().ok()).collect();
+        Ok(ids.iter().enumerate().filter(|(index, _)| used.contains(index)).map(|(_, id)| id).collect())
+    }
+}
+
+impl Store {
+    /// The references to `ids` from outside `scope`, which holds them. It stops once it has more than `enough`.
+    pub async fn references_into(
+        &self,
+        scope: &ResourceId,
+        ids: &[ResourceId],
+        enough: usize,
+    ) -> Result<Vec<Reference>, Error> {
+        let mut found = Vec::new();
+        for chunk in ids.chunks(PAGE) {
+            let all_used = self.reader().await?.used_among(scope, chunk).await?;
+            for used in all_used {
+                let mut rest = Some(FIRST_OF_TERM);
+                while let Some(after) = rest {
+                    let users = self.reader().await?.users(scope, used, after, PAGE).await?;
+                    let outside = users.ids.into_iter().filter(|user| !is_within(user.key(), scope.key()));
+                    found.extend(outside.map(|user| Reference { user, used: used.clone(), missing: false }));
+                    if found.len() > enough {
+                        return Ok(found);
+                    }
+                    rest = users.rest;
+                }
+            }
+        }
+        Ok(found)
+    }
+}
