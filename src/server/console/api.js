@@ -39,8 +39,8 @@ const unreachable = () => new Refusal(0, { message: "The server cannot be reache
 /** @param {unknown} error @param {...number} statuses */
 export const hasStatus = (error, ...statuses) => error instanceof Refusal && statuses.includes(error.status);
 
-/** Whether the same request may work later. A proxy in front answers 502 or 504. @param {unknown} error */
-export const mayPass = (error) => hasStatus(error, 0, 429, 502, 503, 504);
+/** Whether the server is away or busy. A 502 or 504 without a code is from a proxy in front. @param {unknown} error */
+export const mayPass = (error) => error instanceof Refusal && (hasStatus(error, 0, 429, 503) || (hasStatus(error, 502, 504) && !error.code));
 
 /** The reads that are waiting for the server, each with its reason. @type {Map<object, string>} */
 const waiting = new Map();

@@ -34,7 +34,7 @@ function failure({ provisioningError, error, properties }) {
   if (!/^(failed|canceled)$/i.test(properties?.provisioningState)) return null;
   const places = [provisioningError, error, properties.provisioningError, properties.error, properties.status?.error, properties.status];
   const cause = places.find((place) => typeof place?.message === "string");
-  return cause ? problem({ message: `It failed: ${cause.message}` }) : notice("The provider's answer does not say why it failed.", "busy");
+  return cause ? problem({ message: `It failed: ${cause.message}` }) : notice("This answer gives no reason. If an operation failed in the last day, its error is above.");
 }
 
 /** @param {View} view @param {AbortSignal} signal */
@@ -45,7 +45,7 @@ async function fromProvider(view, signal) {
   const declared = Object.entries(resourceTypes).find(([name]) => name.toLowerCase() === type.toLowerCase())?.[1];
   const version = declared?.defaultApiVersion ?? Object.keys(declared?.apiVersions ?? {}).pop() ?? "";
   try {
-    // Sent once, since a 502 here is the provider's failure and not the server's.
+    // Sent once, since a 503 here may be the provider's failure and not the server's.
     const response = await send(`${path(view.name)}?api-version=${encodeURIComponent(version)}`, { signal });
     const body = withoutSecrets(await response.json(), declared);
     return [failure(body), h("div", { className: "card", tabIndex: 0 }, h("pre", {}, JSON.stringify(body, null, 2)))];

@@ -23,6 +23,24 @@ test("controls follow the user's roles, and a revocation signs them out", async 
   assert.doesNotMatch(await page.words(), /token:jo|Sign out/);
 });
 
+test("a team finds its way in its own subscription", async (t) => {
+  const stage = await Stage.new(t);
+  const group = "/subscriptions/team/resourceGroups/g1";
+  for (const id of ["/subscriptions/team", group, `${group}/providers/Acme.Shop/widgets/ours`, widget("theirs")]) await stage.put(id);
+  const token = await stage.cli("token issue jo");
+  await stage.cli("role assign token:jo Contributor --scope /subscriptions/team");
+  const page = await stage.open("groups", token);
+  await page.getByRole("link", { name: "team/g1" }).click();
+  await page.getByRole("link", { name: "ours" }).click();
+  await Promise.all([page.see('"provisioningState"'), page.see("1 change")]);
+  await page.getByRole("link", { name: "Group g1" }).click();
+  await page.getByRole("link", { name: "Delete group…" }).click();
+  await page.getByLabel("Type g1 to confirm").fill("g1");
+  await page.press("Delete the group");
+  await page.see("g1 is deleted");
+  assert.ok((await stage.call("GET", widget("theirs"))).ok);
+});
+
 test("a used link, a mangled token and a stray % each get their own answer", async (t) => {
   const stage = await Stage.new(t);
   const page = await stage.visit(stage.url);
