@@ -99,10 +99,6 @@ impl Caller {
         self.is_admin
     }
 
-    pub fn groups(&self) -> &[String] {
-        self.principals.get(1..).unwrap_or_default()
-    }
-
     pub fn expires(&self) -> Option<Timestamp> {
         self.expires
     }
