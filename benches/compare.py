@@ -3,21 +3,33 @@
 import base64
 import json
 import re
-import statistics
 import time
 from collections.abc import Callable, Iterator
 from urllib.parse import urlsplit
 
-from rig import BODY, GROUP, PLANE, VERSION, WIDGETS, Rig, Server, free_port, tool, usage, wait_until
+from rig import BODY, GROUP, PLANE, VERSION, WIDGETS, Load, Rig, Server, free_port, tool, usage, wait_until
 
 TLS = ("--tls-cert", "tls.crt", "--tls-key", "tls.key")
+ROUNDS = 5
 
 
-def ratio(what: str, ours: Callable[[], float], peer: str, theirs: Callable[[], float], rounds: int = 3) -> str:
-    """The rounds alternate, and the one with the median ratio is given."""
-    pairs = sorted(((ours(), theirs()) for _ in range(rounds)), key=lambda pair: pair[0] / pair[1])
-    own, other = pairs[len(pairs) // 2]
-    return f"{what}: {own:,.0f}/s, {own / other:.3g}x {peer} ({other:,.0f}/s)"
+def ratio(what: str, ours: Callable[[], float], peer: str, theirs: Callable[[], float]) -> str:
+    """The rounds alternate. The one with the median ratio is given, with the range of all."""
+    pairs = sorted(((ours(), theirs()) for _ in range(ROUNDS)), key=lambda pair: pair[0] / pair[1])
+    ratios = [own / other for own, other in pairs]
+    own, other = pairs[ROUNDS // 2]
+    return f"{what}: {own:,.0f}/s, {own / other:.3g}x ({ratios[0]:.3g} to {ratios[-1]:.3g}) {peer} ({other:,.0f}/s)"
+
+
+def at_half_load(what: str, load: Callable[[float], Load]) -> str:
+    """`load` takes a rate, or 0 for all that it can get."""
+    half = load(load(0).rate / 2)
+    return f"{what}, at {half.rate:,.0f}/s: 99% within {half.percentile_99}"
+
+
+def latencies(rig: Rig, name: str, server: Server, collection: str) -> Iterator[str]:
+    yield at_half_load(f"read, {name}", lambda rate: rig.load(server, f'"{collection}/a{VERSION}"', rate=rate))
+    yield at_half_load(f"write, {name}", lambda rate: rig.creates(server, collection, rate=rate))
 
 
 def nginx(rig: Rig) -> Iterator[str]:
@@ -29,6 +41,8 @@ def nginx(rig: Rig) -> Iterator[str]:
     spent, peak = usage(ucp.pid)
     yield f"a write takes {1e6 / made.rate:.0f} us, of which ucp's process computes {(spent - before) * 1e6 / made.count:.0f}; peak {peak:.0f} MB"
     yield f"one client alone: {1e3 / rig.creates(ucp, connections=1).rate:.2f} ms a write"
+    yield from latencies(rig, "ucp", ucp, WIDGETS)
+    yield from latencies(rig, "nginx", peer, WIDGETS)
 
 
 def sign_jwt(rig: Rig) -> tuple[str, str]:
@@ -140,13 +154,18 @@ def kubernetes(rig: Rig) -> Iterator[str]:
     ucp.register("Acme.Kinds", None, ["apps"], schema)
     ucp.call("PUT", kinds + "/a" + VERSION, json.loads(BODY))
 
-    def custom_resources() -> float:
-        rate = rig.load(peer, f'"{apps}"', "POST", "'" + app.replace("NAME", "' .. name .. '") + "'").rate
+    def custom_resources(rate: float = 0) -> Load:
+        load = rig.load(peer, f'"{apps}"', "POST", "'" + app.replace("NAME", "' .. name .. '") + "'", rate=rate)
         time.sleep(1)  # Its garbage collection would run on ucp's time.
-        return rate
+        return load
 
-    yield ratio("tracked PUT", lambda: rig.creates(ucp).rate, "kube-apiserver", custom_resources)
-    yield ratio("create a built-in kind", lambda: rig.creates(ucp, kinds).rate, "kube-apiserver", custom_resources)
+    yield ratio("tracked PUT", lambda: rig.creates(ucp).rate, "kube-apiserver", lambda: custom_resources().rate)
+    yield ratio(
+        "create a built-in kind",
+        lambda: rig.creates(ucp, kinds).rate,
+        "kube-apiserver",
+        lambda: custom_resources().rate,
+    )
     yield ratio(
         "read a built-in kind",
         lambda: rig.reads(ucp, kinds + "/a" + VERSION),
@@ -160,6 +179,9 @@ def kubernetes(rig: Rig) -> Iterator[str]:
         "kube-apiserver",
         lambda: rig.reads(peer, apps + "?limit=100", 8),
     )
+    yield from latencies(rig, "ucp", ucp, kinds)
+    yield at_half_load("read, kube-apiserver", lambda rate: rig.load(peer, f'"{apps}/a"', rate=rate))
+    yield at_half_load("write, kube-apiserver", custom_resources)
     yield f"peak memory: {usage(ucp.pid)[1]:.0f} MB; kube-apiserver and etcd {usage(peer.pid)[1] + usage(etcd.pid)[1]:.0f} MB"
 
 
@@ -169,5 +191,4 @@ def other_ucp(rig: Rig, url: str) -> Iterator[str]:
         raise SystemExit("--peer must be on loopback")
     ucp, peer = rig.ucp(), rig.prepare(Server(url.rstrip("/")))
     yield ratio("proxied GET", lambda: rig.reads(ucp), "the peer", lambda: rig.reads(peer))
-    rates = [[rig.creates(server).rate for _ in range(3)] for server in (ucp, peer)]
-    yield ratio("tracked PUT", lambda: statistics.median(rates[0]), "the peer", lambda: statistics.median(rates[1]), 1)
+    yield ratio("tracked PUT", lambda: rig.creates(ucp).rate, "the peer", lambda: rig.creates(peer).rate)

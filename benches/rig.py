@@ -44,6 +44,12 @@ server {
     add_header Azure-AsyncOperation %(plane)s/providers/Acme.Shop/locations/global/operationStatuses/$1$is_args$args;
     return 201 '{"id":"$uri","properties":{"provisioningState":"Accepted"}}';
   }
+  location ~ /brief/ {
+    if ($request_method = GET) { return 200 $resource; }
+    add_header Azure-AsyncOperation %(plane)s/providers/Acme.Shop/locations/global/operationStatuses/over$is_args$args;
+    return 201 '{"id":"$uri","properties":{"provisioningState":"Accepted"}}';
+  }
+  location ~ /operationStatuses/over$ { return 200 '{"status":"Succeeded"}'; }
   location ~ /operationStatuses/ {
     access_log slow.log calls buffer=1m flush=200ms; add_header Retry-After 60; return 200 '{"status":"InProgress"}';
   }
@@ -131,7 +137,7 @@ class Server:
     def put(self, target: str, properties: object) -> None:
         """Writes a record. Radius's are asynchronous, so it waits for the state."""
         target += "?api-version=2023-10-01-preview"
-        located = {"location": "global"} if target.count("/") in (5, 7) else {}
+        located = {"location": "global"} if target.count("/") in (5, 7) and "System.Authorization" not in target else {}
         status, body, _ = self.call("PUT", target, {**located, "properties": properties})
         assert status in (200, 201), (target, status, body)
         if body.get("properties", {}).get("provisioningState", "Succeeded") != "Succeeded":
@@ -151,7 +157,41 @@ class Server:
 class Load:
     rate: float
     count: int
-    slowest: str
+    slowest: str = ""
+    percentile_99: str = ""
+
+
+class Postgres:
+    """A PostgreSQL server on core 0, which ends with its rig."""
+
+    def __init__(self, rig: "Rig", primary: "Postgres | None" = None) -> None:
+        self.rig = rig
+        self.port = free_port()
+        self.url = f"postgres://postgres@127.0.0.1:{self.port}"
+        self.data = rig.folder / f"postgres{self.port}"
+        self.data.mkdir(mode=0o700)
+        if os.geteuid() == 0:
+            shutil.chown(self.data, "postgres")
+        if primary:
+            self.run("pg_basebackup", "-d", primary.url, "-R", "-c", "fast", "-N")
+        else:
+            self.run("initdb", "-A", "trust", "-E", "UTF8", "-U", "postgres", "-N")
+
+    def run(self, program: str, *words: str) -> None:
+        programs = self.rig.run("pg_config", "--bindir").strip()
+        user = ["runuser", "-u", "postgres", "--"] if os.geteuid() == 0 else []
+        self.rig.run("taskset", "-c", "0", *user, f"{programs}/{program}", "-D", str(self.data), *words)
+
+    def start(self, options: str = "") -> "Postgres":
+        self.run(
+            "pg_ctl", "-w", "-l", f"{self.data}/log", "-o", f"-h 127.0.0.1 -p {self.port} -k '' {options}", "start"
+        )
+        self.rig.callback(self.crash)
+        return self
+
+    def crash(self) -> None:
+        if (self.data / "postmaster.pid").exists():
+            self.run("pg_ctl", "-w", "-m", "immediate", "stop")
 
 
 class Rig(ExitStack):
@@ -173,7 +213,7 @@ class Rig(ExitStack):
             self.provider_port,
             PROVIDER % {"port": self.provider_port, "note": "x" * 70, "plane": PLANE, "folder": self.folder},
         )
-        self.postgres = self.start_postgres() if on_postgres else None
+        self.postgres = Postgres(self).start().url if on_postgres else None
 
     def run(self, *command: str, **environment: str) -> str:
         done = subprocess.run(
@@ -183,11 +223,11 @@ class Rig(ExitStack):
         return done.stdout
 
     def start(self, core: int, *command: str, **environment: str) -> "subprocess.Popen[bytes]":
-        log = self.enter_context(open(self.folder / f"{uuid.uuid4().hex}.log", "wb"))  # noqa: SIM115
         env = {**os.environ, "HOME": str(self.folder), **environment}
-        process = subprocess.Popen(
-            ["taskset", "-c", str(core), *command], cwd=self.folder, env=env, stdout=log, stderr=log
-        )
+        with open(self.folder / f"{uuid.uuid4().hex}.log", "wb") as log:
+            process = subprocess.Popen(
+                ["taskset", "-c", str(core), *command], cwd=self.folder, env=env, stdout=log, stderr=log
+            )
         self.callback(process.wait)
         self.callback(process.kill)
         return process
@@ -208,18 +248,6 @@ class Rig(ExitStack):
         servers = FORWARDER % {"port": port, "provider": self.provider_port, "options": options}
         return self.nginx(0, port, servers, "https" if "ssl" in options else "http")
 
-    def start_postgres(self) -> str:
-        programs, port, data = self.run("pg_config", "--bindir").strip(), free_port(), self.folder / "postgres"
-        data.mkdir()
-        user = ["runuser", "-u", "postgres", "--"] if os.geteuid() == 0 else []
-        if user:
-            shutil.chown(data, "postgres")
-        self.run(*user, f"{programs}/initdb", "-A", "trust", "-U", "postgres", "-N", "-D", str(data))
-        control = [*user, f"{programs}/pg_ctl", "-w", "-D", str(data)]
-        self.run("taskset", "-c", "0", *control, "-l", f"{data}/log", "-o", f"-h 127.0.0.1 -p {port} -k ''", "start")
-        self.callback(self.run, *control, "-m", "immediate", "stop")
-        return f"postgres://postgres@127.0.0.1:{port}"
-
     def database(self) -> str:
         name = "ucp" + uuid.uuid4().hex
         if not self.postgres:
@@ -227,8 +255,8 @@ class Rig(ExitStack):
         self.run("psql", self.postgres, "-c", f"create database {name}")
         return f"{self.postgres}/{name}"
 
-    def serve(self, database: str, *flags: str) -> Server:
-        port = free_port()
+    def serve(self, database: str, *flags: str, port: int = 0) -> Server:
+        port = port or free_port()
         process = self.start(
             0,
             self.binary,
@@ -247,7 +275,7 @@ class Rig(ExitStack):
         return server
 
     def prepare(self, server: Server) -> Server:
-        server.register("Acme.Shop", self.provider.url, ["widgets", "gadgets", "doomed", "slow"])
+        server.register("Acme.Shop", self.provider.url, ["widgets", "gadgets", "doomed", "slow", "brief"])
         server.put(GROUP, {})
         return server
 
@@ -259,52 +287,66 @@ class Rig(ExitStack):
         return self.run(self.binary, *words, UCP_URL=server.url, UCP_TOKEN=server.token)
 
     def load(
-        self, server: Server, path: str, method: str = "GET", body: str = "nil", connections: int = 64, count: int = 0
+        self,
+        server: Server,
+        path: str,
+        method: str = "GET",
+        body: str = "nil",
+        connections: int = 64,
+        count: int = 0,
+        rate: float = 0,
     ) -> Load:
         """Runs wrk. `path` and `body` are Lua expressions, in which `n` counts and `name` is new each time.
 
-        With a `count` it stops after about that many replies, and otherwise by the clock.
+        With a `count` it stops after about that many replies, and otherwise by the clock. With a `rate`, each
+        connection waits a random time between requests, so that all together ask for about that many a second.
         """
-        script = self.folder / f"{uuid.uuid4().hex}.lua"
-        script.write_text(
-            f"""
-            local n, replies, prefix = -1, 0, "{urlsplit(server.url).path}"
-            math.randomseed({uuid.uuid4().int % 10**9})
-            wrk.headers["Content-Type"], wrk.headers["Authorization"] = "application/json", "Bearer {server.token}"
-            request = function()
-              n = n + 1
-              local name = "w" .. math.random(1e9) .. "-" .. n
-              return wrk.format("{method}", prefix .. {path}, nil, {body})
-            end"""
-            + (
-                f"\nresponse = function() replies = replies + 1; if replies >= {count} then os.exit(0) end end"
-                if count
-                else ""
-            )
-        )
-        if method == "GET" and path.count('"') == 2:
-            script.write_text(
-                f'wrk.headers["Authorization"] = "Bearer {server.token}"; wrk.path = "{urlsplit(server.url).path}" .. {path}'
-            )
-        began = time.monotonic()
-        flags = [
-            "-t1",
-            f"-c{connections}",
-            f"-d{1200 if count else self.seconds}s",
-            "--timeout",
-            "30s",
-            "-s",
-            str(script),
+        lines = [
+            f'local n, replies, prefix = -1, 0, "{urlsplit(server.url).path}"',
+            f"math.randomseed({uuid.uuid4().int % 10**9})",
+            f'wrk.headers["Authorization"] = "Bearer {server.token}"',
         ]
-        report = self.run("taskset", "-c", "1", tool("wrk"), *flags, server.url)
+        is_one_request = method == "GET" and path.count('"') == 2
+        if is_one_request:
+            lines.append(f"wrk.path = prefix .. {path}")
+        else:
+            lines.append(
+                f"""wrk.headers["Content-Type"] = "application/json"
+                request = function()
+                  n = n + 1
+                  local name = "w" .. math.random(1e9) .. "-" .. n
+                  return wrk.format("{method}", prefix .. {path}, nil, {body})
+                end"""
+            )
         if count:
-            return Load(count / (time.monotonic() - began), count, "")
+            lines.append(f"response = function() replies = replies + 1; if replies >= {count} then os.exit(0) end end")
+        if rate:
+            lines.append(f"delay = function() return math.random() * {2e3 * connections / rate} end")
+        script = self.folder / f"{uuid.uuid4().hex}.lua"
+        script.write_text("\n".join(lines))
+        began = time.monotonic()
+        flags = f"-t1 -c{connections} -d{1200 if count else self.seconds}s --timeout 30s --latency".split()
+        report = self.run("taskset", "-c", "1", tool("wrk"), *flags, "-s", str(script), server.url)
+        if count:
+            return Load(count / (time.monotonic() - began), count)
         assert "Non-2xx" not in report and "Socket errors" not in report, (path, report)
-        rate, done = re.findall(r"Requests/sec:\s+(\S+)", report)[0], re.findall(r"(\d+) requests in", report)[0]
-        return Load(float(rate), int(done), re.findall(r"Latency\s+\S+\s+\S+\s+(\S+)", report)[0])
+
+        def figure(pattern: str) -> str:
+            return str(re.findall(pattern, report)[0])
+
+        return Load(
+            rate=float(figure(r"Requests/sec:\s+(\S+)")),
+            count=int(figure(r"(\d+) requests in")),
+            slowest=figure(r"Latency\s+\S+\s+\S+\s+(\S+)"),
+            percentile_99=figure(r"99%\s+(\S+)"),
+        )
 
     def reads(self, server: Server, target: str = WIDGETS + "/a" + VERSION, connections: int = 64) -> float:
         return self.load(server, f'"{target}"', connections=connections).rate
 
-    def creates(self, server: Server, collection: str = WIDGETS, connections: int = 64, count: int = 0) -> Load:
-        return self.load(server, f'"{collection}/" .. name .. "{VERSION}"', "PUT", f"'{BODY}'", connections, count)
+    def creates(
+        self, server: Server, collection: str = WIDGETS, connections: int = 64, count: int = 0, rate: float = 0
+    ) -> Load:
+        return self.load(
+            server, f'"{collection}/" .. name .. "{VERSION}"', "PUT", f"'{BODY}'", connections, count, rate
+        )

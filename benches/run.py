@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Callable, Iterator
 
 import compare
+import features
 import scale
 from rig import ROOT, Rig
 
@@ -15,7 +16,9 @@ BENCHMARKS: list[Callable[[Rig], Iterator[str]]] = [
     compare.nginx,
     compare.variants,
     compare.kubernetes,
+    features.admission,
     scale.idle,
+    scale.asynchronous_writes,
     scale.contention,
     scale.replicas,
     scale.watchers,

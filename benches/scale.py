@@ -9,11 +9,13 @@ import socket
 import statistics
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
+from features import questions, quota_cost
 from rig import BODY, GROUP, PLANE, ROOT, VERSION, WIDGETS, Rig, Server, timed, tool, usage, wait_until
 
 
@@ -55,6 +57,8 @@ def million(rig: Rig) -> Iterator[str]:
     fill(100, 9900)
     for name, rate in measure().items():
         yield f"{name}: {rate:,.0f}/s among a million, {rate / small[name]:.2f}x the rate among 10,000"
+    yield from questions(rig, ucp)
+    yield from quota_cost(rig, ucp)
     yield f"peak memory {usage(ucp.pid)[1]:.0f} MB"
     for output in ("table", "json"):
         command = f"'{rig.binary}' resource list --all -o {output} | wc -l"
@@ -81,6 +85,23 @@ def open_operations(rig: Rig) -> Iterator[str]:
     delays = sorted(times[1] - times[0] - 60 if times[1:] else float("inf") for times in calls.values())
     yield f"{len(delays):,} operations, opened at {made.rate:,.0f}/s; polls late by {statistics.median(delays):.2f} s, at worst {delays[-1]:.2f} s"
     yield f"reads meanwhile: {polling / quiet:.2f}x their rate; peak memory {usage(ucp.pid)[1]:.0f} MB"
+
+
+def asynchronous_writes(rig: Rig) -> Iterator[str]:
+    """From the PUT to the listed end, with a provider that is done by the first poll and a client that never polls."""
+    ucp, brief = rig.ucp(), GROUP + "/providers/Acme.Shop/brief"
+    running = f"{GROUP}/resources?$top=1&$filter=" + quote("provisioningState eq 'Accepted'")
+
+    def until_listed(write: Callable[[], object]) -> float:
+        began = time.monotonic()
+        write()
+        wait_until(lambda: not ucp.call("GET", running)[1]["value"])
+        return time.monotonic() - began
+
+    alone = [until_listed(partial(ucp.call, "PUT", f"{brief}/a{number}{VERSION}", {})) for number in range(5)]
+    yield f"one alone: listed as ended after {1e3 * statistics.median(alone):.0f} ms, nearly all before the first poll"
+    seconds = until_listed(lambda: rig.creates(ucp, brief, count=20_000))
+    yield f"20,000 of them: {20_000 / seconds:,.0f}/s, {20_000 / seconds / rig.creates(ucp).rate:.2f}x synchronous ones"
 
 
 def contention(rig: Rig) -> Iterator[str]:
