@@ -151,10 +151,21 @@ pub struct ResourceId(Arc<Parsed>);
 struct Parsed {
     path: Path,
     segments: usize,
+    /// The length of the key's first segments, by their number. A write asks for these dozens of times.
+    ends: [u16; MAX_SEGMENTS + 1],
     in_subscription: bool,
     in_group: bool,
     /// How many segments stand before the last `providers`; all of them for a plane, subscription or group.
     scope: usize,
+}
+
+/// Those past the last segment lie beyond the key.
+fn ends_of_segments(key: &str) -> [u16; MAX_SEGMENTS + 1] {
+    let mut ends = [u16::MAX; MAX_SEGMENTS + 1];
+    for (end, slash) in ends.iter_mut().zip(slashes(key)) {
+        *end = u16::try_from(slash).unwrap_or(u16::MAX);
+    }
+    ends
 }
 
 impl TryFrom<Path> for ResourceId {
@@ -208,7 +219,8 @@ impl TryFrom<Path> for ResourceId {
         if may_be_misspelled && written().any(|(at, text)| keyword_at(at).is_some_and(|keyword| keyword != text)) {
             path.text = written().flat_map(|(at, text)| ["/", keyword_at(at).unwrap_or(text)]).collect();
         }
-        Ok(Self(Arc::new(Parsed { path, segments, in_subscription, in_group, scope })))
+        let ends = ends_of_segments(&path.key);
+        Ok(Self(Arc::new(Parsed { path, segments, ends, in_subscription, in_group, scope })))
     }
 }
 
@@ -318,7 +330,19 @@ impl ResourceId {
     fn scope_of(&self, segments: usize, in_subscription: bool, in_group: bool) -> Self {
         let Path { text, key } = &self.0.path;
         let path = Path { text: first(text, segments).to_owned(), key: first(key, segments).to_owned() };
-        Self(Arc::new(Parsed { path, segments, in_subscription, in_group, scope: segments }))
+        let ends = ends_of_segments(&path.key);
+        Self(Arc::new(Parsed { path, segments, ends, in_subscription, in_group, scope: segments }))
+    }
+
+    fn key_of_first(&self, segments: usize) -> &str {
+        let key = self.key();
+        self.0.ends.get(segments).and_then(|end| key.get(..usize::from(*end))).unwrap_or(key)
+    }
+
+    /// A segment of the key, counted from 0; empty past the last.
+    fn key_segment(&self, index: usize) -> &str {
+        let start = self.key_of_first(index).len() + 1;
+        self.key_of_first(index + 1).get(start..).unwrap_or_default()
     }
 
     /// How many segments the nearest scope has.
@@ -328,7 +352,8 @@ impl ResourceId {
 
     /// The segments of the key, as they were spelled.
     fn parts(&self) -> impl Iterator<Item = &str> {
-        self.0.path.text.split('/').skip(1)
+        // As a pattern, a list is tested character by character, which suits short segments.
+        self.0.path.text.split(['/']).skip(1)
     }
 
     pub(crate) fn is_scope(&self) -> bool {
@@ -340,11 +365,11 @@ impl ResourceId {
     }
 
     pub(crate) fn plane_key(&self) -> &str {
-        first(self.key(), 3)
+        self.key_of_first(3)
     }
 
     pub(crate) fn subscription_key(&self) -> Option<&str> {
-        if self.0.in_subscription { Some(first(self.key(), 5)) } else { None }
+        if self.0.in_subscription { Some(self.key_of_first(5)) } else { None }
     }
 
     pub(crate) fn group_key(&self) -> Option<&str> {
@@ -352,7 +377,7 @@ impl ResourceId {
     }
 
     pub(crate) fn nearest_scope_key(&self) -> &str {
-        first(self.key(), self.root())
+        self.key_of_first(self.root())
     }
 
     /// The keys of the plane, the subscription and the group that this is or is in, outermost first.
@@ -362,13 +387,12 @@ impl ResourceId {
 
     /// The key of what stands before the last `/providers/`.
     pub(crate) fn scope_key(&self) -> &str {
-        first(self.key(), self.0.scope)
+        self.key_of_first(self.0.scope)
     }
 
     /// The namespace and the top-level type, in lower case: what a request is routed by.
     pub(crate) fn route_key(&self) -> (&str, &str) {
-        let mut parts = self.key()[first(self.key(), self.0.scope + 1).len()..].split('/').skip(1);
-        (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
+        (self.key_segment(self.0.scope + 1), self.key_segment(self.0.scope + 2))
     }
 
     pub(crate) fn lineage(&self) -> impl Iterator<Item = &str> {

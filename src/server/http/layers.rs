@@ -1,7 +1,6 @@
 //! The layers of the pipeline. Each has a `layer` function, which wraps the rest of the stack in a service.
 //!
-//! A service borrows its state and its request, so it is a few references, and its future needs neither
-//! a box nor an `Arc`.
+//! A service borrows its state and its request, so it is a few references and needs no `Arc`.
 
 pub mod accept;
 pub mod audit;
@@ -15,6 +14,9 @@ pub mod route;
 pub mod shed;
 pub mod sign_in;
 
+use std::task::{Context, Poll};
+
+use futures_util::future::BoxFuture;
 use tower::{Service, ServiceExt};
 
 use crate::arm::ApiError;
@@ -30,4 +32,34 @@ impl<S, R, E> Next<R, E> for S where S: Service<R, Response = Streamed, Error = 
 /// This is `oneshot`. The compiler cannot prove that to be `Send` across an `await` when the request borrows.
 pub fn pass_on<R: Send, E>(request: R, next: impl Next<R, E>) -> impl Future<Output = Answer<E>> + Send {
     next.oneshot(request)
+}
+
+/// One layer's service. With a closure in place of `call`, compile time would triple with each layer, and an unboxed
+/// future would be copied whole by every layer above it.
+pub struct Layered<'a, State, Rest, R, E> {
+    state: State,
+    next: Rest,
+    call: fn(State, R, Rest) -> BoxFuture<'a, Answer<E>>,
+}
+
+impl<State: Copy, Rest: Copy, R, E> Copy for Layered<'_, State, Rest, R, E> {}
+
+impl<State: Copy, Rest: Copy, R, E> Clone for Layered<'_, State, Rest, R, E> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<'a, State: Copy, Rest: Copy, R, E> Service<R> for Layered<'a, State, Rest, R, E> {
+    type Response = Streamed;
+    type Error = E;
+    type Future = BoxFuture<'a, Answer<E>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), E>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: R) -> Self::Future {
+        (self.call)(self.state, request, self.next)
+    }
 }

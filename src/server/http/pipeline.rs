@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use futures_util::future::BoxFuture;
+use futures_util::FutureExt;
 use http::Request;
 use hyper::body::Incoming;
 use tokio_util::task::TaskTracker;
@@ -22,7 +22,7 @@ use super::layers::shed::Shed;
 use super::layers::sign_in::SignIn;
 use super::layers::{Answer, audit, pass_on, respond, route};
 use super::peer::Peer;
-use super::request::{Arrived, Routed, Trail};
+use super::request::{Arrived, Trail};
 use crate::arm::ApiError;
 use crate::arm::message::{Streamed, streamed};
 use crate::server::proxy::Proxy;
@@ -54,15 +54,6 @@ impl Pipeline {
             // Probes come before the limits: a busy server is not a dead one.
             .layer_fn(move |next| self.public.layer(next))
             .layer_fn(move |next| self.sign_in.layer(next))
-            .service_fn(move |request| self.run_admitted(request));
-        pass_on(request, stack)
-    }
-
-    /// The rest of the stack, in a read's one box. hyper keeps room for the part above in each connection.
-    /// The box also hides these types: compile time triples with each layer of one unbroken stack, so keep
-    /// each part to about seven.
-    fn run_admitted<'a>(&'a self, request: Routed<'a>) -> BoxFuture<'a, Answer> {
-        let stack = ServiceBuilder::new()
             .layer_fn(move |next| self.authenticate.layer(next))
             // Shares are for each principal, so that callers with no token hold none.
             .layer_fn(move |next| self.shed.layer(next))
@@ -71,8 +62,8 @@ impl Pipeline {
             .layer_fn(move |next| self.accept.layer(next))
             // The body comes last, so that a request that is refused above takes no memory.
             .layer_fn(move |next| self.bodies.layer(next))
-            .service_fn(move |request| self.handlers.call(request));
-        Box::pin(pass_on(request, stack))
+            .service_fn(move |request| self.handlers.call(request).boxed());
+        pass_on(request, stack)
     }
 
     pub fn new(settings: &Settings, proxy: &Arc<Proxy>, auth: Authenticator) -> Self {

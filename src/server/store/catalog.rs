@@ -56,7 +56,8 @@ impl Store {
             return result.clone();
         }
         let began = Instant::now();
-        let result = self.read_changes().await;
+        // Every request may come here, and few do.
+        let result = Box::pin(self.read_changes()).await;
         if result.is_ok() {
             *self.last_contact.lock() = began;
         }

@@ -74,11 +74,12 @@ impl Pool {
         }
     }
 
+    /// The future is boxed, since it would otherwise take kilobytes in that of every query and request.
     async fn connect(&self) -> Result<Raw, Error> {
         self.opened.fetch_add(1, Ordering::Relaxed);
         match &self.target {
             Target::Sqlite(options) => Ok(Raw::Sqlite(options.connect().await?)),
-            Target::Postgres(cluster) => Ok(Raw::Postgres(cluster.session().await?)),
+            Target::Postgres(cluster) => Ok(Raw::Postgres(Box::pin(cluster.session()).await?)),
         }
     }
 

@@ -1,8 +1,6 @@
 //! Refuses an unknown route or parameter, and works out the URL by which the client knows the server.
 
-use tower::service_fn;
-
-use super::{Answer, Next, pass_on};
+use super::{Answer, Layered, Next, pass_on};
 use crate::arm::ApiError;
 use crate::server::http::peer::Door;
 use crate::server::http::request::{Accepted, Authenticated, Routed};
@@ -12,8 +10,8 @@ pub struct Accept {
 }
 
 impl Accept {
-    pub fn layer<'a>(&'a self, next: impl Next<Accepted<'a>>) -> impl Next<Authenticated<'a>> {
-        service_fn(move |request| self.call(request, next))
+    pub fn layer<'a>(&'a self, next: impl Next<Accepted<'a>> + 'a) -> impl Next<Authenticated<'a>> {
+        Layered { state: self, next, call: |own, request, next| Box::pin(own.call(request, next)) }
     }
 
     async fn call<'a>(&self, request: Authenticated<'a>, next: impl Next<Accepted<'a>>) -> Answer {

@@ -3,9 +3,8 @@
 use std::convert::Infallible;
 
 use http::StatusCode;
-use tower::service_fn;
 
-use super::{Answer, Next, pass_on};
+use super::{Answer, Layered, Next, pass_on};
 use crate::arm::header;
 use crate::arm::message::Streamed;
 use crate::arm::query::ALLOW_REMOVAL;
@@ -14,8 +13,8 @@ use crate::server::http::request::{Arrived, Trail};
 
 const MAX_LOGGED_PATH: usize = 4 << 10;
 
-pub fn layer<'a>(next: impl Next<Arrived<'a>, Infallible>) -> impl Next<Arrived<'a>, Infallible> {
-    service_fn(move |request| call(request, next))
+pub fn layer<'a>(next: impl Next<Arrived<'a>, Infallible> + 'a) -> impl Next<Arrived<'a>, Infallible> {
+    Layered { state: (), next, call: |(), request, next| Box::pin(call(request, next)) }
 }
 
 async fn call<'a>(request: Arrived<'a>, next: impl Next<Arrived<'a>, Infallible>) -> Answer<Infallible> {

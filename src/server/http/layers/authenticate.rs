@@ -7,9 +7,8 @@ use futures_util::FutureExt;
 use http::HeaderMap;
 use http::header::HOST;
 use http::uri::Authority;
-use tower::service_fn;
 
-use super::{Answer, Next, pass_on};
+use super::{Answer, Layered, Next, pass_on};
 use crate::arm::{ApiError, header};
 use crate::server::api::sessions;
 use crate::server::http::auth::Authenticator;
@@ -26,8 +25,8 @@ pub struct Authenticate {
 }
 
 impl Authenticate {
-    pub fn layer<'a>(&'a self, next: impl Next<Authenticated<'a>>) -> impl Next<Routed<'a>> {
-        service_fn(move |request| self.call(request, next))
+    pub fn layer<'a>(&'a self, next: impl Next<Authenticated<'a>> + 'a) -> impl Next<Routed<'a>> {
+        Layered { state: self, next, call: |own, request, next| Box::pin(own.call(request, next)) }
     }
 
     async fn call<'a>(&self, routed: Routed<'a>, next: impl Next<Authenticated<'a>>) -> Answer {

@@ -9,9 +9,8 @@ use http::header::EXPECT;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Body;
 use tokio::time::timeout;
-use tower::service_fn;
 
-use super::{Answer, Next, pass_on};
+use super::{Answer, Layered, Next, pass_on};
 use crate::arm::ApiError;
 use crate::sdk::body_budget::MAX_REQUEST;
 use crate::server::http::body_rights::{self, BodyUse};
@@ -31,8 +30,8 @@ pub struct BodyReader {
 }
 
 impl BodyReader {
-    pub fn layer<'a>(&'a self, next: impl Next<Complete<'a>>) -> impl Next<Accepted<'a>> {
-        service_fn(move |request| self.call(request, next))
+    pub fn layer<'a>(&'a self, next: impl Next<Complete<'a>> + 'a) -> impl Next<Accepted<'a>> {
+        Layered { state: self, next, call: |own, request, next| Box::pin(own.call(request, next)) }
     }
 
     async fn call<'a>(&self, mut accepted: Accepted<'a>, next: impl Next<Complete<'a>>) -> Answer {

@@ -4,9 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Instant;
 
-use tower::service_fn;
-
-use super::{Answer, Next, pass_on};
+use super::{Answer, Layered, Next, pass_on};
 use crate::server::http::request::Arrived;
 use crate::server::telemetry::{Metrics, Tracer};
 
@@ -16,8 +14,8 @@ pub struct Observe {
 }
 
 impl Observe {
-    pub fn layer<'a>(&'a self, next: impl Next<Arrived<'a>, Infallible>) -> impl Next<Arrived<'a>, Infallible> {
-        service_fn(move |request| self.call(request, next))
+    pub fn layer<'a>(&'a self, next: impl Next<Arrived<'a>, Infallible> + 'a) -> impl Next<Arrived<'a>, Infallible> {
+        Layered { state: self, next, call: |own, request, next| Box::pin(own.call(request, next)) }
     }
 
     async fn call<'a>(&self, request: Arrived<'a>, next: impl Next<Arrived<'a>, Infallible>) -> Answer<Infallible> {

@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::HeaderValue;
-use tower::service_fn;
 
-use super::{Answer, Next, pass_on};
+use super::{Answer, Layered, Next, pass_on};
 use crate::arm::ApiError;
 use crate::arm::message::{self, streamed};
 use crate::sdk::oidc::LoginOffer;
@@ -25,8 +24,8 @@ pub struct Public {
 }
 
 impl Public {
-    pub fn layer<'a>(&'a self, next: impl Next<Routed<'a>>) -> impl Next<Routed<'a>> {
-        service_fn(move |request| self.call(request, next))
+    pub fn layer<'a>(&'a self, next: impl Next<Routed<'a>> + 'a) -> impl Next<Routed<'a>> {
+        Layered { state: self, next, call: |own, request, next| Box::pin(own.call(request, next)) }
     }
 
     async fn call<'a>(&self, request: Routed<'a>, next: impl Next<Routed<'a>>) -> Answer {

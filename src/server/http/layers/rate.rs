@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 
 use http::StatusCode;
 use parking_lot::Mutex;
-use tower::service_fn;
 
-use super::{Answer, Next, pass_on};
+use super::{Answer, Layered, Next, pass_on};
 use crate::arm::ApiError;
 use crate::server::http::request::Authenticated;
 use crate::server::model::access::Caller;
@@ -28,8 +27,8 @@ impl RateLimit {
         Self { per_second, metrics, whole_at: Mutex::default() }
     }
 
-    pub fn layer<'a>(&'a self, next: impl Next<Authenticated<'a>>) -> impl Next<Authenticated<'a>> {
-        service_fn(move |request| self.call(request, next))
+    pub fn layer<'a>(&'a self, next: impl Next<Authenticated<'a>> + 'a) -> impl Next<Authenticated<'a>> {
+        Layered { state: self, next, call: |own, request, next| Box::pin(own.call(request, next)) }
     }
 
     async fn call<'a>(&self, request: Authenticated<'a>, next: impl Next<Authenticated<'a>>) -> Answer {

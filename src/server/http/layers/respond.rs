@@ -2,15 +2,13 @@
 
 use std::convert::Infallible;
 
-use tower::service_fn;
-
-use super::{Answer, Next, pass_on};
+use super::{Answer, Layered, Next, pass_on};
 use crate::arm::header;
 use crate::arm::message::{set, streamed};
 use crate::server::http::request::Arrived;
 
-pub fn layer<'a>(next: impl Next<Arrived<'a>>) -> impl Next<Arrived<'a>, Infallible> {
-    service_fn(move |request| call(request, next))
+pub fn layer<'a>(next: impl Next<Arrived<'a>> + 'a) -> impl Next<Arrived<'a>, Infallible> {
+    Layered { state: (), next, call: |(), request, next| Box::pin(call(request, next)) }
 }
 
 async fn call<'a>(request: Arrived<'a>, next: impl Next<Arrived<'a>>) -> Answer<Infallible> {

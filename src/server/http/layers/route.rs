@@ -1,17 +1,16 @@
 //! Finds where a request's path leads.
 
 use http::StatusCode;
-use tower::service_fn;
 
-use super::{Answer, Next, pass_on};
+use super::{Answer, Layered, Next, pass_on};
 use crate::arm::{ApiError, PATH_BASE, Path};
 use crate::server::http::request::{Arrived, Routed};
 use crate::server::http::routes::Destination;
 
 const MAX_URL: usize = 16 << 10;
 
-pub fn layer<'a>(next: impl Next<Routed<'a>>) -> impl Next<Arrived<'a>> {
-    service_fn(move |request| call(request, next))
+pub fn layer<'a>(next: impl Next<Routed<'a>> + 'a) -> impl Next<Arrived<'a>> {
+    Layered { state: (), next, call: |(), request, next| Box::pin(call(request, next)) }
 }
 
 async fn call<'a>(request: Arrived<'a>, next: impl Next<Routed<'a>>) -> Answer {

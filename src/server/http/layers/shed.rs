@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use http_body_util::BodyExt;
 use hyper::body::Body;
-use tower::service_fn;
 
-use super::{Answer, Next, pass_on};
+use super::{Answer, Layered, Next, pass_on};
 use crate::arm::message::Streamed;
 use crate::server::http::request::{Arrived, Authenticated};
 use crate::server::shares::{Party, SERVED, Share, Shares};
@@ -19,8 +18,8 @@ pub struct Shed {
 }
 
 impl Shed {
-    pub fn layer<'a>(&'a self, next: impl Next<Authenticated<'a>>) -> impl Next<Authenticated<'a>> {
-        service_fn(move |request| self.call(request, next))
+    pub fn layer<'a>(&'a self, next: impl Next<Authenticated<'a>> + 'a) -> impl Next<Authenticated<'a>> {
+        Layered { state: self, next, call: |own, request, next| Box::pin(own.call(request, next)) }
     }
 
     async fn call<'a>(&self, request: Authenticated<'a>, next: impl Next<Authenticated<'a>>) -> Answer {
