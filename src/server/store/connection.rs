@@ -120,6 +120,7 @@ impl Raw {
                 let query = arguments.iter().fold(sqlx::query(text), |query, argument| match argument {
                     Value::Int(value) => query.bind(value),
                     Value::Text(value) => query.bind(value),
+                    Value::Jsonb(value) => query.bind(value),
                     Value::Ints(_) | Value::Texts(_) => query,
                 });
                 last!(query, connection)
@@ -132,6 +133,7 @@ impl Raw {
                     Value::Text(value) => query.bind(value),
                     Value::Ints(values) => query.bind(values),
                     Value::Texts(values) => query.bind(values),
+                    Value::Jsonb(_) => query,
                 });
                 last!(query, &mut session.connection)
             }

@@ -4,8 +4,6 @@
 //! each row and parameter is several times the database's. No value that we store holds a raw tab or line
 //! break: keys have no control characters, and the rest is numbers and compact JSON.
 
-use std::str::Split;
-
 use serde::Deserialize;
 
 use super::error::Error;
@@ -43,6 +41,8 @@ pub enum Value {
     Text(String),
     Ints(Vec<i64>),
     Texts(Vec<String>),
+    /// Only for SQLite.
+    Jsonb(Vec<u8>),
 }
 
 impl From<i64> for Value {
@@ -102,7 +102,8 @@ impl Table {
         self.0.is_empty()
     }
 
-    fn to_json(&self) -> String {
+    /// SQLite's binary JSON needs no escapes, which would cost a seventh of a write.
+    fn to_jsonb(&self) -> Vec<u8> {
         let length = |column: &Value| match column {
             Value::Ints(values) => values.len(),
             Value::Texts(values) => values.len(),
@@ -122,7 +123,8 @@ impl Table {
             })
         };
         let rows = 0..self.0.first().map_or(0, length);
-        crate::arm::message::to_json(&rows.map(|row| cells(row).collect()).collect::<Vec<Vec<_>>>())
+        let rows: Vec<Vec<_>> = rows.map(|row| cells(row).collect()).collect();
+        serde_sqlite_jsonb::to_vec(&rows).unwrap_or_default()
     }
 }
 
@@ -146,7 +148,7 @@ impl Statement {
             let rows = self.unnest(table, names);
             return template.replace("{rows}", &rows).replace("{among}", &format!("= ANY(${first})"));
         }
-        self.arguments.push(Value::Text(table.to_json()));
+        self.arguments.push(Value::Jsonb(table.to_jsonb()));
         let columns: Vec<_> =
             names.iter().enumerate().map(|(index, name)| format!("value->>{index} AS {name}")).collect();
         self.fill(template, &format!("(SELECT {} FROM jsonb_each(${first})) AS r", columns.join(", ")))
@@ -192,11 +194,11 @@ pub struct Rows(pub String);
 
 impl Rows {
     pub fn lines(&self) -> impl Iterator<Item = &str> {
-        self.0.split('\n').filter(|line| !line.is_empty())
+        Pieces::of(&self.0, b'\n').filter(|line| !line.is_empty())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Fields<'_>> {
-        self.lines().map(|line| Fields(line.split('\t')))
+        self.lines().map(|line| Fields(Pieces::of(line, b'\t')))
     }
 
     pub fn first(&self) -> Result<Fields<'_>, Error> {
@@ -213,8 +215,31 @@ impl Rows {
     }
 }
 
+/// This is `str::split`, with a search that is several times as fast.
+struct Pieces<'a> {
+    rest: Option<&'a str>,
+    separator: u8,
+}
+
+impl<'a> Pieces<'a> {
+    fn of(text: &'a str, separator: u8) -> Self {
+        Self { rest: Some(text), separator }
+    }
+}
+
+impl<'a> Iterator for Pieces<'a> {
+    type Item = &'a str;
+
+    fn next(&mut self) -> Option<&'a str> {
+        let rest = self.rest?;
+        let end = memchr::memchr(self.separator, rest.as_bytes()).unwrap_or(rest.len());
+        self.rest = rest.get(end + 1..);
+        rest.get(..end)
+    }
+}
+
 /// The columns of one row, to be taken in order.
-pub struct Fields<'a>(Split<'a, char>);
+pub struct Fields<'a>(Pieces<'a>);
 
 impl<'a> Fields<'a> {
     pub fn text(&mut self) -> Result<&'a str, Error> {
