@@ -15,6 +15,7 @@ mod operation;
 pub mod output;
 mod package;
 mod policy;
+mod plane;
 mod provider;
 mod quota;
 mod replacing;
@@ -96,6 +97,9 @@ enum Command {
     Provider(provider::Command),
     /// Show the fields of a resource type, and what each must be
     Explain(explain::Explain),
+    /// Planes, and the servers that they are forwarded to
+    #[command(subcommand)]
+    Plane(plane::Command),
     /// Many resources, deployed as one
     #[command(subcommand)]
     Stack(Box<stack::Command>),
@@ -223,6 +227,7 @@ async fn dispatch(Cli { command, output, dry_run, context: context_name, plane }
         Command::Resource(command) => command.run(&context()?).await,
         Command::Provider(command) => command.run(&context()?).await,
         Command::Explain(command) => command.run(&context()?).await,
+        Command::Plane(command) => command.run(&context()?).await,
         Command::Operation(command) => command.run(&context()?).await,
         Command::Stack(command) => command.run(&context()?).await,
         Command::Package(command) => command.run(output).await,

@@ -62,6 +62,7 @@ impl Server {
         );
         let tls = Tls::load(&settings)?;
         let store = Store::open(&database, store_limits(&settings)).await?;
+        store.set_other_planes(settings.other_planes.clone());
         let (admin_token, token_file) = admin_token(&settings)?;
         let sockets = bind_doors(&settings)?;
         let url = local_url(&sockets[0].1, tls.is_some())?;

@@ -185,6 +185,12 @@ impl TryFrom<Path> for ResourceId {
                 path.as_str()
             ))
         };
+        if matches!(parts[..], ["planes", plane_type, _, ..] if plane_type != "radius") {
+            let segments = parts.len();
+            let scope = foreign_scope(&parts).ok_or_else(malformed)?;
+            let ends = ends_of_segments(&path.key);
+            return Ok(Self(Arc::new(Parsed { path, segments, ends, in_subscription: false, in_group: false, scope })));
+        }
         let ["planes", "radius", _, ..] = parts[..] else { return Err(malformed()) };
         let in_subscription = path.is_in_subscriptions() && parts.len() > 4;
         let above_group = if in_subscription { 5 } else { 3 };
@@ -224,7 +230,20 @@ impl TryFrom<Path> for ResourceId {
     }
 }
 
+/// The `scope` of an ID in a plane that is not of type `radius`, where any pairs of a kind and a name are scopes.
+fn foreign_scope(parts: &[&str]) -> Option<usize> {
+    match (3..parts.len()).step_by(2).rfind(|at| parts[*at] == "providers") {
+        Some(at) => (at + 2 < parts.len()).then_some(at),
+        None => (parts.len() % 2 == 1).then_some(parts.len()),
+    }
+}
+
 impl ResourceId {
+    /// Whether its plane is of type `radius`, and so has groups and registered providers.
+    pub fn is_in_radius_plane(&self) -> bool {
+        self.key().starts_with("/planes/radius/")
+    }
+
     /// The ID as it was spelled.
     pub fn as_str(&self) -> &str {
         if self.0.in_subscription { self.0.path.as_str() } else { &self.0.path.text }
@@ -266,6 +285,7 @@ impl ResourceId {
         match (self.is_scope(), self.0.in_subscription, self.0.in_group) {
             (true, _, true) => "System.Resources/resourceGroups".into(),
             (true, true, false) => "System.Resources/subscriptions".into(),
+            (true, false, false) if self.0.segments > 3 => "System.Resources/scopes".into(),
             (true, false, false) => "System.Radius/planes".into(),
             _ => self.types().fold(self.namespace().to_owned(), |path, part| path + "/" + part),
         }

@@ -48,10 +48,10 @@ pub enum Command {
     Check(Check),
 }
 
-fn read_token(path: &Path) -> anyhow::Result<String> {
+pub fn read_token(path: &Path) -> anyhow::Result<String> {
     let content = std::fs::read_to_string(path).with_context(|| format!("reading {}", path.display()))?;
     let token = content.trim_start_matches('\u{feff}').trim();
-    ensure!(!token.is_empty(), "{} is empty; to drop the provider's token, use --no-token", path.display());
+    ensure!(!token.is_empty(), "{} is empty; to drop the token, use --no-token", path.display());
     Ok(token.into())
 }
 

@@ -8,6 +8,7 @@ pub mod inventory;
 pub mod metrics;
 mod occupants;
 pub mod operations;
+pub mod planes;
 pub mod providers;
 pub mod records;
 pub mod references;

@@ -3,6 +3,7 @@
 pub mod auth;
 mod body_rights;
 mod dispatch;
+mod forwarding;
 mod layers;
 pub mod listener;
 mod openapi;

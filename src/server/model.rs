@@ -4,6 +4,7 @@ pub mod access;
 pub mod catalog;
 pub mod counting;
 pub mod documents;
+pub mod forwarding;
 pub mod names;
 pub mod policies;
 pub mod properties;

@@ -3,6 +3,7 @@
 mod built_in;
 mod conformance;
 mod current;
+pub mod forwarded;
 pub mod gateway;
 pub mod guard;
 mod headers;

@@ -31,6 +31,9 @@ pub struct Settings {
     /// Serves locations that have no address [default: the built-in provider]
     #[arg(long, env = "UCP_DEFAULT_PROVIDER", value_name = "URL", help_heading = "Providers")]
     pub default_provider: Option<String>,
+    /// Forward every plane whose type is not radius to this server, such as Radius's ucpd
+    #[arg(long, env = "UCP_OTHER_PLANES", value_name = "URL", help_heading = "Providers")]
+    pub other_planes: Option<String>,
     /// More certificate authorities to trust for https providers
     #[arg(long, env = "UCP_PROVIDER_CA", value_name = "PEM", help_heading = "Providers")]
     pub provider_ca: Option<PathBuf>,
@@ -195,7 +198,11 @@ impl Settings {
                 "listening on {address} without TLS would expose tokens; give --tls-cert and --tls-key, or --allow-plain-http"
             );
         }
-        for (flag, url) in [("--public-url", &self.public_url), ("--default-provider", &self.default_provider)] {
+        for (flag, url) in [
+            ("--public-url", &self.public_url),
+            ("--default-provider", &self.default_provider),
+            ("--other-planes", &self.other_planes),
+        ] {
             ensure!(
                 url.as_deref().is_none_or(crate::server::model::names::is_address),
                 "{flag} must be an http or https URL with no user, query or fragment"

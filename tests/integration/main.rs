@@ -29,6 +29,7 @@ mod operators;
 mod packages;
 mod peers;
 mod policies;
+mod planes;
 mod protection;
 mod proxying;
 mod quotas;

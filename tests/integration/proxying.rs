@@ -59,7 +59,7 @@ async fn a_bad_request_never_reaches_the_provider() {
     ucp.create(widget("a?api-version=1999-01-01")).await.is(400).says(VERSION);
     ucp.create(widget("a?api-version=")).await.is(400);
     ucp.create(widget("a?api-version=2025-01-01&API-VERSION=x")).await.is(400);
-    ucp.create("/planes/aws/aws/accounts/1").await.refused(400, "InvalidPlaneType");
+    ucp.create("/planes/aws/aws/accounts/1").await.is(404).says("--other-planes");
     ucp.delete(W).await.is(405);
     ucp.put(widget("a"), json!({"big": "x".repeat(5 << 20)})).await.is(413);
     ucp.get(widget(&format!("a?x={}", "x".repeat(17 << 10)))).await.refused(414, "UriTooLong");

@@ -62,6 +62,16 @@ fn a_url_splits_where_its_id_begins() {
 }
 
 #[test]
+fn another_type_of_plane_has_scopes_of_its_own() {
+    let region = "/planes/aws/aws/accounts/1/regions/providers";
+    let bucket: ResourceId = format!("{region}/providers/AWS.S3/Bucket/Logs").parse().unwrap();
+    assert_eq!((bucket.resource_type().as_str(), bucket.name(), bucket.group_name()), ("AWS.S3/Bucket", "Logs", None));
+    assert_eq!(bucket.parent().unwrap().as_str(), region);
+    assert_eq!(bucket.parent().unwrap().resource_type(), "System.Resources/scopes");
+    assert!("/planes/aws/aws/accounts".parse::<ResourceId>().is_err());
+}
+
+#[test]
 fn what_is_no_id_is_refused() {
     for rest in ["/x", "/providers", "/providers/A.B", "/x/y/providers/A.B/c/d", "/providers/A.B/c/providers"] {
         assert!(format!("{G}{rest}").parse::<ResourceId>().is_err(), "{rest}");

@@ -78,6 +78,10 @@ impl Client {
 
     /// The version to use for a resource when none is given: its type's default, or its only one.
     pub async fn default_version(&self, id: &ResourceId) -> Result<String, Error> {
+        if !id.is_in_radius_plane() {
+            let message = format!("{} has no default API versions; give one with --api-version.", id.plane());
+            return Err(ApiError::bad_request(message).into());
+        }
         let summary = self.in_plane(id.plane().name())?.provider(id.namespace()).await?;
         Ok(summary.default_version(id)?.to_owned())
     }

@@ -170,6 +170,7 @@ pub fn complete(
         require_owner(catalog, content.kind(), &owner)?;
     }
     match (&mut content, old) {
+        (Content::Plane(plane), old) => super::planes::complete(id, plane, old)?,
         (Content::Group(group), _) => group.deletion = None,
         (Content::ResourceType(new), Some(Content::ResourceType(old)))
             if !Confirmed::from_query(call.query()).names(id) =>

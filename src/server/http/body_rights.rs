@@ -28,6 +28,10 @@ pub async fn check(
             proxy.store.look_up(|catalog| caller.require_at(catalog, &id.plane(), &action)).await?;
             return Ok(BodyUse::Allowed);
         }
+        Destination::Forwarded(far) => {
+            proxy.store.look_up(|catalog| far.check_rights(catalog, caller)).await?;
+            return Ok(BodyUse::Allowed);
+        }
         Destination::Provider(id) => provider_right(method, id)?,
         Destination::Own(Endpoint::Put(_), path) => (id_without(path, 0)?, "write".into()),
         Destination::Own(Endpoint::DeleteGroup, path) => (id_without(path, 0)?, "delete".into()),

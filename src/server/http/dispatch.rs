@@ -15,14 +15,13 @@ use crate::arm::time::millis;
 use crate::arm::{ApiError, Path, ResourceId, header};
 use crate::sdk::registration::REGISTRY;
 use crate::server::api::{
-    feed, groups, identity, inventory, metrics, operations, providers, records, references, repair, sessions, sync,
-    tokens, violations,
+    feed, groups, identity, inventory, metrics, operations, planes, providers, records, references, repair, sessions, sync, tokens, violations,
 };
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::record::Kind;
 use crate::server::model::tracking::Origin;
-use crate::server::proxy::{Call, Proxy, gateway, read};
+use crate::server::proxy::{Call, Proxy, forwarded, gateway, read};
 use crate::server::shares::Party;
 
 pub struct Handlers {
@@ -56,6 +55,7 @@ impl Handlers {
                 read::read(&self.proxy, call, &id, &id, "read").await
             }
             Destination::Provider(id) => Box::pin(self.provider(call, &id)).await,
+            Destination::Forwarded(far) => Box::pin(forwarded::forward(&self.proxy, call, &far)).await,
             Destination::Own(endpoint, path) => Box::pin(self.own(call, endpoint, &path)).await,
         }
     }
@@ -104,7 +104,8 @@ impl Handlers {
             }
             Endpoint::Status => operations::status(store, &call, &id()?).await?,
             Endpoint::Result => operations::result(store, &call, &id()?).await?,
-            Endpoint::List(kind @ (Kind::Plane | Kind::Team)) => {
+            Endpoint::List(Kind::Plane) => planes::list(store, &call, path).await?,
+            Endpoint::List(kind @ Kind::Team) => {
                 let url = [&call.root, crate::arm::spelled(path.key())].concat();
                 records::list(store, &call, kind, None, &url).await?
             }

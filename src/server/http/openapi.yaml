@@ -181,7 +181,7 @@ schemas:
       systemData: {type: object, readOnly: true}
       location: *text
       tags: *tags
-  Plane: {type: object, properties: {resourceProviders: *tags}}
+  Plane: {type: object, properties: {resourceProviders: *tags, url: *text, token: {type: string, writeOnly: true}}}
   Team: {type: object}
   Group: {type: object, properties: {provisioningState: {enum: [Succeeded, Deleting], readOnly: true}}}
   Provider: {type: object}

@@ -83,7 +83,7 @@ impl Pipeline {
             },
             authenticate: Authenticate { auth: auth.clone(), store: store.clone(), shares: shares.clone() },
             rate: RateLimit::new(settings.rate_limit, metrics.clone()),
-            accept: Accept { public_url: settings.public_url.clone() },
+            accept: Accept { public_url: settings.public_url.clone(), store: store.clone() },
             bodies,
             handlers: Handlers { proxy: proxy.clone(), auth, group_deletion_timeout: settings.group_deletion_timeout },
             tasks: tasks.clone(),

@@ -2,10 +2,11 @@
 
 use std::sync::LazyLock;
 
-use http::{Method, StatusCode};
+use http::Method;
 
 use crate::arm::query::Query;
 use crate::arm::{ApiError, Path, ResourceId};
+use crate::server::model::forwarding::FarRequest;
 use crate::server::model::names::is_reserved_namespace;
 use crate::server::model::record::Kind;
 
@@ -91,6 +92,7 @@ pub struct OwnRoute {
 }
 
 pub const PLANE: &str = "/planes/radius/{plane}";
+const ANY_PLANE: &str = "/planes/{planeType}/{plane}";
 pub const GROUP: &str = "/planes/radius/{plane}/resourcegroups/{group}";
 pub const SUBSCRIPTION: &str = "/subscriptions/{subscription}";
 pub const SUBSCRIPTION_GROUP: &str = "/subscriptions/{subscription}/resourceGroups/{group}";
@@ -125,6 +127,7 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
         (format!("{provider}/resourcetypes/{{type}}/icons/{{hash}}"), Icon),
         (format!("{system}/locations/{{location}}/operationStatuses/{{operation}}"), Status),
         (format!("{system}/locations/{{location}}/operationResults/{{operation}}"), Result),
+        (format!("{ANY_PLANE}/{}/{{name}}", crate::server::proxy::links::RELAYS), Relay),
         (format!("{PLANE}/{}/{{name}}", crate::server::proxy::links::RELAYS), Relay),
     ];
     let posts: [(String, Endpoint); _] = [
@@ -139,6 +142,7 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
     ];
     let records = [
         (Kind::Plane, PLANE.into()),
+        (Kind::Plane, ANY_PLANE.into()),
         (Kind::Team, SUBSCRIPTION.into()),
         (Kind::Group, GROUP.into()),
         (Kind::Provider, provider.clone()),
@@ -202,7 +206,7 @@ impl OwnRoute {
         let mut segments = crate::arm::spelled(key).rsplit('/');
         for wanted in self.template.rsplit('/') {
             match segments.next() {
-                _ if wanted == "{scope}" => return key.starts_with("/planes/radius/"),
+                _ if wanted == "{scope}" => return key.starts_with("/planes/"),
                 Some(segment)
                     if wanted.eq_ignore_ascii_case(segment) || (wanted.starts_with('{') && !segment.is_empty()) => {}
                 _ => return false,
@@ -215,6 +219,7 @@ impl OwnRoute {
 pub enum Destination {
     Provider(ResourceId),
     Own(Endpoint, Path),
+    Forwarded(Box<FarRequest>),
 }
 
 impl Destination {
@@ -243,11 +248,9 @@ impl Destination {
             Some(endpoint) => Ok(Self::Own(endpoint, path)),
             None if is_known => Err(ApiError::method_not_allowed(method, path.as_str())),
             None if key.starts_with("/planes/") && !crate::arm::is_within(key, "/planes/radius") => {
-                let message = format!(
-                    "Planes of type '{}' are not supported; only 'radius' is.",
-                    key.split('/').nth(2).unwrap_or_default()
-                );
-                Err(ApiError::new(StatusCode::BAD_REQUEST, "InvalidPlaneType", message))
+                let message = "This plane is not known. One that is not of type 'radius' belongs to another server: \
+                               create it with properties.url, or set --other-planes.";
+                Err(ApiError::new(http::StatusCode::NOT_FOUND, "NotFound", message))
             }
             None => Err(ApiError::not_found(format!("The route {}", path.as_str()))),
         }
@@ -259,6 +262,7 @@ impl Destination {
         match self {
             // A relay's query is the provider's, and Kubernetes and Prometheus add parameters of their own.
             Self::Provider(_) | Self::Own(Relay | Discovery | KubernetesOpenApi | Metrics, _) => Ok(()),
+            Self::Forwarded(_) => Ok(()),
             Self::Own(endpoint, _) => query.allow_only(endpoint.parameters()),
         }
     }
@@ -276,6 +280,7 @@ impl Destination {
             Self::Own(Endpoint::Changes | Endpoint::History, _) => "feed",
             Self::Own(Endpoint::Alive | Endpoint::Ready | Endpoint::Metrics, _) => "probe",
             Self::Own(..) => "admin",
+            Self::Forwarded(_) => "forwarded",
         }
     }
 }

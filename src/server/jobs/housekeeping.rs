@@ -74,7 +74,8 @@ async fn share_health(proxy: &Proxy, sweep_interval: Millis) {
     loop {
         let providers: Vec<String> =
             proxy.store.catalog().below(Kind::Provider, "", "").map(|record| record.id.key().to_owned()).collect();
-        proxy.upstream.retain(|key| providers.iter().any(|known| known == key));
+        let is_forwarded = |key: &str| proxy.store.catalog().route_to(key).is_some_and(|route| route.is_forwarded());
+        proxy.upstream.retain(|key| providers.iter().any(|known| known == key) || is_forwarded(key));
         let mut seen = proxy.upstream.health();
         for key in providers {
             let health = seen.remove(&key).unwrap_or_default();

@@ -117,7 +117,7 @@ impl Caller {
 
     /// The grants of each of its principals; none if it does not belong in the plane.
     fn grants_in<'a>(&'a self, catalog: &'a Catalog, plane_key: &str) -> impl Iterator<Item = &'a Grants> + use<'a> {
-        let belongs = self.plane.as_deref().is_none_or(|own| own == plane_key);
+        let belongs = self.plane.as_deref().is_none_or(|own| catalog.honours_tokens_of(plane_key, own));
         let principals = if belongs { self.principals.as_slice() } else { &[] };
         principals.iter().filter_map(|principal| catalog.grants(principal))
     }

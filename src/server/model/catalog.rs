@@ -24,6 +24,8 @@ pub struct Grant {
 pub struct Catalog {
     /// Every change up to this commit number is applied.
     pub version: i64,
+    /// From `--other-planes`.
+    pub other_planes: Option<String>,
     by_kind: [BTreeMap<String, Arc<Record>>; Kind::ALL.len()],
     grants: HashMap<String, Grants>,
     tokens: HashMap<String, Arc<Record>>,
@@ -165,6 +167,10 @@ impl Catalog {
 
     /// Checks that the plane, the subscription and the group of `id` exist, and returns the group if it names one.
     pub fn require_scope(&self, id: &ResourceId) -> Result<Option<&Group>, ApiError> {
+        // Its scopes are the far side's to know.
+        if self.is_forwarded(id.plane_key()) {
+            return Ok(None);
+        }
         if self.get::<Plane>(id.plane_key()).is_none() {
             return Err(ApiError::not_found(format!("The plane {}", id.plane())).about(id));
         }

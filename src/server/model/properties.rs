@@ -15,6 +15,12 @@ pub struct Plane {
     /// Kept for Radius's clients; routing reads locations instead.
     #[serde(deserialize_with = "null_as_default")]
     pub resource_providers: BTreeMap<String, String>,
+    /// The server that the plane belongs to, if it is forwarded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// Sent to that server as a bearer token, and never returned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
 }
 
 /// A subscription: a team's scope.

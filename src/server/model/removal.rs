@@ -39,7 +39,8 @@ pub fn access_lost_by(catalog: &Catalog, events: &[Announcement]) -> Vec<Resourc
 fn assignments_of_token(catalog: &Catalog, token: &ResourceId) -> Vec<ResourceId> {
     let principal = principal_key(&format!("token:{}", token.name()));
     catalog
-        .each::<Assignment>(token.plane_key())
+        .each::<Assignment>("")
+        .filter(|(record, _)| catalog.honours_tokens_of(record.id.plane_key(), token.plane_key()))
         .filter(|(_, assignment)| principal_key(&assignment.principal) == principal)
         .map(|(record, _)| record.id.clone())
         .collect()

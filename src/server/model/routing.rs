@@ -69,7 +69,10 @@ fn name_some<'a>(names: impl Iterator<Item = &'a str>) -> String {
 
 impl Catalog {
     pub fn route_to(&self, provider_key: &str) -> Option<Route> {
-        self.record(Kind::Location, &[provider_key, "/locations/global"].concat()).cloned().map(Route)
+        match self.record(Kind::Location, &[provider_key, "/locations/global"].concat()) {
+            Some(location) => Some(Route(location.clone())),
+            None => self.far_route(crate::arm::lineage(provider_key).next()?),
+        }
     }
 
     /// The routes to all providers of all planes.
@@ -119,6 +122,9 @@ impl Catalog {
     /// The route of a request for a resource or collection; a refusal names what is registered.
     pub fn route(&self, id: &ResourceId, version: &str) -> Result<Route, ApiError> {
         let route = self.route_operation(id)?;
+        if route.is_forwarded() {
+            return Ok(route);
+        }
         let namespace = id.namespace();
         let (_, type_name) = id.route_key();
         let refuse = |message: String| Err(ApiError::bad_request(message).about(id));

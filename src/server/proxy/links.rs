@@ -105,6 +105,9 @@ impl<'a> Rewriter<'a> {
         let path = joined.as_ref().map_or("/", Url::path);
         let path = self.prefixes.iter().find_map(|prefix| strip_segments(path, prefix)).unwrap_or(path);
         let path = strip_segments(path, PATH_BASE).unwrap_or(path);
+        let plane = self.route.0.id.plane_key();
+        let lacks_plane = self.route.drops_plane() && strip_segments(path, plane).is_none();
+        let path = if lacks_plane { &[plane, path].concat() } else { path };
         const NOT_IN_A_URL: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>');
         format!("{}{path}{}", if path.starts_with('/') { "" } else { "/" }, utf8_percent_encode(query, NOT_IN_A_URL))
     }
@@ -112,7 +115,13 @@ impl<'a> Rewriter<'a> {
     /// The ID that a target names, if a request for it would reach this provider.
     fn routed(&self, target: &str) -> Option<ResourceId> {
         let id = ResourceId::try_from(Path::decode(target.split('?').next()?).ok()?).ok()?;
-        (provider_key(&id) == self.route.provider_key()).then_some(id)
+        (provider_key(&id) == self.route.provider_key() || self.is_forwarded(target)).then_some(id)
+    }
+
+    /// Whether a request for a target would be forwarded by this route. The far side's relays would pass for ours.
+    fn is_forwarded(&self, target: &str) -> bool {
+        let Some(inside) = strip_segments(target, self.route.0.id.plane_key()) else { return false };
+        self.route.is_forwarded() && strip_segments(inside, &format!("/{RELAYS}")).is_none()
     }
 
     fn relay(&mut self, target: String, style: Option<PollStyle>) -> String {
@@ -161,6 +170,7 @@ impl<'a> Rewriter<'a> {
         // A link with no version would be refused, but clients that add their own expect it to be kept.
         let public = match self.routed(&target) {
             Some(id) if id.is_collection() || is_versioned => [self.root, &target].concat(),
+            _ if self.is_forwarded(&target) => [self.root, &target].concat(),
             _ => self.relay(target, None),
         };
         *reply.body_mut() =

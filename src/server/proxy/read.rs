@@ -204,7 +204,7 @@ async fn find(proxy: &Proxy, name: String) -> Result<Option<Link>, store::Error>
 }
 
 /// Saves the links that are new. One that is known stays its first owner's.
-async fn save(proxy: &Proxy, links: Vec<(String, Link)>) -> Result<(), ApiError> {
+pub(super) async fn save(proxy: &Proxy, links: Vec<(String, Link)>) -> Result<(), ApiError> {
     for (name, link) in links {
         if link.target.len() > MAX_URL {
             let message = format!("The provider's reply has a link of more than {MAX_URL} bytes.");

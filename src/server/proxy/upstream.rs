@@ -208,10 +208,13 @@ impl Upstream {
     async fn exchange(
         &self,
         route: &Route,
-        request: Request<Bytes>,
+        mut request: Request<Bytes>,
         deadline: Instant,
         stream: bool,
     ) -> Result<Answer, Failure> {
+        if route.is_forwarded() {
+            super::forwarded::prepare(route, &mut request)?;
+        }
         let provider = self.provider(route)?;
         let _of_principal = provider.calls.take_one(Party::served())?;
         let _of_provider = self.shares.provider_calls.take_one(provider.party)?;

@@ -22,6 +22,10 @@ pub(super) struct RecordChange {
 }
 
 impl Store {
+    pub fn set_other_planes(&self, url: Option<String>) {
+        self.catalog.write().other_planes = url;
+    }
+
     /// Asks the catalog. A refusal is checked against the database, since another replica may just have changed it.
     pub async fn look_up<T>(&self, ask: impl Fn(&Catalog) -> Result<T, ApiError>) -> Result<T, ApiError> {
         if let Ok(found) = { ask(&self.catalog()) } {
@@ -85,6 +89,7 @@ impl Store {
     /// After a long absence, a restore, or a failover that lost commits.
     async fn read_afresh(&self) -> Result<i64, Error> {
         let mut fresh = Catalog::default();
+        fresh.other_planes.clone_from(&self.catalog().other_planes);
         let number = self.read_records(0, |change| fresh.apply(change.key, change.record)).await?;
         fresh.version = number.ok_or_else(|| Error::new("the database changed while it was read"))?;
         let number = fresh.version;

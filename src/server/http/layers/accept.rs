@@ -1,12 +1,17 @@
 //! Refuses an unknown route or parameter, and works out the URL by which the client knows the server.
 
+use std::sync::Arc;
+
 use super::{Answer, Layered, Next, pass_on};
 use crate::arm::ApiError;
+use crate::server::http::forwarding;
 use crate::server::http::peer::Door;
 use crate::server::http::request::{Accepted, Authenticated, Routed};
+use crate::server::store::Store;
 
 pub struct Accept {
     pub public_url: Option<String>,
+    pub store: Arc<Store>,
 }
 
 impl Accept {
@@ -14,7 +19,13 @@ impl Accept {
         Layered { state: self, next, call: |own, request, next| Box::pin(own.call(request, next)) }
     }
 
-    async fn call<'a>(&self, request: Authenticated<'a>, next: impl Next<Accepted<'a>>) -> Answer {
+    async fn call<'a>(&self, mut request: Authenticated<'a>, next: impl Next<Accepted<'a>>) -> Answer {
+        if !forwarding::is_surely_served_here(&request.routed.destination) {
+            let trail = request.routed.arrived.trail;
+            let raw_path = &trail.uri.path()[request.routed.base.len()..];
+            let resolving = forwarding::resolve(&self.store, trail, raw_path, request.routed.destination);
+            request.routed.destination = Box::pin(resolving).await;
+        }
         pass_on(self.accept(request)?, next).await
     }
 

@@ -1,0 +1,154 @@
+//! Forwarded planes, which belong to another server: where that is, and what a request to it needs.
+
+use std::sync::Arc;
+
+use http::Method;
+use jiff::Timestamp;
+
+use super::access::Caller;
+use super::catalog::Catalog;
+use super::names::is_reserved_namespace;
+use super::properties::{Location, Plane};
+use super::record::{Content, Kind, Record};
+use super::routing::Route;
+use crate::arm::{ApiError, LOCAL_PLANE, Path, ResourceId, Tags, Verb};
+use crate::sdk::registration::ServedBy;
+
+/// A forwarded plane is called as a provider is, under a made-up registration in this collection.
+const REGISTRATIONS: &str = "/providers/system.resources/forwarding/";
+const OTHER_PLANES: &str = "other-planes";
+
+impl Catalog {
+    pub fn is_forwarded(&self, plane_key: &str) -> bool {
+        match self.get::<Plane>(plane_key) {
+            Some(plane) => plane.url.is_some(),
+            None => self.other_planes.is_some() && !plane_key.starts_with("/planes/radius/"),
+        }
+    }
+
+    /// Whether a token that was issued in the plane `home` may hold roles in a plane.
+    pub fn honours_tokens_of(&self, plane_key: &str, home: &str) -> bool {
+        home == plane_key || (home == LOCAL_PLANE && self.is_forwarded(plane_key))
+    }
+
+    /// The route to the server of a plane, if it is forwarded.
+    pub fn far_route(&self, plane_key: &str) -> Option<Route> {
+        if !self.is_forwarded(plane_key) {
+            return None;
+        }
+        let record = self.record(Kind::Plane, plane_key);
+        let (name, address, token) = match record.and_then(|record| record.properties::<Plane>()) {
+            Some(plane) => {
+                let name = plane_key.trim_start_matches("/planes/").replace('/', ":");
+                (name, plane.url.clone(), plane.token.clone())
+            }
+            None => (OTHER_PLANES.to_owned(), self.other_planes.clone(), None),
+        };
+        let id = format!("{plane_key}{REGISTRATIONS}{name}/locations/global").parse().ok()?;
+        let location = Location { address, token, served_by: ServedBy::Address, ..Location::default() };
+        let made = Record::after(None, "", &id, Tags::new(), Content::Location(location), Timestamp::UNIX_EPOCH, 0);
+        Some(Route(Arc::new(Record { etag: record.map_or(0, |record| record.etag), ..made })))
+    }
+}
+
+impl Route {
+    pub fn is_forwarded(&self) -> bool {
+        self.0.id.key().contains(REGISTRATIONS)
+    }
+
+    /// Azure's own paths begin at `/subscriptions`. The server of `--other-planes` drops the plane by itself.
+    pub fn drops_plane(&self) -> bool {
+        self.0.id.key().starts_with("/planes/azure/") && self.namespace() != OTHER_PLANES
+    }
+}
+
+/// A request for a forwarded plane, as far as its path tells what it does.
+#[derive(Clone)]
+pub struct FarRequest {
+    /// As the client spelled it.
+    pub raw_path: String,
+    /// What it is about. For a path that is no ID, the nearest ID above it.
+    pub subject: ResourceId,
+    /// Whether the path is an ID, or an action of one.
+    pub is_understood: bool,
+    pub right: String,
+    /// Nothing if it only reads.
+    pub effect: Option<Verb>,
+}
+
+impl FarRequest {
+    pub fn of(method: &Method, raw_path: &str, path: &Path) -> Result<Self, ApiError> {
+        let segments = path.key().matches('/').count();
+        let (subject, is_understood) = match path.id_of_first(segments) {
+            Ok(id) => (id, true),
+            Err(_) => (nearest_id(path)?, false),
+        };
+        let (subject, right, effect) = match *method {
+            Method::GET | Method::HEAD => (subject, "read".into(), None),
+            Method::PUT => (subject, "write".into(), Some(Verb::Put)),
+            Method::PATCH => (subject, "write".into(), Some(Verb::Patch)),
+            Method::DELETE => (subject, "delete".into(), Some(Verb::Delete)),
+            Method::POST if is_understood => read_post(subject)?,
+            Method::POST => (subject, "action".into(), Some(Verb::Action)),
+            _ => return Err(ApiError::method_not_allowed(method, path.as_str())),
+        };
+        Ok(Self { raw_path: raw_path.to_owned(), subject, is_understood, right, effect })
+    }
+
+    /// The far side judges only the plane's token. So where it would look at more of a caller's rights than the path
+    /// shows, the caller must have the widest.
+    pub fn check_rights(&self, catalog: &Catalog, caller: &Caller) -> Result<(), ApiError> {
+        let Self { subject, right, .. } = self;
+        let resource_type = subject.resource_type();
+        let is_stack = Kind::of(subject) == Some(Kind::Stack);
+        match self.effect {
+            None if self.is_understood => caller.require(catalog, subject, right),
+            None if caller.reads_all(catalog, subject) => Ok(()),
+            None => Err(caller.refusal("*/read", subject)),
+            Some(_) if !self.is_understood => caller.require(catalog, &subject.plane(), "action"),
+            Some(_) if is_reserved_namespace(subject.namespace()) && !is_stack => {
+                caller.require_at(catalog, &subject.plane(), &format!("{resource_type}/{right}"))
+            }
+            Some(Verb::Delete) if subject.is_scope() => {
+                caller.require_at(catalog, subject, "*/delete")?;
+                caller.require(catalog, subject, right)
+            }
+            Some(_) => caller.require(catalog, subject, right),
+        }
+    }
+
+    /// Returns where it goes, unless the caller's roles or a lock forbid it.
+    pub fn admit(&self, catalog: &Catalog, caller: &Caller) -> Result<Route, ApiError> {
+        self.check_rights(catalog, caller)?;
+        if let Some(verb) = self.effect {
+            catalog.check_locks(&self.subject, verb)?;
+        }
+        catalog.far_route(self.subject.plane_key()).ok_or_else(|| ApiError::not_found(self.subject.plane()))
+    }
+}
+
+fn nearest_id(path: &Path) -> Result<ResourceId, ApiError> {
+    let mut nearest = path.id_of_first(3)?;
+    // No ID has more segments than this.
+    for segments in 4..=path.key().matches('/').count().min(64) {
+        nearest = path.id_of_first(segments).unwrap_or(nearest);
+    }
+    Ok(nearest)
+}
+
+/// The subject, right and effect of a POST.
+fn read_post(id: ResourceId) -> Result<(ResourceId, String, Option<Verb>), ApiError> {
+    if let Some((resource, action)) = id.split_action() {
+        let only_reads = action.to_lowercase().starts_with("list");
+        return Ok((resource, format!("{action}/action"), if only_reads { None } else { Some(Verb::Action) }));
+    }
+    // Radius's AWS plane takes the resource's name in the body of these.
+    let is_in_aws = id.key().starts_with("/planes/aws/");
+    let (collection, name) = id.key().rsplit_once('/').unwrap_or_default();
+    Ok(match name {
+        ":get" if is_in_aws => (collection.parse()?, "read".into(), None),
+        ":put" if is_in_aws => (collection.parse()?, "write".into(), Some(Verb::Put)),
+        ":delete" if is_in_aws => (collection.parse()?, "delete".into(), Some(Verb::Delete)),
+        _ => (id.clone(), "action".into(), Some(Verb::Action)),
+    })
+}

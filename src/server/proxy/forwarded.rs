@@ -1,0 +1,124 @@
+//! Passing requests on to the server of a forwarded plane.
+
+use std::future::ready;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use http::header::{ACCEPT, VIA};
+use http::{HeaderValue, Request, StatusCode};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
+use serde_json::{Value, json};
+
+use super::links::{Owner, Rewriter};
+use super::upstream::Failure;
+use super::{Call, Proxy, read};
+use crate::arm::message::{self, Reply, Streamed, streamed};
+use crate::arm::{ApiError, Page, header};
+use crate::server::model::forwarding::FarRequest;
+use crate::server::model::routing::Route;
+
+const HOP: &str = "1.1 ucp";
+/// Counting needs no name for each server, and so finds a loop through several replicas as surely.
+const MAX_HOPS: usize = 4;
+
+pub async fn forward(proxy: &Arc<Proxy>, mut call: Call, far: &FarRequest) -> Result<Streamed, ApiError> {
+    let is_poll = call.is_read() && far.is_understood && far.subject.is_operation();
+    if is_poll {
+        return read::poll(proxy, call, &far.subject).await;
+    }
+    let is_write = far.effect.is_some();
+    if is_write {
+        // No commit stands between a lock that another replica has just set and this write.
+        proxy.store.refresh().await?;
+    }
+    let route = proxy.store.look_up(|catalog| far.admit(catalog, &call.caller)).await?;
+    if is_write && call.query().is_dry_run()? {
+        if !far.subject.is_in_radius_plane() {
+            return Ok(streamed(message::ok(&json!({}))));
+        }
+        require_dry_runs(proxy, &call, &route).await?;
+    }
+    let wants_events = header::text(&call.headers, &ACCEPT).is_some_and(|types| types.contains("text/event-stream"));
+    let target = if call.query.is_empty() { far.raw_path.clone() } else { format!("{}?{}", far.raw_path, call.query) };
+    let request = call.forwarded(target)?;
+    if wants_events && call.is_read() {
+        let events = proxy.upstream.stream(&route, request, proxy.deadline()).await.map_err(explain)?;
+        return Ok(while_allowed(proxy, call, far.clone(), events));
+    }
+    let mut reply = proxy.upstream.call(&route, request, proxy.deadline()).await.map_err(explain)?;
+    rewrite_links(proxy, &call, far, &route, &mut reply).await?;
+    Ok(streamed(reply))
+}
+
+async fn rewrite_links(
+    proxy: &Proxy,
+    call: &Call,
+    far: &FarRequest,
+    route: &Route,
+    reply: &mut Reply,
+) -> Result<(), ApiError> {
+    let mut rewriter = Rewriter::new(proxy, route, &call.root, &far.raw_path);
+    rewriter.headers(reply.status(), reply.headers_mut(), &far.subject);
+    rewriter.next_link(reply);
+    let identity = call.caller.identity().to_owned();
+    let owner = Owner { identity, resource: far.subject.clone(), verb: far.right.clone(), operation: None };
+    let saved = read::save(proxy, rewriter.into_links(&owner)).await;
+    // A 503 would say that the write was not made.
+    if far.effect.is_some() { Ok(()) } else { saved }
+}
+
+/// Any server but `ucp` would ignore the parameter and make the write. Only `ucp` has a feed.
+async fn require_dry_runs(proxy: &Proxy, call: &Call, route: &Route) -> Result<(), ApiError> {
+    let plane = route.0.id.plane();
+    let request = proxy.own_get(format!("{}/changes?$top=1", plane.url_path()), &call.origin)?;
+    let reply = proxy.upstream.call(route, request, proxy.deadline()).await.map_err(explain)?;
+    let page: Option<Page<Value>> = serde_json::from_slice(reply.body()).ok();
+    if page.is_some_and(|page| page.cursor.is_some()) {
+        return Ok(());
+    }
+    let status = reply.status();
+    Err(ApiError::bad_request(format!(
+        "The server of {plane} may not know dry runs, so nothing was sent: asked for the plane's feed, it answered {status}."
+    )))
+}
+
+/// Ends a stream when this server stops, and before the first part that its caller may no longer read.
+fn while_allowed(proxy: &Arc<Proxy>, call: Call, far: FarRequest, events: Streamed) -> Streamed {
+    let store = proxy.store.clone();
+    let is_allowed = move || {
+        let catalog = store.catalog();
+        let is_signed_in = call.caller.is_valid(&catalog) && store.require_fresh_access(&call.caller).is_ok();
+        is_signed_in && far.check_rights(&catalog, &call.caller).is_ok()
+    };
+    events.map(|body| {
+        let frames = BodyStream::new(body).take_while(move |_| ready(is_allowed()));
+        StreamBody::new(frames.take_until(proxy.stopping.clone().cancelled_owned())).boxed_unsync()
+    })
+}
+
+fn explain(Failure { mut error, .. }: Failure) -> ApiError {
+    if error.detail.code == "ProviderAuthenticationFailed" {
+        error.detail.message = "The plane's server answered 401. An Owner can give the plane a token for it with \
+                                `ucp plane create --token-file`."
+            .into();
+    }
+    error
+}
+
+/// Makes a request fit for the far side, unless it has been going round in a loop.
+pub(super) fn prepare(route: &Route, request: &mut Request<Bytes>) -> Result<(), ApiError> {
+    let passed = request.headers().get_all(VIA).iter().filter_map(|hops| hops.to_str().ok());
+    if passed.flat_map(|hops| hops.split(',')).filter(|hop| hop.trim() == HOP).count() >= MAX_HOPS {
+        let message = format!("{} has been forwarded {MAX_HOPS} times. Its URL leads in a loop.", route.0.id.plane());
+        return Err(ApiError::new(StatusCode::LOOP_DETECTED, "ForwardingLoop", message));
+    }
+    request.headers_mut().append(VIA, HeaderValue::from_static(HOP));
+    if route.drops_plane() {
+        let uri = request.uri();
+        let inside = uri.path().splitn(5, '/').nth(4).unwrap_or_default();
+        let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        *request.uri_mut() = format!("/{inside}{query}").try_into().map_err(ApiError::internal)?;
+    }
+    Ok(())
+}
