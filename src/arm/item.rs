@@ -35,6 +35,16 @@ pub struct Item {
     /// Whether its provider reports more tags, or longer text, than the inventory keeps.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
+    /// What puts it in a group, if it is a resource of a forwarded plane.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub staple: Option<ResourceId>,
+}
+
+impl Item {
+    /// The ID that tells its plane, group and place in the inventory: that of its staple if it has one, or its own.
+    pub fn home(&self) -> &ResourceId {
+        self.staple.as_ref().unwrap_or(&self.id)
+    }
 }
 
 /// One page of a list.

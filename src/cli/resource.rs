@@ -4,6 +4,7 @@ mod create;
 mod edit;
 pub mod graph;
 pub mod list;
+mod staple;
 mod subject;
 mod update;
 mod wait;
@@ -41,6 +42,10 @@ pub enum Command {
     Delete(Delete),
     /// Run an action, such as listSecrets
     Invoke(Invoke),
+    /// List a resource of a forwarded plane in a group, and track it
+    Staple(staple::Staple),
+    /// Take a stapled resource out of its group, and leave it as it is
+    Unstaple(staple::Unstaple),
     /// Show who changed a resource, and when
     History(Target),
     /// Draw which resources use which
@@ -68,6 +73,8 @@ impl Command {
             Self::Wait(command) => command.run(context).await,
             Self::Delete(command) => command.run(context).await,
             Self::Invoke(command) => command.run(context).await,
+            Self::Staple(command) => command.run(context).await,
+            Self::Unstaple(command) => command.run(context).await,
             Self::Forget(command) => command.run(context).await,
             Self::Graph(command) => command.run(context).await,
             Self::List(command) => command.run(context).await,

@@ -77,6 +77,7 @@ impl Resource {
             provisioning_state: self.state().to_owned(),
             created_time: time("createdAt"),
             changed_time: time("lastModifiedAt"),
+            staple: None,
             truncated: false,
         }
     }

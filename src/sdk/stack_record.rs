@@ -78,7 +78,7 @@ impl Member {
     }
 
     pub(crate) fn listed_since(&self, inventory: &[Item]) -> Option<Timestamp> {
-        let found = inventory.binary_search_by_key(&self.id.key(), |item| item.id.key());
+        let found = inventory.binary_search_by_key(&self.id.key(), |item| item.home().key());
         found.ok().map(|index| inventory[index].created_time)
     }
 }

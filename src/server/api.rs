@@ -14,6 +14,7 @@ pub mod records;
 pub mod references;
 pub mod repair;
 pub mod sessions;
+pub mod staples;
 pub mod sync;
 pub mod tokens;
 mod validation;

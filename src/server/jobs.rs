@@ -9,6 +9,7 @@ pub mod queue;
 pub mod removal;
 pub mod reports;
 mod retention;
+pub mod staples;
 pub mod sweep;
 pub mod webhooks;
 
@@ -25,6 +26,7 @@ pub fn lanes() -> Vec<Lane> {
     vec![
         Lane::of::<deletion::Deletion>(),
         Lane::of::<sweep::Sweep>(),
+        Lane::of::<staples::StapleCheck>(),
         Lane::of::<webhooks::Delivery>(),
         Lane::of::<ChildCheck>(),
         Lane::of::<leftovers::Leftovers>(),

@@ -16,6 +16,7 @@ pub mod removal;
 pub mod room;
 pub mod routing;
 pub mod search_index;
+pub mod staples;
 pub mod stranding;
 pub mod topics;
 pub mod tracking;

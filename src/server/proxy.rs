@@ -13,6 +13,7 @@ pub mod policies;
 pub mod read;
 mod references;
 pub mod settling;
+pub mod staples;
 pub mod upstream;
 mod write;
 

@@ -44,8 +44,8 @@ impl Plan {
     /// The inventory is sorted by key, so what lies below a resource stands together.
     fn items_below(&self, id: &ResourceId) -> impl Iterator<Item = &Item> {
         let prefix = format!("{}/", id.key());
-        let first = self.inventory.partition_point(|item| item.id.key() < prefix.as_str());
-        self.inventory[first..].iter().take_while(move |item| item.id.key().starts_with(&prefix))
+        let first = self.inventory.partition_point(|item| item.home().key() < prefix.as_str());
+        self.inventory[first..].iter().take_while(move |item| item.home().key().starts_with(&prefix))
     }
 
     /// A deletion must not take a child that is to stay. One whose key has a new resource is half of a replacement.

@@ -82,6 +82,7 @@ async fn every_route_answers_every_role_as_reviewed_and_as_documented() {
         let properties = match template.rsplit('/').nth(1).unwrap() {
             "locks" => json!({"level": "CanNotDelete"}),
             "policies" => json!({"rule": "true"}),
+            "staples" => json!({"resourceId": crate::planes::BUCKET, "apiVersion": VERSION}),
             "quotas" => json!({"limit": 1000}),
             "roleDefinitions" => json!({"actions": ["x"]}),
             "roleAssignments" => json!({"principal": "token:x", "role": "Reader"}),

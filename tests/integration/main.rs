@@ -39,6 +39,7 @@ mod round_trips;
 mod schemas;
 mod shares;
 mod stacks;
+mod staples;
 mod subscriptions;
 mod sweep;
 mod terraform;

@@ -55,9 +55,14 @@ impl Client {
         self.pages(format!("{}/resources?$top=1000{filter}", scope.url_path()))
     }
 
+    /// The plane whose inventory has a resource. One of another type of plane can only be stapled in this client's.
+    fn plane_listing(&self, id: &ResourceId) -> ResourceId {
+        if id.is_in_radius_plane() { id.plane() } else { self.plane.clone() }
+    }
+
     /// The events of one resource, newest first.
     pub fn history(&self, id: &ResourceId) -> Pages<Event> {
-        self.pages(format!("{}/history?resourceId={}", id.plane().url_path(), escape(id.as_str())))
+        self.pages(format!("{}/history?resourceId={}", self.plane_listing(id).url_path(), escape(id.as_str())))
     }
 
     /// Asks the provider now, and returns the row as it then is.
@@ -72,7 +77,8 @@ impl Client {
     }
 
     async fn repair(&self, how: &str, id: &ResourceId) -> Result<Value, Error> {
-        let target = format!("{}/resources/{how}?resourceId={}", id.plane().url_path(), escape(id.as_str()));
+        let target =
+            format!("{}/resources/{how}?resourceId={}", self.plane_listing(id).url_path(), escape(id.as_str()));
         self.call(Method::POST, &target, None).await
     }
 

@@ -118,7 +118,7 @@ impl<P: DeserializeOwned> Watcher<P> {
             };
             match event {
                 None => break,
-                Some(Ok(event)) if is_own(&event.subject) => {
+                Some(Ok(event)) if is_own(&event.subject) && event.data.staple.is_none() => {
                     let is_new = known.insert(event.subject.clone());
                     if is_new {
                         self.stale.push_back(event.subject);
@@ -137,7 +137,8 @@ impl<P: DeserializeOwned> Watcher<P> {
     async fn list(&mut self) -> Result<(), Error> {
         let filter = Selector::default().of_type(&self.api.resource_type).filter();
         let mut pages = self.api.client.list(&self.api.scope, filter.as_deref());
-        let listed = pages.all().await?.into_iter().map(|item| item.id);
+        // A stapled resource is for the operators of its own plane.
+        let listed = pages.all().await?.into_iter().filter(|item| item.staple.is_none()).map(|item| item.id);
         // What the cache has and the listing lacks is read too, and found to be gone.
         let ids: HashSet<_> = listed.chain(self.cache.0.read().keys().cloned()).collect();
         self.stale = ids.into_iter().collect();

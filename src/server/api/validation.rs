@@ -171,6 +171,7 @@ pub fn complete(
     }
     match (&mut content, old) {
         (Content::Plane(plane), old) => super::planes::complete(id, plane, old)?,
+        (Content::Staple(staple), old) => super::staples::check(call, catalog, id, staple, old)?,
         (Content::Group(group), _) => group.deletion = None,
         (Content::ResourceType(new), Some(Content::ResourceType(old)))
             if !Confirmed::from_query(call.query()).names(id) =>
@@ -231,6 +232,7 @@ fn resolve_role(catalog: &Catalog, id: &ResourceId, assignment: &mut Assignment)
 pub fn check_removal(catalog: &Catalog, record: &Record) -> Result<(), ApiError> {
     let id = &record.id;
     let dependant = match &record.content {
+        Content::Plane(plane) if plane.url.is_some() => catalog.stapled.below(id).next(),
         Content::Plane(_) | Content::Team(_) => {
             let mut scopes = [Kind::Team, Kind::Group].into_iter().flat_map(|kind| catalog.below(kind, id.key(), ""));
             scopes.next().map(|scope| &**scope)

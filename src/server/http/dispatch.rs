@@ -15,7 +15,7 @@ use crate::arm::time::millis;
 use crate::arm::{ApiError, Path, ResourceId, header};
 use crate::sdk::registration::REGISTRY;
 use crate::server::api::{
-    feed, groups, identity, inventory, metrics, operations, planes, providers, records, references, repair, sessions, sync, tokens, violations,
+    feed, groups, identity, inventory, metrics, operations, planes, providers, records, references, repair, sessions, staples, sync, tokens, violations,
 };
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
@@ -119,6 +119,9 @@ impl Handlers {
                 records::list(store, &call, kind, collection.parent().as_ref(), &call.url(&collection)).await?
             }
             Endpoint::Get(kind) => records::get(store, &call, kind, &record(kind, id()?)?).await?,
+            Endpoint::Put(Kind::Staple) | Endpoint::Delete(Kind::Staple) => {
+                staples::change(proxy, &call, &record(Kind::Staple, id()?)?).await?
+            }
             Endpoint::Put(kind) => records::put(proxy, &call, kind, &record(kind, id()?)?).await?,
             Endpoint::Delete(kind) => records::delete(store, &call, kind, &record(kind, id()?)?).await?,
             Endpoint::DeleteGroup => groups::delete(proxy, &call, &id()?, millis(self.group_deletion_timeout)).await?,

@@ -134,7 +134,7 @@ schemas:
     required: [id, name, type, location, tags, provisioningState, createdTime, changedTime]
     additionalProperties: false
     properties:
-      {id: *text, name: *text, type: *text, location: {type: [string, "null"]}, tags: *tags, provisioningState: *text, createdTime: *time, changedTime: *time, truncated: {type: boolean}}
+      {id: *text, name: *text, type: *text, location: {type: [string, "null"]}, tags: *tags, provisioningState: *text, createdTime: *time, changedTime: *time, truncated: {type: boolean}, staple: *text}
   Event:
     type: object
     required: [specversion, id, source, type, subject, time, principal, correlationid, data]
@@ -209,6 +209,7 @@ schemas:
       token: {type: string, writeOnly: true}
       servedBy: {enum: [Address, DefaultProvider, BuiltIn], readOnly: true}
       resourceTypes: {type: object, additionalProperties: {type: object, properties: {apiVersions: {type: object, additionalProperties: {type: object}}}}}
+  Staple: {type: object, required: [resourceId, apiVersion], properties: {resourceId: *text, apiVersion: *text, deleteWithGroup: {type: boolean}}}
   Lock: {type: object, required: [level], properties: {level: {enum: [CanNotDelete, ReadOnly]}, notes: *text}}
   Neighbours:
     type: object

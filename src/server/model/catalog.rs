@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use super::properties::{Assignment, Group, Plane, Team, Token};
 use super::record::{Content, Kind, Properties, Record};
 use super::room::Rooms;
+use super::staples::Stapled;
 use crate::arm::{ApiError, ResourceId};
 
 /// What one principal has been assigned, by the scope's key.
@@ -31,6 +32,7 @@ pub struct Catalog {
     tokens: HashMap<String, Arc<Record>>,
     untracked_types: usize,
     rooms: Rooms,
+    pub stapled: Stapled,
 }
 
 /// Token names are part of an ID, so they compare without case. Other principals are as their issuer spells them.
@@ -52,6 +54,7 @@ impl Catalog {
 
     fn index(&mut self, record: &Arc<Record>) {
         self.rooms.add(record);
+        self.stapled.add(record);
         match &record.content {
             Content::Assignment(Assignment { principal, .. }) => {
                 let grants = self.grants.entry(principal_key(principal)).or_default();
@@ -69,6 +72,7 @@ impl Catalog {
 
     fn unindex(&mut self, old: &Record) {
         self.rooms.remove(old);
+        self.stapled.remove(old);
         match &old.content {
             Content::Assignment(Assignment { principal, .. }) => {
                 let grants = self.grants.entry(principal_key(principal)).or_default();

@@ -13,11 +13,22 @@ use crate::sdk::registration::ResourceType;
 use crate::sdk::stateful::PROTECTED;
 
 impl Catalog {
-    /// The locks that forbid a write: those above it and, for a DELETE, those below it too.
+    /// The locks that forbid a write. A stapled resource is under its group's locks as well as its own.
     pub fn locks_against(&self, id: &ResourceId, verb: Verb) -> Vec<(&Record, &Lock)> {
         if !self.has_any(Kind::Lock) {
             return Vec::new();
         }
+        let mut touched = vec![id.clone()];
+        touched.extend(self.stapled.at_or_above(id).map(|staple| staple.id.clone()));
+        if verb == Verb::Delete {
+            touched.extend(self.stapled.below(id).map(|staple| staple.id.clone()));
+            touched.extend(self.staples_to_delete(id).iter().map(|staple| self.resource_behind(staple).clone()));
+        }
+        touched.iter().flat_map(|id| self.locks_in_line_with(id, verb)).collect()
+    }
+
+    /// Those above it and, for a DELETE, those below it too.
+    fn locks_in_line_with(&self, id: &ResourceId, verb: Verb) -> Vec<(&Record, &Lock)> {
         let mut locks = Vec::new();
         for scope in id.lineage() {
             for (record, lock) in self.each::<Lock>(&format!("{scope}/providers/system.authorization/locks")) {

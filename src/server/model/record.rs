@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::policies::Policy;
 use super::properties::{Assignment, FeedStart, Group, Location, Lock, Plane, Provider, Role, Team, Token, Webhook};
 use super::quotas::Quota;
+use super::staples::Staple;
 use crate::arm::message::convert_exactly;
 use crate::arm::{ApiError, Item, ResourceId, Tags};
 use crate::sdk::registration::{ApiVersion, ResourceType};
@@ -80,6 +81,7 @@ kinds! {
     #[serde(rename = "Subscription")]
     Webhook => "System.Events/subscriptions",
     Stack => "System.Resources/stacks",
+    Staple => "System.Resources/staples",
     FeedStart => "System.Resources/feedStarts",
 }
 
@@ -93,7 +95,9 @@ impl Kind {
             Self::Plane | Self::Team | Self::Group => id.is_scope(),
             Self::Lock | Self::Role | Self::Assignment => true,
             Self::Webhook | Self::Policy | Self::Quota => id.scope_keys().any(|scope| scope == id.scope_key()),
-            Self::Stack => id.scope_key() == id.nearest_scope_key() && (id.group_key().is_some() || id.is_collection()),
+            Self::Stack | Self::Staple => {
+                id.scope_key() == id.nearest_scope_key() && (id.group_key().is_some() || id.is_collection())
+            }
             _ => in_plane,
         };
         fits.then_some(kind)
@@ -185,6 +189,7 @@ impl Record {
             provisioning_state: self.state().to_owned(),
             created_time: self.system.created_at,
             changed_time: self.system.last_modified_at,
+            staple: None,
             truncated: false,
         }
     }

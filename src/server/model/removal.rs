@@ -32,7 +32,7 @@ impl Removal {
 /// and must not come back unprotected.
 pub fn access_lost_by(catalog: &Catalog, events: &[Announcement]) -> Vec<ResourceId> {
     let Some(deletion) = events.iter().find(|event| event.change == Change::Deleted) else { return Vec::new() };
-    let below = |kind| catalog.below(kind, deletion.row.item.id.key(), "");
+    let below = |kind| catalog.below(kind, deletion.row.item.home().key(), "");
     below(Kind::Assignment).chain(below(Kind::Role)).map(|record| record.id.clone()).collect()
 }
 

@@ -145,7 +145,7 @@ impl Catalog {
     /// The route of a poll, which needs only the provider.
     pub fn route_operation(&self, id: &ResourceId) -> Result<Route, ApiError> {
         self.require_scope(id)?;
-        let key = provider_key(id);
+        let key = provider_key(self.resource_behind(id));
         if let Some(route) = self.route_to(&key) {
             return Ok(route);
         }

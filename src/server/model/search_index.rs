@@ -39,11 +39,11 @@ pub fn routed_by(plane_key: &str, namespace: &str, type_name: &str) -> [i64; 2] 
 }
 
 fn of_item(item: &Item) -> Vec<i64> {
-    let plane = item.id.plane_key();
+    let plane = item.home().plane_key();
     let mut terms = Vec::with_capacity(3 + 2 * item.tags.len());
     terms.extend(of_field(plane, Field::Type, &item.resource_type.to_lowercase()));
     terms.extend(of_field(plane, Field::State, &item.provisioning_state.to_lowercase()));
-    if item.id.is_child() {
+    if item.home().is_child() {
         let (namespace, type_name) = item.id.route_key();
         let [_, as_child] = routed_by(plane, namespace, type_name);
         terms.push(as_child);

@@ -18,6 +18,10 @@ pub fn of_record(id: &ResourceId) -> &str {
     provider.unwrap_or(id.nearest_scope_key())
 }
 
+pub fn all() -> TopicRange {
+    "/".to_owned()..="0".to_owned()
+}
+
 /// The topics that bear on a resource or a record and, if asked for, all others within its own.
 pub fn around(id: &ResourceId, with_all_below: bool) -> Vec<TopicRange> {
     let only = |topic: &str| topic.to_owned()..=topic.to_owned();

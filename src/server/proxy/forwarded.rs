@@ -10,11 +10,12 @@ use http::{HeaderValue, Request, StatusCode};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use serde_json::{Value, json};
 
+use super::gateway::Write;
 use super::links::{Owner, Rewriter};
 use super::upstream::Failure;
-use super::{Call, Proxy, read};
+use super::{Call, Proxy, gateway, read, staples};
 use crate::arm::message::{self, Reply, Streamed, streamed};
-use crate::arm::{ApiError, Page, header};
+use crate::arm::{ApiError, Page, Path, header};
 use crate::server::model::forwarding::FarRequest;
 use crate::server::model::routing::Route;
 
@@ -39,6 +40,13 @@ pub async fn forward(proxy: &Arc<Proxy>, mut call: Call, far: &FarRequest) -> Re
         }
         require_dry_runs(proxy, &call, &route).await?;
     }
+    let has_effect = is_write && !call.query().is_dry_run()?;
+    let staple = proxy.store.catalog().stapled.of(&far.subject).cloned();
+    if let Some(staple) = staple.filter(|_| has_effect && far.is_understood) {
+        let target = Path::decode(&far.raw_path)?.try_into()?;
+        let write = Write::new(&call, &target)?.under_staple(staple);
+        return gateway::write(proxy, call, write).await.map(streamed);
+    }
     let wants_events = header::text(&call.headers, &ACCEPT).is_some_and(|types| types.contains("text/event-stream"));
     let target = if call.query.is_empty() { far.raw_path.clone() } else { format!("{}?{}", far.raw_path, call.query) };
     let request = call.forwarded(target)?;
@@ -46,7 +54,13 @@ pub async fn forward(proxy: &Arc<Proxy>, mut call: Call, far: &FarRequest) -> Re
         let events = proxy.upstream.stream(&route, request, proxy.deadline()).await.map_err(explain)?;
         return Ok(while_allowed(proxy, call, far.clone(), events));
     }
-    let mut reply = proxy.upstream.call(&route, request, proxy.deadline()).await.map_err(explain)?;
+    let outcome = proxy.upstream.call(&route, request, proxy.deadline()).await;
+    let is_refused = outcome.as_ref().is_ok_and(|reply| reply.status().is_client_error());
+    if has_effect && !is_refused {
+        // If the database is away, the sweep makes up for it.
+        let _ = staples::requery_after(&proxy.store, far, &call.origin).await;
+    }
+    let mut reply = outcome.map_err(explain)?;
     rewrite_links(proxy, &call, far, &route, &mut reply).await?;
     Ok(streamed(reply))
 }

@@ -33,7 +33,12 @@ pub async fn write_as_caller(proxy: &Arc<Proxy>, call: Call, target: &ResourceId
 /// Makes a write. Run it on a task that outlives the client's connection, or the record must be recovered.
 pub async fn write(proxy: &Arc<Proxy>, mut call: Call, write: Write) -> Result<Reply, ApiError> {
     let write = Arc::new(write);
-    let request = call.forwarded(call.target(&write.target))?;
+    let target = match write.stapled {
+        // Confirmations are for the far side, which guards its own resources.
+        Some(_) => format!("{}?{}", write.target.url_path(), call.query),
+        None => call.target(&write.target),
+    };
+    let request = call.forwarded(target)?;
     let route = proxy.store.look_up(|catalog| catalog.route(&write.resource, &write.intent.version)).await?;
     let is_dry_run = write.is_dry_run;
     let mut reply = if route.is_built_in() {
@@ -96,7 +101,7 @@ async fn track(proxy: &Arc<Proxy>, call: Call, write: Arc<Write>, request: Reque
 
     let mut outcome = forward(proxy, &call, &write, &admitted, passed, request, deadline).await;
     let mut verdict = match &outcome {
-        Ok(reply) => match off_reactor(reply.body(), || classify(&call.method, &write.resource, reply)) {
+        Ok(reply) => match off_reactor(reply.body(), || classify(&call.method, write.subject(), reply)) {
             // A group goes only when a GET has confirmed that each of its resources has.
             Verdict::Deleted if write.for_deletion.is_some() => Verdict::Done,
             verdict => verdict,

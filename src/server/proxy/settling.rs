@@ -15,6 +15,7 @@ use crate::arm::reply::{Progress, Setback, Sighting, progress};
 use crate::arm::{ApiError, ErrorDetail, Item, ResourceId, Verb};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::routing::{Route, provider_key};
+use crate::server::model::staples::Staple;
 use crate::server::model::tracking::{ChildCheck, Entry, Operation, Origin, Phase, Task, Ticket};
 use crate::server::store::{self, Batch};
 
@@ -26,6 +27,7 @@ const RECHECK: Duration = Duration::from_millis(25);
 /// A leased call, and where it goes.
 pub struct Claim {
     id: ResourceId,
+    staple: Option<Staple>,
     route: Route,
     task: Task,
 }
@@ -44,14 +46,18 @@ fn claims(
     lease: fn(&mut Entry, &mut Batch) -> Vec<Task>,
 ) -> Vec<Claim> {
     let tasks = lease(entry, batch);
-    let Some(route) = catalog.route_to(&provider_key(entry.id())) else {
+    let Some(route) = catalog.route_to(&provider_key(catalog.resource_behind(entry.id()))) else {
         // A provider can go only when it has no rows, so these were the last looks for a late write.
         if !tasks.is_empty() {
             entry.forget(&Arc::default(), &mut batch.at);
         }
         return Vec::new();
     };
-    tasks.into_iter().map(|task| Claim { id: entry.id().clone(), route: route.clone(), task }).collect()
+    let staple = catalog.get::<Staple>(entry.id().key());
+    tasks
+        .into_iter()
+        .map(|task| Claim { id: entry.id().clone(), staple: staple.cloned(), route: route.clone(), task })
+        .collect()
 }
 
 fn all_due(entry: &mut Entry, batch: &mut Batch) -> Vec<Task> {
@@ -99,11 +105,14 @@ async fn step(proxy: &Proxy, claim: Claim) -> Result<Vec<Claim>, store::Error> {
     proxy.store.update(&id, report).await
 }
 
-async fn ask(proxy: &Proxy, Claim { id, route, task }: &Claim) -> Answer {
+async fn ask(proxy: &Proxy, Claim { id, staple, route, task }: &Claim) -> Answer {
     match task {
         Task::Requery { ticket, intent } => {
-            let reply =
-                get(proxy, "requery", route, id.target(route.version_for(id, &intent.version)), &intent.origin).await;
+            let target = match staple {
+                Some(staple) => staple.resource_id.target(&staple.api_version),
+                None => id.target(route.version_for(id, &intent.version)),
+            };
+            let reply = get(proxy, "requery", route, target, &intent.origin).await;
             let sighting = async { proxy.sighting(id, &reply?).await };
             Answer::Requeried(*ticket, sighting.await)
         }
@@ -155,6 +164,7 @@ pub async fn wait_for(proxy: &Arc<Proxy>, id: &ResourceId, operation: Option<i64
 
 /// Tells the protocol of an end that a client's poll showed, and waits for the row.
 pub async fn report_end(proxy: &Arc<Proxy>, id: &ResourceId, operation: i64, end: Progress, is_deletion: bool) {
+    let id = &proxy.store.catalog().stapled.of(id).unwrap_or(id).clone();
     let report = proxy.store.update(id, move |entry, batch, _| entry.polled(operation, end.clone(), &mut batch.at));
     if let Ok(Ok(())) = timeout(PROMPT, report).await {
         wait_for(proxy, id, Some(operation), is_deletion).await;

@@ -28,7 +28,10 @@ const MAX_OPERATIONS: usize = 512;
 pub struct Write {
     /// The URL that was called: the resource, and the action's name if it is one.
     pub(super) target: ResourceId,
+    /// What it is tracked under: the resource, or else its staple.
     pub(super) resource: ResourceId,
+    /// The resource, if it is stapled.
+    pub(super) stapled: Option<ResourceId>,
     /// The right that it needs.
     pub(super) right: String,
     pub(super) intent: Intent,
@@ -88,6 +91,7 @@ impl Write {
             asked,
             target: target.clone(),
             resource,
+            stapled: None,
             right,
             intent: Intent { verb, version: call.version(target)?.into_owned(), origin: call.origin.clone() },
             share: call.caller.identity().to_owned(),
@@ -96,6 +100,16 @@ impl Write {
             confirmed: Confirmed::from_query(call.query()),
             for_deletion: None,
         })
+    }
+
+    /// The same write, tracked under its resource's staple.
+    pub fn under_staple(self, staple: ResourceId) -> Self {
+        Self { stapled: Some(self.resource), resource: staple, ..self }
+    }
+
+    /// The resource, as its provider and the client know it.
+    pub(super) fn subject(&self) -> &ResourceId {
+        self.stapled.as_ref().unwrap_or(&self.resource)
     }
 
     /// What settling it needs.
@@ -145,7 +159,10 @@ impl Write {
         if deletion.is_some() && may_create {
             return Err(being_deleted(id));
         }
-        catalog.check_locks(id, verb)?;
+        if entry.stapled != self.stapled {
+            return Err(ApiError::unavailable("RouteChanged", "The resource's staple has just changed."));
+        }
+        catalog.check_locks(self.subject(), verb)?;
         if verb != Verb::Action && entry.is_stateful && entry.pending.is_forwarding() {
             return Err(guard::write_in_flight(id));
         }
@@ -196,13 +213,13 @@ impl Write {
             poll.url = rewriter.target(&poll.url);
             // Many frameworks answer a create with the resource's bare URL, which no ARM-RPC server would serve.
             if poll.style == PollStyle::Location && poll.url.eq_ignore_ascii_case(&base) {
-                poll.url = self.resource.target(&self.intent.version);
+                poll.url = self.subject().target(&self.intent.version);
                 set(reply.headers_mut(), http::header::LOCATION, &poll.url);
             }
         }
-        rewriter.headers(reply.status(), reply.headers_mut(), &self.resource);
+        rewriter.headers(reply.status(), reply.headers_mut(), self.subject());
         let identity = call.caller.identity().to_owned();
-        let owner = Owner { identity, resource: self.resource.clone(), verb: self.right.clone(), operation: None };
+        let owner = Owner { identity, resource: self.subject().clone(), verb: self.right.clone(), operation: None };
         let mut links = rewriter.into_links(&owner);
         links.retain(|(_, link)| link.target.len() <= MAX_URL);
         Links(links)

@@ -15,6 +15,7 @@ use crate::arm::{ApiError, ResourceId};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::counting::{ASSUMED, counted_state};
 use crate::server::model::record::Record;
+use crate::server::model::staples::Staple;
 use crate::server::model::tracking::{ChildCheck, Entry, Moment, Pending, Row};
 use crate::server::model::{removal, topics};
 
@@ -205,7 +206,9 @@ impl Batch {
         let (key, mut loaded) = found.unwrap_or_else(|| (id.key().to_owned(), LoadedEntry::absent(id)));
         self.units.join(&mut loaded.usage.user);
         let entry = &mut loaded.entry;
-        entry.has_home = catalog.require_scope(id).is_ok() && catalog.declared(id).is_some();
+        entry.stapled = catalog.get::<Staple>(id.key()).map(|staple| staple.resource_id.clone());
+        let is_known = entry.stapled.is_some() || catalog.declared(id).is_some();
+        entry.has_home = is_known && catalog.require_scope(id).is_ok();
         entry.is_stateful = catalog.stateful(id).is_some();
         let earlier_events = entry.announcements.len();
         let was_counted = entry.is_counted();

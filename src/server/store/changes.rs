@@ -143,7 +143,7 @@ impl Changes {
 
     fn add_events(&mut self, unit: usize, key: &str, loaded: &LoadedEntry, time: Millis) {
         for event in &loaded.entry.announcements {
-            let group = search_index::group(&event.row.item.id);
+            let group = search_index::group(event.row.item.home());
             let numbers =
                 [self.written(event.number), time, group, fingerprint(&[key]), self.written(event.row.number)];
             let cause = to_json(&(event.change, &event.origin.principal, &event.origin.correlation));

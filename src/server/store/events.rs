@@ -27,7 +27,10 @@ pub struct StoredEvent {
     pub number: i64,
     pub time: jiff::Timestamp,
     pub change: Change,
+    /// For a stapled resource, the ID of its staple.
     pub subject: ResourceId,
+    /// The resource's own ID.
+    pub resource: ResourceId,
     pub json: Box<RawValue>,
 }
 
@@ -98,16 +101,18 @@ fn read(number: i64, mut fields: Fields) -> Result<Arc<StoredEvent>, Error> {
     #[derive(serde::Deserialize)]
     struct Subject {
         id: ResourceId,
+        staple: Option<ResourceId>,
     }
     let time = timestamp(fields.int()?);
     let (change, principal, correlationid) = fields.json()?;
     let data: &RawValue = fields.json()?;
-    let Subject { id: subject } = serde_json::from_str(data.get())?;
-    let source = subject.nearest_scope().url_path().into_owned();
+    let Subject { id: subject, staple } = serde_json::from_str(data.get())?;
+    let home = staple.unwrap_or_else(|| subject.clone());
+    let source = home.nearest_scope().url_path().into_owned();
     let id = number.to_string();
     let event = Event { specversion: "1.0".into(), id, source, change, subject, time, principal, correlationid, data };
     let json = serde_json::value::to_raw_value(&event)?;
-    Ok(Arc::new(StoredEvent { number, time, change, subject: event.subject, json }))
+    Ok(Arc::new(StoredEvent { number, time, change, subject: home, resource: event.subject, json }))
 }
 
 /// The events in these rows, and the number of the last row.

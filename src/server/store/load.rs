@@ -157,7 +157,7 @@ impl Batch {
             loaded.row_version = version;
             loaded.stored_row = readable(key, read_row(fields));
             if let Some(row) = &loaded.stored_row {
-                loaded.entry.pending.id = row.item.id.clone();
+                loaded.entry.pending.id = row.item.home().clone();
                 loaded.entry.row = Some(row.clone());
             }
             loaded.stored_row.is_some()

@@ -53,6 +53,7 @@ pub struct Needs {
     /// The change is decided by the records that bear on this.
     pub(super) subject: Option<ResourceId>,
     pub(super) depends_on_all_below: bool,
+    pub(super) depends_on_all_records: bool,
     pub(super) changes_records: bool,
     pub(super) vacancy: Option<Vacancy>,
     /// Nothing that is remembered from an earlier turn will do.
@@ -87,6 +88,11 @@ impl Needs {
         Self { depends_on_all_below: true, ..self }
     }
 
+    /// Also every record of every plane.
+    pub fn and_all_records(self) -> Self {
+        Self { depends_on_all_records: true, ..self }
+    }
+
     /// The catalog as it is now, rather than as it was a moment ago.
     pub fn fresh(self) -> Self {
         Self { is_fresh: true, ..self }
@@ -119,6 +125,9 @@ impl Needs {
     }
 
     pub(super) fn topics(&self) -> Vec<TopicRange> {
+        if self.depends_on_all_records {
+            return vec![topics::all()];
+        }
         self.subject.as_ref().map(|subject| topics::around(subject, self.depends_on_all_below)).unwrap_or_default()
     }
 }

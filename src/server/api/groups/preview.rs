@@ -59,10 +59,13 @@ impl<'a> Survey<'a> {
         }
         let mut rows = proxy.store.rows(KeyRange::below(group.id.key()));
         while let Some(row) = rows.try_next().await? {
-            survey.providers.insert(provider_key(&row.item.id));
+            let id = row.item.home();
+            survey.providers.insert(provider_key(id));
             survey.coverage.add_row(&row);
-            survey.add_resource(&row.item.id, row.number);
-            survey.listed.push(row.item.id);
+            if !proxy.store.catalog().is_spared_staple(id) {
+                survey.add_resource(id, row.number);
+                survey.listed.push(id.clone());
+            }
         }
         survey.add_records();
         for (id, version) in stacks_in(&proxy.store, &group.id).await? {
@@ -77,7 +80,8 @@ impl<'a> Survey<'a> {
     pub async fn ask_providers(&mut self) -> Result<(), ApiError> {
         let ask = |provider| listing::in_group(self.proxy, provider, self.group, &self.call.origin);
         let listings = try_join_all(self.providers.iter().map(String::as_str).map(ask).collect::<Vec<_>>()).await?;
-        let listed: Vec<_> = listings.into_iter().flatten().flatten().collect();
+        let mut listed: Vec<_> = listings.into_iter().flatten().flatten().collect();
+        listed.extend(self.proxy.store.catalog().staples_to_delete(self.group));
         let mut unlisted = BTreeMap::new();
         for ids in listed.chunks(ROWS_AT_ONCE) {
             let rows = self.proxy.store.reader().await?.rows(ids).await?;
@@ -131,6 +135,7 @@ impl<'a> Survey<'a> {
             self.is_forbidden = true;
             return;
         }
+        let id = catalog.resource_behind(id);
         if catalog.declared(id).is_none_or(|declared| declared.stateful.is_none()) {
             self.undeclared.insert(id.resource_type().split('/').take(2).collect::<Vec<_>>().join("/"));
         }

@@ -7,6 +7,7 @@ use crate::arm::{ApiError, ResourceId, Tags, Verb, precondition};
 use crate::sdk::registration::ServedBy;
 use crate::server::api::{occupants, validation};
 use crate::server::jobs::removal;
+use crate::server::jobs::staples::StapleCheck;
 use crate::server::jobs::sweep::Sweep;
 use crate::server::jobs::webhooks::Delivery;
 use crate::server::model::catalog::Catalog;
@@ -147,8 +148,10 @@ impl Change {
             needs = needs.job::<Delivery>(name);
         }
         match (&self.wish, self.kind) {
+            // A resource's other staple, or a staple in a plane that is to go, may lie in any plane.
+            (Wish::Put { .. }, Kind::Staple) | (Wish::Delete, Kind::Plane) => needs.and_all_records().fresh(),
             // What keeps these from going may lie in any group.
-            (Wish::Delete, Kind::Plane | Kind::Team | Kind::Role) => needs.and_all_below().fresh(),
+            (Wish::Delete, Kind::Team | Kind::Role) => needs.and_all_below().fresh(),
             (Wish::Delete, _) | (_, Kind::Webhook) => needs.fresh(),
             _ => needs,
         }
@@ -227,6 +230,7 @@ pub fn save(
     let record = Record::after(old.map(|old| &**old), principal, id, tags, content, batch.at.time(), batch.committed);
     let record = batch.put_record(record);
     match (&record.content, old.map(|old| &old.content)) {
+        (Content::Staple(_), _) => StapleCheck::schedule(id, batch),
         (Content::Provider(_), None) => Sweep::schedule(id, batch),
         (Content::Webhook(_), _) => Delivery::start(&record, batch),
         (Content::ResourceType(new), Some(Content::ResourceType(old))) if new.is_tracked() != old.is_tracked() => {

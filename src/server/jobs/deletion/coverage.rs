@@ -88,7 +88,7 @@ impl Coverage {
         if row.number <= self.newest_row {
             return Ok(());
         }
-        if let Some(number) = self.unlisted.get_mut(&hash(row.item.id.key()))
+        if let Some(number) = self.unlisted.get_mut(&hash(row.item.home().key()))
             && *number.get_or_insert(row.number) == row.number
         {
             return Ok(());

@@ -230,7 +230,9 @@ impl Emptying<'_> {
         for provider in providers {
             listings.push(listing::in_group(self.proxy, provider, self.group, &self.deletion.origin));
         }
-        Ok(try_join_all(listings).await?.into_iter().flatten().flatten().collect())
+        let mut listed: Vec<_> = try_join_all(listings).await?.into_iter().flatten().flatten().collect();
+        listed.extend(self.proxy.store.catalog().staples_to_delete(self.group));
+        Ok(listed)
     }
 
     /// Requeries those that have no row. Returns whether any of them exists.

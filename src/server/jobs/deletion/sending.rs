@@ -9,13 +9,18 @@ use http::{HeaderMap, Method, StatusCode};
 use super::Deletion;
 use super::absences::Absences;
 use super::survey::Occupant;
-use crate::arm::message::Reply;
+use crate::arm::message::{self, Reply};
 use crate::arm::query::{API_VERSION, escape};
 use crate::arm::reply::retry_after;
 use crate::arm::time::Millis;
-use crate::arm::{ApiError, ErrorDetail, ResourceId};
+use crate::arm::{ApiError, ErrorDetail, ResourceId, Verb};
+use crate::server::jobs::removal;
+use crate::server::model::catalog::Catalog;
+use crate::server::model::record::Kind;
+use crate::server::model::staples::Staple;
 use crate::server::proxy::gateway::{self, Write};
-use crate::server::proxy::{Call, Proxy};
+use crate::server::proxy::{Call, Proxy, staples};
+use crate::server::store::{Batch, Needs};
 
 const DELETES_AT_ONCE: usize = 64;
 
@@ -80,13 +85,16 @@ impl Sender<'_> {
     }
 
     async fn delete(&self, id: &ResourceId) -> Option<Refusal> {
-        let reply = self.send(id).await.unwrap_or_else(Into::into);
+        let is_spared = self.proxy.store.catalog().is_spared_staple(id);
+        let deleted = if is_spared { id.clone() } else { self.proxy.store.catalog().resource_behind(id).clone() };
+        let outcome = if is_spared { self.detach(id).await } else { self.send(id, &deleted).await };
+        let reply = outcome.unwrap_or_else(Into::into);
         let status = reply.status();
         tracing::info!(
             target: "audit",
             principal = self.deletion.origin.principal,
             method = "DELETE",
-            path = &*id.url_path(),
+            path = &*deleted.url_path(),
             status = status.as_u16(),
             correlation = self.deletion.origin.correlation,
         );
@@ -99,19 +107,43 @@ impl Sender<'_> {
         Some(Refusal { key: id.key().to_owned(), status, error, trouble: is_in_trouble.then_some(wait) })
     }
 
-    async fn send(&self, id: &ResourceId) -> Result<Reply, ApiError> {
+    /// Deletes a staple, and leaves its resource alone.
+    async fn detach(&self, id: &ResourceId) -> Result<Reply, ApiError> {
+        let staple = id.clone();
+        let operation = self.deletion.report.status.name.clone();
+        let detach = move |batch: &mut Batch, catalog: &Catalog| {
+            let running = catalog.require_scope(&staple)?.and_then(|group| group.deletion.as_ref());
+            if running != Some(&operation) {
+                return Err(ApiError::conflict("OperationCanceled", "The group's deletion has ended."));
+            }
+            catalog.check_locks(&staple, Verb::Delete)?;
+            removal::remove(batch, catalog, Kind::Staple, &staple);
+            Ok(())
+        };
+        self.proxy.store.change(Needs::records(id), detach).await??;
+        staples::reconcile(&self.proxy.store, id, &self.deletion.origin).await?;
+        Ok(message::empty(StatusCode::OK))
+    }
+
+    /// `resource` differs from `id` if that is a staple.
+    async fn send(&self, id: &ResourceId, resource: &ResourceId) -> Result<Reply, ApiError> {
         let Deletion { caller, origin, confirmed, report, .. } = self.deletion;
         let route = self.proxy.store.catalog().route_operation(id)?;
+        let stapled_version = self.proxy.store.catalog().get::<Staple>(id.key()).map(|it| it.api_version.clone());
+        let version = route.version_for(id, stapled_version.as_deref().unwrap_or_default());
         let call = Call {
             method: Method::DELETE,
-            query: format!("{API_VERSION}={}", escape(route.version_for(id, ""))),
+            query: format!("{API_VERSION}={}", escape(version)),
             headers: HeaderMap::new(),
             body: Bytes::new(),
             caller: caller.clone(),
             origin: origin.clone(),
             root: self.proxy.url.clone(),
         };
-        let mut write = Write::new(&call, id)?;
+        let mut write = Write::new(&call, resource)?;
+        if resource != id {
+            write = write.under_staple(id.clone());
+        }
         write.confirmed = confirmed.within(id);
         write.for_deletion = Some(report.status.name.clone());
         let proxy = self.proxy.clone();

@@ -92,7 +92,8 @@ pub async fn survey(store: &Store, group: &ResourceId) -> Result<Occupants, stor
     while let Some(Row { item, references, .. }) = rows.try_next().await? {
         // Some providers rest in a state of their own, such as `Ready`.
         let is_at_work = item.provisioning_state.ends_with("ing") || item.provisioning_state == "Accepted";
-        let occupant = occupants.entry(item.id.key().to_owned()).or_insert_with(|| Occupant::at_rest(item.id));
+        let id = item.home();
+        let occupant = occupants.entry(id.key().to_owned()).or_insert_with(|| Occupant::at_rest(id.clone()));
         occupant.is_listed = true;
         occupant.uses = references.ids;
         occupant.is_in_transition &= is_at_work;

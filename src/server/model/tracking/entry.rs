@@ -91,6 +91,8 @@ pub struct Entry {
     pub pending: Pending,
     /// Whether the resource's group and type still exist. A find without them is reported, not listed.
     pub has_home: bool,
+    /// The resource that is listed here, if the entry's own ID is that of a staple.
+    pub stapled: Option<ResourceId>,
     /// Whether its type is stateful.
     pub is_stateful: bool,
     /// Whether what was stored about it could not be read.
@@ -150,6 +152,7 @@ impl Entry {
             row,
             pending,
             has_home: true,
+            stapled: None,
             is_stateful: false,
             is_damaged: false,
             announcements: Vec::new(),
@@ -202,7 +205,7 @@ impl Entry {
 
     /// The ID in the spelling that the provider first saw.
     pub fn id(&self) -> &ResourceId {
-        self.row.as_ref().map_or(&self.pending.id, |row| &row.item.id)
+        self.row.as_ref().map_or(&self.pending.id, |row| row.item.home())
     }
 
     /// Asks for the row to be checked against the provider. Returns the operation to wait for.

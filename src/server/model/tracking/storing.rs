@@ -175,7 +175,8 @@ impl Entry {
             }
             return;
         };
-        let id = self.id().clone();
+        let id = self.stapled.as_ref().unwrap_or(self.id()).clone();
+        let staple = self.stapled.is_some().then(|| self.id().clone());
         let old = self.row.take();
         let now = at.time().as_millisecond();
         // Each change has a later time than the last, whatever the clock does.
@@ -195,6 +196,7 @@ impl Entry {
                 provisioning_state: resource.state.unwrap_or("Succeeded".into()),
                 created_time: old.as_ref().map_or(timestamp(changed), |old| old.item.created_time),
                 changed_time: timestamp(changed),
+                staple,
                 truncated: resource.truncated,
             },
             version: latest.version.clone(),
