@@ -5,6 +5,7 @@ pub mod groups;
 mod icon;
 pub mod identity;
 pub mod inventory;
+pub mod leases;
 pub mod metrics;
 mod occupants;
 pub mod operations;

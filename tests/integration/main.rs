@@ -23,6 +23,7 @@ mod instances;
 mod inventory;
 mod kinds;
 mod kit;
+mod leases;
 mod limits;
 mod login;
 mod operators;

@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::api::{Action, Api};
+use super::lease::Lease;
 use super::watcher::{Cache, WatchEvent, Watcher};
 use crate::arm::ResourceId;
 use crate::arm::time::{backoff, duration};
@@ -20,10 +21,13 @@ use crate::sdk::resource::Resource;
 ///
 /// It never runs twice at once for one ID. Changes that arrive meanwhile lead to one more call, with the
 /// latest state. After an error or a panic it is called again, with back-off. It is not called for a
-/// resource that is gone; use [`Api::with_finalizer`] to clean up. Run one process for each type.
+/// resource that is gone; use [`Api::with_finalizer`] to clean up. To run several processes, give it
+/// a [`Lease`].
 pub struct Controller<P> {
-    watcher: Watcher<P>,
+    api: Api<P>,
+    cache: Cache<P>,
     concurrency: usize,
+    lease: Option<Lease>,
 }
 
 #[derive(Default)]
@@ -81,7 +85,7 @@ impl Schedule {
 impl<P: DeserializeOwned + Send + Sync + 'static> Controller<P> {
     /// A controller that reconciles up to 16 resources at once.
     pub fn new(api: Api<P>) -> Self {
-        Self { watcher: Watcher::new(api), concurrency: 16 }
+        Self { api, cache: Cache::empty(), concurrency: 16, lease: None }
     }
 
     /// Sets how many resources are reconciled at once.
@@ -89,9 +93,14 @@ impl<P: DeserializeOwned + Send + Sync + 'static> Controller<P> {
         Self { concurrency: concurrency.max(1), ..self }
     }
 
+    /// Makes it work only while this process holds the lease. Each time it gets it, it reconciles every resource.
+    pub fn lease(self, lease: Lease) -> Self {
+        Self { lease: Some(lease), ..self }
+    }
+
     /// The resources that it knows.
     pub fn cache(&self) -> Cache<P> {
-        self.watcher.cache()
+        self.cache.clone()
     }
 
     /// Runs until the future is dropped, which also stops the calls in progress.
@@ -100,10 +109,23 @@ impl<P: DeserializeOwned + Send + Sync + 'static> Controller<P> {
     where
         F: Future<Output = Result<Action, E>> + Send + 'static,
     {
+        // So that the future is `Send` even if `reconcile` is not `Sync`.
+        let reconcile = parking_lot::Mutex::new(reconcile);
+        let work = || self.work(|resource| reconcile.lock()(resource));
+        match &self.lease {
+            Some(lease) => lease.hold(work).await,
+            None => work().await,
+        }
+    }
+
+    async fn work<F, E: Display>(&self, reconcile: impl Fn(Arc<Resource<P>>) -> F)
+    where
+        F: Future<Output = Result<Action, E>> + Send + 'static,
+    {
         let cache = self.cache();
         let (changes, mut changed) = mpsc::channel(256);
         let mut watching = JoinSet::new();
-        watching.spawn(watch(self.watcher, changes));
+        watching.spawn(watch(Watcher::refilling(self.api.clone(), self.cache()), changes));
         let mut schedule = Schedule::default();
         let mut calls = JoinSet::new();
         let mut ids = HashMap::new();

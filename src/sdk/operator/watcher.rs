@@ -46,6 +46,10 @@ impl<P> Clone for Cache<P> {
 }
 
 impl<P> Cache<P> {
+    pub(super) fn empty() -> Self {
+        Self(Arc::default())
+    }
+
     /// One resource.
     pub fn get(&self, id: &ResourceId) -> Option<Arc<Resource<P>>> {
         self.0.read().get(id).map(|cached| cached.resource.clone())
@@ -75,13 +79,19 @@ impl<P: DeserializeOwned> Watcher<P> {
     pub fn new(api: Api<P>) -> Self {
         Self {
             api,
-            cache: Cache(Arc::default()),
+            cache: Cache::empty(),
             changes: None,
             stale: VecDeque::new(),
             is_listing: false,
             ready: VecDeque::new(),
             failures: 0,
         }
+    }
+
+    /// A watcher that empties `cache`, and fills it afresh.
+    pub(super) fn refilling(api: Api<P>, cache: Cache<P>) -> Self {
+        cache.0.write().clear();
+        Self { cache, ..Self::new(api) }
     }
 
     /// What it has seen. The cache is updated before an event is returned.

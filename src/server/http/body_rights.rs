@@ -4,6 +4,7 @@ use http::Method;
 
 use super::routes::{Destination, Endpoint};
 use crate::arm::{ApiError, Path, ResourceId};
+use crate::server::api::leases;
 use crate::server::model::access::Caller;
 use crate::server::proxy::{Proxy, read};
 
@@ -36,6 +37,7 @@ pub async fn check(
         Destination::Own(Endpoint::Put(_), path) => (id_without(path, 0)?, "write".into()),
         Destination::Own(Endpoint::DeleteGroup, path) => (id_without(path, 0)?, "delete".into()),
         Destination::Own(Endpoint::IssueToken, path) => (id_without(path, 1)?, "issue/action".into()),
+        Destination::Own(Endpoint::HoldLease, path) => (id_without(path, 1)?, leases::RIGHT.into()),
         Destination::Own(Endpoint::Relay, _) => return Ok(BodyUse::Unchecked),
         Destination::Own(..) => return Ok(BodyUse::Unused),
     };

@@ -15,7 +15,7 @@ use crate::arm::time::millis;
 use crate::arm::{ApiError, Path, ResourceId, header};
 use crate::sdk::registration::REGISTRY;
 use crate::server::api::{
-    feed, groups, identity, inventory, metrics, operations, planes, providers, records, references, repair, sessions, staples, sync, tokens, violations,
+    feed, groups, identity, inventory, leases, metrics, operations, planes, providers, records, references, repair, sessions, staples, sync, tokens, violations,
 };
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
@@ -126,6 +126,7 @@ impl Handlers {
             Endpoint::Delete(kind) => records::delete(store, &call, kind, &record(kind, id()?)?).await?,
             Endpoint::DeleteGroup => groups::delete(proxy, &call, &id()?, millis(self.group_deletion_timeout)).await?,
             Endpoint::IssueToken => tokens::issue(store, &call, &owner()?).await?,
+            Endpoint::HoldLease => leases::hold(store, &call, &owner()?).await?,
             Endpoint::Summaries => providers::list(proxy, &call, &plane()?).await?,
             Endpoint::Summary => providers::get(proxy, &call, &registration(&plane()?, path)?).await?,
             Endpoint::Icon => providers::icon(store, &call, &id()?).await?,

@@ -51,6 +51,9 @@ endpoints:
     summary: Delete an empty group; with cascade, all that it holds (202); with dryRun, only show that
     request: {type: object, additionalProperties: false, properties: {allowRemoval: {type: array, items: {type: string}}, digest: {type: string}}}
     response: {$ref: "#/components/schemas/DeletionPreview"}
+  HoldLease:
+    summary: Take or renew a lease, or give it up with 0 seconds; 409 while another holds it
+    request: {type: object, required: [holder, seconds], properties: {holder: {type: string}, seconds: {type: integer, minimum: 0, maximum: 600}}}
   IssueToken:
     summary: Issue a token, which is shown only now
     request: {type: object, additionalProperties: false, properties: {expiresAt: {type: string, format: date-time}}}

@@ -32,6 +32,7 @@ pub enum Endpoint {
     Delete(Kind),
     DeleteGroup,
     IssueToken,
+    HoldLease,
     Summaries,
     Summary,
     Icon,
@@ -138,6 +139,8 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
         (format!("{PLANE}/resources/forget"), Forget),
         (format!("{PLANE}/operations/{{operation}}/cancel"), Cancel),
         (format!("{provider}/sync"), Sync),
+        (format!("{system}/leases/{{name}}/hold"), HoldLease),
+        (format!("{GROUP}/providers/System.Resources/leases/{{name}}/hold"), HoldLease),
         (format!("{provider}/forget"), ForgetProvider),
         (format!("{PLANE}/providers/System.Authorization/tokens/{{name}}/issue"), IssueToken),
     ];

@@ -100,13 +100,13 @@ impl FarRequest {
     pub fn check_rights(&self, catalog: &Catalog, caller: &Caller) -> Result<(), ApiError> {
         let Self { subject, right, .. } = self;
         let resource_type = subject.resource_type();
-        let is_stack = Kind::of(subject) == Some(Kind::Stack);
+        let is_teams_own = ["stacks", "leases"].contains(&subject.route_key().1);
         match self.effect {
             None if self.is_understood => caller.require(catalog, subject, right),
             None if caller.reads_all(catalog, subject) => Ok(()),
             None => Err(caller.refusal("*/read", subject)),
             Some(_) if !self.is_understood => caller.require(catalog, &subject.plane(), "action"),
-            Some(_) if is_reserved_namespace(subject.namespace()) && !is_stack => {
+            Some(_) if is_reserved_namespace(subject.namespace()) && !is_teams_own => {
                 caller.require_at(catalog, &subject.plane(), &format!("{resource_type}/{right}"))
             }
             Some(Verb::Delete) if subject.is_scope() => {
