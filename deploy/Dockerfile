@@ -9,7 +9,8 @@ FROM gcr.io/distroless/cc-debian12:nonroot
 COPY --from=build /source/target/release/ucp /usr/local/bin/ucp
 COPY --from=build --chown=65532:65532 /data /data
 USER 65532:65532
-ENV XDG_DATA_HOME=/data UCP_LISTEN=0.0.0.0:9000 UCP_LOG_FORMAT=json
+# It listens on the container's loopback until UCP_LISTEN is set, with TLS or UCP_ALLOW_PLAIN_HTTP; see docs/deploying.md.
+ENV XDG_DATA_HOME=/data UCP_LOG_FORMAT=json
 VOLUME /data
 EXPOSE 9000
 ENTRYPOINT ["ucp"]

@@ -14,6 +14,7 @@ x-replica: &replica
   environment:
     UCP_DATABASE: postgres://ucp:${POSTGRES_PASSWORD:?choose a password}@postgres/ucp?sslmode=disable
     UCP_ADMIN_TOKEN: ${UCP_ADMIN_TOKEN:?choose a token}
+    UCP_LISTEN: 0.0.0.0:9000
     UCP_ALLOW_PLAIN_HTTP: "true"
 
 services:

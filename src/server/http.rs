@@ -1,5 +1,6 @@
 //! Listeners, TLS, and the way of a request from its connection to its handler.
 
+mod aggregation;
 pub mod auth;
 mod body_rights;
 mod dispatch;

@@ -112,7 +112,7 @@ pub struct Settings {
     /// Believe X-Remote-User from a Kubernetes API server whose client certificate this authority signed
     #[arg(long, env = "UCP_FRONT_PROXY_CA", value_name = "PEM", help_heading = "Access")]
     pub front_proxy_ca: Option<PathBuf>,
-    /// The common names that such a certificate may have
+    /// The common names that such a certificate may have; '' for any, as in Kubernetes
     #[arg(
         long,
         env = "UCP_FRONT_PROXY_NAMES",

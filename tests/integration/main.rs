@@ -14,6 +14,7 @@ mod cli;
 mod cli_changes;
 mod console;
 mod databases;
+mod deployments;
 mod dry_runs;
 mod faults;
 mod feed;

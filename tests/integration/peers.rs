@@ -180,7 +180,7 @@ async fn kubernetes_accepts_the_chart_and_a_crd_and_forwards_its_users() {
     let cluster = Kubernetes::start().await;
     let file = |name: &str| cluster.path().join(name).to_str().unwrap().to_owned();
     let (chart, helm) = (source("deploy/helm/ucp"), tool("conda/bin/helm"));
-    let aggregated = "--set tlsSecret=tls,existingSecret=s,apiService.enabled=true --set-file apiService.caBundle=ca.crt,apiService.frontProxyCa=front.crt";
+    let aggregated = "--set tlsSecret=tls,existingSecret=s,apiService.enabled=true,providerListener.enabled=true,imagePullSecrets[0].name=pull --set-file apiService.caBundle=ca.crt,apiService.frontProxyCa=front.crt";
     for values in
         [aggregated, "--set allowPlainHttp=true,database=postgres://db/ucp,adminToken=t,env.UCP_RATE_LIMIT=100"]
     {
@@ -237,4 +237,13 @@ async fn kubernetes_accepts_the_chart_and_a_crd_and_forwards_its_users() {
     eventually!(cluster.kubectl(&format!("{read} --token jo")).await.is_ok());
     assert_eq!(stage.provider.calls("GET", "")[0].header("x-ms-client-principal-name"), "k8s:jo");
     assert!(cluster.kubectl(&read).await.unwrap_err().contains("Forbidden"));
+
+    ucp.create(widget("b")).await.ok();
+    let base = "/apis/api.ucp.dev/v1alpha3";
+    let first = cluster.kubectl(&format!("get --raw {base}{G}/resources?top=1 --token jo")).await.unwrap();
+    let link = serde_json::from_str::<Value>(&first).unwrap()["nextLink"].as_str().unwrap().to_owned();
+    // As a browser resolves it, and as rad does.
+    for target in [link.clone(), format!("{base}{link}")] {
+        assert!(cluster.kubectl(&format!("get --raw {target} --token jo")).await.unwrap().contains("widgets/b"));
+    }
 }

@@ -2,6 +2,8 @@
 image:
   repository: ucp
   tag: ""  # the chart's appVersion
+# Such as [{name: registry}].
+imagePullSecrets: []
 
 replicas: 2
 
@@ -24,7 +26,19 @@ apiService:
   # requestheader-client-ca-file and requestheader-allowed-names, from the ConfigMap
   # kube-system/extension-apiserver-authentication.
   frontProxyCa: ""
+  # [] allows any name, as it does there.
   frontProxyNames: [front-proxy-client]
+
+# A second port, in the Service NAME-providers, where callers with no token are the principal listener:providers.
+providerListener:
+  enabled: false
+  port: 9001
+  # Who may reach it, as the peers of a NetworkPolicy. By default, the pods of this namespace.
+  from: [{podSelector: {}}]
+
+# For more files, such as the authorities of the database, of providers or of an OIDC issuer. /etc/ucp is taken.
+extraVolumes: []
+extraVolumeMounts: []
 
 # More settings, such as UCP_OIDC_ISSUER or OTEL_EXPORTER_OTLP_ENDPOINT.
 env: {}

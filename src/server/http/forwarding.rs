@@ -12,7 +12,7 @@ pub fn is_surely_served_here(destination: &Result<Destination, ApiError>) -> boo
     matches!(destination, Ok(Destination::Provider(id)) if id.plane_key() == LOCAL_PLANE)
 }
 
-/// Where a request goes, given where it would go if its plane were served here. `raw_path` follows any path base.
+/// Where a request goes, given where it would go if its plane were served here. `raw_path` has no path base.
 pub async fn resolve(
     store: &Store,
     trail: &Trail,

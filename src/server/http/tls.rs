@@ -83,8 +83,9 @@ impl Tls {
     }
 }
 
-/// The common name of a client certificate, which rustls has verified.
+/// The common name of a client certificate, which rustls has verified. It is empty if the certificate has none.
 pub fn client_name(connection: &rustls::ServerConnection) -> Option<String> {
     let (_, certificate) = x509_parser::parse_x509_certificate(connection.peer_certificates()?.first()?).ok()?;
-    Some(certificate.subject().iter_common_name().next()?.as_str().ok()?.to_owned())
+    let name = certificate.subject().iter_common_name().next().and_then(|name| name.as_str().ok());
+    Some(name.unwrap_or_default().to_owned())
 }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use bytes::Bytes;
 use http::HeaderMap;
 use http::header::{CONTENT_LENGTH, LOCATION};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -72,6 +73,20 @@ fn strip_segments<'a>(path: &'a str, prefix: &str) -> Option<&'a str> {
 
 fn has_version(query: &str) -> bool {
     Query(query).all(API_VERSION).next().is_some()
+}
+
+/// A page with another `nextLink`, and every other byte as it is. Nothing if it has none, or `replace` gives none.
+pub fn replace_next_link(body: &[u8], replace: impl FnOnce(&str) -> Option<String>) -> Option<Bytes> {
+    #[derive(Deserialize)]
+    struct Page<'a> {
+        #[serde(borrow, rename = "nextLink")]
+        next_link: &'a RawValue,
+    }
+    let Page { next_link: raw } = crate::arm::json::decode(body).ok()?;
+    let url = serde_json::from_str::<Cow<str>>(raw.get()).ok().filter(|url| !url.is_empty())?;
+    let start = raw.get().as_ptr().addr() - body.as_ptr().addr();
+    let link = to_json(&replace(&url)?);
+    Some([&body[..start], link.as_bytes(), &body[start + raw.get().len()..]].concat().into())
 }
 
 /// Rewrites the URLs in the reply to one request.
@@ -156,26 +171,20 @@ impl<'a> Rewriter<'a> {
 
     /// Points a page's `nextLink` at `ucp`, and leaves every other byte as it is.
     pub fn next_link(&mut self, reply: &mut Reply) {
-        #[derive(Deserialize)]
-        struct Page<'a> {
-            #[serde(borrow, rename = "nextLink")]
-            next_link: &'a RawValue,
-        }
-        let body = reply.body();
-        let Ok(Page { next_link: raw }) = crate::arm::json::decode(body) else { return };
-        let Some(url) = serde_json::from_str::<Cow<str>>(raw.get()).ok().filter(|url| !url.is_empty()) else { return };
-        let start = raw.get().as_ptr().addr() - body.as_ptr().addr();
-        let target = self.target(&url);
+        let Some(body) = replace_next_link(reply.body(), |url| Some(self.public_page(url))) else { return };
+        *reply.body_mut() = body;
+        reply.headers_mut().remove(CONTENT_LENGTH);
+    }
+
+    fn public_page(&mut self, url: &str) -> String {
+        let target = self.target(url);
         let is_versioned = target.split_once('?').is_some_and(|(_, query)| has_version(query));
         // A link with no version would be refused, but clients that add their own expect it to be kept.
-        let public = match self.routed(&target) {
+        match self.routed(&target) {
             Some(id) if id.is_collection() || is_versioned => [self.root, &target].concat(),
             _ if self.is_forwarded(&target) => [self.root, &target].concat(),
             _ => self.relay(target, None),
-        };
-        *reply.body_mut() =
-            [&body[..start], to_json(&public).as_bytes(), &body[start + raw.get().len()..]].concat().into();
-        reply.headers_mut().remove(CONTENT_LENGTH);
+        }
     }
 
     /// The links to save, by name.

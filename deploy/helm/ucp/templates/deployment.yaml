@@ -23,6 +23,9 @@ spec:
       # A Service named ucp would otherwise add UCP_* variables.
       enableServiceLinks: false
       terminationGracePeriodSeconds: 80
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{- toYaml . | nindent 8 }}
+      {{- end }}
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
@@ -39,7 +42,14 @@ spec:
           ports:
             - {name: api, containerPort: 9000}
             - {name: metrics, containerPort: 9090}
+            {{- if .Values.providerListener.enabled }}
+            - {name: providers, containerPort: {{ .Values.providerListener.port }}}
+            {{- end }}
           env:
+            - {name: UCP_LISTEN, value: "0.0.0.0:9000"}
+            {{- if .Values.providerListener.enabled }}
+            - {name: UCP_PROVIDER_LISTEN, value: "0.0.0.0:{{ .Values.providerListener.port }}"}
+            {{- end }}
             - {name: UCP_METRICS_LISTEN, value: "0.0.0.0:9090"}
             - {name: UCP_SHUTDOWN_DELAY, value: 5s}
             - name: UCP_DATABASE
@@ -59,7 +69,8 @@ spec:
             {{- range $name, $value := .Values.env }}
             - {name: {{ $name | quote }}, value: {{ $value | toString | quote }}}
             {{- end }}
-          startupProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 1, failureThreshold: 60}
+          # Longer than the two minutes for which the server waits for its database.
+          startupProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 1, failureThreshold: 180}
           livenessProbe: {httpGet: {path: /healthz, port: metrics}, timeoutSeconds: 5}
           readinessProbe: {httpGet: {path: /readyz, port: metrics}, periodSeconds: 2}
           resources: {{- toYaml .Values.resources | nindent 12 }}
@@ -67,10 +78,15 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-          {{- if .Values.tlsSecret }}
           volumeMounts:
+            {{- if .Values.tlsSecret }}
             - {name: tls, mountPath: /etc/ucp, readOnly: true}
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
       volumes:
+        {{- if .Values.tlsSecret }}
         - name: tls
           projected:
             sources:
@@ -78,4 +94,7 @@ spec:
               {{- if .Values.apiService.enabled }}
               - configMap: {name: {{ .Release.Name }}-front-proxy}
               {{- end }}
-          {{- end }}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

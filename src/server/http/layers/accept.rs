@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use super::route::without_base;
 use super::{Answer, Layered, Next, pass_on};
 use crate::arm::ApiError;
-use crate::server::http::forwarding;
 use crate::server::http::peer::Door;
 use crate::server::http::request::{Accepted, Authenticated, Routed};
+use crate::server::http::{aggregation, forwarding};
 use crate::server::store::Store;
 
 pub struct Accept {
@@ -22,11 +23,17 @@ impl Accept {
     async fn call<'a>(&self, mut request: Authenticated<'a>, next: impl Next<Accepted<'a>>) -> Answer {
         if !forwarding::is_surely_served_here(&request.routed.destination) {
             let trail = request.routed.arrived.trail;
-            let raw_path = &trail.uri.path()[request.routed.base.len()..];
+            let raw_path = without_base(trail.uri.path());
             let resolving = forwarding::resolve(&self.store, trail, raw_path, request.routed.destination);
             request.routed.destination = Box::pin(resolving).await;
         }
-        pass_on(self.accept(request)?, next).await
+        let accepted = self.accept(request)?;
+        let aggregated_root = accepted.caller.name.starts_with("k8s:").then(|| accepted.root.clone());
+        let response = pass_on(accepted, next).await?;
+        Ok(match aggregated_root {
+            Some(root) => aggregation::with_relative_next_link(response, root),
+            None => response,
+        })
     }
 
     fn accept<'a>(&self, request: Authenticated<'a>) -> Result<Accepted<'a>, ApiError> {

@@ -25,12 +25,22 @@ fn route(arrived: Arrived<'_>) -> Result<Routed<'_>, ApiError> {
     }
     let is_based = has_path_base(raw_path);
     let base = if is_based { PATH_BASE } else { "" };
-    let path = Path::decode(&raw_path[base.len()..]);
+    let path = Path::decode(without_base(raw_path));
     let destination = path.and_then(|path| Destination::of(&trail.method, path, is_based));
     if let Ok(destination) = &destination {
         trail.route.get_or_init(|| destination.label(&trail.method));
     }
     Ok(Routed { arrived, base, destination })
+}
+
+/// Some clients, `rad` among them, append a relative link to a URL that ends in the path base, and so send it twice.
+pub fn without_base(mut path: &str) -> &str {
+    for _ in 0..2 {
+        if has_path_base(path) {
+            path = &path[PATH_BASE.len()..];
+        }
+    }
+    path
 }
 
 fn has_path_base(path: &str) -> bool {
