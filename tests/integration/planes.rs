@@ -101,13 +101,14 @@ async fn a_cloud_learns_who_calls_and_never_their_token() {
 
     team.delete(format!("{BUCKET}?dryRun=true")).await.is(200);
     let lock = format!("{BUCKET}/providers/System.Authorization/locks/keep");
-    ucp.put(lock, json!({"level": "CanNotDelete"})).await.is(201);
+    ucp.put(&lock, json!({"level": "CanNotDelete"})).await.is(201);
     team.delete(BUCKET).await.refused(409, "ScopeLocked");
     team.post(BUCKET.replace("logs", ":delete")).await.refused(409, "ScopeLocked");
     assert_eq!(cloud.state().log.len(), 1);
 
     assert_eq!(texts(&ucp.all("/planes/radius").await, "name"), ["local"]);
     assert!(stage.cli("plane list").await.unwrap().contains(&cloud.url));
+    ucp.delete(lock).await.is(200);
     stage.cli("plane delete aws/aws").await.unwrap();
     ucp.get(BUCKET).await.is(404);
 }
