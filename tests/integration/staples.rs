@@ -24,6 +24,9 @@ async fn a_stapled_resource_is_listed_filtered_and_watched_until_it_is_detached(
     let items = reader.items().await;
     assert_eq!((texts(&items, "id"), texts(&items, "staple")), (vec![BUCKET.into()], vec![staple_id(G, "logs")]));
 
+    let policy = format!("{G}/providers/System.Authorization/policies/nothing");
+    ucp.put(&policy, json!({"rule": "false"})).await.is(201);
+    assert!(ucp.all(format!("{policy}/violations")).await.is_empty());
     ucp.tag(BUCKET, json!({"env": "prod"})).await.is(200);
     for filter in ["tagName eq 'env'", "resourceType eq 'AWS.S3/Bucket'"] {
         assert_eq!(texts(&ucp.all(format!("{P}/resources?$filter={}", encode(filter))).await, "id"), [BUCKET]);

@@ -37,7 +37,7 @@ pub async fn list(proxy: &Proxy, call: &Call, id: &ResourceId) -> Result<Reply, 
     if next_link.is_none() && !is_at_groups && policy.judges_groups() {
         next_link = Some(format!("{url}?{GROUPS}=true&{}", call.query().without(&["$skipToken", "skipToken", GROUPS])));
     }
-    items.retain(|item| policy.judges(&counted_type(&item.id)));
+    items.retain(|item| item.staple.is_none() && policy.judges(&counted_type(&item.id)));
 
     let own = policy.clone();
     let reads_properties = compute::run(call.caller.identity(), 0, move || Ok(own.reads_properties())).await?;

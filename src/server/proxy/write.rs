@@ -124,7 +124,8 @@ impl Write {
     }
 
     pub(super) fn policies(&self, catalog: &Catalog) -> Option<Policies> {
-        let is_judged = matches!(self.intent.verb, Verb::Put | Verb::Patch);
+        // A stapled resource follows the rules of its own plane.
+        let is_judged = matches!(self.intent.verb, Verb::Put | Verb::Patch) && self.stapled.is_none();
         if is_judged { catalog.policies_over(&self.resource) } else { None }
     }
 
