@@ -146,3 +146,21 @@ async fn of_racing_staples_one_wins() {
     statuses.sort_unstable();
     assert_eq!(statuses, [201, 409, 409, 409, 409, 409, 409, 409]);
 }
+
+#[tokio::test]
+async fn a_stapled_resource_is_deleted_after_what_uses_it() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    let cloud = cloud(ucp).await;
+    ucp.create(BUCKET).await.is(201);
+    staple(ucp, G, BUCKET, true).await.is(201);
+    ucp.put(widget("app"), json!({"bucket": BUCKET})).await.is(201);
+    assert_eq!(
+        ucp.get(format!("{P}/references?resourceId={BUCKET}")).await.is(200).body["usedBy"],
+        json!([widget("app")])
+    );
+
+    provider.script(|_, seen| if seen.method == "DELETE" { error(409, "InUse") } else { Act::Usual });
+    let deleting = ucp.delete(format!("{G}?cascade=true")).await.is(202);
+    assert_eq!(ucp.outcome(&deleting).await["status"], "Failed");
+    assert!(cloud.calls("DELETE", "").is_empty());
+}

@@ -49,7 +49,8 @@ async fn neighbours(
     };
     let position = call.query().position()?;
     let after = position.as_deref().map_or(Some(FIRST_OF_TERM), parse).ok_or_else(bad_skip_token)?;
-    let users = store.reader().await?.users(id, id, after, top).await?;
+    let used = store.catalog().resource_behind(id).clone();
+    let users = store.reader().await?.users(id, &used, after, top).await?;
     let mut found = Neighbours {
         next_link: users.rest.map(|(group, number)| call.query().next_link(url, &format!("{group},{number}"))),
         used_by: users.ids,
@@ -114,6 +115,7 @@ async fn graph(store: &Store, call: &Call, scope: &ResourceId, url: &str, top: u
     let view = store.look_up(admit).await?;
     let mut graph = Graph::default();
     let mut covered: Vec<ResourceId> = Vec::new();
+    let mut last_home = None;
     let mut outgoing = Vec::new();
     'page: for range in view.ranges(call.query().position()?.as_deref()) {
         let mut rows = store.rows(range);
@@ -122,11 +124,12 @@ async fn graph(store: &Store, call: &Call, scope: &ResourceId, url: &str, top: u
                 continue;
             }
             if covered.len() == top || outgoing.len() >= PAGE_REFERENCES {
-                graph.next_link = covered.last().map(|last| call.query().next_link(url, last.key()));
+                graph.next_link = last_home.map(|last: ResourceId| call.query().next_link(url, last.key()));
                 break 'page;
             }
             graph.truncated |= row.references.truncated;
             outgoing.extend(row.references.ids.into_iter().map(|used| from(&row.item.id, used)));
+            last_home = Some(row.item.home().clone());
             covered.push(row.item.id);
         }
     }

@@ -15,7 +15,8 @@ use crate::arm::time::millis;
 use crate::arm::{ApiError, Path, ResourceId, header};
 use crate::sdk::registration::REGISTRY;
 use crate::server::api::{
-    feed, groups, identity, inventory, leases, metrics, operations, planes, providers, records, references, repair, sessions, staples, sync, tokens, violations,
+    feed, groups, identity, inventory, leases, metrics, operations, planes, providers, records, references, repair,
+    sessions, staples, sync, tokens, violations,
 };
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;

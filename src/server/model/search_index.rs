@@ -63,7 +63,7 @@ pub fn of_user(plane_key: &str, used: &ResourceId) -> i64 {
 /// Every term of a row, sorted.
 pub fn of_row(row: &Row) -> Vec<i64> {
     let mut terms = of_item(&row.item);
-    terms.extend(row.references.ids.iter().map(|used| of_user(row.item.id.plane_key(), used)));
+    terms.extend(row.references.ids.iter().map(|used| of_user(row.item.home().plane_key(), used)));
     terms.sort_unstable();
     terms.dedup();
     terms

@@ -110,7 +110,7 @@ async fn track(proxy: &Arc<Proxy>, call: Call, write: Arc<Write>, request: Reque
         Err(Failure { sent: false, .. }) => Verdict::Rejected { absent: false },
     };
     if let Ok(reply) = &outcome {
-        proxy.add_references(&write.resource, reply.body(), verdict.resource_mut()).await;
+        proxy.add_references(write.subject(), reply.body(), verdict.resource_mut()).await;
     }
     let links = match &mut outcome {
         Ok(reply) => write.rewrite(proxy, &admitted.route, &call, reply, &mut verdict),
@@ -123,7 +123,7 @@ async fn track(proxy: &Arc<Proxy>, call: Call, write: Arc<Write>, request: Reque
         }
         _ => Envelope::default(),
     };
-    proxy.add_references(&write.resource, &call.body, Some(&mut asked)).await;
+    proxy.add_references(write.subject(), &call.body, Some(&mut asked)).await;
 
     let is_deleted = write.intent.verb == Verb::Delete && matches!(verdict, Verdict::Deleted | Verdict::Done);
     let settlement = Arc::new(Settlement { write, ticket, verdict, links, asked });

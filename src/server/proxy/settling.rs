@@ -113,7 +113,7 @@ async fn ask(proxy: &Proxy, Claim { id, staple, route, task }: &Claim) -> Answer
                 None => id.target(route.version_for(id, &intent.version)),
             };
             let reply = get(proxy, "requery", route, target, &intent.origin).await;
-            let sighting = async { proxy.sighting(id, &reply?).await };
+            let sighting = async { proxy.sighting(staple.as_ref().map_or(id, |it| &it.resource_id), &reply?).await };
             Answer::Requeried(*ticket, sighting.await)
         }
         Task::Poll { operation, poll, origin } => {

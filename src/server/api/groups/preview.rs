@@ -64,7 +64,7 @@ impl<'a> Survey<'a> {
             survey.coverage.add_row(&row);
             if !proxy.store.catalog().is_spared_staple(id) {
                 survey.add_resource(id, row.number);
-                survey.listed.push(id.clone());
+                survey.listed.push(row.item.id);
             }
         }
         survey.add_records();

@@ -95,7 +95,8 @@ pub async fn survey(store: &Store, group: &ResourceId) -> Result<Occupants, stor
         let id = item.home();
         let occupant = occupants.entry(id.key().to_owned()).or_insert_with(|| Occupant::at_rest(id.clone()));
         occupant.is_listed = true;
-        occupant.uses = references.ids;
+        let catalog = store.catalog();
+        occupant.uses = references.ids.iter().map(|used| catalog.stapled.of(used).unwrap_or(used).clone()).collect();
         occupant.is_in_transition &= is_at_work;
     }
 
