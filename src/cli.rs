@@ -27,6 +27,7 @@ mod server_choice;
 mod shape;
 mod signals;
 mod stack;
+mod subscription;
 mod webhook;
 
 use std::io::{self, Write};
@@ -53,6 +54,9 @@ struct Cli {
     /// Check a change and show its result, but do not make it
     #[arg(long, global = true, help_heading = "Common")]
     dry_run: bool,
+    /// The subscription to work in [default: UCP_SUBSCRIPTION, or none]
+    #[arg(long, global = true, value_name = "NAME", help_heading = "Common")]
+    subscription: Option<String>,
     /// The plane to work in [default: the context's, or local]
     #[arg(long, global = true, env = "UCP_PLANE", help_heading = "Common")]
     plane: Option<String>,
@@ -86,6 +90,9 @@ enum Command {
     Whoami,
     /// Ask whether your roles allow something; fails if they do not
     CanI(rights::CanI),
+    /// Teams' own scopes, which hold their groups
+    #[command(subcommand)]
+    Subscription(subscription::Command),
     /// Resource groups
     #[command(subcommand)]
     Group(group::Command),
@@ -149,6 +156,10 @@ pub fn run() -> anyhow::Result<()> {
     let command = serve::with_config_file(Cli::command())?;
     let matches = command.get_matches();
     let cli = Cli::from_arg_matches(&matches)?;
+    ensure!(
+        cli.subscription.is_none() || !scope::names_whole_plane(&matches),
+        "give --subscription or --whole-plane, not both"
+    );
     let runtime = new_runtime()?;
     let result = runtime.block_on(dispatch(cli));
     runtime.shutdown_background();
@@ -201,7 +212,9 @@ fn new_runtime() -> std::io::Result<Runtime> {
     builder.enable_all().build()
 }
 
-async fn dispatch(Cli { command, output, dry_run, context: context_name, plane }: Cli) -> anyhow::Result<()> {
+async fn dispatch(
+    Cli { command, output, dry_run, context: context_name, subscription, plane }: Cli,
+) -> anyhow::Result<()> {
     let takes_crd = matches!(command, Command::Provider(provider::Command::Show { .. }));
     ensure!(output != Format::Crd || takes_crd, "only `ucp provider show` has the output crd");
     let draws = matches!(command, Command::Resource(resource::Command::Graph(_)));
@@ -212,7 +225,8 @@ async fn dispatch(Cli { command, output, dry_run, context: context_name, plane }
     }
     let output = Output { format: output, is_dry_run: dry_run };
     let context_name = context_name.as_deref();
-    let context = || Context::from_environment(context_name, plane.as_deref(), output);
+    let context =
+        || Context::from_environment(context_name, plane.as_deref(), output)?.in_subscription(subscription.as_deref());
     match command {
         Command::Serve(serve) => serve.run().await,
         Command::Demo(demo) => demo.run().await,
@@ -223,6 +237,7 @@ async fn dispatch(Cli { command, output, dry_run, context: context_name, plane }
         Command::Context(command) => command.run(context_name, output).await,
         Command::Whoami => rights::whoami(&context()?).await,
         Command::CanI(command) => command.run(&context()?).await,
+        Command::Subscription(command) => command.run(&context()?).await,
         Command::Group(command) => command.run(&context()?).await,
         Command::Resource(command) => command.run(&context()?).await,
         Command::Provider(command) => command.run(&context()?).await,

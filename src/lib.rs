@@ -45,6 +45,7 @@ pub use sdk::check::Finding;
 pub use sdk::client::{Changes, Client, Error, Operation, Pages, SyncOptions, Versioned, WriteOptions};
 pub use sdk::client::{HeldRole, Identity, TokenSource};
 pub use sdk::crypto::new_token;
+pub use sdk::local::LocalCertificate;
 pub use sdk::manifest::{Manifest, TypeManifest, VersionManifest};
 pub use sdk::references::{Graph, Neighbours, Reference};
 pub use sdk::registration::{ApiVersion, ResourceType, ServedBy};

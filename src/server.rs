@@ -122,7 +122,7 @@ impl Server {
 
     /// Lets this user's [`Client::from_environment`](crate::Client::from_environment) find the server while it runs.
     pub fn publish(&mut self) -> anyhow::Result<()> {
-        self.published = Some(Home::find()?.publish(&self.url)?);
+        self.published = Some(Home::find()?.publish(&self.url, self.settings.tls_self_signed)?);
         Ok(())
     }
 

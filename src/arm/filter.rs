@@ -13,6 +13,7 @@ pub enum Field {
     Type,
     Name,
     Location,
+    Group,
     State,
 }
 
@@ -21,6 +22,7 @@ pub enum Field {
 pub enum Filter {
     Equals(Field, String),
     NameContains(String),
+    TagStartsWith(String),
     Tag { name: String, value: Option<String> },
     Not(Box<Filter>),
     All(Vec<Filter>),
@@ -45,6 +47,15 @@ impl Filter {
         parse().map_err(|reason: String| ApiError::bad_request(format!("'$filter' is not valid: {reason}.")))
     }
 
+    /// The name of the group that every match is in, if the filter gives one.
+    pub fn group(&self) -> Option<&str> {
+        match self {
+            Self::Equals(Field::Group, name) => Some(name),
+            Self::All(parts) => parts.iter().find_map(Self::group),
+            _ => None,
+        }
+    }
+
     pub fn matches(&self, item: &Item) -> bool {
         match self {
             Self::Equals(field, value) => {
@@ -52,6 +63,7 @@ impl Filter {
                     Field::Type => &item.resource_type,
                     Field::Name => &item.name,
                     Field::Location => item.location.as_deref().unwrap_or_default(),
+                    Field::Group => item.id.group_name().unwrap_or_default(),
                     Field::State => &item.provisioning_state,
                 };
                 actual.to_lowercase() == *value
@@ -62,6 +74,7 @@ impl Filter {
                 let has_value = value.as_ref().is_none_or(|value| value == own_value);
                 has_value && own_name.to_lowercase() == *name
             }),
+            Self::TagStartsWith(start) => item.tags.keys().any(|name| name.to_lowercase().starts_with(start)),
             Self::Not(filter) => !filter.matches(item),
             Self::All(filters) => filters.iter().all(|filter| filter.matches(item)),
             Self::Any(filters) => filters.iter().any(|filter| filter.matches(item)),
@@ -166,6 +179,15 @@ impl Parser {
                 self.require(")")?;
                 return Ok(Filter::NameContains(part));
             }
+            "startswith" => {
+                self.require("(")?;
+                self.require("tagname")?;
+                self.require(",")?;
+                let start = self.text()?.to_lowercase();
+                self.require(")")?;
+                return Ok(Filter::TagStartsWith(start));
+            }
+            "resourcegroup" => Field::Group,
             "tagname" => {
                 self.require("eq")?;
                 return Ok(Filter::Tag { name: self.text()?.to_lowercase(), value: None });
@@ -175,7 +197,10 @@ impl Parser {
             "location" => Field::Location,
             "provisioningstate" => Field::State,
             _ => {
-                return Err(expected("resourceType, name, location, provisioningState, tagName or substringof", token));
+                return Err(expected(
+                    "resourceType, resourceGroup, name, location, provisioningState, tagName, startswith or substringof",
+                    token,
+                ));
             }
         };
         let negated = self.take("ne");

@@ -71,6 +71,14 @@ impl<'a> Query<'a> {
         Err(ApiError::bad_request(format!("This route has no parameter '{unknown}'. It takes: {taken}.")))
     }
 
+    /// Refuses an `$expand` of anything but these fields, which the reply has anyway.
+    pub fn allow_expansion_of(self, fields: &[&str]) -> Result<(), ApiError> {
+        let Some(asked) = self.paging("$expand")? else { return Ok(()) };
+        let is_unknown = |name: &&str| !fields.iter().any(|field| field.eq_ignore_ascii_case(name));
+        let Some(unknown) = asked.split(',').map(str::trim).find(is_unknown) else { return Ok(()) };
+        Err(ApiError::bad_request(format!("'$expand' cannot add '{unknown}'. It takes: {}.", fields.join(", "))))
+    }
+
     /// ARM writes paging parameters with a dollar sign, Radius without.
     fn paging(self, name: &str) -> Result<Option<Cow<'a, str>>, ApiError> {
         Ok(self.get(name)?.or(self.get(&name[1..])?).filter(|value| !value.is_empty()))

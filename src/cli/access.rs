@@ -88,7 +88,7 @@ pub struct Grant {
     #[command(flatten)]
     scope: Scope,
     /// Apply to the registration of one provider
-    #[arg(long, value_name = "NAMESPACE", conflicts_with_all = ["group", "whole_plane", "scope"])]
+    #[arg(long, value_name = "NAMESPACE", conflicts_with_all = ["group", "whole_subscription", "whole_plane", "scope"])]
     provider: Option<String>,
 }
 

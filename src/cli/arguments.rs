@@ -28,7 +28,8 @@ impl Target {
             (Some(id), None, _) if id.starts_with('/') => {
                 let id: ResourceId = id.parse()?;
                 if let Some(group) = &self.group {
-                    let is_inside = id.group_name().is_some_and(|own| own.to_lowercase() == group.to_lowercase());
+                    let has_name = id.group_name().is_some_and(|own| own.to_lowercase() == group.to_lowercase());
+                    let is_inside = has_name || id.group() == Some(group_id(client, group)?);
                     ensure!(is_inside, "{id} is not in the group '{group}'; leave out -g");
                 }
                 Ok(id)
@@ -84,14 +85,20 @@ pub fn full_name(id: &ResourceId) -> String {
     names.join("/")
 }
 
+/// The name of the group of an ID, as `-g` takes it anywhere: `SUBSCRIPTION/GROUP` in a subscription.
+pub fn group_name(id: &ResourceId) -> Option<String> {
+    let name = id.group_name()?;
+    Some(id.subscription_name().map_or(name.into(), |subscription| format!("{subscription}/{name}")))
+}
+
 /// An ID without its plane and keywords.
 pub fn short(id: &ResourceId) -> String {
-    let inside = &id.as_str()[id.plane().as_str().len()..];
-    if inside.is_empty() {
-        return "(plane)".into();
+    let inside = id.as_str()[id.nearest_scope().as_str().len()..].replace("/providers/", "/");
+    match (group_name(id), id.subscription_name()) {
+        (Some(group), _) => group + &inside,
+        (None, Some(subscription)) => format!("(subscription {subscription}){inside}"),
+        (None, None) => inside.strip_prefix('/').unwrap_or("(plane)").into(),
     }
-    let path = inside.trim_start_matches("/resourcegroups").replace("/providers/", "/");
-    path[1..].into()
 }
 
 pub fn pair(text: &str) -> anyhow::Result<(String, String)> {

@@ -100,8 +100,9 @@ impl Consent {
             let word = if is_name_unique { loss.name.as_str() } else { loss.id.as_str() };
             let is_named_with_parent =
                 name_with_parent(loss).is_some_and(|name| uses[&name] == 1 && allowed.contains(&name));
-            let is_allowed =
-                is_named_with_parent || allowed.contains(&word.to_lowercase()) || allowed.contains(loss.id.key());
+            let is_allowed = is_named_with_parent
+                || allowed.contains(&word.to_lowercase())
+                || allowed.contains(&loss.id.as_str().to_lowercase());
             if !is_allowed {
                 unnamed.push(Unnamed { loss, word });
             }

@@ -20,4 +20,11 @@ impl Context {
         let client = if output.is_dry_run { client.dry_run() } else { client };
         Ok(Self { client, output })
     }
+
+    /// The same in the subscription that the flag names, or else `UCP_SUBSCRIPTION`.
+    pub fn in_subscription(self, flag: Option<&str>) -> anyhow::Result<Self> {
+        let default = std::env::var("UCP_SUBSCRIPTION").ok().filter(|name| !name.is_empty());
+        let Some(name) = flag.or(default.as_deref()) else { return Ok(self) };
+        Ok(Self { client: self.client.in_subscription(name)?, ..self })
+    }
 }

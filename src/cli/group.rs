@@ -31,13 +31,17 @@ pub enum Command {
 const COLUMNS: [&str; 3] = ["NAME", "STATE", "TAGS"];
 
 fn row(group: &Value) -> [String; 3] {
-    [&group["name"], &group["properties"]["provisioningState"], &group["tags"]].map(text)
+    let name = text(&group["id"]).parse::<ResourceId>().map(|id| short(&id)).unwrap_or_default();
+    [name, text(&group["properties"]["provisioningState"]), text(&group["tags"])]
 }
 
 impl Command {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         match self {
-            Self::Create(command) => command.run(context).await,
+            Self::Create(command) => {
+                let id = group_id(&context.client, &command.name)?;
+                command.create(context, &id, "Group").await
+            }
             Self::Delete(command) => command.run(context).await,
             Self::List => list(context).await,
             Self::Show { name } => show(context, &name).await,
@@ -47,7 +51,7 @@ impl Command {
 
 #[derive(clap::Args)]
 pub struct Create {
-    name: String,
+    pub name: String,
     /// Repeat for each tag
     #[arg(long = "tag", value_name = "NAME=VALUE", value_parser = pair)]
     tags: Vec<(String, String)>,
@@ -57,22 +61,28 @@ pub struct Create {
 }
 
 impl Create {
-    async fn run(self, context @ Context { client, output }: &Context) -> anyhow::Result<()> {
+    /// `what` is the kind of scope: a group or a subscription.
+    pub async fn create(
+        self,
+        context @ Context { client, output }: &Context,
+        id: &ResourceId,
+        what: &str,
+    ) -> anyhow::Result<()> {
         let Self { name, tags, yes } = self;
-        let id = group_id(client, &name)?;
-        let current = read_record(client, &id).await?;
-        let body = json!({"location": "global", "tags": Tags::from_iter(tags)});
+        let current = read_record(client, id).await?;
+        let location = current.as_ref().and_then(|current| current.body["location"].as_str()).unwrap_or("global");
+        let body = json!({"location": location, "tags": Tags::from_iter(tags)});
         if let Some(group) = current.as_ref().map(|current| &current.body) {
             // Creating a group that exists must not take its tags away.
             if body["tags"] == json!({}) && group["properties"]["provisioningState"] == "Succeeded" {
-                return output.done(group, format_args!("Group {name} exists already"));
+                return output.done(group, format_args!("{what} {name} exists already"));
             }
             let erased = left_out(&json!({"tags": group["tags"]}), &body, &Shape::of(&Value::Null));
-            confirm_erasing(context, &id, &erased, yes)?;
+            confirm_erasing(context, id, &erased, yes)?;
         }
-        let group = write_record(client, &id, &body, current.as_ref(), yes).await?;
+        let group = write_record(client, id, &body, current.as_ref(), yes).await?;
         let verb = if current.is_some() { "Updated" } else { "Created" };
-        output.done(&group, format_args!("{verb} group {name}"))
+        output.done(&group, format_args!("{verb} {} {name}", what.to_lowercase()))
     }
 }
 

@@ -155,7 +155,7 @@ fn show(context: &Context, policy: &Value) -> anyhow::Result<()> {
 
 async fn violations(Context { client, output }: &Context, policy: &ResourceId) -> anyhow::Result<()> {
     let row = |Violation { item, reason, .. }: &Violation| {
-        let group = item.id.group_name().unwrap_or_default().to_owned();
+        let group = super::arguments::group_name(&item.id).unwrap_or_default();
         [full_name(&item.id), item.resource_type.clone(), group, reason.clone()]
     };
     output.pages(["NAME", "TYPE", "GROUP", "REASON"], &mut client.violations(policy), "Nothing breaks it.", row).await

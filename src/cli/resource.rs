@@ -20,7 +20,6 @@ use super::arguments::{Body, Target, short};
 use super::confirm::{Consent, ask};
 use super::context::Context;
 use super::output::{self, counted, follow};
-use super::scope::home_of;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -182,7 +181,7 @@ impl Forget {
             Some(namespace) => item.id.namespace().eq_ignore_ascii_case(namespace),
             None => item.id == id || item.id.key().starts_with(&below),
         };
-        let mut pages = client.list(&home_of(&id), None);
+        let mut pages = client.list(&id.nearest_scope(), None);
         let mut count = 0;
         while let Some(page) = pages.next().await? {
             count += page.iter().filter(is_dropped).count() as u64;

@@ -1,7 +1,7 @@
-//! Where a command applies: what its flags say, or else `UCP_GROUP`, or else the plane.
+//! Where a command applies: what its flags say, or else `UCP_GROUP`, or else the subscription or plane.
 
 use anyhow::ensure;
-use clap::Args;
+use clap::{ArgMatches, Args};
 use serde_json::Value;
 use ucp::{Client, ResourceId};
 
@@ -38,19 +38,22 @@ pub fn resource_id(group: &ResourceId, resource_type: &str, name: &str) -> anyho
     Ok(group.resource(&parts.join("/"), own_name)?)
 }
 
-/// The group or plane that an ID is, or is in.
-pub fn home_of(id: &ResourceId) -> ResourceId {
-    let mut lineage = std::iter::successors(Some(id.clone()), ResourceId::parent);
-    lineage.find(|scope| scope.namespace().is_empty()).unwrap_or(id.plane())
+/// Whether `--whole-plane` was given. clap sees no conflict between it and a flag before the subcommand.
+pub fn names_whole_plane(matches: &ArgMatches) -> bool {
+    matches!(matches.try_get_one("whole_plane"), Ok(Some(&true)))
+        || matches.subcommand().is_some_and(|(_, inner)| names_whole_plane(inner))
 }
 
-/// A group or the plane.
+/// A group, the subscription or the plane.
 #[derive(Args)]
 pub struct GroupOrPlane {
-    /// Only this group [default: UCP_GROUP, or else the whole plane]
+    /// Only this group [default: UCP_GROUP, or else the whole subscription or plane]
     #[arg(short, long)]
     group: Option<String>,
-    /// The whole plane, whatever UCP_GROUP says
+    /// The whole subscription, whatever UCP_GROUP says
+    #[arg(long, conflicts_with_all = ["group", "whole_plane"])]
+    whole_subscription: bool,
+    /// The whole plane, whatever UCP_GROUP and UCP_SUBSCRIPTION say
     #[arg(short = 'A', long, visible_alias = "all", conflicts_with = "group")]
     whole_plane: bool,
 }
@@ -60,23 +63,29 @@ impl GroupOrPlane {
         if let Some(name) = &self.group {
             return group_id(client, name);
         }
+        if self.whole_plane {
+            return Ok(client.plane().clone());
+        }
+        let is_in_subscription = client.scope() != client.plane();
+        ensure!(is_in_subscription || !self.whole_subscription, "name the subscription with --subscription");
         match default_group() {
-            Some(name) if !self.whole_plane => {
-                note(format_args!("Using group {name}, from UCP_GROUP; --whole-plane overrides it."));
+            Some(name) if !self.whole_subscription => {
+                let whole = if is_in_subscription { "subscription" } else { "plane" };
+                note(format_args!("Using group {name}, from UCP_GROUP; --whole-{whole} overrides it."));
                 group_id(client, &name)
             }
-            _ => Ok(client.plane().clone()),
+            _ => Ok(client.scope().clone()),
         }
     }
 }
 
-/// A plane, group or resource.
+/// A plane, subscription, group or resource.
 #[derive(Args)]
 pub struct Scope {
     #[command(flatten)]
     group_or_plane: GroupOrPlane,
     /// Any scope, by its ID
-    #[arg(long, value_name = "ID", conflicts_with_all = ["group", "whole_plane"])]
+    #[arg(long, value_name = "ID", conflicts_with_all = ["group", "whole_subscription", "whole_plane"])]
     scope: Option<ResourceId>,
 }
 

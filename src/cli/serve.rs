@@ -7,7 +7,7 @@ use anyhow::bail;
 use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::Value;
-use ucp::{Server, Settings};
+use ucp::{LocalCertificate, Server, Settings};
 
 use super::context::Context;
 use super::log::Log;
@@ -93,6 +93,10 @@ fn raise_file_limit() {
 
 fn sample_request(server: &Server, no_auth: bool) -> String {
     let url = quoted(&format!("{}/planes/radius/local/resources", server.url()));
+    let url = match LocalCertificate::of(server.url()) {
+        Some(certificate) => format!("--cacert {} {url}", quoted(&certificate.file.to_string_lossy())),
+        None => url,
+    };
     if no_auth {
         return format!("curl {url}");
     }
@@ -106,11 +110,23 @@ fn sample_request(server: &Server, no_auth: bool) -> String {
 pub async fn print_environment(Context { client, output }: &Context) -> anyhow::Result<()> {
     let token = client.current_token().await?;
     let variables = [("UCP_URL", Some(client.url())), ("UCP_TOKEN", token.as_deref())];
-    let mut exports = Vec::new();
-    for (name, value) in variables {
-        if let Some(value) = value {
-            exports.push(format!("export {name}={}", quoted(value)));
-        }
+    let mut variables = BTreeMap::from(variables.map(|(name, value)| (name, value.map(String::from))));
+    variables.extend(for_azure_clients(client.url()).into_iter().map(|(name, value)| (name, Some(value))));
+    let export = |(name, value): (&&str, &Option<String>)| Some(format!("export {name}={}", quoted(value.as_ref()?)));
+    let exports: Vec<_> = variables.iter().filter_map(export).collect();
+    output.done(&variables, exports.join("\n"))
+}
+
+/// What keeps `az` from calling Microsoft, and lets it and the SDKs trust a local server. They work only with TLS.
+fn for_azure_clients(url: &str) -> Vec<(&'static str, String)> {
+    if !url.starts_with("https:") {
+        return Vec::new();
     }
-    output.done(&BTreeMap::from(variables), exports.join("\n"))
+    let mut variables =
+        vec![("AZURE_CORE_INSTANCE_DISCOVERY", "false".into()), ("AZURE_CORE_COLLECT_TELEMETRY", "no".into())];
+    if let Some(LocalCertificate { file, bundle }) = LocalCertificate::of(url) {
+        variables.push(("REQUESTS_CA_BUNDLE", bundle.display().to_string()));
+        variables.push(("NODE_EXTRA_CA_CERTS", file.display().to_string()));
+    }
+    variables
 }

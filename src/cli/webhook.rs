@@ -7,7 +7,7 @@ use super::arguments::{scope_of, short};
 use super::context::Context;
 use super::output::{ago, note, text};
 use super::replacing::put_record;
-use super::scope::{Scope, home_of};
+use super::scope::Scope;
 
 const SUBSCRIPTIONS: &str = "System.Events/subscriptions";
 
@@ -70,7 +70,7 @@ impl Create {
         let Self { name, url, scope, types, events, yes } = self;
         let scope = scope.id(client)?;
         // The record lives in a group or a plane, even when its scope is one resource.
-        let id = home_of(&scope).resource(SUBSCRIPTIONS, &name)?;
+        let id = scope.nearest_scope().resource(SUBSCRIPTIONS, &name)?;
         let secret = format!("whsec_{}", BASE64_STANDARD.encode(&ucp::new_token()[4..]));
         let events: Vec<_> = events.iter().map(|change| format!("ucp.resource.{change}")).collect();
         let properties =

@@ -8,6 +8,7 @@ mod forwarding;
 mod layers;
 pub mod listener;
 mod openapi;
+pub mod own_certificate;
 pub mod peer;
 pub mod pipeline;
 mod request;

@@ -63,6 +63,9 @@ pub struct Settings {
     /// Its private key
     #[arg(long, env = "UCP_TLS_KEY", value_name = "PEM", help_heading = "Access")]
     pub tls_key: Option<PathBuf>,
+    /// Serve TLS with a certificate of its own, kept in the user's data directory; `ucp env` tells clients to trust it
+    #[arg(long, env = "UCP_TLS_SELF_SIGNED", value_parser = clap::builder::BoolishValueParser::new(), help_heading = "Access")]
+    pub tls_self_signed: bool,
     /// Listen beyond loopback without TLS, behind a proxy that has it
     #[arg(long, env = "UCP_ALLOW_PLAIN_HTTP", value_parser = clap::builder::BoolishValueParser::new(), help_heading = "Access")]
     pub allow_plain_http: bool,
@@ -187,6 +190,7 @@ impl Settings {
         for (one, other, names) in pairs {
             ensure!(one == other, "{names} go together");
         }
+        ensure!(!self.tls_self_signed || self.tls_cert.is_none(), "give --tls-self-signed or --tls-cert, not both");
         ensure!(self.front_proxy_ca.is_none() || self.tls_cert.is_some(), "--front-proxy-ca needs --tls-cert");
         ensure!(
             !self.no_auth || self.listen.ip().is_loopback(),
@@ -194,7 +198,7 @@ impl Settings {
         );
         for address in std::iter::once(self.listen).chain(self.provider_listen) {
             ensure!(
-                address.ip().is_loopback() || self.tls_cert.is_some() || self.allow_plain_http,
+                address.ip().is_loopback() || self.tls_cert.is_some() || self.tls_self_signed || self.allow_plain_http,
                 "listening on {address} without TLS would expose tokens; give --tls-cert and --tls-key, or --allow-plain-http"
             );
         }

@@ -89,6 +89,7 @@ async fn every_route_answers_every_role_as_reviewed_and_as_documented() {
             "subscriptions" if template.contains("System.Events") => {
                 json!({"url": format!("http://127.0.0.1:{}", free_port()), "secret": crate::webhooks::SECRET})
             }
+            "tags" => json!({"tags": {}}),
             _ => json!({}),
         };
         let mut row = String::new();

@@ -1,5 +1,6 @@
 //! A server, a provider and a client, started in one line.
 
+mod desk;
 mod kubernetes;
 mod mock;
 mod postgres;
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+pub use desk::{Desk, commands_of};
 pub use kubernetes::Kubernetes;
 pub use mock::{Act, Gate, Mock, Seen, error, reply};
 pub use postgres::Postgres;

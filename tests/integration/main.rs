@@ -8,6 +8,7 @@
 mod harness;
 
 mod access;
+mod azure;
 mod bounds;
 mod budgets;
 mod cli;

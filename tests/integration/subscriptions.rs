@@ -121,6 +121,18 @@ async fn the_planes_rules_hold_in_a_subscription_and_a_subscriptions_only_there(
     other.create(widget_in(OTHER, "c")).await.refused(409, "QuotaExceeded").says("quotas/all");
     assert_eq!(pay.get(format!("{S}{AUTHORIZATION}/quotas/few")).await.body["properties"]["used"], 1);
 
+    let policy = format!("{P}{AUTHORIZATION}/policies/not-in-pay");
+    ucp.put(&policy, json!({"rule": "!resource.id.startsWith('/subscriptions/pay/')"})).await.ok();
+    pay.create("/subscriptions/PAY/resourceGroups/g2").await.ok();
+    pay.create(widget_in(S, "c").replace("g1", "g2")).await.refused(403, "RequestDisallowedByPolicy");
+    ucp.delete(policy).await.is(200);
+    let policy = format!("{S}{AUTHORIZATION}/policies/never");
+    ucp.put(&policy, json!({"rule": "false"})).await.ok();
+    pay.create(widget_in(S, "a")).await.refused(403, "RequestDisallowedByPolicy");
+    other.create(widget_in(OTHER, "a")).await.is(200);
+    assert_eq!(ids(&pay, format!("{policy}/violations")).await, [widget_in(S, "a")]);
+    other.get(format!("{policy}/violations")).await.is(403);
+
     ucp.put(format!("{S}{AUTHORIZATION}/locks/keep"), json!({"level": "CanNotDelete"})).await.ok();
     pay.delete(widget_in(S, "a")).await.refused(409, "ScopeLocked");
     pay.delete(SG).await.refused(409, "ScopeLocked");
@@ -181,4 +193,50 @@ async fn the_built_in_provider_lists_a_subscriptions_resources_apart_and_with_th
     assert_eq!(ids(&pay, notes(S) + "?$top=1").await, own);
     pay.get(notes(P)).await.is(403);
     assert_eq!(ids(ucp, notes(P) + "?$top=1").await.len(), 4);
+}
+
+#[tokio::test]
+async fn the_cli_works_in_the_subscription_that_it_is_given_and_in_no_other() {
+    let stage = Stage::new().await;
+    let cli = async |words: &str| stage.cli(words).await.unwrap();
+    cli("subscription create pay --tag cost=1").await;
+    assert_eq!(cli("subscription list -o name").await, "pay\n");
+    cli("group create g1 --subscription pay").await;
+    cli("--subscription pay resource create Acme.Shop/widgets a -g g1").await;
+    cli("resource create Acme.Shop/widgets b -g g1").await;
+    assert_eq!(cli("resource list --subscription pay -o name").await, widget_in(S, "a") + "\n");
+    assert!(cli("resource list").await.contains("pay/g1 "));
+    assert_eq!(cli("group list -o name").await, "g1\npay/g1\n");
+    assert_eq!(cli("group list --subscription pay -o name").await, "pay/g1\n");
+
+    assert!(cli("role assign token:ci Reader --subscription pay").await.contains("subscription pay"));
+    for (words, cause) in [
+        ("--subscription pay role assign token:ci Owner -A", "--whole-plane"),
+        ("role assign token:ci Owner --whole-subscription", "--subscription"),
+        ("group list --subscription pay --plane other", "plane local"),
+        ("subscription delete pay --yes", "g1"),
+    ] {
+        let said = stage.cli(words).await.unwrap_err();
+        assert!(said.contains(cause), "{words}: {said}");
+    }
+    cli("group delete pay/g1 --yes").await;
+    cli("subscription delete pay --yes").await;
+    assert_eq!(cli("resource list -o name").await, widget("b") + "\n");
+}
+
+#[tokio::test]
+async fn the_walk_through_works_as_it_is_written() {
+    // A comment after a command is the code that it is refused with.
+    let checked = |line: &str| match line.split_once(" # ") {
+        Some((command, code)) => format!(
+            "said=$({command} 2>&1) && exit 1; grep '({code})' <<< \"$said\" || {{ echo \"$said\"; exit 1; }}\n"
+        ),
+        None => format!("{line}\n"),
+    };
+    let script: String = commands_of("docs/first-team.md", "# ").concat().lines().map(checked).collect();
+    let desk = Desk::new(&[]).await;
+    let printed = desk.shell(&script).await;
+    assert!(printed.contains("Tag it with owner=NAME."), "{printed}");
+    assert!(printed.lines().any(|row| row.starts_with("pay/dev ") && row.contains("orders")), "{printed}");
+    assert_eq!(desk.shell("ucp subscription list -o name").await, "");
 }

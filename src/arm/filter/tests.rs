@@ -7,6 +7,7 @@ fn print(filter: &Filter) -> String {
     match filter {
         Filter::Equals(_, value) => format!("Name EQ {}", quote(value)),
         Filter::NameContains(part) => format!("substringof({}, name)", quote(part)),
+        Filter::TagStartsWith(start) => format!("startswith(tagName, {})", quote(start)),
         Filter::Tag { name, value: None } => format!("tagName eq {}", quote(name)),
         Filter::Tag { name, value: Some(value) } => {
             format!("tagName eq {} and tagValue eq {}", quote(name), quote(value))
@@ -22,6 +23,7 @@ fn filters() -> impl Strategy<Value = Filter> {
     let leaf = prop_oneof![
         LOWER.prop_map(|value| Filter::Equals(Field::Name, value)),
         LOWER.prop_map(Filter::NameContains),
+        LOWER.prop_map(Filter::TagStartsWith),
         (LOWER, prop::option::of(".{0,6}")).prop_map(|(name, value)| Filter::Tag { name, value }),
     ];
     leaf.prop_recursive(4, 24, 3, |inner| {

@@ -39,6 +39,9 @@ fn name_of(value: &Value) -> Option<String> {
     let words = [&value["subject"], &value["id"], &value["stack"], value];
     let id = words.iter().find_map(|word| word.as_str()?.parse::<ResourceId>().ok());
     if let Some(id) = id {
+        if id.group().as_ref() == Some(&id) {
+            return crate::cli::arguments::group_name(&id);
+        }
         let is_record = id.namespace().is_empty() || id.namespace().to_lowercase().starts_with("system.");
         return Some(if is_record { id.name() } else { id.as_str() }.into());
     }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use ucp::{Change, Event, Item, ResourceId, Selector};
 
-use crate::cli::arguments::{full_name, split_optional};
+use crate::cli::arguments::{full_name, group_name, split_optional};
 use crate::cli::context::Context;
 use crate::cli::output::{Listing, note};
 use crate::cli::scope::GroupOrPlane;
@@ -38,7 +38,7 @@ pub const COLUMNS: [&str; 5] = ["GROUP", "TYPE", "NAME", "STATE", "TAGS"];
 pub fn row(item: &Item) -> [String; 5] {
     let tags: Vec<_> = item.tags.iter().map(|(name, value)| [name, "=", value].concat()).collect();
     [
-        item.home().group_name().unwrap_or("-").into(),
+        group_name(&item.home()).unwrap_or("-".into()),
         item.resource_type.clone(),
         full_name(&item.id),
         item.provisioning_state.clone(),

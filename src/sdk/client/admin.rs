@@ -49,9 +49,14 @@ impl Client {
         self.pages(format!("{}/violations", policy.url_path()))
     }
 
-    /// The plane's groups.
+    /// The subscriptions in which the caller has a role.
+    pub fn subscriptions(&self) -> Pages<Value> {
+        self.pages("/subscriptions?$top=1000".into())
+    }
+
+    /// The groups of its scope. A plane's include those of its subscriptions.
     pub fn groups(&self) -> Pages<Value> {
-        self.pages(format!("{}/resourcegroups?$top=1000", self.plane.url_path()))
+        self.pages(format!("{}/resourcegroups?$top=1000", self.scope().url_path()))
     }
 
     /// Creates a group, or replaces its tags.
@@ -124,9 +129,9 @@ impl Client {
         Ok(answer["forgotten"].as_u64().unwrap_or_default())
     }
 
-    /// The plane's open and recently failed operations.
+    /// Its scope's open and recently failed operations.
     pub fn operations(&self) -> Pages<OpenOperation> {
-        self.pages(format!("{}/operations?$top=1000", self.plane.url_path()))
+        self.pages(format!("{}/operations?$top=1000", self.scope().url_path()))
     }
 
     /// Stops the deletion of a group.

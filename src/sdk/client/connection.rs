@@ -15,7 +15,7 @@ use crate::arm::message::Reply;
 use crate::arm::reply::retry_after;
 use crate::arm::time::duration;
 use crate::arm::{ApiError, ErrorDetail, Page, ResourceId, chain, header};
-use crate::sdk::local::Home;
+use crate::sdk::local::{Home, LocalCertificate};
 
 const RETRIES: u32 = 4;
 const MAX_ERROR_TEXT: usize = 2000;
@@ -60,6 +60,7 @@ pub struct Client {
     token: Option<Arc<str>>,
     token_source: Option<Arc<dyn TokenSource>>,
     pub(super) plane: ResourceId,
+    subscription: Option<ResourceId>,
     correlation: Option<Arc<str>>,
     pub(super) is_dry_run: bool,
 }
@@ -87,6 +88,13 @@ pub(crate) fn http_client(url: &Url, ca: Option<&Path>) -> anyhow::Result<reqwes
     Ok(if is_loopback(url) { builder.no_proxy() } else { builder })
 }
 
+fn scope_named(parent: &ResourceId, collection: &str, what: &str, name: &str) -> Result<ResourceId, ApiError> {
+    match parent.join(&format!("{collection}/{name}")) {
+        Ok(id) if id.is_scope() && id.name() == name => Ok(id),
+        _ => Err(ApiError::bad_request(format!("'{name}' is not the name of a {what}."))),
+    }
+}
+
 impl Client {
     /// A client of the plane `local` at `url`.
     pub fn new(url: &str, token: Option<&str>) -> anyhow::Result<Self> {
@@ -107,40 +115,52 @@ impl Client {
             token: token.map(|token| token.trim().into()),
             plane: crate::arm::LOCAL_PLANE.parse()?,
             token_source: None,
+            subscription: None,
             correlation: None,
             is_dry_run: false,
         })
     }
 
-    /// Uses `UCP_URL`, `UCP_TOKEN` or `UCP_TOKEN_FILE`, `UCP_CA_FILE` and `UCP_PLANE`,
+    /// Uses `UCP_URL`, `UCP_TOKEN` or `UCP_TOKEN_FILE`, `UCP_CA_FILE`, `UCP_PLANE` and `UCP_SUBSCRIPTION`,
     /// or else the server that this user runs on this machine.
     pub fn from_environment() -> anyhow::Result<Self> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let home = Home::find().ok();
         let local = home.as_ref().and_then(Home::url);
-        let url = variable("UCP_URL").or(local.clone());
+        let url = variable("UCP_URL").or(local);
         let url = url.context(
             "no local server is running; start one with `ucp serve`, run `ucp login URL`, or set UCP_URL and UCP_TOKEN",
         )?;
         // The local admin token goes to no other server.
-        let spelled_as_published = url.trim_end_matches('/').replacen("//localhost:", "//127.0.0.1:", 1);
-        let is_local = local == Some(spelled_as_published);
+        let is_local = home.as_ref().is_some_and(|home| home.serves_at(&url));
         let mut token = variable("UCP_TOKEN");
         let token_file = variable("UCP_TOKEN_FILE");
         anyhow::ensure!(token.is_none() || token_file.is_none(), "set UCP_TOKEN or UCP_TOKEN_FILE, not both");
         if token.is_none() && token_file.is_none() && is_local {
             token = variable("UCP_ADMIN_TOKEN").or_else(|| home?.token());
         }
-        let mut client = Self::with_ca(&url, token.as_deref(), variable("UCP_CA_FILE").as_deref().map(Path::new))?;
+        let ca = variable("UCP_CA_FILE").map(Into::into).or_else(|| Some(LocalCertificate::of(&url)?.file));
+        let mut client = Self::with_ca(&url, token.as_deref(), ca.as_deref())?;
         if let Some(file) = token_file {
             client = client.with_token_source(Arc::new(TokenFile(file.into())));
         }
-        Ok(client.in_plane(&variable("UCP_PLANE").unwrap_or("local".into()))?)
+        let client = client.in_plane(&variable("UCP_PLANE").unwrap_or("local".into()))?;
+        match variable("UCP_SUBSCRIPTION") {
+            Some(name) => Ok(client.in_subscription(&name)?),
+            None => Ok(client),
+        }
     }
 
     /// A client of another plane of the same server.
     pub fn in_plane(&self, name: &str) -> Result<Self, ApiError> {
-        Ok(Self { plane: format!("/planes/radius/{name}").parse::<ResourceId>()?.plane(), ..self.clone() })
+        let plane = format!("/planes/radius/{name}").parse::<ResourceId>()?.plane();
+        let subscription = self.subscription.clone().filter(|_| plane == self.plane);
+        Ok(Self { plane, subscription, ..self.clone() })
+    }
+
+    /// A client whose groups are those of a subscription.
+    pub fn in_subscription(&self, name: &str) -> Result<Self, ApiError> {
+        Ok(Self { subscription: Some(self.subscription(name)?), ..self.clone() })
     }
 
     /// A client whose requests all have this correlation ID, which their events and audit lines then show.
@@ -181,11 +201,26 @@ impl Client {
         &self.plane
     }
 
-    /// The ID of a group in its plane.
+    /// The ID of its subscription, or else of its plane.
+    pub fn scope(&self) -> &ResourceId {
+        self.subscription.as_ref().unwrap_or(&self.plane)
+    }
+
+    /// The ID of a subscription.
+    pub fn subscription(&self, name: &str) -> Result<ResourceId, ApiError> {
+        if self.plane.key() != crate::arm::LOCAL_PLANE {
+            return Err(ApiError::bad_request("Only the plane local has subscriptions."));
+        }
+        scope_named(&self.plane, "subscriptions", "subscription", name)
+    }
+
+    /// The ID of a group in its scope; or, for `SUBSCRIPTION/GROUP`, in that subscription.
     pub fn group(&self, name: &str) -> Result<ResourceId, ApiError> {
-        match self.plane.join(&format!("resourcegroups/{name}")) {
-            Ok(id) if id.is_scope() && id.name() == name => Ok(id),
-            _ => Err(ApiError::bad_request(format!("'{name}' is not the name of a group."))),
+        match name.split_once('/') {
+            Some((subscription, name)) => {
+                scope_named(&self.subscription(subscription)?, "resourcegroups", "group", name)
+            }
+            None => scope_named(self.scope(), "resourcegroups", "group", name),
         }
     }
 

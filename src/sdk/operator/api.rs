@@ -45,11 +45,11 @@ pub enum Lifecycle {
 }
 
 impl<P> Api<P> {
-    /// All resources of `Namespace/type` in the client's plane.
+    /// All resources of `Namespace/type` in the client's plane or subscription.
     pub fn new(client: &Client, resource_type: &str, api_version: &str) -> Self {
         Self {
             client: client.clone(),
-            scope: client.plane().clone(),
+            scope: client.scope().clone(),
             resource_type: resource_type.to_owned(),
             version: api_version.to_owned(),
             properties: PhantomData,

@@ -53,7 +53,7 @@ pub async fn delete(proxy: &Proxy, call: &Call, id: &ResourceId, timeout: Millis
     let Some(group) = group else {
         return if dry_run { Err(ApiError::not_found(id)) } else { Ok(message::empty(StatusCode::NO_CONTENT)) };
     };
-    if !dry_run && let Content::Group(Group { deletion: Some(running) }) = &group.content {
+    if !dry_run && let Content::Group(Group { deletion: Some(running), .. }) = &group.content {
         return Ok(operations::accepted(call, id, running));
     }
     let confirmed = Confirmed::from_query(call.query()).with(&body.allow_removal).within(id);
@@ -120,7 +120,7 @@ fn start(
     batch: &mut Batch,
 ) -> Result<Option<String>, ApiError> {
     let Some(group) = admit(call, catalog, id)? else { return Ok(None) };
-    if let Content::Group(Group { deletion: running @ Some(_) }) = &group.content {
+    if let Content::Group(Group { deletion: running @ Some(_), .. }) = &group.content {
         return Ok(running.clone());
     }
     catalog.check_locks(id, Verb::Delete)?;
@@ -128,7 +128,7 @@ fn start(
         Report::begin(ReportKind::GroupDeletion, &group.id, (&call.caller.name, call.caller.identity()), batch);
     let operation = Some(report.status.name.clone());
     let deadline = batch.at.now + timeout;
-    batch.put_record(Record { content: Content::Group(Group { deletion: operation.clone() }), ..(*group).clone() });
+    batch.put_record(group.with_deletion(operation.clone()));
     let deletion = Deletion {
         report,
         caller: call.caller.clone(),

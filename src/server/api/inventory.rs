@@ -57,6 +57,16 @@ impl<'a> View<'a> {
             && outliving.is_none_or(|scope| self.caller.reads_all_at(catalog, scope))
     }
 
+    /// Leaves out a subscription's other groups, if the filter names one. In a plane, many groups may have one name.
+    fn narrow(&mut self, catalog: &Catalog, filter: Option<&Filter>) {
+        let is_subscription = self.scope.subscription_key() == Some(self.scope.key());
+        let name = filter.and_then(Filter::group).filter(|_| is_subscription);
+        let group = name.and_then(|name| self.scope.join(&format!("resourcegroups/{name}")).ok());
+        if let Some(group) = group.filter(ResourceId::is_scope) {
+            self.footholds = self.caller.footholds(catalog, &group);
+        }
+    }
+
     /// The keys that it may have rows among, in order, after `position`.
     pub fn ranges(&self, position: Option<&str>) -> Vec<KeyRange> {
         let own = self.footholds.iter().filter(|scope| !scope.is_scope()).map(|scope| KeyRange::only(scope.key()));
@@ -212,10 +222,12 @@ pub async fn list(store: &Store, call: &Call, scope: &ResourceId) -> Result<Repl
         catalog.require_scope(scope)?;
         Ok(view)
     };
-    let view = store.look_up(admit).await?;
+    let mut view = store.look_up(admit).await?;
     let query = call.query();
     let top = query.top()?;
     let filter = query.filter()?;
+    query.allow_expansion_of(&["createdTime", "changedTime", "provisioningState"])?;
+    view.narrow(&store.catalog(), filter.as_ref());
     let terms = filter.as_ref().map(|filter| search_index::required_by(filter, scope.plane_key())).unwrap_or_default();
     let mut spans = Span::plan(&view, !terms.is_empty(), query.position()?)?;
 

@@ -100,10 +100,16 @@ impl Sessions<'_> {
         if has_ended(self.store, &caller).await? {
             return Err(used());
         }
-        let token = format!("{TOKEN_PREFIX}{}", new_token());
         let principal = caller.name.clone();
-        self.save(&token, caller, SESSION_LIFE).await?;
+        let token = self.begin(caller, SESSION_LIFE).await?;
         Ok(message::ok(&json!({"token": token, "principal": principal})))
+    }
+
+    /// Makes a session, and returns its token.
+    pub async fn begin(&self, caller: Caller, life: Millis) -> Result<String, ApiError> {
+        let token = format!("{TOKEN_PREFIX}{}", new_token());
+        self.save(&token, caller, life).await?;
+        Ok(token)
     }
 
     pub async fn caller(&self, token: &str) -> Result<Option<Caller>, ApiError> {

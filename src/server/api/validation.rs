@@ -209,7 +209,7 @@ pub fn complete(
 }
 
 pub fn refuse_if_being_deleted(record: &Record) -> Result<(), ApiError> {
-    let is_being_deleted = matches!(record.content, Content::Group(Group { deletion: Some(_) }));
+    let is_being_deleted = matches!(record.content, Content::Group(Group { deletion: Some(_), .. }));
     if is_being_deleted { Err(being_deleted(&record.id)) } else { Ok(()) }
 }
 

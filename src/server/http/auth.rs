@@ -87,6 +87,14 @@ impl Authenticator {
         }
     }
 
+    /// The caller whom a lasting token stands for. One that expires by itself may not be traded for another.
+    pub async fn by_secret(&self, store: &Store, secret: &str) -> Result<Arc<Caller>, ApiError> {
+        if same_secret(secret, &self.admin_token) {
+            return Ok(self.admin.clone());
+        }
+        if secret.starts_with("ucp_") { self.by_token(store, secret).await } else { Err(bad_token()) }
+    }
+
     async fn by_token(&self, store: &Store, token: &str) -> Result<Arc<Caller>, ApiError> {
         let caller = match &self.oidc {
             _ if token.starts_with("ucp_") => {

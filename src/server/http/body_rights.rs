@@ -4,7 +4,7 @@ use http::Method;
 
 use super::routes::{Destination, Endpoint};
 use crate::arm::{ApiError, Path, ResourceId};
-use crate::server::api::leases;
+use crate::server::api::{azure, leases};
 use crate::server::model::access::Caller;
 use crate::server::proxy::{Proxy, read};
 
@@ -38,6 +38,8 @@ pub async fn check(
         Destination::Own(Endpoint::DeleteGroup, path) => (id_without(path, 0)?, "delete".into()),
         Destination::Own(Endpoint::IssueToken, path) => (id_without(path, 1)?, "issue/action".into()),
         Destination::Own(Endpoint::HoldLease, path) => (id_without(path, 1)?, leases::RIGHT.into()),
+        Destination::Own(Endpoint::AzurePutLock, path) => (azure::locks::own_id(path)?, "write".into()),
+        Destination::Own(Endpoint::AzureChangeTags, path) => (azure::tags::owner(path)?, "write".into()),
         Destination::Own(Endpoint::Relay, _) => return Ok(BodyUse::Unchecked),
         Destination::Own(..) => return Ok(BodyUse::Unused),
     };

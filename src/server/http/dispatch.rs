@@ -15,8 +15,8 @@ use crate::arm::time::millis;
 use crate::arm::{ApiError, Path, ResourceId, header};
 use crate::sdk::registration::REGISTRY;
 use crate::server::api::{
-    feed, groups, identity, inventory, leases, metrics, operations, planes, providers, records, references, repair,
-    sessions, staples, sync, tokens, violations,
+    azure, feed, groups, identity, inventory, leases, metrics, operations, planes, providers, records, references,
+    repair, sessions, staples, sync, tokens, violations,
 };
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
@@ -52,6 +52,10 @@ impl Handlers {
     pub async fn call(&self, request: Complete<'_>) -> Result<Streamed, ApiError> {
         let (call, destination) = into_call(request);
         match destination {
+            Destination::Provider(id) if azure::is_existence_check(&call.method, &id) && !id.is_operation() => {
+                let call = Call { method: Method::GET, ..call };
+                Box::pin(read::read(&self.proxy, call, &id, &id, "read")).await.map(azure::existence)
+            }
             Destination::Provider(id) if call.is_read() && !id.is_operation() => {
                 read::read(&self.proxy, call, &id, &id, "read").await
             }
@@ -119,6 +123,9 @@ impl Handlers {
                 let collection = record(kind, id()?)?;
                 records::list(store, &call, kind, collection.parent().as_ref(), &call.url(&collection)).await?
             }
+            Endpoint::Get(Kind::Group) if azure::is_existence_check(&call.method, &id()?) => {
+                return Ok(azure::existence(streamed(records::get(store, &call, Kind::Group, &id()?).await?)));
+            }
             Endpoint::Get(kind) => records::get(store, &call, kind, &record(kind, id()?)?).await?,
             Endpoint::Put(Kind::Staple) | Endpoint::Delete(Kind::Staple) => {
                 staples::change(proxy, &call, &record(Kind::Staple, id()?)?).await?
@@ -133,6 +140,16 @@ impl Handlers {
             Endpoint::Icon => providers::icon(store, &call, &id()?).await?,
             Endpoint::Sync => sync::request(store, &call, &owner()?).await?,
             Endpoint::ForgetProvider => repair::forget_provider(store, &call, &owner()?).await?,
+            Endpoint::AzureProviders => azure::providers::list(store, &call, &owner()?).await?,
+            Endpoint::AzureProvider | Endpoint::AzureRegister => azure::providers::get(store, &call, path).await?,
+            Endpoint::AzureLocks => azure::locks::list(store, &call, &azure::locks::own_id(path)?).await?,
+            Endpoint::AzureLock | Endpoint::AzurePutLock | Endpoint::AzureDeleteLock => {
+                azure::locks::answer(proxy, &call, &azure::locks::own_id(path)?).await?
+            }
+            Endpoint::AzureTags => azure::tags::get(proxy, &call, &azure::tags::owner(path)?).await?,
+            Endpoint::AzureChangeTags | Endpoint::AzureDeleteTags => {
+                azure::tags::change(proxy, &call, &azure::tags::owner(path)?).await?
+            }
             Endpoint::IssueTicket => self.auth.sessions(store).issue_ticket(&call.caller).await?,
             Endpoint::SignOut => sessions::sign_out(store, &call.caller).await?,
             Endpoint::WhoAmI => identity::who(store, &call).await?,
@@ -149,7 +166,10 @@ impl Handlers {
             | Endpoint::Home
             | Endpoint::Console
             | Endpoint::Login
-            | Endpoint::SignIn => {
+            | Endpoint::SignIn
+            | Endpoint::AzureCloud
+            | Endpoint::AzureDiscovery
+            | Endpoint::AzureToken => {
                 return Err(ApiError::internal("This route is answered before authentication."));
             }
         };

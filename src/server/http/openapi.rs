@@ -60,6 +60,9 @@ fn operation(template: &str, description: &Value, parameters: &Value) -> Value {
     if let Some(schema) = description.get("response") {
         operation["responses"]["2XX"]["content"] = content(schema);
     }
+    if let Some(schema) = description.get("error") {
+        operation["responses"]["default"]["content"] = content(schema);
+    }
     if let Some(schema) = description.get("request") {
         operation["requestBody"] = json!({"content": content(schema)});
     }
@@ -83,6 +86,9 @@ pub fn document() -> Result<Value, ApiError> {
         let method = route.method.as_str().to_lowercase();
         let resources = [GROUP, SUBSCRIPTION_GROUP].map(|group| [group, RESOURCE].concat());
         for scope in [PLANE, GROUP, SUBSCRIPTION, SUBSCRIPTION_GROUP, &resources[0], &resources[1]] {
+            if route.needs_subscription() && !scope.starts_with(SUBSCRIPTION) {
+                continue;
+            }
             add(route.template.replace("{scope}", scope), &method, &describe(route.endpoint, &method, endpoints));
         }
     }

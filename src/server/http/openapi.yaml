@@ -98,6 +98,29 @@ endpoints:
   Status: {summary: The status of a group deletion or sweep, response: {$ref: "#/components/schemas/OperationStatus"}}
   Result: {summary: "202 while it runs, then 204 or its error"}
   Relay: {summary: "Stands in for a provider's URL that would not route back to it"}
+  AzureCloud: {summary: "Where Azure's clients sign in", open: true}
+  AzureDiscovery: {summary: Where the token endpoint is, open: true}
+  AzureToken:
+    summary: "Trade an API token for an access token, with a form of OAuth's client credentials"
+    open: true
+    response: {type: object, required: [access_token, token_type, expires_in]}
+    error: {type: object, required: [error, error_description]}
+  AzureProviders: {summary: "List providers in Azure's form", response: {$ref: "#/components/schemas/Page"}}
+  AzureProvider: {summary: "Read a provider in Azure's form", response: {type: object, required: [namespace, resourceTypes]}}
+  AzureRegister: {summary: Does nothing but read the provider, response: {type: object, required: [namespace, resourceTypes]}}
+  AzureLocks: {summary: "List locks under Azure's name for them", response: {$ref: "#/components/schemas/Page"}}
+  AzureLock: {summary: "Read a lock under Azure's name", response: {$ref: "#/components/schemas/Record"}}
+  AzurePutLock:
+    summary: "Create or replace a lock under Azure's name"
+    request: {type: object, properties: {properties: {$ref: "#/components/schemas/Lock"}}}
+    response: {$ref: "#/components/schemas/Record"}
+  AzureDeleteLock: {summary: "Delete a lock under Azure's name"}
+  AzureTags: {summary: Read the tags of a scope, response: {$ref: "#/components/schemas/ScopeTags"}}
+  AzureDeleteTags: {summary: Delete all tags of a scope}
+  AzureChangeTags:
+    summary: Replace, merge or delete some tags of a scope
+    request: {$ref: "#/components/schemas/ScopeTags"}
+    response: {$ref: "#/components/schemas/ScopeTags"}
   ProxiedRead: {summary: Forwarded to the provider, query: [api-version]}
   ProxiedWrite:
     summary: "Recorded, forwarded to the provider, and settled in the inventory"
@@ -110,6 +133,7 @@ parameters:
   groups: {description: From nextLink, schema: {type: boolean}}
   $skipToken: {description: From nextLink, schema: {type: string}}
   $filter: {schema: {type: string}, example: "tagName eq 'env' and tagValue eq 'prod'"}
+  $expand: {description: "For Azure's clients; it names fields that the reply has anyway", schema: {type: string}}
   after: {description: "A page's cursor, or an event's id; by default, now", schema: {type: string}}
   resourceId: {required: true, schema: {type: string}}
   allowRemoval: {description: The ID of a stateful resource or type that may be destroyed or weakened, schema: {type: array, items: {type: string}}}
@@ -185,6 +209,10 @@ schemas:
       location: *text
       tags: *tags
   Plane: {type: object, properties: {resourceProviders: *tags, url: *text, token: {type: string, writeOnly: true}}}
+  ScopeTags:
+    type: object
+    required: [properties]
+    properties: {operation: {enum: [Merge, Replace, Delete]}, properties: {type: object, properties: {tags: *tags}}}
   Team: {type: object}
   Group: {type: object, properties: {provisioningState: {enum: [Succeeded, Deleting], readOnly: true}}}
   Provider: {type: object}

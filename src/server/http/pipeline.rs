@@ -19,7 +19,7 @@ use super::layers::observe::Observe;
 use super::layers::public::Public;
 use super::layers::rate::RateLimit;
 use super::layers::shed::Shed;
-use super::layers::sign_in::SignIn;
+use super::layers::sign_in::{SignIn, TOKENS_PER_SECOND};
 use super::layers::{Answer, audit, pass_on, respond, route};
 use super::peer::Peer;
 use super::request::{Arrived, Trail};
@@ -79,6 +79,8 @@ impl Pipeline {
                 auth: auth.clone(),
                 store: store.clone(),
                 bodies: bodies.clone(),
+                public_url: settings.public_url.clone(),
+                token_rate: RateLimit::new(Some(TOKENS_PER_SECOND), metrics.clone()),
                 shares: shares.clone(),
             },
             authenticate: Authenticate { auth: auth.clone(), store: store.clone(), shares: shares.clone() },

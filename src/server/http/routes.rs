@@ -1,5 +1,7 @@
 //! The table of `ucp`'s own routes. Dispatch and the OpenAPI document are both made from it.
 
+mod azure;
+
 use std::sync::LazyLock;
 
 use http::Method;
@@ -51,6 +53,19 @@ pub enum Endpoint {
     Status,
     Result,
     Relay,
+    AzureCloud,
+    AzureDiscovery,
+    AzureToken,
+    AzureProviders,
+    AzureProvider,
+    AzureRegister,
+    AzureLocks,
+    AzureLock,
+    AzurePutLock,
+    AzureDeleteLock,
+    AzureTags,
+    AzureChangeTags,
+    AzureDeleteTags,
 }
 
 impl Endpoint {
@@ -68,7 +83,10 @@ impl Endpoint {
     /// The query parameters that it reads.
     pub fn parameters(self) -> &'static [&'static str] {
         match self {
-            Self::List(_) | Self::Summaries | Self::Resources => &["$filter", "$top", "$skipToken"],
+            Self::List(_) | Self::Summaries | Self::AzureLocks => &["$filter", "$top", "$skipToken"],
+            Self::Resources | Self::AzureProviders => &["$filter", "$top", "$skipToken", "$expand"],
+            Self::AzureProvider => &["$expand"],
+            Self::AzureChangeTags | Self::AzureDeleteTags => &["dryRun", "allowRemoval"],
             Self::Put(_) | Self::Delete(_) => &["dryRun", "allowRemoval"],
             Self::DeleteGroup => &["cascade", "dryRun", "allowRemoval"],
             Self::Permissions => &["scope", "action"],
@@ -190,6 +208,7 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
     }
     let twins: Vec<_> = routes.iter().filter_map(|route| route.in_subscription(&routes)).collect();
     routes.extend(twins);
+    routes.extend(azure::routes());
     routes
 });
 
@@ -234,6 +253,7 @@ impl Destination {
         if key.starts_with("/planes/radius/")
             && let Some((_, last)) = key.rsplit_once("/providers/")
             && last.split_once('/').is_some_and(|(namespace, _)| !is_reserved_namespace(namespace))
+            && !azure::has_route(method, key, last)
         {
             return Ok(Self::Provider(path.try_into()?));
         }
@@ -270,10 +290,6 @@ impl Destination {
             Self::Forwarded(_) => Ok(()),
             Self::Own(endpoint, _) => query.allow_only(endpoint.parameters()),
         }
-    }
-
-    pub fn is_sign_in(&self) -> bool {
-        matches!(self, Self::Own(Endpoint::SignIn, _))
     }
 
     /// The `route` label of the metrics.

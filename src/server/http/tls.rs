@@ -55,7 +55,11 @@ impl Files {
 
 impl Tls {
     pub fn load(settings: &Settings) -> anyhow::Result<Option<Arc<Self>>> {
-        let Some((certificate, key)) = settings.tls_cert.clone().zip(settings.tls_key.clone()) else { return Ok(None) };
+        let (certificate, key) = match settings.tls_cert.clone().zip(settings.tls_key.clone()) {
+            Some(given) => given,
+            None if settings.tls_self_signed => super::own_certificate::ensure(settings)?,
+            None => return Ok(None),
+        };
         let files = Files { certificate, key, client_ca: settings.front_proxy_ca.clone() };
         Ok(Some(Arc::new(Self { config: RwLock::new(files.load()?), files })))
     }

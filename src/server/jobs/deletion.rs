@@ -21,7 +21,7 @@ use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::properties::Group;
 use crate::server::model::protection::Confirmed;
-use crate::server::model::record::{Content, Kind, Record};
+use crate::server::model::record::Kind;
 use crate::server::model::tracking::Origin;
 use crate::server::store::{Batch, JobState};
 
@@ -53,7 +53,7 @@ pub fn end(mut report: Report, error: Option<ErrorDetail>, batch: &mut Batch, ca
         return false;
     }
     if error.is_some() {
-        batch.put_record(Record { content: Content::Group(Group::default()), ..(**group).clone() });
+        batch.put_record(group.with_deletion(None));
     } else {
         removal::remove(batch, catalog, Kind::Group, &group.id);
     }

@@ -174,6 +174,7 @@ impl Facts {
 #[derive(Clone)]
 pub struct Subject {
     id: ResourceId,
+    subscription: Option<Arc<Record>>,
     group: Option<Arc<Record>>,
     declared: Option<(Arc<Record>, Arc<Record>)>,
 }
@@ -206,12 +207,13 @@ impl Subject {
         let group = id.group_key().and_then(|key| catalog.record(Kind::Group, key)).cloned();
         let provider = catalog.record(Kind::Provider, &provider_key(id)).cloned();
         let declared = provider.zip(catalog.record(Kind::ResourceType, &type_key(id)).cloned());
-        Self { id: id.clone(), group, declared }
+        let subscription = id.subscription_key().and_then(|key| catalog.record(Kind::Team, key)).cloned();
+        Self { id: id.clone(), subscription, group, declared }
     }
 
     /// `body` is the resource as it would be. With no caller, a rule sees one with no name and no groups.
     ///
-    /// IDs ignore letter case and rules do not, so the type and the group are spelled as they are registered.
+    /// IDs ignore letter case and rules do not, so the type and the scopes are spelled as they are registered.
     pub fn facts(&self, mut body: Value, caller: Option<&Caller>) -> Facts {
         let is_group = self.id.is_scope();
         let registered = match &self.declared {
@@ -220,6 +222,7 @@ impl Subject {
         };
         let scope = self.group.as_ref().map_or(spelled(self.id.scope_key()), |group| group.id.as_str());
         let id = respelled(self.id.as_str(), &[scope, "/providers/", &registered].concat());
+        let id = respelled(&id, self.subscription.as_ref().map_or("", |subscription| subscription.id.as_str()));
         let name = id.rsplit('/').next().unwrap_or_default();
         let mut resource = json!({
             "id": id,

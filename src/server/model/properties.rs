@@ -33,6 +33,9 @@ pub struct Group {
     /// The name of the operation that is deleting the group. Set by the server.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion: Option<String>,
+    /// Only in a subscription, where Azure's clients give it to resources that name none. Shown beside the properties.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -174,8 +174,21 @@ impl Record {
         if self.born == 0 { self.system.created_at <= event_time } else { self.born < event_number }
     }
 
+    /// This group, marked with the operation that is deleting it, or with none.
+    pub fn with_deletion(&self, operation: Option<String>) -> Self {
+        let mut record = self.clone();
+        if let Content::Group(group) = &mut record.content {
+            group.deletion = operation;
+        }
+        record
+    }
+
     fn state(&self) -> &'static str {
-        if matches!(self.content, Content::Group(Group { deletion: Some(_) })) { "Deleting" } else { "Succeeded" }
+        if matches!(self.content, Content::Group(Group { deletion: Some(_), .. })) { "Deleting" } else { "Succeeded" }
+    }
+
+    fn location(&self) -> &str {
+        self.properties().and_then(|group: &Group| group.location.as_deref()).unwrap_or("global")
     }
 
     /// What a `$filter` judges.
@@ -184,7 +197,7 @@ impl Record {
             id: self.id.clone(),
             name: self.id.name().to_owned(),
             resource_type: self.content.kind().resource_type().to_owned(),
-            location: Some("global".into()),
+            location: Some(self.location().to_owned()),
             tags: self.tags.clone(),
             provisioning_state: self.state().to_owned(),
             created_time: self.system.created_at,
@@ -198,14 +211,14 @@ impl Record {
     pub fn view(&self) -> Value {
         let mut properties = self.content.properties();
         if let Some(fields) = properties.as_object_mut() {
-            fields.retain(|name, _| !matches!(name.as_str(), "token" | "hash" | "secret"));
+            fields.retain(|name, _| !matches!(name.as_str(), "token" | "hash" | "secret" | "location"));
             fields.insert("provisioningState".into(), json!(self.state()));
         }
         let mut view = json!({
             "id": self.id,
             "name": self.id.name(),
             "type": self.content.kind().resource_type(),
-            "location": "global",
+            "location": self.location(),
             "tags": self.tags,
             "systemData": self.system,
             "properties": properties,

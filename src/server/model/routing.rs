@@ -80,6 +80,16 @@ impl Catalog {
         self.below(Kind::Provider, "", "").filter_map(|provider| self.route_to(provider.id.key()))
     }
 
+    /// The API versions that a type is offered in: its default, and then the newest first.
+    pub fn versions_by_preference(&self, provider_key: &str, type_name: &str) -> Vec<String> {
+        let Some(route) = self.route_to(provider_key) else { return Vec::new() };
+        let declared = self.get::<ResourceType>(&format!("{provider_key}/resourcetypes/{}", type_name.to_lowercase()));
+        let default = declared.and_then(|declared| declared.default_api_version.as_ref());
+        let mut versions: Vec<_> = route.versions(type_name).rev().map(str::to_owned).collect();
+        versions.sort_by_key(|version| Some(version) != default);
+        versions
+    }
+
     /// What the top-level type of `id` declares.
     pub fn declared(&self, id: &ResourceId) -> Option<&ResourceType> {
         self.get(&type_key(id))

@@ -11,7 +11,8 @@ use crate::arm::{ApiError, ResourceId, Tags};
 use crate::sdk::registration::ServedBy;
 use crate::server::api::validation;
 use crate::server::compute;
-use crate::server::model::record::{Kind, SUBSCRIPTION_FIELDS};
+use crate::server::model::properties::Group;
+use crate::server::model::record::{Content, Kind, SUBSCRIPTION_FIELDS};
 use crate::server::proxy::Call;
 
 /// Clients send these back with what they have read.
@@ -20,6 +21,7 @@ const SET_BY_THE_SERVER: [&str; 6] = ["id", "name", "type", "location", "etag", 
 const MAX_BYTES: usize = 2 << 20;
 const MAX_VALUES: usize = 100_000;
 const MAX_DEPTH: usize = 100;
+const MAX_LOCATION: usize = 256;
 
 #[derive(Deserialize)]
 struct Body {
@@ -51,6 +53,17 @@ pub async fn read(call: &Call, kind: Kind, id: &ResourceId, unaddressed: ServedB
     compute::run(call.caller.identity(), call.body.len(), move || parse(&own, kind, &id, unaddressed)).await
 }
 
+fn place(group: &mut Group, location: Option<Value>) -> Result<(), ApiError> {
+    if group.location.is_some() {
+        return Err(invalid("location stands beside properties, not in them.").about("properties.location"));
+    }
+    group.location = message::convert(location.unwrap_or_default(), "location")?;
+    if group.location.as_ref().is_some_and(|location| location.chars().count() > MAX_LOCATION) {
+        return Err(invalid(format!("location may have {MAX_LOCATION} characters.")).about("location"));
+    }
+    Ok(())
+}
+
 fn parse(call: &Call, kind: Kind, id: &ResourceId, unaddressed: ServedBy) -> Result<Wish, ApiError> {
     let is_held_in_memory = kind != Kind::Stack;
     if is_held_in_memory && call.body.len() > MAX_BYTES {
@@ -60,6 +73,7 @@ fn parse(call: &Call, kind: Kind, id: &ResourceId, unaddressed: ServedBy) -> Res
     if is_held_in_memory {
         check_size(&body)?;
     }
+    let location = body.remove("location").filter(|_| kind == Kind::Group && id.subscription_key().is_some());
     body.retain(|name, _| !SET_BY_THE_SERVER.contains(&name.as_str()));
     if kind == Kind::Team {
         if body.get("displayName").is_some_and(|name| name != id.name()) {
@@ -76,7 +90,10 @@ fn parse(call: &Call, kind: Kind, id: &ResourceId, unaddressed: ServedBy) -> Res
         properties.remove("status");
     }
     if call.method != Method::PATCH {
-        let content = validation::check(id, kind.parse(properties.into())?)?;
+        let mut content = validation::check(id, kind.parse(properties.into())?)?;
+        if let Content::Group(group) = &mut content {
+            place(group, location)?;
+        }
         return Ok(Wish::Put { tags: tags.unwrap_or_default(), content: content.into(), unaddressed });
     }
     if !properties.is_empty() {

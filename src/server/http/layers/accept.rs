@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use http::uri::Authority;
+
 use super::route::without_base;
 use super::{Answer, Layered, Next, pass_on};
 use crate::arm::ApiError;
-use crate::server::http::peer::Door;
+use crate::server::http::peer::{Door, Peer};
 use crate::server::http::request::{Accepted, Authenticated, Routed};
 use crate::server::http::{aggregation, forwarding};
 use crate::server::store::Store;
@@ -40,13 +42,16 @@ impl Accept {
         let Routed { arrived, base, destination } = request.routed;
         let destination = destination?;
         destination.check_query(arrived.trail.query())?;
-        let scheme = if arrived.peer.is_tls { "https://" } else { "http://" };
-        let root = match &self.public_url {
-            Some(url) if arrived.peer.door == Door::Main => {
-                [url.trim_end_matches('/').trim_end_matches(base), base].concat()
-            }
-            _ => [scheme, request.host.as_str(), base].concat(),
-        };
+        let root = root(self.public_url.as_deref(), arrived.peer, &request.host, base);
         Ok(Accepted { arrived, caller: request.caller, destination, root })
+    }
+}
+
+/// What the client puts in front of an ID.
+pub fn root(public_url: Option<&str>, peer: &Peer, host: &Authority, base: &str) -> String {
+    let scheme = if peer.is_tls { "https://" } else { "http://" };
+    match public_url {
+        Some(url) if peer.door == Door::Main => [url.trim_end_matches('/').trim_end_matches(base), base].concat(),
+        _ => [scheme, host.as_str(), base].concat(),
     }
 }

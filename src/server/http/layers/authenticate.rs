@@ -61,7 +61,7 @@ impl Authenticate {
     }
 }
 
-fn host(request: &Arrived) -> Result<Authority, ApiError> {
+pub fn host(request: &Arrived) -> Result<Authority, ApiError> {
     if let Some(authority) = request.trail.uri.authority() {
         return Ok(authority.clone());
     }

@@ -10,7 +10,6 @@ use parking_lot::Mutex;
 use super::{Answer, Layered, Next, pass_on};
 use crate::arm::ApiError;
 use crate::server::http::request::Authenticated;
-use crate::server::model::access::Caller;
 use crate::server::telemetry::Metrics;
 
 const BURST: Duration = Duration::from_secs(1);
@@ -32,22 +31,23 @@ impl RateLimit {
     }
 
     async fn call<'a>(&self, request: Authenticated<'a>, next: impl Next<Authenticated<'a>>) -> Answer {
-        self.admit(request.caller)?;
+        self.admit(request.caller.identity(), &request.caller.name)?;
         pass_on(request, next).await
     }
 
-    fn admit(&self, caller: &Caller) -> Result<(), ApiError> {
+    /// Counts a request of whoever `identity` stands for. A refusal calls them `name`.
+    pub fn admit(&self, identity: &str, name: &str) -> Result<(), ApiError> {
         let Some(per_second) = self.per_second else { return Ok(()) };
         let now = Instant::now();
         let mut whole_at = self.whole_at.lock();
         if whole_at.len() == whole_at.capacity() {
             whole_at.retain(|_, time| *time > now);
         }
-        let time = whole_at.entry(caller.identity().to_owned()).or_insert(now);
+        let time = whole_at.entry(identity.to_owned()).or_insert(now);
         let next = now.max(*time) + BURST.div_f64(per_second as f64);
         if next > now + BURST {
             self.metrics.shed("rate");
-            let message = format!("{} may make {per_second} requests a second.", caller.name);
+            let message = format!("{name} may make {per_second} requests a second.");
             return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", message));
         }
         *time = next;

@@ -1,0 +1,188 @@
+//! The tags of a subscription, group or resource, as a resource of their own.
+//!
+//! A change reads the tags, and then PATCHes their owner as the caller would, so it passes every check of a write.
+
+use std::sync::Arc;
+
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, ETAG, IF_MATCH};
+use http::{HeaderValue, Method, StatusCode};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::arm::message::{self, JSON, Reply, to_json};
+use crate::arm::query::{API_VERSION, escape};
+use crate::arm::{ApiError, ErrorDetail, Path, ResourceId, Tags, null_as_default, precondition};
+use crate::server::api::records;
+use crate::server::model::record::Kind;
+use crate::server::model::routing::provider_key;
+use crate::server::proxy::{Call, Proxy, gateway};
+
+const TYPE: &str = "Microsoft.Resources/tags";
+/// How often a change is made again when another write comes between its read and its PATCH.
+const ATTEMPTS: usize = 10;
+
+#[derive(Clone, Copy, Default, Deserialize)]
+enum Operation {
+    #[default]
+    Replace,
+    Merge,
+    Delete,
+}
+
+#[derive(Default, Deserialize)]
+struct Wish {
+    #[serde(default)]
+    operation: Operation,
+    properties: Tagged,
+}
+
+#[derive(Default, Deserialize)]
+struct Tagged {
+    #[serde(default, deserialize_with = "null_as_default")]
+    tags: Tags,
+}
+
+impl Wish {
+    fn of(call: &Call) -> Result<Self, ApiError> {
+        if call.method == Method::DELETE {
+            return Ok(Self::default());
+        }
+        let mut body: serde_json::Map<_, _> = message::parse(&call.body)?;
+        body.retain(|name, _| !["id", "name", "type"].contains(&name.as_str()));
+        if call.method == Method::PATCH && !body.contains_key("operation") {
+            return Err(message::invalid("operation must be Merge, Replace or Delete.").about("operation"));
+        }
+        message::convert_exactly(body.into(), "")
+    }
+
+    /// Names ignore letter case. To delete a tag, its value must match too, unless none is given.
+    fn apply(&self, mut tags: Tags) -> Tags {
+        let given = &self.properties.tags;
+        let by_name: Tags = given.iter().map(|(name, value)| (name.to_lowercase(), value.clone())).collect();
+        let given_for = |name: &String| by_name.get(&name.to_lowercase());
+        match self.operation {
+            Operation::Replace => tags.clone_from(given),
+            Operation::Merge => {
+                tags.retain(|name, _| given_for(name).is_none());
+                tags.extend(given.clone());
+            }
+            Operation::Delete => {
+                tags.retain(|name, value| given_for(name).is_none_or(|given| !given.is_empty() && given != value));
+            }
+        }
+        tags
+    }
+}
+
+/// What the tags at this path are on.
+pub fn owner(path: &Path) -> Result<ResourceId, ApiError> {
+    let id = ResourceId::try_from(path.clone())?;
+    id.parent().ok_or_else(|| ApiError::not_found(&id))
+}
+
+/// The owner of the tags, as it was read.
+struct Found {
+    resource: Value,
+    etag: Option<HeaderValue>,
+    /// The API version that a provider's resource was read in.
+    version: String,
+}
+
+async fn read(proxy: &Proxy, call: &Call, owner: &ResourceId) -> Result<Found, ApiError> {
+    let (reply, version) = match Kind::of(owner) {
+        Some(kind) => (records::get(&proxy.store, call, kind, owner).await?, String::new()),
+        None => read_resource(proxy, call, owner).await?,
+    };
+    if !reply.status().is_success() {
+        return Err(ApiError {
+            status: reply.status(),
+            detail: ErrorDetail::from_reply(reply.status(), reply.body()).into(),
+        });
+    }
+    let resource = crate::arm::json::decode(reply.body()).map_err(unreadable)?;
+    Ok(Found { resource, etag: reply.headers().get(ETAG).cloned(), version })
+}
+
+/// The `api-version` of the call is that of Azure's tags, so the type's preferred one is used.
+async fn read_resource(proxy: &Proxy, call: &Call, id: &ResourceId) -> Result<(Reply, String), ApiError> {
+    let found = proxy.store.look_up(|catalog| {
+        call.caller.require(catalog, id, "read")?;
+        let versions = catalog.versions_by_preference(&provider_key(id), id.route_key().1);
+        let version = versions.into_iter().next().unwrap_or_default();
+        Ok((catalog.route(id, &version)?, version))
+    });
+    let (route, version) = found.await?;
+    let request = proxy.own_get(id.target(&version), &call.origin)?;
+    Ok((proxy.upstream.call(&route, request, proxy.deadline()).await?, version))
+}
+
+fn unreadable(_: impl std::error::Error) -> ApiError {
+    ApiError::new(StatusCode::BAD_GATEWAY, "BadGateway", "The provider's reply is not a resource with tags of text.")
+}
+
+async fn patch(
+    proxy: &Arc<Proxy>,
+    call: &Call,
+    owner: &ResourceId,
+    found: &Found,
+    tags: &Tags,
+) -> Result<Reply, ApiError> {
+    let mut body = json!({"tags": tags});
+    // A provider may replace a stateful resource whose PATCH leaves these out.
+    let kept = proxy.store.catalog().stateful(owner).unwrap_or_default().to_vec();
+    for path in kept.iter().filter(|path| path.split('.').next() != Some("tags")) {
+        let value = path.split('.').fold(&found.resource, |value, name| &value[name]);
+        if !value.is_null() {
+            json_patch::merge(&mut body, &path.rsplit('.').fold(value.clone(), |inner, name| json!({name: inner})));
+        }
+    }
+    let query = format!("{API_VERSION}={}&{}", escape(&found.version), call.query().without(&[API_VERSION]));
+    let query = query.trim_end_matches('&').to_owned();
+    let mut patch = Call { method: Method::PATCH, query, body: to_json(&body).into(), ..call.clone() };
+    patch.headers.insert(CONTENT_TYPE, JSON);
+    if let Some(etag) = &found.etag {
+        patch.headers.insert(IF_MATCH, etag.clone());
+    }
+    match Kind::of(owner) {
+        Some(kind) => records::put(proxy, &patch, kind, owner).await,
+        None => gateway::write_as_caller(proxy, patch, owner).await,
+    }
+}
+
+fn view(owner: &ResourceId, tags: &Tags) -> Value {
+    json!({"id": format!("{owner}/providers/{TYPE}/default"), "name": "default", "type": TYPE, "properties": {"tags": tags}})
+}
+
+pub async fn get(proxy: &Proxy, call: &Call, owner: &ResourceId) -> Result<Reply, ApiError> {
+    let found = read(proxy, call, owner).await?;
+    Ok(message::ok(&view(owner, &Tagged::deserialize(&found.resource).map_err(unreadable)?.tags)))
+}
+
+pub async fn change(proxy: &Arc<Proxy>, call: &Call, owner: &ResourceId) -> Result<Reply, ApiError> {
+    proxy.store.look_up(|catalog| call.caller.require(catalog, owner, "write")).await?;
+    let wish = Wish::of(call)?;
+    for _ in 0..ATTEMPTS {
+        let found = read(proxy, call, owner).await?;
+        precondition::check(
+            &call.headers,
+            Some(found.etag.as_ref().and_then(|etag| etag.to_str().ok()).unwrap_or_default()),
+        )?;
+        let tags = wish.apply(Tagged::deserialize(&found.resource).map_err(unreadable)?.tags);
+        let mut reply = patch(proxy, call, owner, &found, &tags).await.unwrap_or_else(Into::into);
+        if reply.status() == StatusCode::PRECONDITION_FAILED {
+            continue;
+        }
+        if reply.status().is_success() {
+            // The provider's poll headers stay, so that the client waits for a change that is still running.
+            let shown = crate::arm::json::decode::<Value>(reply.body()).unwrap_or_default();
+            let is_done = reply.status() != StatusCode::ACCEPTED;
+            let tags = Tags::deserialize(&shown["tags"]).ok().filter(|_| is_done).unwrap_or(tags);
+            *reply.status_mut() = if is_done { StatusCode::OK } else { StatusCode::ACCEPTED };
+            *reply.body_mut() = to_json(&view(owner, &tags)).into();
+            reply.headers_mut().remove(CONTENT_LENGTH);
+            reply.headers_mut().insert(CONTENT_TYPE, JSON);
+        }
+        return Ok(reply);
+    }
+    Err(ApiError::conflict("Conflict", format!("{owner} keeps changing. Try again.")).about(owner))
+}
