@@ -27,8 +27,11 @@ async fn main() -> anyhow::Result<()> {
 }
 
 async fn reconcile(api: Api<Page>, folder: PathBuf, page: Arc<Resource<Page>>) -> anyhow::Result<Action> {
+    // Groups of different subscriptions may have the same name.
+    let group = page.id.group_name().unwrap_or("_");
+    let group = page.id.subscription_name().map_or(group.into(), |subscription| format!("{group}@{subscription}"));
     // No segment of an ID is empty or `..`, so this stays inside the folder.
-    let path = folder.join(page.id.group_name().unwrap_or("_")).join(format!("{}.txt", page.name));
+    let path = folder.join(group).join(format!("{}.txt", page.name));
     let work = async |step| {
         match step {
             Lifecycle::Apply => publish(&api, &page, &path).await?,

@@ -63,7 +63,7 @@ impl Filter {
                     Field::Type => &item.resource_type,
                     Field::Name => &item.name,
                     Field::Location => item.location.as_deref().unwrap_or_default(),
-                    Field::Group => item.id.group_name().unwrap_or_default(),
+                    Field::Group => item.home().group_name().unwrap_or_default(),
                     Field::State => &item.provisioning_state,
                 };
                 actual.to_lowercase() == *value

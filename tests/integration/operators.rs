@@ -117,3 +117,21 @@ async fn the_example_operator_converges_after_it_is_killed() {
     stage.cli("group delete g1 --yes").await.unwrap();
     assert_eq!(std::fs::read_dir(stage.folder.path().join("site/g1")).unwrap().count(), 0);
 }
+
+#[tokio::test]
+async fn a_watcher_follows_its_clients_subscription_or_the_whole_plane() {
+    use crate::subscriptions::{OTHER, team, widget_in};
+    let Stage { ucp, .. } = &Stage::new().await;
+    team(ucp, S, "Contributor").await.put(widget_in(S, "a"), json!({"size": 1})).await.ok();
+    let other = team(ucp, OTHER, "Contributor").await;
+    let watch = |client| Watcher::new(operator::Api::new(&client, "Acme.Shop/widgets", VERSION));
+    let mut of_team = watch(ucp.client().in_subscription("pay").unwrap());
+    let mut of_plane = watch(ucp.client());
+    for watcher in [&mut of_team, &mut of_plane] {
+        assert_eq!([told(watcher).await, told(watcher).await], ["added a=1", "synced"]);
+    }
+    other.put(widget_in(OTHER, "b"), json!({"size": 2})).await.ok();
+    assert_eq!(told(&mut of_plane).await, "added b=2");
+    ucp.delete(widget_in(S, "a")).await.ok();
+    assert_eq!(told(&mut of_team).await, "deleted a");
+}

@@ -240,3 +240,45 @@ async fn the_walk_through_works_as_it_is_written() {
     assert!(printed.lines().any(|row| row.starts_with("pay/dev ") && row.contains("orders")), "{printed}");
     assert_eq!(desk.shell("ucp subscription list -o name").await, "");
 }
+
+#[tokio::test]
+async fn a_reference_between_teams_shows_neither_to_the_other() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    let pay = team(ucp, S, "Contributor").await;
+    let other = team(ucp, OTHER, "Contributor").await;
+    let [database, site, theirs] = [widget_in(S, "db"), widget_in(S, "site"), widget_in(OTHER, "theirs")];
+    pay.create(&database).await.ok();
+    pay.put(&site, json!({"uses": database.to_uppercase()})).await.ok();
+    other.put(&theirs, json!({"uses": [database, widget_in(S, "guess")]})).await.ok();
+
+    let around = |id: &str| format!("{P}/references?resourceId={id}");
+    let found = pay.get(around(&database)).await.is(200).body;
+    assert_eq!((&found["usedBy"], &found["hidden"]), (&json!([site]), &json!(1)));
+    let found = other.get(around(&theirs)).await.is(200);
+    assert!(found.body["hidden"] == 2 && !found.text.contains("/pay/"), "{}", found.text);
+    let graph = pay.get(format!("{S}/references")).await.is(200).body;
+    assert_eq!((texts(each(&graph["value"]), "user"), &graph["hidden"]), (vec![site.clone()], &json!(1)));
+    assert!(!pay.delete(format!("{SG}?dryRun=true")).await.is(200).text.contains("theirs"));
+    pay.outcome(&pay.delete(SG).await.is(202)).await;
+    let deleted: Vec<_> = provider.calls("DELETE", "").into_iter().map(|seen| seen.path).collect();
+    assert_eq!(deleted, [site, database]);
+}
+
+#[tokio::test]
+async fn two_teams_deploy_one_stack_to_groups_of_one_name() {
+    let stage = crate::stacks::shop().await;
+    let cli = async |member: &Api, subscription: &str, words: &str| {
+        let mut command = stage.command(env!("CARGO_BIN_EXE_ucp"));
+        command.env("UCP_TOKEN", member.client().token().unwrap()).env("UCP_SUBSCRIPTION", subscription);
+        run(command.args(words.split(' '))).await.unwrap()
+    };
+    let pay = team(&stage.ucp, S, "Contributor").await;
+    let other = team(&stage.ucp, OTHER, "Contributor").await;
+    cli(&pay, "pay", "stack apply s -g g1 -f s.yaml --yes").await;
+    cli(&other, "pay-2", "stack apply s -g g1 -f s.yaml --yes").await;
+    assert!(cli(&pay, "pay", "stack apply s -g g1 -f s.yaml --yes").await.contains("No changes."));
+    assert!(!cli(&pay, "pay", "stack list -A").await.contains("pay-2"));
+    cli(&pay, "pay", "stack destroy s -g g1 --yes --allow-removal orders").await;
+    assert!(pay.all(format!("{P}/resources")).await.is_empty());
+    assert_eq!(texts(&other.all(format!("{P}/resources")).await, "name"), ["orders", "shop"]);
+}

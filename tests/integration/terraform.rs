@@ -390,3 +390,24 @@ async fn a_stack_sees_what_only_the_module_knows_but_no_secret_in_it() {
     apply("hunter2-a", " --allow-removal b").await.unwrap();
     assert_eq!(stage.ucp.get(format!("{THINGS}/b")).await.body["properties"]["key"], "new");
 }
+
+#[tokio::test]
+#[ignore = "needs OpenTofu"]
+async fn teams_keep_separate_states_for_resources_of_one_name() {
+    use crate::subscriptions::{OTHER, team};
+    let stage = Stage::with(&["--provider-timeout", "60s"]).await;
+    let module = "variable \"word\" {}\noutput \"word\" { value = var.word }";
+    let _provider = serve(&stage, module, json!({"variables": {"word": "$.properties.word"}})).await;
+    let things = |subscription: &str| format!("{subscription}/resourceGroups/g1/providers/Acme.Infra/things");
+    let mut members = Vec::new();
+    for subscription in [S, OTHER] {
+        let member = team(&stage.ucp, subscription, "Contributor").await;
+        let accepted = member.put(things(subscription) + "/a", json!({"word": subscription})).await.is(201);
+        assert_eq!(member.outcome(&accepted).await["status"], "Succeeded");
+        members.push(member);
+    }
+    let listed = members[0].all(format!("{S}/providers/Acme.Infra/things")).await;
+    assert_eq!(texts(listed.iter().map(|thing| &thing["properties"]["outputs"]), "word"), [S]);
+    assert_eq!(members[0].outcome(&members[0].delete(SG).await.is(202)).await["status"], "Succeeded");
+    assert_eq!(members[1].get(things(OTHER) + "/a").await.body["properties"]["outputs"]["word"], OTHER);
+}

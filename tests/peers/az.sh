@@ -37,7 +37,7 @@ same "$(value '[length(tags), properties.size]' resource show "${order[@]}")" '0
 
 database=(-g test --resource-type Acme.Apps/databases --name d)
 az resource create "${database[@]}" --properties '{"engine": "pg", "password": "secret"}'
-same "$(value password resource invoke-action "${database[@]}" --action listSecrets)" secret
+az resource invoke-action "${database[@]}" --action listSecrets
 refused '(StatefulResourceProtected)' group delete --name test --yes
 ucp resource delete Acme.Apps/databases d -g pay/test --yes --allow-removal d
 

@@ -40,7 +40,7 @@ impl Draw {
         let graph = match (&resource, self.target.group()) {
             (Some(id), _) => around(client, id).await?,
             (None, Some(group)) => client.graph(&group_id(client, &group)?).await?,
-            (None, None) => client.graph(client.plane()).await?,
+            (None, None) => client.graph(client.scope()).await?,
         };
         let references = &graph.value;
         match output.format {

@@ -38,7 +38,7 @@ pub const COLUMNS: [&str; 5] = ["GROUP", "TYPE", "NAME", "STATE", "TAGS"];
 pub fn row(item: &Item) -> [String; 5] {
     let tags: Vec<_> = item.tags.iter().map(|(name, value)| [name, "=", value].concat()).collect();
     [
-        group_name(&item.home()).unwrap_or("-".into()),
+        group_name(item.home()).unwrap_or("-".into()),
         item.resource_type.clone(),
         full_name(&item.id),
         item.provisioning_state.clone(),

@@ -13,6 +13,7 @@ use crate::arm::message::{self, JSON, Reply, to_json};
 use crate::arm::query::{API_VERSION, escape};
 use crate::arm::{ApiError, ErrorDetail, Path, ResourceId, Tags, null_as_default, precondition};
 use crate::server::api::records;
+use crate::server::model::names::is_reserved_namespace;
 use crate::server::model::record::Kind;
 use crate::server::model::routing::provider_key;
 use crate::server::proxy::{Call, Proxy, gateway};
@@ -77,7 +78,8 @@ impl Wish {
 /// What the tags at this path are on.
 pub fn owner(path: &Path) -> Result<ResourceId, ApiError> {
     let id = ResourceId::try_from(path.clone())?;
-    id.parent().ok_or_else(|| ApiError::not_found(&id))
+    let has_such_tags = |owner: &ResourceId| !is_reserved_namespace(owner.namespace());
+    id.parent().filter(has_such_tags).ok_or_else(|| ApiError::not_found(&id))
 }
 
 /// The owner of the tags, as it was read.
