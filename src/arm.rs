@@ -16,6 +16,7 @@ pub mod references;
 pub(crate) mod reply;
 pub(crate) mod time;
 mod unambiguous;
+pub(crate) mod wildcard;
 
 pub(crate) use error::chain;
 pub use error::{ApiError, ErrorDetail};

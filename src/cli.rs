@@ -2,7 +2,6 @@
 
 mod access;
 mod arguments;
-mod assignment;
 mod confirm;
 mod context;
 mod demo;
@@ -24,7 +23,6 @@ mod rights;
 mod scope;
 mod serve;
 mod server_choice;
-mod shape;
 mod signals;
 mod stack;
 mod subscription;
@@ -38,6 +36,7 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use context::Context;
 use output::{Format, Output};
 use tokio::runtime::{Builder, Runtime};
+use ucp::{assignment, shape};
 
 /// A control-plane reverse proxy for ARM-RPC providers, with an inventory that stays right.
 ///

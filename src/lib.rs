@@ -41,6 +41,10 @@ mod arm;
 pub use arm::{ApiError, Change, ErrorDetail, Event, Item, OpenOperation, OperationStatus, ResourceId, Tags};
 #[cfg(feature = "schema")]
 pub use schema::explain::Explanation;
+// The command reads `--set` as stacks do.
+#[cfg(feature = "stack")]
+#[doc(hidden)]
+pub use schema::{assignment, shape};
 pub use sdk::check::Finding;
 pub use sdk::client::{Changes, Client, Error, Operation, Pages, SyncOptions, Versioned, WriteOptions};
 pub use sdk::client::{HeldRole, Identity, TokenSource};

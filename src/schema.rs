@@ -1,5 +1,8 @@
 //! JSON Schemas of resource types: compiling them, and validating with them.
 
+#[cfg(feature = "stack")]
+#[doc(hidden)]
+pub mod assignment;
 #[cfg(feature = "schema")]
 pub mod budget;
 #[cfg(feature = "schema")]
@@ -21,6 +24,9 @@ mod metered;
 mod ratchet;
 #[cfg(feature = "schema")]
 pub mod sent;
+#[cfg(feature = "stack")]
+#[doc(hidden)]
+pub mod shape;
 mod subschemas;
 #[cfg(feature = "schema")]
 mod validator;

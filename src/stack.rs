@@ -1,7 +1,7 @@
 //! Stacks: many resources deployed as one, with a plan first.
 //!
-//! The engine runs in the client, with the caller's rights. The server keeps only which resources
-//! belong to a stack, and never a value.
+//! The engine runs in the client, with the caller's rights. The server keeps which resources
+//! belong to a stack and what each apply deployed, but never a secret.
 //!
 //! ```no_run
 //! # async fn example() -> anyhow::Result<()> {
@@ -15,29 +15,44 @@
 //! ```
 
 mod apply;
+mod comparing;
 mod definition;
 mod deployment;
 mod diff;
+mod exposure;
 mod graph;
 mod handle;
 mod import;
 mod leaving;
+mod likeness;
+mod notes;
 mod package;
+mod packing;
 mod plan;
 mod planning;
+mod quotas;
 mod record;
+mod rehearsal;
+mod request;
 mod resolve;
+mod revisions;
+mod rules;
+mod secrets;
+mod spelling;
 mod staying;
 mod template;
 mod timeouts;
+mod values;
+mod withholding;
 
 pub use apply::Report;
 pub use definition::Definition;
-pub use deployment::Deployment;
+pub use deployment::{Deployment, Inheritance};
 pub use diff::FieldChange;
 pub use handle::Stack;
 pub use package::{Package, Verification};
 pub use plan::{Action, Plan, Risk, Step};
+pub use revisions::Snapshot;
 pub use timeouts::Timeouts;
 
-pub use crate::sdk::stack_record::{Member, Stack as StackRecord, StackStatus};
+pub use crate::sdk::stack_record::{Member, Revision, Stack as StackRecord, StackStatus};

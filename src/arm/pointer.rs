@@ -23,6 +23,25 @@ pub fn touches<'a>(pointers: impl IntoIterator<Item = &'a String>, pointer: &str
     pointers.into_iter().any(|other| super::is_within(pointer, other) || super::is_within(other, pointer))
 }
 
+/// The parts of what `pointer` names that these pointers cover, relative to it. The empty pointer is all of it.
+pub fn relative<'a>(pointers: impl IntoIterator<Item = &'a String>, pointer: &str) -> Vec<String> {
+    let mut parts = Vec::new();
+    for other in pointers {
+        if super::is_within(pointer, other) {
+            return vec![String::new()];
+        }
+        if super::is_within(other, pointer) {
+            parts.push(other[pointer.len()..].to_owned());
+        }
+    }
+    parts
+}
+
+/// Whether any of these pointers is above `pointer`, or is it.
+pub fn covers<'a>(pointers: impl IntoIterator<Item = &'a String>, pointer: &str) -> bool {
+    pointers.into_iter().any(|other| super::is_within(pointer, other))
+}
+
 /// The object that holds a pointer's target, and the target's name in it.
 fn holder<'a>(value: &'a mut Value, pointer: &str) -> Option<(&'a mut serde_json::Map<String, Value>, String)> {
     let (parent, _) = pointer.rsplit_once('/')?;

@@ -2,22 +2,23 @@
 
 mod input;
 mod review;
+mod revisions;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use anyhow::{Context as _, ensure};
+use anyhow::Context as _;
 use clap::Args;
 use input::{Input, SavedPlan};
 use review::{carry_out, describe};
-use serde_json::{Value, json};
+use serde_json::Value;
 use ucp::stack::{Member, Stack, Timeouts};
 use ucp::{Client, files};
 
-use super::arguments::{scope_of, short};
+use super::arguments::{full_name, scope_of, short};
 use super::confirm::Consent;
 use super::context::Context;
-use super::output::{self, Table, line, text};
+use super::output::{Table, line, text};
 use super::scope::{GroupOrPlane, group_or_default};
 
 #[derive(Args)]
@@ -47,6 +48,14 @@ pub enum Command {
     Apply(Apply),
     /// Delete the members and the stack
     Destroy(Destroy),
+    /// Go back to an earlier revision
+    Rollback(revisions::Rollback),
+    /// List a stack's revisions, or show what one deployed
+    History(revisions::History),
+    /// Show the outputs of the last apply that succeeded
+    Outputs(revisions::Outputs),
+    /// Show how the resources differ from the last apply that succeeded; needs no file
+    Drift(revisions::Drift),
     /// Show a stack and its members
     Show(Named),
     /// List the stacks
@@ -62,9 +71,30 @@ impl Command {
             Self::Apply(command) => command.run(context).await,
             Self::Destroy(command) => command.run(context).await,
             Self::Import(command) => command.run(context).await,
+            Self::Rollback(command) => command.run(context).await,
+            Self::History(command) => command.run(context).await,
+            Self::Outputs(command) => command.run(context).await,
+            Self::Drift(command) => command.run(context).await,
             Self::Show(named) => show(context, &named).await,
             Self::List(scope) => list(context, &scope).await,
         }
+    }
+}
+
+#[derive(Args)]
+pub struct Verdict {
+    /// Exit with 2 if there are changes, 0 if there are none, and 1 on an error
+    #[arg(long)]
+    detailed_exitcode: bool,
+}
+
+impl Verdict {
+    /// The status tells of changes even if nobody reads the output.
+    fn give(&self, has_changes: bool, printed: anyhow::Result<()>) -> anyhow::Result<()> {
+        if self.detailed_exitcode && has_changes {
+            std::process::exit(2);
+        }
+        printed
     }
 }
 
@@ -77,29 +107,22 @@ pub struct Plan {
     /// Save the plan for `apply --plan`; it holds no sensitive value
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    verdict: Verdict,
 }
 
 impl Plan {
     async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
         let stack = self.named.open(client)?;
-        let deployment = self.input.load(None).await?;
+        let deployment = self.input.load(&stack, None).await?;
         let plan = stack.plan(&deployment).await?;
-        let saved = SavedPlan {
-            stack: stack.id().clone(),
-            generation: plan.before.generation,
-            values: deployment.public_values()?,
-            sensitive_values: deployment.sensitive_paths()?,
-            source: deployment.source,
-            is_package: self.input.source.is_some(),
-            digest: deployment.digest,
-            components: deployment.components,
-            retain: deployment.retain,
-            steps: json!(plan.steps),
-        };
+        let mut saved = SavedPlan::new(&stack, &deployment, &plan, self.input.source.is_some())?;
         if let Some(path) = &self.out {
+            saved.seal = deployment.seal(None)?;
             files::write_private(path, serde_json::to_vec_pretty(&saved)?)?;
+            saved.seal = None;
         }
-        output.done(&saved, describe(&plan))
+        self.verdict.give(plan.has_changes(), output.done(&saved, describe(&plan)))
     }
 }
 
@@ -110,7 +133,7 @@ pub struct Apply {
     #[command(flatten)]
     input: Input,
     /// Do exactly what a saved plan says, or nothing
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["components", "retain"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["components", "retain", "reuse_values"])]
     plan: Option<PathBuf>,
     #[command(flatten)]
     consent: Consent,
@@ -123,12 +146,10 @@ impl Apply {
             Some(path) => Some(files::load::<SavedPlan>(path)?),
             None => None,
         };
-        let deployment = self.input.load(saved.as_ref()).await?;
+        let deployment = self.input.load(&stack, saved.as_ref()).await?;
         let plan = stack.plan(&deployment).await?;
         if let Some(saved) = &saved {
-            ensure!(saved.stack == *stack.id(), "the plan is for {}", saved.stack);
-            let is_same = saved.generation == plan.before.generation && saved.steps == json!(plan.steps);
-            ensure!(is_same, "the stack or its resources have changed since the plan was made; plan again");
+            saved.check_steps(&plan)?;
         }
         let is_approved = saved.is_some();
         carry_out(context, &plan, &self.consent, is_approved, &format!("Applied stack {}", self.named.name)).await
@@ -173,7 +194,7 @@ pub struct Import {
 impl Import {
     async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
         let stack = self.named.open(client)?;
-        let deployment = self.input.load(None).await?;
+        let deployment = self.input.load(&stack, None).await?;
         let adopted = stack.import(&deployment, &self.keys).await?;
         if adopted.is_empty() {
             return output.done(&adopted, "Nothing to import");
@@ -187,19 +208,20 @@ async fn show(Context { client, output }: &Context, named: &Named) -> anyhow::Re
     let name = &named.name;
     let record = named.open(client)?.record().await?;
     let record = record.with_context(|| format!("there is no stack '{name}'; see `ucp stack list`"))?;
-    if output.is_json() {
-        return output::json(&record);
-    }
-    line(format_args!("{name}: {:?}, generation {}", record.status, record.generation))?;
-    line(format_args!("Source: {} ({})\n", record.source, record.digest))?;
     let group = client.group(&named.group()?)?;
     let items = client.list(&group, None).all().await?;
     let states: HashMap<_, _> = items.into_iter().map(|item| (item.id, item.provisioning_state)).collect();
     let row = |Member { key, id, .. }: &Member| {
-        let state = states.get(id).cloned().unwrap_or("(not listed)".into());
-        [key.clone(), id.resource_type(), id.name().into(), state]
+        // The inventory does not list locks, roles and the like.
+        let is_record = id.namespace().to_lowercase().starts_with("system.");
+        let state = states.get(id).map_or(if is_record { "-" } else { "(not listed)" }, String::as_str);
+        [key.clone(), id.resource_type(), full_name(id), state.into()]
     };
-    Table::new(["KEY", "TYPE", "NAME", "STATE"]).print(record.members.iter().map(row))
+    output.show(&record, || {
+        line(format_args!("{name}: {:?}, generation {}", record.status, record.generation))?;
+        line(format_args!("Source: {} ({})\n", record.source, record.digest))?;
+        Table::new(["KEY", "TYPE", "NAME", "STATE"]).print(record.members.iter().map(row))
+    })
 }
 
 async fn list(Context { client, output }: &Context, scope: &GroupOrPlane) -> anyhow::Result<()> {

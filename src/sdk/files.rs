@@ -20,6 +20,8 @@ pub(crate) fn parse_all<T: DeserializeOwned>(text: &str) -> anyhow::Result<Vec<T
     // An error gives the line but not its text, which may be secret. `no` and `007` stay text.
     let options = serde_saphyr::options! {
         strict_booleans: true, with_snippet: false, skip_null_documents: true, leading_zero_numbers_as_strings: true,
+        // Many resources may share one anchor. What aliases expand to has a limit of its own.
+        budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
     };
     serde_saphyr::from_str_multiple_with_options(text.trim_start_matches('\u{feff}'), options)
         .map_err(|error| anyhow::Error::msg(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))
@@ -42,7 +44,7 @@ pub fn read_token(path: &Path) -> anyhow::Result<String> {
     Ok(token.into())
 }
 
-fn read_text(path: &Path) -> std::io::Result<String> {
+pub(crate) fn read_text(path: &Path) -> std::io::Result<String> {
     if path == "-" { std::io::read_to_string(std::io::stdin()) } else { std::fs::read_to_string(path) }
 }
 

@@ -1,6 +1,6 @@
 //! Carrying out a plan: record the members, write in the order of dependencies, then delete in the reverse.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -9,14 +9,18 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::plan::{Action, Known, Plan, Step};
+use super::plan::{Action, Known, Plan, Step, creation_time};
 use super::record::{Holder, RENEW_EVERY, TRUSTED_FOR};
+use super::request::{Request, with_nulls};
 use super::resolve::Wanted;
+use super::rules::{Keeper, is_authorization, is_guard, is_record};
+use super::secrets::listed;
 use super::template::{Found, Reference, Rendered};
 use super::timeouts::limited;
 use super::{diff, graph};
+use crate::arm::pointer::{dotted, from_dotted, relative};
 use crate::arm::{ResourceId, is_terminal};
-use crate::sdk::client::{Client, WriteOptions};
+use crate::sdk::client::{Client, Operation, WriteOptions};
 use crate::sdk::redaction::HIDDEN;
 use crate::sdk::stack_record::{Member, StackStatus};
 
@@ -30,12 +34,37 @@ pub enum Report<'a> {
     Ended(&'a Step),
 }
 
+/// When a step is made. Locks, and rules such as policies and quotas, go before or after what they could refuse.
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    UrgentLocks,
+    UrgentRules,
+    Writes,
+    LeavingLocks,
+    Deletions,
+    Rules,
+    Locks,
+}
+
+/// Each phase in order, with what its failure means.
+const PHASES: [(Phase, &str); 7] = [
+    (Phase::UrgentLocks, "these failed, so no resource was changed"),
+    (Phase::UrgentRules, "these failed, so no resource was changed"),
+    (Phase::Writes, "these failed, so what depends on them was not written, and nothing was deleted"),
+    (Phase::LeavingLocks, "these were not deleted, and are still members"),
+    (Phase::Deletions, "these were not deleted, and are still members"),
+    (Phase::Rules, "these failed, so no lock was written"),
+    (Phase::Locks, "these failed, and all else was applied"),
+];
+
 /// One run of a plan, from taking the stack's lock to its last write.
 struct Applying<'a, R> {
     plan: &'a Plan,
     /// Marks its writes, so that a later run can tell what this one created.
     client: Client,
     run: String,
+    /// For each wanted resource, its member as it was before this run.
+    staying: Vec<Option<&'a Member>>,
     /// By the index of the step.
     members: Mutex<Vec<Option<Member>>>,
     renewed: Mutex<Instant>,
@@ -46,11 +75,19 @@ impl Plan {
     /// Carries the plan out, and returns the outputs with the sensitive ones hidden. `confirmed` must name
     /// every [`Risk`](super::Risk). If it fails or is cut off, plan and apply again: nothing is orphaned.
     pub async fn apply(&self, confirmed: &[ResourceId], report: impl Fn(Report)) -> anyhow::Result<Value> {
+        self.check()?;
         self.check_confirmed(confirmed)?;
-        if self.has_changes() {
+        if self.has_changes() || !self.is_recorded() {
             self.change(report).await?;
         }
         self.outputs().context("the resources are applied, but not the outputs")
+    }
+
+    /// Whether the last revision has the outputs and the secret values' names that there are now.
+    fn is_recorded(&self) -> bool {
+        let Some(draft) = &self.draft else { return false };
+        let outputs = self.outputs().unwrap_or_default();
+        draft.last.as_ref().is_some_and(|last| last.outputs == outputs && last.withheld == draft.snapshot.withheld)
     }
 
     fn check_confirmed(&self, confirmed: &[ResourceId]) -> anyhow::Result<()> {
@@ -69,10 +106,19 @@ impl Plan {
         let redaction = self.redaction();
         let mut find = |reference: Reference| {
             // A resource may give back, in any field, a sensitive value that it was sent.
-            let found = self.find(reference)?;
+            let mut found = self.find(reference)?;
+            if let (Reference::Value(path), Some(draft)) = (reference, &self.draft) {
+                found.secrets = relative(&draft.secret_values, &from_dotted(path));
+            }
             Ok(Found { value: found.value.map(|value| redaction.value(&value)), ..found })
         };
         let mut outputs = Rendered::of(&self.resolved.outputs, &mut find)?;
+        for (pointer, typed) in &outputs.spellings {
+            let value = outputs.value.pointer_mut(pointer).filter(|value| value.is_f64());
+            if let Some(value) = value.filter(|value| value.to_string().as_str() != typed) {
+                *value = json!(typed);
+            }
+        }
         for pointer in &outputs.sensitive {
             if let Some(value) = outputs.value.pointer_mut(pointer) {
                 *value = json!(HIDDEN);
@@ -89,6 +135,7 @@ impl Plan {
             plan: self,
             client: self.stack.client.correlated(&run),
             run,
+            staying: self.staying(),
             members,
             renewed: Mutex::new(holder.renewed),
             report,
@@ -99,16 +146,24 @@ impl Plan {
         let outcome = applying.perform_while_renewing(&mut holder).await;
         holder.record.members = applying.members.into_inner().into_iter().flatten().collect();
         self.note_creation_times(&mut holder.record.members).await;
-        let released = match (&outcome, self.source.clone()) {
-            (Ok(()), None) => holder.delete().await,
-            (Ok(()), Some((source, digest))) => {
-                holder.record.source = source;
-                holder.record.digest = digest;
-                holder.release(StackStatus::Succeeded).await
-            }
-            (Err(_), _) => holder.release(StackStatus::Failed).await,
+        let status = if outcome.is_ok() { StackStatus::Succeeded } else { StackStatus::Failed };
+        let Some(draft) = &self.draft else {
+            let released = if outcome.is_ok() { holder.delete().await } else { holder.release(status).await };
+            return outcome.and(released);
         };
-        outcome.and(released)
+        let mut outputs = Value::Null;
+        if outcome.is_ok() {
+            outputs = self.outputs().unwrap_or_default();
+            holder.record.source.clone_from(&draft.snapshot.revision.source);
+            holder.record.digest.clone_from(&draft.snapshot.revision.digest);
+        }
+        // The members come first, and show that this run still holds the stack.
+        let recorded = match holder.save().await {
+            Ok(()) => self.stack.add_revision(draft, status, outputs).await,
+            failure => failure,
+        };
+        let released = holder.release(if recorded.is_ok() { status } else { StackStatus::Failed }).await;
+        outcome.and(recorded).and(released)
     }
 
     async fn note_creation_times(&self, members: &mut [Member]) {
@@ -123,12 +178,10 @@ impl Plan {
 
     /// One for each step.
     fn members_at_start(&self, run: &str) -> Vec<Option<Member>> {
-        let before: HashMap<_, _> = self.before.members.iter().map(|member| (&member.id, member)).collect();
         let known = self.known.lock();
         let mut members = Vec::new();
-        for (wanted, known) in self.resolved.resources.iter().zip(&*known) {
-            let old = before.get(&wanted.id).copied();
-            members.push(Some(self.member_at_start(wanted, known, old, run)));
+        for ((wanted, known), old) in self.resolved.resources.iter().zip(&*known).zip(self.staying()) {
+            members.push(if wanted.is_existing { None } else { Some(self.member_at_start(wanted, known, old, run)) });
         }
         members.extend(self.leaving.iter().cloned().map(Some));
         members
@@ -146,17 +199,52 @@ impl Plan {
         if exists {
             member.created_time = old.created_time;
             member.location = old.location.clone();
+            member.restated = old.restated.clone();
+            member.api_version = old.api_version.clone();
         }
         if exists && known.is_final {
             member.seal = old.seal.clone();
         }
-        if !known.is_final {
+        if known.is_final {
+            for (pointer, is_sensitive) in &mut member.fields {
+                *is_sensitive |= old.fields.get(pointer) == Some(&true);
+            }
+        } else {
             // Until the write is done, the resource may have the old fields or the new.
             for (pointer, was_sensitive) in &old.fields {
                 *member.fields.entry(pointer.clone()).or_default() |= was_sensitive;
             }
         }
         member
+    }
+
+    /// For each step, the indexes of those that come before it in its phase.
+    fn order(&self) -> Vec<Vec<usize>> {
+        let mut order = self.resolved.dependencies();
+        let first_leaving = order.len();
+        for earlier in dependants(&self.leaving) {
+            order.push(earlier.into_iter().map(|index| first_leaving + index).collect());
+        }
+        order
+    }
+
+    fn phases(&self) -> Vec<Phase> {
+        let needed: HashSet<_> = self.resolved.dependencies().into_iter().flatten().collect();
+        let phase = |(index, step): (usize, &Step)| {
+            let is_urgent = self.urgent.contains(&index);
+            let is_leaving = index >= self.resolved.resources.len();
+            let can_wait = is_guard(&step.id) && !needed.contains(&index);
+            match is_authorization(&step.id, "locks") {
+                true if is_urgent => Phase::UrgentLocks,
+                false if is_urgent => Phase::UrgentRules,
+                true if is_leaving => Phase::LeavingLocks,
+                false if is_leaving => Phase::Deletions,
+                true if can_wait => Phase::Locks,
+                false if can_wait => Phase::Rules,
+                _ => Phase::Writes,
+            }
+        };
+        self.steps.iter().enumerate().map(phase).collect()
     }
 }
 
@@ -202,7 +290,9 @@ impl<R: Fn(Report)> Applying<'_, R> {
         let renew = async {
             while finished.run_until_cancelled(sleep(RENEW_EVERY)).await.is_some() {
                 // If this keeps failing, no further write begins.
-                let _ = self.save(holder).await;
+                if holder.renew().await.is_ok() {
+                    *self.renewed.lock() = holder.renewed;
+                }
             }
         };
         let (outcome, ()) = tokio::join!(work, renew);
@@ -211,16 +301,19 @@ impl<R: Fn(Report)> Applying<'_, R> {
 
     async fn perform(&self) -> anyhow::Result<()> {
         let plan = self.plan;
-        let failures = graph::run(&plan.resolved.dependencies(), |index| self.write(index)).await;
-        let failures = failures.into_iter().map(|(index, error)| (plan.steps[index].key.as_str(), error));
-        let summary = "these failed, so what depends on them was not written, and nothing was deleted";
-        plan.ensure_none_failed(summary, failures.collect())?;
-
-        let first_leaving = plan.resolved.resources.len();
-        let delete = |index| self.delete(first_leaving + index, &plan.leaving[index]);
-        let failures = graph::run(&dependants(&plan.leaving), delete).await;
-        let failures = failures.into_iter().map(|(index, error)| (plan.leaving[index].key.as_str(), error));
-        plan.ensure_none_failed("these were not deleted, and are still members", failures.collect())
+        let order = plan.order();
+        let phases = plan.phases();
+        for (phase, summary) in PHASES {
+            let make = async |index: usize| match index.checked_sub(plan.resolved.resources.len()) {
+                _ if phases[index] != phase => Ok(()),
+                None => self.write(index).await,
+                Some(leaving) => self.delete(index, &plan.leaving[leaving]).await,
+            };
+            let failures = graph::run(&order, make).await;
+            let failures = failures.into_iter().map(|(index, error)| (plan.steps[index].key.as_str(), error));
+            plan.ensure_none_failed(summary, failures.collect())?;
+        }
+        Ok(())
     }
 
     /// Called just before a write is sent. Returns the options that carry the step's confirmations.
@@ -228,10 +321,7 @@ impl<R: Fn(Report)> Applying<'_, R> {
         let holds_lock = self.renewed.lock().elapsed() < TRUSTED_FOR;
         ensure!(holds_lock, "the stack's record could not be renewed, so another apply may have taken over");
         (self.report)(Report::Began(step));
-        Ok(WriteOptions {
-            allow_removal: step.risks.iter().map(|risk| risk.id.clone()).collect(),
-            ..WriteOptions::default()
-        })
+        Ok(step.write_options())
     }
 
     /// The resource, once an operation from an earlier run has ended.
@@ -253,17 +343,31 @@ impl<R: Fn(Report)> Applying<'_, R> {
         if planned.is_final {
             return Ok(());
         }
-        let body = plan.render(wanted)?;
+        let mut body = plan.render(wanted)?;
         let mut member = self.members.lock()[index].clone().context("it is not a member")?;
         let limit = if planned.live.is_null() { wanted.timeouts.create } else { wanted.timeouts.update };
-        let live = limited(limit, self.put_if_needed(index, &planned, &body, &member)).await?;
+        let live = limited(limit, self.put_if_needed(index, &planned, &mut body, &member)).await?;
 
+        member.api_version.clone_from(&wanted.version);
         member.fields = diff::fields(&body);
+        if plan.follows_secrets(wanted) {
+            // A provider may have put a secret into what was referred to, which a later plan must not print.
+            for (pointer, is_sensitive) in &mut member.fields {
+                let is_referred = planned.wanted.value.pointer(pointer) != wanted.template.pointer(pointer);
+                let text = body.value.pointer(pointer).map(Value::to_string).unwrap_or_default();
+                *is_sensitive |= is_referred && plan.resolved.redaction.is_in(&text);
+            }
+        }
+        member.restated = wanted.restated(&body, &live);
         member.location = diff::location(&body.value);
-        member.seal = plan.seal(wanted, &body, &live, None);
+        let old_seal = self.staying[index].and_then(|old| old.seal.clone()).filter(|_| !body.left_out.is_empty());
+        member.seal = wanted.seal(&body, &live, None).or(old_seal);
         member.pending = None;
+        if is_record(&wanted.id) {
+            member.created_time = creation_time(&live);
+        }
         self.members.lock()[index] = Some(member);
-        plan.known.lock()[index] = Known { live, wanted: body, is_final: true };
+        plan.known.lock()[index] = Known { live, wanted: body, is_final: true, ..planned };
         (self.report)(Report::Ended(step));
         Ok(())
     }
@@ -273,24 +377,25 @@ impl<R: Fn(Report)> Applying<'_, R> {
         &self,
         index: usize,
         planned: &Known,
-        body: &Rendered,
+        body: &mut Rendered,
         member: &Member,
     ) -> anyhow::Result<Value> {
         let plan = self.plan;
         let wanted = &plan.resolved.resources[index];
+        let old = self.staying[index];
         let mut live = Value::Null;
         if !planned.live.is_null() {
             live = self.at_rest(&wanted.id, &wanted.version).await?;
+            live = plan.read(wanted, body, old, Some(live)).await?;
         }
-        let has_succeeded = live.is_object() && provisioning_state(&live).is_none_or(|state| state == "Succeeded");
+        wanted.keep_withheld(body, &live);
+        ensure!(body.left_out == planned.wanted.left_out, "a secret that was to stay as it is cannot be read any more");
+        let difference = if live.is_null() { Default::default() } else { plan.compare(wanted, body, &live, old) };
+        let has_succeeded = provisioning_state(&live).is_none_or(|state| state.eq_ignore_ascii_case("Succeeded"));
         let plan_was_unsure = is_running(&planned.live) || !planned.wanted.unknown.is_empty();
-        if has_succeeded && plan_was_unsure {
-            // It may have turned out as wanted.
-            live = plan.read(wanted, body, Some(live)).await?;
-            let old = plan.before.members.iter().find(|old| old.id == wanted.id);
-            if plan.compare(wanted, body, &live, old).is_empty() {
-                return Ok(live);
-            }
+        let has_turned_out_right = live.is_object() && has_succeeded && difference.changes.is_empty();
+        if plan_was_unsure && has_turned_out_right {
+            return Ok(live);
         }
 
         let mut options = self.begin(&plan.steps[index])?;
@@ -299,11 +404,27 @@ impl<R: Fn(Report)> Applying<'_, R> {
             Some(run) if *run != self.run => self.client.correlated(run),
             _ => self.client.clone(),
         };
-        let operation = client.put(&wanted.id, &wanted.version, &body.value, &options).await?;
-        let answer = operation.wait().await?;
-        let is_resource = answer.get("id").is_some();
-        let fetched = if is_resource { Some(answer) } else { None };
-        plan.read(wanted, body, fetched).await
+        let finish = async |operation: Operation| {
+            let answer = operation.wait().await?;
+            let is_resource = answer.get("id").is_some();
+            plan.read(wanted, body, old, is_resource.then_some(answer)).await
+        };
+        let request = wanted.request(body, &live, old, &difference);
+        live = finish(request.send(&client, wanted, &options).await?).await?;
+        if request.patch.is_some() && !request.is_done_by_patch() {
+            live = finish(client.put(&wanted.id, &wanted.version, &request.body, &options).await?).await?;
+        }
+        // A provider may keep a secret that a PUT leaves out.
+        let lingers = |live: &Value, field: &String| listed(live, field).is_some_and(|secret| !secret.is_null());
+        let mut removed = difference.removed_secrets.iter();
+        if wanted.rules.keeper == Keeper::Provider && removed.clone().any(|field| lingers(&live, field)) {
+            let erasing = Request { patch: Some(with_nulls(&request.body, removed.clone())), ..request };
+            live = finish(erasing.send(&client, wanted, &options).await?).await?;
+            if let Some(field) = removed.find(|field| lingers(&live, field)) {
+                anyhow::bail!("its provider does not remove {}", dotted(field));
+            }
+        }
+        Ok(live)
     }
 
     async fn delete(&self, index: usize, member: &Member) -> anyhow::Result<()> {

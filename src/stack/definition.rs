@@ -3,12 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::spelling;
 use super::timeouts::Timeouts;
 use crate::arm::message::to_json;
 use crate::arm::null_as_default;
+use crate::arm::pointer::{dotted, names};
+use crate::schema::shape::Shape;
 use crate::sdk::crypto::sha256_hex;
 use crate::sdk::files;
 use crate::sdk::resource::Properties;
@@ -69,19 +73,73 @@ pub(super) struct Declared {
     pub depends_on: Vec<String>,
     #[serde(default)]
     pub timeouts: Timeouts,
+    /// The stack only reads it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub existing: bool,
+    /// Where an existing resource is, if not in the stack's group.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// The key of the resource that a lock or a role is on, if not on the group.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
+}
+
+/// Whether something such as `1.10` stands where text does. Refuses it where it would change unnoticed.
+fn is_meant_as_text(document: &Value, pointer: &str, typed: &str) -> anyhow::Result<bool> {
+    let path: Vec<_> = names(pointer).collect();
+    let path: Vec<_> = path.iter().map(String::as_str).collect();
+    let in_component = if let ["components", _, rest @ ..] = &path[..] { rest } else { &path[..] };
+    if matches!(in_component, ["resources", _, "tags", _] | ["outputs", _]) {
+        return Ok(true);
+    }
+    let Some(value) = document.pointer(pointer).filter(|value| value.is_number()) else { return Ok(false) };
+    if let ["valuesSchema", .., "default"] = path[..]
+        && let Some(schema) = document.pointer(pointer.trim_end_matches("/default"))
+    {
+        let shape = Shape::of(schema);
+        if shape.types().is_empty() && schema.get("$ref").is_none() {
+            bail!("{} could be text or a number; quote it, or give it a type", dotted(pointer));
+        }
+        return Ok(shape.types().contains("string"));
+    }
+    let has_lost_digits = value.is_f64() && typed.bytes().all(|byte| byte.is_ascii_digit());
+    ensure!(!has_lost_digits, "{} has too many digits for a number; quote it", dotted(pointer));
+    Ok(false)
 }
 
 impl Definition {
     /// Reads a YAML or JSON file.
     pub fn load(path: &Path) -> anyhow::Result<Self> {
-        let definition: Self = files::load(path)?;
+        let read = || Self::parse(&files::read_text(path)?);
+        let definition = read().with_context(|| format!("reading {}", path.display()))?;
         let has_resources = definition.resources.is_some() || !definition.components.is_empty();
-        anyhow::ensure!(
-            has_resources,
-            "{} names no resources; if that is meant, write `resources: {{}}`",
-            path.display()
-        );
+        ensure!(has_resources, "{} names no resources; if that is meant, write `resources: {{}}`", path.display());
         Ok(definition)
+    }
+
+    pub(super) fn parse(text: &str) -> anyhow::Result<Self> {
+        let mut documents = files::parse_all::<Self>(text)?;
+        ensure!(documents.len() == 1, "it must hold one document, and holds {}", documents.len());
+        let definition = documents.remove(0);
+        let spellings = spelling::find(text)?.pop().unwrap_or_default();
+        if spellings.is_empty() {
+            return Ok(definition);
+        }
+        let mut document = json!(definition);
+        for (pointer, typed) in spellings {
+            if is_meant_as_text(&document, &pointer, &typed)?
+                && let Some(value) = document.pointer_mut(&pointer)
+            {
+                *value = typed.into();
+            }
+        }
+        Ok(serde_json::from_value(document)?)
+    }
+
+    /// Every resource, of any component.
+    pub(super) fn declared_mut(&mut self) -> impl Iterator<Item = &mut Declared> {
+        let of_components = self.components.values_mut().map(|component| &mut component.resources);
+        self.resources.iter_mut().chain(of_components).flat_map(BTreeMap::values_mut)
     }
 
     /// The same for the same content, however the file was laid out or saved.

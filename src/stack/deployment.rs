@@ -1,17 +1,14 @@
 //! A definition with its values and choices.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{bail, ensure};
 use serde_json::{Value, json};
 
 use super::definition::{Declared, Definition};
-use super::diff;
 use super::timeouts::Timeouts;
-use crate::arm::message::INVALID;
-use crate::arm::pointer::{self, from_dotted};
-use crate::schema::Schema;
 use crate::sdk::resource::Properties;
+use crate::sdk::stack_record::Revision;
 
 const MAX_RESOURCES: usize = 5000;
 
@@ -34,13 +31,28 @@ pub struct Deployment {
     pub retain: Vec<String>,
     /// In place of the definition's.
     pub timeouts: Timeouts,
+    /// By JSON pointer, how values such as `1.10` were typed, for where they are used as text.
+    pub spellings: BTreeMap<String, String>,
+    /// By key, the API versions of resources for which the definition names none.
+    pub api_versions: BTreeMap<String, String>,
+    /// The keys of the resources that may get a sensitive value in a field that Readers see.
+    pub allow_exposure: Vec<String>,
+    /// What it takes from an earlier revision.
+    pub inheritance: Inheritance,
 }
 
-/// A deployment's values with their defaults, which fit the schema.
-pub(super) struct CheckedValues {
-    pub values: Value,
-    /// Pointers into `values`.
-    pub sensitive: Vec<String>,
+/// What a deployment has of an earlier revision, besides its values.
+#[derive(Clone, Default)]
+pub struct Inheritance {
+    pub(super) revision: Option<Revision>,
+    /// Whether the definition is that revision's too.
+    pub(super) is_whole: bool,
+    /// Stands in for the schema's defaults, which a revision's definition lacks.
+    pub(super) defaults: Value,
+    /// The pointers of the values that were not recorded.
+    pub(super) withheld: Vec<String>,
+    /// Those of them that had been given.
+    pub(super) given: Vec<String>,
 }
 
 /// What is left of a definition without the components that were not asked for.
@@ -61,60 +73,17 @@ impl Deployment {
             components: Vec::new(),
             retain: Vec::new(),
             timeouts: Timeouts::default(),
+            spellings: BTreeMap::new(),
+            api_versions: BTreeMap::new(),
+            allow_exposure: Vec::new(),
+            inheritance: Inheritance::default(),
         }
     }
 
-    /// Sets the value at a path such as `db.size`. The text is read as JSON if it is that, unless the schema
-    /// wants a string.
-    pub fn set(&mut self, path: &str, text: &str) {
-        let mut schema = json!(self.definition.values_schema);
-        for name in path.split('.') {
-            let property = from_dotted(&format!("properties.{name}"));
-            schema = schema.pointer_mut(&property).map(Value::take).unwrap_or_default();
-        }
-        let wants_string = schema["type"] == "string";
-        let mut patch = if wants_string { json!(text) } else { serde_json::from_str(text).unwrap_or(json!(text)) };
-        for name in path.rsplit('.') {
-            patch = json!({name: patch});
-        }
-        json_patch::merge(&mut self.values, &patch);
-    }
-
-    pub(super) fn checked_values(&self) -> anyhow::Result<CheckedValues> {
-        let schema = Schema::compile(&self.definition.values_schema)
-            .map_err(|error| anyhow!(error.detail.message.replacen(&format!("{INVALID}schema"), "valuesSchema", 1)))?;
-        let mut values = self.values.clone();
-        json_patch::merge(&mut values, &self.sensitive_values);
-        schema.field_rules().apply_defaults(&mut values)?;
-        let errors = schema.errors(&values, "values", |_| true);
-        let messages: Vec<_> = errors.into_iter().map(|error| error.message).collect();
-        ensure!(messages.is_empty(), "the values do not fit the schema:\n  {}", messages.join("\n  "));
-
-        let mut sensitive = diff::leaves(&self.sensitive_values);
-        sensitive.retain(|pointer| !pointer.is_empty());
-        sensitive.extend(schema.field_rules().secrets(&values));
-        Ok(CheckedValues { values, sensitive })
-    }
-
-    /// The values that may be written down.
-    pub fn public_values(&self) -> anyhow::Result<Value> {
-        let mut values = self.values.clone();
-        for secret in self.checked_values()?.sensitive {
-            pointer::remove(&mut values, &secret);
-        }
-        Ok(values)
-    }
-
-    /// Which sensitive values were given, rather than left to their defaults.
-    pub fn sensitive_paths(&self) -> anyhow::Result<BTreeSet<String>> {
-        let mut paths = BTreeSet::new();
-        for secret in self.checked_values()?.sensitive {
-            let is_given = self.values.pointer(&secret).is_some() || self.sensitive_values.pointer(&secret).is_some();
-            if is_given {
-                paths.insert(pointer::dotted(&secret));
-            }
-        }
-        Ok(paths)
+    /// The number of the revision whose definition this has, if it has one's.
+    pub fn repeated_revision(&self) -> Option<u32> {
+        let revision = self.inheritance.revision.as_ref()?;
+        self.inheritance.is_whole.then_some(revision.number)
     }
 
     pub(super) fn selected(&self) -> anyhow::Result<Selection<'_>> {

@@ -1,6 +1,7 @@
 //! How a resource differs from what is wanted.
 //!
 //! A provider adds fields of its own, so a field that the file lacks counts only if the stack once wrote it.
+//! The built-in provider adds none but defaults, and drops what a write lacks, so there every field counts.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::template::Rendered;
 use crate::arm::is_within;
-use crate::arm::pointer::{dotted, step, touches};
+use crate::arm::pointer::{covers, dotted, step, touches};
 use crate::sdk::redaction::{HIDDEN, Redaction};
 use crate::sdk::stack_record::Member;
 use crate::sdk::stateful::same;
@@ -62,6 +63,7 @@ pub fn fields(wanted: &Rendered) -> BTreeMap<String, bool> {
             None => fields.insert(pointer, false),
         };
     }
+    fields.extend(wanted.left_out.iter().map(|pointer| (pointer.clone(), true)));
     fields
 }
 
@@ -78,12 +80,18 @@ fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
 
 pub struct Comparison<'a> {
     pub wanted: &'a Rendered,
+    /// What is wanted, with the schema's defaults.
+    pub completed: &'a Value,
     /// The resource, with its secrets in place if the provider gives them.
     pub live: &'a Value,
     /// What the stack wrote last time.
     pub member: Option<&'a Member>,
-    /// Write-only fields whose present value cannot be learned, and which are as they were last written.
-    pub sealed: &'a [String],
+    /// What is not compared.
+    pub settled: &'a [String],
+    /// What a write leaves as it is, unless the file names it; nothing if the provider may add any field.
+    pub left_alone: Option<&'a [String]>,
+    /// Whether a value that is not known yet may have been made from a secret.
+    pub follows_secrets: bool,
     pub redaction: &'a Redaction,
 }
 
@@ -108,15 +116,59 @@ impl Comparison<'_> {
         }
         self.compare_fields(&wanted["properties"], "/properties", &mut found);
 
-        let mut dropped = Vec::new();
+        let mut surplus = Vec::new();
+        match self.left_alone {
+            Some(left_alone) => self.find_surplus(&live["properties"], "/properties", left_alone, &mut surplus),
+            None => surplus.extend(self.dropped()),
+        }
+        surplus.retain(|pointer| !touches(&found, pointer) && !touches(&self.wanted.unknown, pointer));
+        found.extend(surplus);
+        found
+    }
+
+    /// What the stack wrote, the file no longer has, and is not at its default.
+    fn dropped(&self) -> Vec<String> {
+        let mut dropped = Vec::<String>::new();
         for (pointer, _) in self.written() {
-            let is_left_over = wanted.pointer(pointer).is_none() && live.pointer(pointer).is_some();
-            if is_left_over && !touches(&found, pointer) && !touches(&self.wanted.unknown, pointer) {
-                dropped.push(pointer.clone());
+            if self.wanted.value.pointer(pointer).is_some() || covers(self.settled, pointer) {
+                continue;
+            }
+            // A default that takes its place may be a whole list or object.
+            let mut above = pointer.match_indices('/').map(|(end, _)| &pointer[..end]);
+            let is_defaulted =
+                |at: &&str| self.wanted.value.pointer(at).is_none() && self.completed.pointer(at).is_some();
+            let field = above.find(is_defaulted).unwrap_or(pointer);
+            let differs = self.live.pointer(field).is_some_and(|live| !self.is_as_completed(live, field));
+            if differs && dropped.last().is_none_or(|last| last != field) {
+                dropped.push(field.to_owned());
             }
         }
-        found.extend(dropped);
-        found
+        dropped
+    }
+
+    /// What the resource has beyond what a write would leave.
+    fn find_surplus(&self, live: &Value, pointer: &str, left_alone: &[String], found: &mut Vec<String>) {
+        if self.live.is_null() || covers(left_alone, pointer) || covers(self.settled, pointer) {
+            return;
+        }
+        match (live, self.completed.pointer(pointer)) {
+            (Value::Object(fields), Some(Value::Object(_))) => {
+                for (name, inner) in fields {
+                    self.find_surplus(inner, &step(pointer, name), left_alone, found);
+                }
+            }
+            (Value::Array(items), Some(Value::Array(others))) if items.len() == others.len() => {
+                for (index, inner) in items.iter().enumerate() {
+                    self.find_surplus(inner, &format!("{pointer}/{index}"), left_alone, found);
+                }
+            }
+            _ if self.is_as_completed(live, pointer) => {}
+            _ => found.push(pointer.to_owned()),
+        }
+    }
+
+    fn is_as_completed(&self, live: &Value, pointer: &str) -> bool {
+        self.completed.pointer(pointer).is_some_and(|completed| same(completed, live))
     }
 
     fn location_differs(&self) -> bool {
@@ -140,17 +192,17 @@ impl Comparison<'_> {
     }
 
     fn compare(&self, wanted: &Value, pointer: String, found: &mut Vec<String>) {
-        if self.wanted.unknown.contains(&pointer) {
-            found.push(pointer);
+        if covers(self.settled, &pointer) {
             return;
         }
-        let is_sealed = self.sealed.iter().any(|sealed| is_within(&pointer, sealed));
-        if is_sealed {
+        if self.wanted.unknown.contains(&pointer) {
+            found.push(pointer);
             return;
         }
         // A sensitive value is compared whole, since the names inside it may be secret too.
         let may_look_inside = !self.wanted.sensitive.contains(&pointer);
         match (wanted, self.live.pointer(&pointer)) {
+            (Value::Object(fields), None) if fields.is_empty() && !self.live.is_null() => found.push(pointer),
             (Value::Object(_), None | Some(Value::Object(_))) if may_look_inside => {
                 self.compare_fields(wanted, &pointer, found);
             }
@@ -159,27 +211,26 @@ impl Comparison<'_> {
                     self.compare(inner, format!("{pointer}/{index}"), found);
                 }
             }
-            // Many providers leave out what is empty.
-            (Value::Null, None) => {}
-            (Value::Array(items), None) if items.is_empty() => {}
-            (Value::Array(items), Some(Value::Null)) if may_look_inside && items.is_empty() => {}
-            (_, Some(live)) if same(wanted, live) => {}
+            // The plan of a new resource lists only what holds something.
+            (Value::Null, None) if self.live.is_null() => {}
+            (Value::Array(items), None) if items.is_empty() && self.live.is_null() => {}
+            (_, Some(live)) if same(wanted, live) || self.is_as_completed(live, &pointer) => {}
             _ => found.push(pointer),
         }
     }
 
     pub fn describe(&self, pointer: &str) -> FieldChange {
         let was_sensitive = self.written().filter(|(_, is_sensitive)| **is_sensitive).map(|(pointer, _)| pointer);
-        let is_hidden = touches(&self.wanted.sensitive, pointer) || touches(was_sensitive, pointer);
-        let shown = |value: &Value| {
-            if is_hidden || self.redaction.is_in(&value.to_string()) { json!(HIDDEN) } else { value.clone() }
-        };
-        let before = self.live.pointer(pointer).map(shown);
-        let after = if touches(&self.wanted.unknown, pointer) {
-            Some(json!(UNKNOWN))
-        } else {
-            self.wanted.value.pointer(pointer).map(shown)
-        };
+        let is_unknown = touches(&self.wanted.unknown, pointer);
+        let before = self.live.pointer(pointer);
+        let after = self.wanted.value.pointer(pointer).or(self.completed.pointer(pointer));
+        // Where the new secret is, the old one was.
+        let holds_secret = before.into_iter().chain(after).any(|value| self.redaction.is_in(&value.to_string()));
+        let is_sensitive = touches(&self.wanted.sensitive, pointer) || touches(was_sensitive, pointer);
+        let is_hidden = is_sensitive || holds_secret || (is_unknown && self.follows_secrets);
+        let shown = |value: &Value| if is_hidden { json!(HIDDEN) } else { value.clone() };
+        let before = before.map(shown);
+        let after = if is_unknown { Some(json!(UNKNOWN)) } else { after.map(shown) };
         FieldChange { field: dotted(pointer), before, after }
     }
 }

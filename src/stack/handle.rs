@@ -32,6 +32,11 @@ impl Stack {
         &self.id
     }
 
+    /// Another group, beside the stack's.
+    pub(super) fn sibling_group(&self, name: &str) -> Result<ResourceId, ApiError> {
+        self.client.group(name)
+    }
+
     pub(super) async fn inventory(&self) -> Result<Vec<Item>, crate::Error> {
         self.client.list(&self.group, None).all().await
     }

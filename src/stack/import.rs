@@ -7,7 +7,9 @@ use serde_json::Value;
 
 use super::deployment::Deployment;
 use super::handle::Stack;
+use super::plan::creation_time;
 use super::record::Holder;
+use super::rules::is_record;
 use crate::arm::{Item, ResourceId};
 use crate::sdk::stack_record::Stack as StackRecord;
 
@@ -15,10 +17,12 @@ impl Stack {
     /// Makes members of the resources with these keys, which exist already; with no keys, of all that do.
     /// The resources are not changed.
     pub async fn import(&self, deployment: &Deployment, keys: &[String]) -> anyhow::Result<Vec<ResourceId>> {
-        let mut wanted = deployment.resolve(self).await?.resources;
+        let members = self.record().await?.unwrap_or_default().members;
+        let mut wanted = deployment.resolve(self, &members).await?.resources;
+        wanted.retain(|resource| !resource.is_existing);
         for key in keys {
             let is_in_file = wanted.iter().any(|resource| resource.key == *key);
-            ensure!(is_in_file, "the file has no resource '{key}'");
+            ensure!(is_in_file, "the file has no resource '{key}' that could be a member");
         }
         let takes_all = keys.is_empty();
         wanted.retain(|resource| takes_all || keys.contains(&resource.key));
@@ -33,13 +37,13 @@ impl Stack {
                 }
                 bail!("{} belongs to the stack '{}'; detach it there with --retain first", resource.id, owner.name());
             }
-            let exists = self.client.get::<Value>(&resource.id, &resource.version).await?.is_some();
-            if !exists {
+            let Some(live) = self.client.get::<Value>(&resource.id, &resource.version).await? else {
                 ensure!(takes_all, "{} does not exist, so there is nothing to import", resource.id);
                 continue;
-            }
+            };
             let mut member = resource.member(&[]);
-            member.created_time = member.listed_since(&inventory);
+            member.created_time =
+                if is_record(&member.id) { creation_time(&live) } else { member.listed_since(&inventory) };
             adopted.push(member);
         }
 

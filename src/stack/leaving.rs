@@ -6,22 +6,26 @@ use anyhow::bail;
 use serde_json::{Value, json};
 
 use super::plan::{Action, Plan, Risk, Step};
+use super::rules::is_record;
 use crate::arm::{Item, ResourceId};
-use crate::sdk::stack_record::Member;
+use crate::sdk::stack_record::{Member, may_hold};
 use crate::sdk::stateful::{DELETION_REASON, is_retained};
 
 impl Plan {
     pub(super) async fn consider_leaving(&self, member: &Member, is_retained_by_caller: bool) -> anyhow::Result<Step> {
         let mut step = Step::new(&member.key, &member.id, Action::Detach);
         // A type that is no longer registered has no resources.
-        let is_registered = self.resolved.type_of(&member.id).is_some();
-        if is_retained_by_caller || !is_registered {
+        let is_registered = self.resolved.type_of(&member.id).is_some() || is_record(&member.id);
+        // Release 0.1.0 let anyone who could write the record put any ID into it.
+        let is_foreign = !may_hold(&self.stack.group, &member.id);
+        let is_still_read = self.resolved.resources.iter().any(|wanted| wanted.is_existing && wanted.id == member.id);
+        if is_retained_by_caller || !is_registered || is_foreign || is_still_read {
             return Ok(step);
         }
         let version = self.version_of(member);
         let get = self.stack.client.get::<Value>(&member.id, &version);
         let Some(live) = self.timeouts.reading(get).await? else { return Ok(step) };
-        if !self.owns(Some(member)).await? {
+        if !self.owns(Some(member), &live).await? {
             return Ok(step);
         }
         step.action = Action::Delete;

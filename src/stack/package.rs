@@ -15,7 +15,6 @@ use registry::Registry;
 use super::definition::Definition;
 use super::deployment::Deployment;
 use crate::schema::Schema;
-use crate::sdk::files;
 
 const DEFINITION: &str = "package.yaml";
 
@@ -51,7 +50,7 @@ fn read_definition(tar: &[u8]) -> anyhow::Result<Definition> {
         ensure!(is_inside && is_ordinary, "{} is a link, or lies outside the package", path.display());
         if path.strip_prefix(".").unwrap_or(&path) == DEFINITION {
             let text = std::io::read_to_string(entry)?;
-            definitions.extend(files::parse_all(&text).context(DEFINITION)?);
+            definitions.push(Definition::parse(&text).context(DEFINITION)?);
         }
     }
     ensure!(definitions.len() == 1, "it must hold one {DEFINITION}");

@@ -1,21 +1,22 @@
 //! A plan, and what it knows of the wanted resources as it is made and carried out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, bail};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::diff::{Comparison, FieldChange};
+use super::diff::FieldChange;
 use super::handle::Stack;
+use super::request::Request;
 use super::resolve::{Resolved, Wanted};
+use super::revisions::Draft;
+use super::rules::{Keeper, is_record};
 use super::template::{Found, Reference, Rendered, text_of};
 use super::timeouts::Timeouts;
-use crate::arm::pointer::{self, from_dotted, touches};
+use crate::arm::pointer::{covers, from_dotted, relative, step, touches};
 use crate::arm::{Change, Item, ResourceId, is_within};
-use crate::schema::fields::FieldRules;
-use crate::sdk::crypto;
 use crate::sdk::redaction::Redaction;
 use crate::sdk::stack_record::{Member, Stack as StackRecord, StackStatus};
 
@@ -35,6 +36,15 @@ pub enum Action {
     Detach,
     /// It is as wanted.
     NoChange,
+    /// It is an `existing` resource, which the stack only refers to.
+    Read,
+}
+
+impl Action {
+    /// Whether it changes a resource, or the stack's members.
+    pub fn is_change(self) -> bool {
+        !matches!(self, Self::NoChange | Self::Read)
+    }
 }
 
 /// A stateful resource that a step would destroy, or whose protection it would end.
@@ -84,6 +94,21 @@ pub struct Plan {
     /// The group's, if the stack has members.
     pub(super) inventory: Vec<Item>,
     pub(super) timeouts: Timeouts,
+    /// The revision that an apply would add; nothing if the stack is being destroyed.
+    pub(super) draft: Option<Draft>,
+    /// The steps of the locks, policies and quotas that must change before the other writes can be made.
+    pub(super) urgent: BTreeSet<usize>,
+    pub(super) allow_exposure: Vec<String>,
+    pub(super) remarks: Mutex<Remarks>,
+    /// It only compares, and is never applied.
+    pub(super) is_for_drift: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Remarks {
+    pub notes: BTreeSet<String>,
+    /// What keeps this caller from applying the plan as it is.
+    pub obstacles: BTreeSet<String>,
 }
 
 /// What others may learn of a wanted resource.
@@ -94,6 +119,10 @@ pub(super) struct Known {
     pub wanted: Rendered,
     /// Whether `live` is what it will be after the apply.
     pub is_final: bool,
+    /// Whether it, or anything that it depends on, has a secret or had one.
+    pub has_secrets: bool,
+    /// The write that it needs, as far as that is known.
+    pub request: Option<Request>,
 }
 
 impl Known {
@@ -106,28 +135,57 @@ impl Known {
     }
 }
 
-/// A resource with its secrets in place.
-struct Revealed {
-    live: Value,
-    /// The write-only fields that the provider does not show even so.
-    unreadable: Vec<String>,
+/// When one of the server's own records was made. The inventory does not list those.
+pub(super) fn creation_time(record: &Value) -> Option<jiff::Timestamp> {
+    record["systemData"]["createdAt"].as_str()?.parse().ok()
 }
 
 impl Plan {
-    /// Whether an apply would change a resource, or the stack's record.
+    /// Whether an apply would change a resource, or the stack's members, source, values or components.
     pub fn has_changes(&self) -> bool {
-        let changes_a_resource = self.steps.iter().any(|step| step.action != Action::NoChange);
-        let planned_members = self.steps.iter().map(|step| (&step.key, &step.id));
-        let recorded_members = self.before.members.iter().map(|member| (&member.key, &member.id));
-        let keeps_members = planned_members.eq(recorded_members);
-        let keeps_digest = self.source.as_ref().is_some_and(|(_, digest)| *digest == self.before.digest);
+        let changes_a_resource = self.steps.iter().any(|step| step.action.is_change());
+        let member_steps = self.steps.iter().filter(|step| step.action != Action::Read);
+        let planned_members: BTreeSet<_> = member_steps.map(|step| (&step.key, step.id.key())).collect();
+        let recorded_members = self.before.members.iter().map(|member| (&member.key, member.id.key())).collect();
+        let keeps_members = planned_members == recorded_members;
+        let keeps_inputs = self.draft.as_ref().is_some_and(Draft::keeps_inputs) && !self.changes_source();
         let has_succeeded = self.before.status == StackStatus::Succeeded;
-        changes_a_resource || !keeps_members || !keeps_digest || !has_succeeded
+        changes_a_resource || !keeps_members || !keeps_inputs || !has_succeeded
+    }
+
+    /// Whether the definition is another than the stack has.
+    pub fn changes_source(&self) -> bool {
+        self.draft.as_ref().is_some_and(|draft| !draft.digests.contains(&self.before.digest))
+    }
+
+    /// What people should know besides the steps, such as a value of the last revision that is dropped.
+    pub fn notes(&self) -> Vec<String> {
+        self.remarks.lock().notes.iter().cloned().collect()
+    }
+
+    /// Why this caller could not apply it: rights that it lacks, and secrets that Readers would see.
+    pub fn obstacles(&self) -> Vec<String> {
+        self.remarks.lock().obstacles.iter().cloned().collect()
+    }
+
+    /// Fails if there are [obstacles](Self::obstacles).
+    pub fn check(&self) -> anyhow::Result<()> {
+        let obstacles = self.obstacles();
+        anyhow::ensure!(obstacles.is_empty(), "nothing was changed:\n  {}", obstacles.join("\n  "));
+        Ok(())
+    }
+
+    /// By key, the API version of each resource.
+    pub fn api_versions(&self) -> BTreeMap<String, String> {
+        self.resolved.resources.iter().map(|wanted| (wanted.key.clone(), wanted.version.clone())).collect()
     }
 
     /// A member that was recorded by a run that was cut off is ours, unless someone else is known to have made it.
-    pub(super) async fn owns(&self, member: Option<&Member>) -> anyhow::Result<bool> {
+    pub(super) async fn owns(&self, member: Option<&Member>, live: &Value) -> anyhow::Result<bool> {
         let Some(member) = member else { return Ok(false) };
+        if is_record(&member.id) {
+            return Ok(member.created_time.is_none() || member.created_time == creation_time(live));
+        }
         let Some(run) = &member.pending else { return Ok(!member.is_superseded(&self.inventory)) };
         let history = self.stack.client.history(&member.id).all().await?;
         let creation = history.iter().find(|event| event.change == Change::Created);
@@ -142,7 +200,11 @@ impl Plan {
         let id = &self.resolved.resources[index].id;
         let known = &self.known.lock()[index];
         let pointer = from_dotted(path);
-        let is_sensitive = is_within(&pointer, "/secrets") || touches(&known.wanted.sensitive, &pointer);
+        if covers(&known.wanted.left_out, &pointer) {
+            return Ok(Found::withheld());
+        }
+        let is_secret = is_within(&pointer, "/secrets");
+        let secrets = if is_secret { vec![String::new()] } else { relative(&known.wanted.sensitive, &pointer) };
         let written = known.written(&pointer);
         let value = match path {
             "id" => Some(json!(id)),
@@ -154,40 +216,39 @@ impl Plan {
             }
             _ => written.cloned(),
         };
-        Ok(Found { value, is_sensitive })
+        Ok(Found { value, secrets, ..Found::default() })
+    }
+
+    /// A provider may make any field of a resource from a secret, such as a URL with a password in it.
+    pub(super) fn follows_secrets(&self, wanted: &Wanted) -> bool {
+        let known = self.known.lock();
+        wanted.dependencies.iter().any(|index| known[*index].has_secrets)
     }
 
     /// The body that a resource should have, as far as that is known.
     pub(super) fn render(&self, wanted: &Wanted) -> anyhow::Result<Rendered> {
         let mut body = Rendered::of(&wanted.template, &mut |reference| self.find(reference))?;
         body.check_sensitive_places()?;
-        if let Some(tags) = body.value["tags"].as_object_mut() {
-            for value in tags.values_mut() {
-                *value = text_of(value).into();
-            }
+        for (pointer, typed) in &body.spellings {
+            wanted.rules.respell(&mut body.value, pointer, typed);
         }
-        let write_only = self.write_only(wanted, &body.value);
-        body.sensitive.extend(write_only);
+        for (name, value) in body.value["tags"].as_object_mut().into_iter().flatten() {
+            let is_unknown = body.unknown.contains(&step("/tags", name));
+            anyhow::ensure!(is_unknown || !value.is_null(), "tags.{name} has no value; write \"\" for an empty one");
+            *value = text_of(value).into();
+        }
+        body.sensitive.extend(wanted.rules.write_only(&body.value));
         Ok(body)
     }
 
-    pub(super) fn schema(&self, wanted: &Wanted) -> Option<&serde_json::Map<String, Value>> {
-        if wanted.id.is_child() {
-            return None;
-        }
-        let version = self.resolved.type_of(&wanted.id)?.api_versions.get(&wanted.version)?;
-        Some(&version.schema)
-    }
-
-    /// The pointers of the fields in `body` that the type's schema marks as write-only.
-    fn write_only(&self, wanted: &Wanted, body: &Value) -> Vec<String> {
-        let Some(schema) = self.schema(wanted) else { return Vec::new() };
-        let secrets = FieldRules(&json!(schema)).secrets(&body["properties"]);
-        secrets.into_iter().map(|pointer| format!("/properties{pointer}")).collect()
-    }
-
     /// A resource, with `secrets` if anything needs them and the provider gives them.
-    pub(super) async fn read(&self, wanted: &Wanted, body: &Rendered, fetched: Option<Value>) -> anyhow::Result<Value> {
+    pub(super) async fn read(
+        &self,
+        wanted: &Wanted,
+        body: &Rendered,
+        member: Option<&Member>,
+        fetched: Option<Value>,
+    ) -> anyhow::Result<Value> {
         let mut live = match fetched {
             Some(live) => live,
             None => {
@@ -195,12 +256,27 @@ impl Plan {
                 wanted.timeouts.reading(get).await?.unwrap_or_default()
             }
         };
-        let needs_secrets = wanted.shares_secrets || !self.write_only(wanted, &body.value).is_empty();
-        if live.is_object() && needs_secrets {
-            let secrets = self.ask(wanted, "listSecrets", &json!({})).await;
-            live["secrets"] = if wanted.shares_secrets { secrets? } else { secrets.unwrap_or_default() };
+        if !live.is_object() || wanted.rules.keeper == Keeper::Server {
+            return Ok(live);
+        }
+        // Some providers leave out properties that are empty.
+        if live["properties"].is_null() {
+            live["properties"] = json!({});
+        }
+        let writes_secrets = !wanted.rules.write_only(&body.value).is_empty() || !body.withheld.is_empty();
+        if wanted.shares_secrets || writes_secrets || !wanted.unwanted_secrets(body, &live, member).is_empty() {
+            live["secrets"] = self.list_secrets(wanted).await?;
         }
         Ok(live)
+    }
+
+    /// `null` if they are only wanted for comparing, and this provider or this caller has no such action.
+    async fn list_secrets(&self, wanted: &Wanted) -> anyhow::Result<Value> {
+        self.ask(wanted, "listSecrets", &json!({})).await.or_else(|error| {
+            let is_forbidden = error.downcast_ref::<crate::Error>().and_then(crate::Error::status) == Some(403);
+            let can_do_without = !wanted.shares_secrets && (is_forbidden || wanted.rules.keeper != Keeper::BuiltIn);
+            if can_do_without { Ok(Value::Null) } else { Err(error) }
+        })
     }
 
     /// The result of an action that changes nothing.
@@ -212,55 +288,15 @@ impl Plan {
         wanted.timeouts.reading(answer).await
     }
 
-    fn reveal(&self, wanted: &Wanted, body: &Rendered, live: &Value) -> Revealed {
-        let mut live = live.clone();
-        let mut unreadable = Vec::new();
-        for field in self.write_only(wanted, &body.value) {
-            let among_secrets = field.replacen("/properties", "/secrets", 1);
-            if let Some(secret) = live.pointer(&among_secrets).cloned() {
-                pointer::insert(&mut live, &field, secret);
-            }
-            let is_missing = live.pointer(&field).is_none_or(Value::is_null);
-            if live.is_object() && is_missing {
-                unreadable.push(field);
-            }
-        }
-        Revealed { live, unreadable }
-    }
-
-    /// What a later plan compares the fields with that the provider does not show, if there are any.
-    pub(super) fn seal(&self, wanted: &Wanted, body: &Rendered, live: &Value, like: Option<&str>) -> Option<String> {
-        let unreadable = self.reveal(wanted, body, live).unreadable;
-        let values: BTreeMap<_, _> = unreadable.iter().map(|at| (at, body.value.pointer(at))).collect();
-        if values.is_empty() {
-            return None;
-        }
-        Some(crypto::seal(&json!(values).to_string(), like))
-    }
-
-    /// The fields in which a resource differs from `body`.
-    pub(super) fn compare(
-        &self,
-        wanted: &Wanted,
-        body: &Rendered,
-        live: &Value,
-        member: Option<&Member>,
-    ) -> Vec<FieldChange> {
-        let seal = member.and_then(|member| member.seal.as_deref());
-        let is_sealed = seal.is_some() && self.seal(wanted, body, live, seal).as_deref() == seal;
-        let Revealed { live, unreadable } = self.reveal(wanted, body, live);
-        let sealed = if is_sealed { &unreadable[..] } else { &[] };
-        let comparison = Comparison { wanted: body, live: &live, member, sealed, redaction: &self.resolved.redaction };
-        comparison.differing().iter().map(|pointer| comparison.describe(pointer)).collect()
-    }
-
-    /// The sensitive values, and the secrets that have been read so far.
+    /// The sensitive values, the write-only fields, and the secrets that have been read so far.
     pub(super) fn redaction(&self) -> Redaction {
-        let Resolved { values, sensitive, .. } = &self.resolved;
-        let given = sensitive.iter().filter_map(|pointer| values.pointer(pointer));
-        let known = self.known.lock();
-        let fetched = known.iter().map(|known| &known.live["secrets"]);
-        Redaction::of(given.chain(fetched))
+        let mut secrets = self.resolved.secret_values();
+        for (wanted, known) in self.resolved.resources.iter().zip(&*self.known.lock()) {
+            let body = &known.wanted.value;
+            secrets.extend(wanted.rules.write_only(body).iter().filter_map(|field| body.pointer(field).cloned()));
+            secrets.push(known.live["secrets"].clone());
+        }
+        Redaction::of(&secrets)
     }
 
     /// Makes one error, with no sensitive value in it, of the failures of several resources, if there are any.

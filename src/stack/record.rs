@@ -1,6 +1,6 @@
 //! The stack's record, which is also its lock.
 //!
-//! The holder rewrites the record every second, on condition of its ETag. Whoever sees one ETag on a
+//! The holder touches the record every second, on condition of its ETag. Whoever sees one ETag on a
 //! running stack for `LEASE` takes the holder to be dead. The holder begins no write unless it has
 //! renewed well within that time, so no clocks need agree.
 
@@ -9,10 +9,11 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use http::Method;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::handle::Stack;
+use super::packing::{PLAIN_BYTES, pack, unpack};
 use crate::arm::header;
 use crate::sdk::stack_record::{Stack as StackRecord, StackStatus};
 
@@ -39,7 +40,35 @@ async fn read(stack: &Stack) -> anyhow::Result<Option<(StackRecord, String)>> {
     };
     let etag = header::text(reply.headers(), &http::header::ETAG).context("the stack's record has no ETag")?.to_owned();
     let stored: Stored = serde_json::from_slice(reply.body())?;
-    Ok(Some((stored.properties, etag)))
+    Ok(Some((unpacked(stored.properties).context("reading the stack's record")?, etag)))
+}
+
+/// The names of the members' fields are most of a large record, and much alike.
+fn packed(record: &StackRecord) -> anyhow::Result<Value> {
+    let fields: Vec<_> = record.members.iter().map(|member| (&member.fields, &member.restated)).collect();
+    let fields = serde_json::to_string(&fields)?;
+    if fields.len() <= PLAIN_BYTES {
+        return Ok(json!(record));
+    }
+    let mut record = StackRecord { packed_fields: pack(&fields)?, ..record.clone() };
+    for member in &mut record.members {
+        member.fields.clear();
+        member.restated.clear();
+    }
+    Ok(json!(record))
+}
+
+fn unpacked(mut record: StackRecord) -> anyhow::Result<StackRecord> {
+    if record.packed_fields.is_empty() {
+        return Ok(record);
+    }
+    let all: Vec<(_, _)> = unpack(&std::mem::take(&mut record.packed_fields))?;
+    ensure!(all.len() == record.members.len(), "packedFields is not of these members");
+    for (member, (fields, restated)) in record.members.iter_mut().zip(all) {
+        member.fields = fields;
+        member.restated = restated;
+    }
+    Ok(record)
 }
 
 /// A stack's record, while this process has the lock on it.
@@ -77,16 +106,21 @@ impl<'a> Holder<'a> {
     }
 
     pub async fn save(&mut self) -> anyhow::Result<()> {
-        self.write(Method::PUT).await
+        let body = json!({"properties": packed(&self.record)?});
+        self.write(Method::PUT, body).await
     }
 
-    async fn write(&mut self, method: Method) -> anyhow::Result<()> {
+    /// Changes only the ETag.
+    pub async fn renew(&mut self) -> anyhow::Result<()> {
+        self.write(Method::PATCH, json!({})).await
+    }
+
+    async fn write(&mut self, method: Method, body: Value) -> anyhow::Result<()> {
         let condition = match &self.etag {
             Some(etag) => ("if-match", etag.as_str()),
             None => ("if-none-match", "*"),
         };
         let sent = Instant::now();
-        let body = json!({"properties": self.record});
         let reply = self.stack.client.exchange(method, &self.stack.id.url_path(), &[condition], Some(&body)).await?;
         if reply.status() == 412 {
             bail!(BUSY);
@@ -103,6 +137,6 @@ impl<'a> Holder<'a> {
     }
 
     pub async fn delete(mut self) -> anyhow::Result<()> {
-        self.write(Method::DELETE).await
+        self.write(Method::DELETE, json!({})).await
     }
 }

@@ -1,21 +1,24 @@
 //! The resources that a deployment comes to, checked and in the order of their dependencies.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
 use super::definition::Declared;
-use super::deployment::{CheckedValues, Deployment};
+use super::deployment::Deployment;
 use super::graph;
 use super::handle::Stack;
-use super::template::{Found, Reference, Rendered, text_of};
+use super::rules::{Keeper, RECORD_VERSION, Rules, is_authorization, is_record};
+use super::template::{Found, Reference, Rendered, sole_reference, text_of};
 use super::timeouts::Timeouts;
-use crate::arm::ResourceId;
-use crate::arm::pointer::{from_dotted, touches};
+use super::values::CheckedValues;
+use crate::arm::pointer::{from_dotted, relative};
+use crate::arm::{ResourceId, is_within};
 use crate::sdk::redaction::Redaction;
-use crate::sdk::stack_record::Member;
+use crate::sdk::stack_record::{Member, may_hold};
 use crate::sdk::summary::{ProviderSummary, TypeSummary};
 
 /// What a reference may name of a resource.
@@ -26,6 +29,9 @@ pub(super) struct Wanted {
     pub key: String,
     pub id: ResourceId,
     pub version: String,
+    pub rules: Arc<Rules>,
+    /// The stack only reads it.
+    pub is_existing: bool,
     /// Its body, with references.
     pub template: Value,
     /// Indexes of the resources that come before it.
@@ -43,47 +49,60 @@ pub(super) struct Resolved {
     pub resources: Vec<Wanted>,
     pub indexes: HashMap<String, usize>,
     pub outputs: Value,
-    pub values: Value,
-    /// Pointers into `values`.
-    pub sensitive: Vec<String>,
+    pub values: CheckedValues,
     pub redaction: Redaction,
     /// By namespace, in lower case.
     pub providers: HashMap<String, ProviderSummary>,
+    /// By type and API version.
+    rules: HashMap<(String, String), Arc<Rules>>,
 }
+
+type Declarations<'a> = BTreeMap<&'a String, &'a Declared>;
 
 impl Deployment {
     /// Finds every mistake that can be found without reading a resource.
-    pub(super) async fn resolve(&self, stack: &Stack) -> anyhow::Result<Resolved> {
-        let CheckedValues { values, sensitive } = self.checked_values()?;
+    pub(super) async fn resolve(&self, stack: &Stack, members: &[Member]) -> anyhow::Result<Resolved> {
+        let values = self.checked_values()?;
         let selection = self.selected()?;
-        let redaction = Redaction::of(sensitive.iter().filter_map(|pointer| values.pointer(pointer)));
         let indexes = selection.resources.keys().enumerate().map(|(index, key)| (key.to_string(), index)).collect();
-        let outputs = selection.outputs.into();
-        let mut resolved = Resolved { values, sensitive, redaction, indexes, outputs, ..Resolved::default() };
+        let mut resolved = Resolved { values, indexes, outputs: selection.outputs.into(), ..Resolved::default() };
+        resolved.redaction = Redaction::of(&resolved.secret_values());
 
+        let written_with: HashMap<_, _> = members.iter().map(|member| (&member.id, &member.api_version)).collect();
         let mut sharing_secrets = BTreeSet::new();
         let mut keys_by_id = HashMap::new();
-        for (key, declared) in selection.resources {
+        for (&key, &declared) in &selection.resources {
             let place = || format!("resources.{key}");
-            let file_timeouts = declared.timeouts.or(self.definition.timeouts);
-            let mut wanted =
-                resolved.read(stack, key, declared, file_timeouts, &mut sharing_secrets).with_context(place)?;
-            wanted.timeouts = self.timeouts.or(file_timeouts);
-            let provider = resolved.provider(stack, &wanted.id).await.with_context(place)?;
-            wanted.version = choose_version(provider, declared, &wanted)?;
-            if let Some(other) = keys_by_id.insert(wanted.id.clone(), key) {
+            let id = resolved.id_of(stack, key, declared, &selection.resources).with_context(place)?;
+            let earlier = self.api_versions.get(key).or(written_with.get(&id).copied());
+            let version = resolved.choose_version(stack, &id, declared, earlier).await.with_context(place)?;
+            let rules = resolved.rules(stack, &id, &version).await.with_context(place)?;
+            check_fields(key, declared, &rules).with_context(place)?;
+            let template = template_of(declared);
+            let dependencies = resolved.needs(declared, &template, &mut sharing_secrets).with_context(place)?;
+            if let Some(other) = keys_by_id.insert(id.clone(), key) {
                 bail!("resources.{other} and resources.{key} are the same resource");
             }
-            resolved.resources.push(wanted);
+            let file_timeouts = declared.timeouts.or(self.definition.timeouts);
+            resolved.resources.push(Wanted {
+                key: key.clone(),
+                id,
+                version,
+                rules,
+                is_existing: declared.existing,
+                template,
+                dependencies,
+                shares_secrets: false,
+                timeouts: self.timeouts.or(file_timeouts),
+                delete_timeout: file_timeouts.delete,
+            });
         }
         resolved.scan(&resolved.outputs, &mut BTreeSet::new(), &mut sharing_secrets).context("outputs")?;
 
         for (index, wanted) in resolved.resources.iter_mut().enumerate() {
             wanted.shares_secrets = sharing_secrets.contains(&index);
-            if let Some(parent) = wanted.id.parent()
-                && let Some(parent_key) = keys_by_id.get(&parent)
-            {
-                wanted.dependencies.push(resolved.indexes[*parent_key]);
+            for needed in wanted.id.parent().into_iter().chain(assigned_role(stack, wanted)) {
+                wanted.dependencies.extend(keys_by_id.get(&needed).map(|key| resolved.indexes[*key]));
             }
         }
         resolved.sort()?;
@@ -91,21 +110,37 @@ impl Deployment {
     }
 }
 
-/// The API version that the file names, or else the provider's default.
-fn choose_version(provider: &ProviderSummary, declared: &Declared, wanted: &Wanted) -> anyhow::Result<String> {
-    let versions = &provider.type_of(&wanted.id)?.api_versions;
-    let version = match &declared.api_version {
-        Some(version) => version.as_str(),
-        None => provider.default_version(&wanted.id)?,
-    };
-    if !versions.contains_key(version) {
-        bail!("resources.{}: {} has no API version {version}", wanted.key, declared.resource_type);
+pub(super) fn template_of(declared: &Declared) -> Value {
+    let location = declared.location.as_deref().unwrap_or("global");
+    json!({"location": location, "tags": declared.tags, "properties": declared.properties})
+}
+
+/// Refuses what would have no effect.
+fn check_fields(key: &str, declared: &Declared, rules: &Rules) -> anyhow::Result<()> {
+    ensure!(!key.is_empty() && !key.contains(['.', '}']), "a key holds no dot or brace");
+    let has_body = declared.location.is_some() || !declared.tags.is_empty() || !declared.properties.is_empty();
+    ensure!(
+        !declared.existing || !has_body,
+        "an existing resource is only read, so it takes no location, tags or properties"
+    );
+    ensure!(declared.existing || declared.group.is_none(), "only an existing resource may be in another group");
+    let is_record = rules.keeper == Keeper::Server;
+    ensure!(is_record || declared.scope.is_none(), "only a lock or a role takes a scope");
+    let is_global = declared.location.as_deref().is_none_or(|location| location == "global");
+    ensure!(!is_record || is_global, "this type has no location");
+    Ok(())
+}
+
+/// The ID that the group's own definition of an assignment's role would have.
+fn assigned_role(stack: &Stack, wanted: &Wanted) -> Option<ResourceId> {
+    if !is_authorization(&wanted.id, "roleAssignments") {
+        return None;
     }
-    Ok(version.to_owned())
+    stack.group.resource("System.Authorization/roleDefinitions", wanted.template["properties"]["role"].as_str()?).ok()
 }
 
 /// A child is written as ARM templates do: the type A.B/parents/children with the name parent/child.
-fn resource_id(group: &ResourceId, resource_type: &str, name: &str) -> anyhow::Result<ResourceId> {
+pub(super) fn resource_id(group: &ResourceId, resource_type: &str, name: &str) -> anyhow::Result<ResourceId> {
     let (namespace, types) = resource_type.split_once('/').context("a type is Namespace/type")?;
     let parts_match = name.split('/').count() == types.split('/').count();
     ensure!(parts_match, "the name must have one part for each part of the type");
@@ -132,10 +167,59 @@ impl Resolved {
         self.providers.get(id.route_key().0)?.type_of(id).ok()
     }
 
+    /// The version that the file names; else the `earlier` one, while that is offered; else the provider's default.
+    async fn choose_version(
+        &mut self,
+        stack: &Stack,
+        id: &ResourceId,
+        declared: &Declared,
+        earlier: Option<&String>,
+    ) -> anyhow::Result<String> {
+        if is_record(id) {
+            return Ok(RECORD_VERSION.into());
+        }
+        let provider = self.provider(stack, id).await?;
+        let versions = &provider.type_of(id)?.api_versions;
+        let still_offered = earlier.filter(|version| versions.contains_key(*version));
+        let version = match declared.api_version.as_ref().or(still_offered) {
+            Some(version) => version.as_str(),
+            None => provider.default_version(id)?,
+        };
+        ensure!(versions.contains_key(version), "{} has no API version {version}", declared.resource_type);
+        Ok(version.to_owned())
+    }
+
+    pub async fn rules(&mut self, stack: &Stack, id: &ResourceId, version: &str) -> anyhow::Result<Arc<Rules>> {
+        let key = (id.resource_type(), version.to_owned());
+        if let Some(known) = self.rules.get(&key) {
+            return Ok(known.clone());
+        }
+        let rules =
+            if is_record(id) { Rules::of_record(id) } else { Rules::of(self.provider(stack, id).await?, id, version)? };
+        Ok(self.rules.entry(key).or_insert(rules.into()).clone())
+    }
+
+    /// The sensitive values, also as they were typed.
+    pub fn secret_values(&self) -> Vec<Value> {
+        let mut secrets = Vec::new();
+        for pointer in &self.values.sensitive {
+            secrets.extend(self.values.values.pointer(pointer).cloned());
+            secrets.extend(self.values.spellings.get(pointer).map(|typed| json!(typed)));
+        }
+        secrets
+    }
+
     pub fn value(&self, path: &str) -> anyhow::Result<Found> {
+        let CheckedValues { values, sensitive, withheld, spellings } = &self.values;
         let pointer = from_dotted(path);
-        let value = self.values.pointer(&pointer).context("no such value was given; use --set or --values")?;
-        Ok(Found { value: Some(value.clone()), is_sensitive: touches(&self.sensitive, &pointer) })
+        let withheld = relative(withheld, &pointer);
+        if withheld == [""] {
+            return Ok(Found::withheld());
+        }
+        let value = values.pointer(&pointer).context("no such value was given; use --set or --values")?;
+        let inside = spellings.iter().filter(|(other, _)| is_within(other, &pointer));
+        let spellings = inside.map(|(other, typed)| (other[pointer.len()..].to_owned(), typed.clone())).collect();
+        Ok(Found { value: Some(value.clone()), secrets: relative(sensitive, &pointer), withheld, spellings })
     }
 
     fn index(&self, key: &str) -> anyhow::Result<usize> {
@@ -159,47 +243,60 @@ impl Resolved {
                 let field = path.split('.').next().unwrap_or_default();
                 ensure!(FIELDS.contains(&field), "a resource has no '{field}'; it has {}", FIELDS.join(", "));
                 needed.insert(index);
-                let is_sensitive = field == "secrets";
-                if is_sensitive {
-                    sharing_secrets.insert(index);
+                if field != "secrets" {
+                    return Ok(Found::default());
                 }
-                Ok(Found { value: None, is_sensitive })
+                sharing_secrets.insert(index);
+                Ok(Found { secrets: vec![String::new()], ..Found::default() })
             }
         })
     }
 
-    fn read(
+    /// The indexes of the resources that one refers to or depends on.
+    fn needs(
         &self,
-        stack: &Stack,
-        key: &str,
         declared: &Declared,
-        timeouts: Timeouts,
+        template: &Value,
         sharing_secrets: &mut BTreeSet<usize>,
-    ) -> anyhow::Result<Wanted> {
-        ensure!(!key.is_empty() && !key.contains(['.', '}']), "a key holds no dot or brace");
+    ) -> anyhow::Result<Vec<usize>> {
         let mut needed = BTreeSet::new();
         for other in &declared.depends_on {
             needed.insert(self.index(other).context("dependsOn")?);
         }
-        let location = declared.location.as_deref().unwrap_or("global");
-        let template = json!({"location": location, "tags": declared.tags, "properties": declared.properties});
-        let body = self.scan(&template, &mut needed, sharing_secrets)?;
-        let name_template = json!({"name": declared.name.as_deref().unwrap_or(key)});
-        let name = self.scan(&name_template, &mut needed, sharing_secrets)?;
+        self.scan(template, &mut needed, sharing_secrets)?.check_sensitive_places()?;
+        Ok(needed.into_iter().collect())
+    }
+
+    /// A name, with the values that it refers to.
+    fn name(&self, template: &str) -> anyhow::Result<String> {
+        let name = self.scan(&json!({"name": template}), &mut BTreeSet::new(), &mut BTreeSet::new())?;
         ensure!(name.unknown.is_empty(), "a name may refer to values, but not to resources");
         name.check_sensitive_places()?;
-        body.check_sensitive_places()?;
-        let id = resource_id(&stack.group, &declared.resource_type, &text_of(&name.value["name"]))?;
-        Ok(Wanted {
-            key: key.into(),
-            id,
-            version: String::new(),
-            template,
-            dependencies: needed.into_iter().collect(),
-            shares_secrets: false,
-            timeouts,
-            delete_timeout: timeouts.delete,
-        })
+        match (&name.value["name"], name.spellings.first()) {
+            (Value::Null | Value::Array(_) | Value::Object(_), _) => bail!("{template} is not text, so it is no name"),
+            (_, Some((_, typed))) => Ok(typed.clone()),
+            (value, None) => Ok(text_of(value)),
+        }
+    }
+
+    fn id_of(&self, stack: &Stack, key: &str, declared: &Declared, all: &Declarations) -> anyhow::Result<ResourceId> {
+        let scope = match (&declared.scope, &declared.group) {
+            (Some(scope), _) => self.scope(stack, scope, all).context("scope")?,
+            (None, Some(group)) => stack.sibling_group(&self.name(group)?)?,
+            (None, None) => stack.group.clone(),
+        };
+        resource_id(&scope, &declared.resource_type, &self.name(declared.name.as_deref().unwrap_or(key))?)
+    }
+
+    /// The ID of the resource that a key, or `${resources.KEY.id}`, names.
+    fn scope(&self, stack: &Stack, written: &str, all: &Declarations) -> anyhow::Result<ResourceId> {
+        let referred = sole_reference(written).and_then(|path| path.strip_prefix("resources.")?.strip_suffix(".id"));
+        let key = referred.unwrap_or(written).to_owned();
+        let declared = all.get(&key).with_context(|| format!("there is no resource with the key '{key}'"))?;
+        ensure!(declared.scope.is_none(), "'{key}' has a scope itself");
+        let id = self.id_of(stack, &key, declared, all)?;
+        ensure!(may_hold(&stack.group, &id), "'{key}' is not in the stack's group");
+        Ok(id)
     }
 
     pub fn dependencies(&self) -> Vec<Vec<usize>> {
@@ -239,6 +336,7 @@ impl Wanted {
             api_version: self.version.clone(),
             depends_on,
             fields: BTreeMap::new(),
+            restated: Vec::new(),
             pending: None,
             created_time: None,
             location: None,

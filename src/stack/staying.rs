@@ -3,16 +3,16 @@
 use anyhow::{bail, ensure};
 use serde_json::{Value, json};
 
+use super::comparing::Difference;
 use super::diff::FieldChange;
 use super::plan::{Action, Known, Plan, Risk, Step};
 use super::resolve::Wanted;
+use super::rules::Keeper;
+use super::secrets::item_around;
 use super::template::{Rendered, text_of};
-use crate::arm::pointer::{from_dotted, touches};
+use crate::arm::pointer::{dotted, from_dotted, touches};
 use crate::arm::{Verb, is_terminal, is_within};
-use crate::schema::Schema;
 use crate::sdk::redaction::HIDDEN;
-use crate::sdk::registration::ServedBy;
-use crate::sdk::resource::{CAN_PLAN, has_ability};
 use crate::sdk::stack_record::Member;
 use crate::sdk::stateful::{is_retained, removal_reason};
 
@@ -47,50 +47,36 @@ impl ProviderPlan {
     }
 }
 
-impl Plan {
-    pub(super) async fn consider_wanted(&self, index: usize, member: Option<&Member>) -> anyhow::Result<Step> {
-        let wanted = &self.resolved.resources[index];
-        let body = self.render(wanted)?;
-        let live = self.read(wanted, &body, None).await?;
-        if live.is_object() && !self.owns(member).await? {
-            let id = &wanted.id;
-            bail!("{id} exists, and is not in this stack; adopt it with `ucp stack import`, or choose another name");
-        }
-        let mut step = Step::new(&wanted.key, &wanted.id, Action::Create);
-        step.changes = self.compare(wanted, &body, &live, member);
-        let is_new = live.is_null();
-        if is_new {
-            let has_all_it_needs = wanted.dependencies.iter().all(|index| self.known.lock()[*index].is_final);
-            if has_all_it_needs {
-                // So that a body that the provider will refuse stops the plan.
-                self.ask_provider(wanted, &body, member).await?;
-            }
-        } else {
-            self.judge_update(wanted, &body, &live, member, &mut step).await?;
-        }
-        let is_final = step.action == Action::NoChange;
-        if !is_final {
-            self.check_schema(wanted, &body, is_new)?;
-        }
-        self.known.lock()[index] = Known { live, wanted: body, is_final };
-        Ok(step)
-    }
+/// One resource, as it is wanted and as it is.
+struct Subject<'a> {
+    wanted: &'a Wanted,
+    member: Option<&'a Member>,
+    body: &'a Rendered,
+    live: &'a Value,
+    difference: &'a Difference,
+    /// The body of the PUT.
+    sent: &'a Value,
+}
 
-    /// Only the built-in provider is known to hold a body to its type's schema.
-    fn check_schema(&self, wanted: &Wanted, body: &Rendered, is_new: bool) -> anyhow::Result<()> {
-        if !self.is_built_in(wanted) {
+fn had_secrets(member: Option<&Member>) -> bool {
+    member.is_some_and(|member| member.fields.values().any(|is_sensitive| *is_sensitive))
+}
+
+impl Subject<'_> {
+    /// The server checks this too, but only for a caller who may write, and only once all values are known.
+    fn check_schema(&self) -> anyhow::Result<()> {
+        if self.wanted.rules.keeper != Keeper::BuiltIn {
             return Ok(());
         }
-        let Some(schema) = self.schema(wanted) else { return Ok(()) };
-        let schema = Schema::compile(schema)?;
-        let mut properties = body.value["properties"].clone();
+        let schema = self.wanted.rules.compiled()?;
+        let mut properties = self.body.value["properties"].clone();
         schema.field_rules().apply_defaults(&mut properties)?;
         // A write-only field that is left out keeps its value, so what is missing counts only for a new resource.
         let counts = |pointer: &str| {
-            let is_given = properties.pointer(pointer).is_some();
-            let is_status = is_within(pointer, "/status");
-            let is_unknown = touches(&body.unknown, &format!("/properties{pointer}"));
-            (is_new || is_given) && !is_status && !is_unknown
+            let value = properties.pointer(pointer);
+            let is_judged = value.map_or(self.live.is_null(), |value| !value.is_null());
+            let is_unknown = touches(&self.body.unknown, &format!("/properties{pointer}"));
+            is_judged && !is_within(pointer, "/status") && !is_unknown
         };
         let errors = schema.errors(&properties, "properties", counts);
         let messages: Vec<_> = errors.into_iter().map(|error| error.message).collect();
@@ -98,43 +84,111 @@ impl Plan {
         Ok(())
     }
 
-    fn is_built_in(&self, wanted: &Wanted) -> bool {
-        let (namespace, _) = wanted.id.route_key();
-        let Some(provider) = self.resolved.providers.get(namespace) else { return false };
-        provider.locations.get("global").is_some_and(|location| location.served_by == ServedBy::BuiltIn)
+    /// Refuses to lose a field that a revision did not record, and that cannot be read.
+    fn check_left_out(&self, is_written: bool) -> anyhow::Result<()> {
+        let keeps_omissions = matches!(self.wanted.rules.keeper, Keeper::Terraform | Keeper::Server);
+        for field in &self.body.left_out {
+            let is_there = self.live.is_object() && self.member.is_some_and(|it| touches(it.fields.keys(), field));
+            let survives = !is_written || (keeps_omissions && item_around(field).is_none());
+            ensure!(
+                is_there && survives,
+                "{} is secret, so the revision does not have it, and it cannot be kept as it is; \
+                 give its value again, or apply the file",
+                dotted(field)
+            );
+        }
+        Ok(())
     }
 
-    fn can_plan(&self, wanted: &Wanted) -> bool {
-        self.schema(wanted).is_some_and(|schema| has_ability(schema, CAN_PLAN))
+    /// The same judgement as the server's guard. A value that is not known yet counts as changed.
+    fn removal_reason(&self) -> Option<String> {
+        let rules = &self.wanted.rules;
+        let mut sent = self.sent.clone();
+        let mut live = self.live.clone();
+        rules.add_defaults(&mut sent);
+        if rules.keeper != Keeper::BuiltIn {
+            rules.add_defaults(&mut live);
+        }
+        removal_reason(Verb::Put, &live, &sent, rules.replaced_if())
+    }
+}
+
+impl Plan {
+    pub(super) async fn consider_wanted(&self, index: usize, member: Option<&Member>) -> anyhow::Result<Step> {
+        let wanted = &self.resolved.resources[index];
+        let mut body = self.render(wanted)?;
+        let live = self.read(wanted, &body, member, None).await?;
+        if wanted.is_existing {
+            return self.note_existing(index, live);
+        }
+        let mut step = Step::new(&wanted.key, &wanted.id, Action::Create);
+        if live.is_object() && !self.owns(member, &live).await? {
+            if self.is_for_drift {
+                return Ok(Step { action: Action::Replace, ..step });
+            }
+            let id = &wanted.id;
+            bail!("{id} exists, and is not in this stack; adopt it with `ucp stack import`, or choose another name");
+        }
+        wanted.keep_withheld(&mut body, &live);
+        let difference = self.compare(wanted, &body, &live, member);
+        let request = wanted.request(&body, &live, member, &difference);
+        let subject =
+            Subject { wanted, member, body: &body, live: &live, difference: &difference, sent: &request.body };
+        step.changes.clone_from(&difference.changes);
+        if live.is_object() {
+            self.judge_update(&subject, &mut step).await?;
+        }
+        let is_final = step.action == Action::NoChange;
+        if !self.is_for_drift {
+            subject.check_left_out(!is_final)?;
+            if !is_final {
+                self.check_write(&subject).await?;
+            }
+        }
+        let has_secrets = !body.sensitive.is_empty() || had_secrets(member) || self.follows_secrets(wanted);
+        let request = if is_final { None } else { Some(request) };
+        self.known.lock()[index] = Known { live, wanted: body, is_final, has_secrets, request };
+        Ok(step)
+    }
+
+    fn note_existing(&self, index: usize, live: Value) -> anyhow::Result<Step> {
+        let wanted = &self.resolved.resources[index];
+        ensure!(live.is_object(), "{} is marked as existing, and does not exist", wanted.id);
+        // Its provider may show a write-only field even so.
+        let shown = Rendered { sensitive: wanted.rules.write_only(&live), ..Rendered::default() };
+        self.known.lock()[index] = Known { live, wanted: shown, is_final: true, ..Known::default() };
+        Ok(Step::new(&wanted.key, &wanted.id, Action::Read))
+    }
+
+    pub(super) fn has_all_it_needs(&self, wanted: &Wanted) -> bool {
+        let known = self.known.lock();
+        wanted.dependencies.iter().all(|index| known[*index].is_final)
+    }
+
+    async fn check_write(&self, subject: &Subject<'_>) -> anyhow::Result<()> {
+        subject.check_schema()?;
+        self.check_exposure(subject.wanted, subject.body, subject.member, &subject.difference.pointers);
+        if subject.live.is_null() && self.has_all_it_needs(subject.wanted) {
+            // So that a body that the provider will refuse stops the plan.
+            self.ask_provider(subject).await?;
+        }
+        Ok(())
     }
 
     /// What the provider itself would change, and what it would destroy, if it can tell.
-    async fn ask_provider(
-        &self,
-        wanted: &Wanted,
-        body: &Rendered,
-        member: Option<&Member>,
-    ) -> anyhow::Result<ProviderPlan> {
-        if !self.can_plan(wanted) || !body.unknown.is_empty() {
+    async fn ask_provider(&self, subject: &Subject<'_>) -> anyhow::Result<ProviderPlan> {
+        let Subject { wanted, body, member, sent, .. } = *subject;
+        if wanted.rules.keeper != Keeper::Terraform || !body.unknown.is_empty() {
             return Ok(ProviderPlan::default());
         }
-        let answer = self.ask(wanted, "listPlan", &body.value).await?;
-        let has_secrets = !body.sensitive.is_empty();
-        let had_secrets = member.is_some_and(|member| member.fields.values().any(|is_sensitive| *is_sensitive));
-        Ok(ProviderPlan::read(&answer, has_secrets || had_secrets))
+        let answer = self.ask(wanted, "listPlan", sent).await?;
+        Ok(ProviderPlan::read(&answer, !body.sensitive.is_empty() || had_secrets(member)))
     }
 
     /// Gives the step of a resource that exists its action and its risks.
-    async fn judge_update(
-        &self,
-        wanted: &Wanted,
-        body: &Rendered,
-        live: &Value,
-        member: Option<&Member>,
-        step: &mut Step,
-    ) -> anyhow::Result<()> {
-        let declared = self.resolved.type_of(&wanted.id).map(|summary| summary.declared.clone()).unwrap_or_default();
-        let replaced_if = if wanted.id.is_child() { Vec::new() } else { declared.replaced_if.unwrap_or_default() };
+    async fn judge_update(&self, subject: &Subject<'_>, step: &mut Step) -> anyhow::Result<()> {
+        let Subject { wanted, body, live, difference, .. } = *subject;
+        let rules = &wanted.rules;
         let state = live["properties"]["provisioningState"].as_str().unwrap_or("Succeeded");
         if !state.eq_ignore_ascii_case("Succeeded") {
             step.changes.push(FieldChange {
@@ -145,7 +199,7 @@ impl Plan {
         }
         let mut destroyed = Vec::new();
         if is_terminal(state) {
-            let planned = self.ask_provider(wanted, body, member).await?;
+            let planned = self.ask_provider(subject).await?;
             step.changes.extend(planned.changes);
             destroyed = planned.destroyed;
         }
@@ -153,18 +207,16 @@ impl Plan {
             step.action = Action::NoChange;
             return Ok(());
         }
-        let changed: Vec<_> = step.changes.iter().map(|change| from_dotted(&change.field)).collect();
-        let changes_replacing_field = replaced_if.iter().any(|path| touches(&changed, &from_dotted(path)));
-        let is_replaced = !destroyed.is_empty() || changes_replacing_field;
-        step.action = if is_replaced { Action::Replace } else { Action::Update };
+        let is_changed = |path: &String| touches(&difference.pointers, &from_dotted(path));
+        let is_replaced = !destroyed.is_empty() || rules.replaced_if().iter().any(is_changed);
+        step.action = if is_replaced && !self.is_for_drift { Action::Replace } else { Action::Update };
 
-        let is_protected = declared.stateful == Some(true) && is_retained(live);
-        if !is_protected {
+        let is_protected = rules.declared.stateful == Some(true) && is_retained(live);
+        if !is_protected || self.is_for_drift {
             return Ok(());
         }
-        let is_unplanned = self.can_plan(wanted) && !body.unknown.is_empty();
-        // The same judgement as the server's guard. A value that is not known yet counts as changed.
-        let reason = match removal_reason(Verb::Put, live, &body.value, &replaced_if) {
+        let is_unplanned = rules.keeper == Keeper::Terraform && !body.unknown.is_empty();
+        let reason = match subject.removal_reason() {
             Some(reason) => reason,
             None if !destroyed.is_empty() => format!("the provider would destroy or replace {}", destroyed.join(", ")),
             None if is_replaced => "a field that it is replaced for may change".into(),

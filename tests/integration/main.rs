@@ -41,6 +41,8 @@ mod registry;
 mod round_trips;
 mod schemas;
 mod shares;
+mod stack_plans;
+mod stack_revisions;
 mod stacks;
 mod staples;
 mod subscriptions;

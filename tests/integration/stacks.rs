@@ -107,7 +107,8 @@ async fn sensitive_values_are_used_but_never_shown_or_recorded() {
     let mut printed = String::new();
     for password in ["hunter2-a", "hunter2-b"] {
         stage.file("secret.yaml", format!("password: {password}"));
-        printed += &stack(&stage, "plan --sensitive-values secret.yaml --out plan.json").await.unwrap();
+        printed +=
+            &stack(&stage, "plan --sensitive-values secret.yaml --out plan.json --allow-exposure web").await.unwrap();
         assert!(stage.cli("stack apply s -g g1 --plan plan.json").await.unwrap_err().contains(r#"["password"]"#));
         printed +=
             &stage.cli("stack apply s -g g1 --plan plan.json --sensitive-values secret.yaml -o json").await.unwrap();

@@ -378,7 +378,7 @@ async fn a_stack_sees_what_only_the_module_knows_but_no_secret_in_it() {
         stage.file("secret.yaml", format!("key: {key}"));
         stage.cli(&format!("stack apply s -g g1 -f s.yaml --sensitive-values secret.yaml --yes{flags}")).await
     };
-    apply("hunter2-a", "").await.unwrap();
+    apply("hunter2-a", " --allow-exposure a").await.unwrap();
     let refused = apply("hunter2-b", "").await.unwrap_err();
     assert!(refused.contains("terraform_data.k[(sensitive)]") && !refused.contains("hunter2"), "{refused}");
 

@@ -1,14 +1,14 @@
 //! What to deploy, as the flags or a saved plan say.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{bail, ensure};
+use anyhow::{Context as _, bail, ensure};
 use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use ucp::stack::{Definition, Deployment, Package, Timeouts};
-use ucp::{Properties, ResourceId, files};
+use ucp::ResourceId;
+use ucp::stack::{Definition, Deployment, Package, Plan, Stack, Timeouts};
 
 use crate::cli::arguments::pair;
 use crate::cli::package::Trust;
@@ -26,6 +26,15 @@ pub struct Input {
     /// An optional component to deploy; repeat for each
     #[arg(long = "component", value_name = "NAME", value_delimiter = ',')]
     components: Vec<String>,
+    /// Start from the values and components of the last revision; with no file or package, from its definition too
+    #[arg(long)]
+    reuse_values: bool,
+    #[command(flatten)]
+    choices: Choices,
+}
+
+#[derive(Args)]
+pub struct Choices {
     /// A YAML or JSON file of values; later ones win
     #[arg(long, value_name = "FILE")]
     values: Vec<PathBuf>,
@@ -38,6 +47,9 @@ pub struct Input {
     /// Keep this member as it leaves the stack, and only detach it; repeat for each
     #[arg(long, value_name = "KEY")]
     retain: Vec<String>,
+    /// Let this resource get a sensitive value in a field that Readers see; repeat for each
+    #[arg(long, value_name = "KEY")]
+    allow_exposure: Vec<String>,
     #[command(flatten)]
     timeouts: Timeouts,
 }
@@ -50,58 +62,123 @@ pub struct SavedPlan {
     pub generation: u64,
     pub source: String,
     pub is_package: bool,
+    /// The revision that has its definition, if no file or package does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u32>,
     pub digest: String,
     pub components: Vec<String>,
     pub values: Value,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub spellings: BTreeMap<String, String>,
     /// The names of those that must be given again.
     pub sensitive_values: BTreeSet<String>,
+    /// A salted, slow hash of those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seal: Option<String>,
     pub retain: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_exposure: Vec<String>,
+    #[serde(default)]
+    pub api_versions: BTreeMap<String, String>,
     pub steps: Value,
+    #[serde(default)]
+    pub notes: Vec<String>,
 }
 
 impl Input {
     /// With a saved plan, all but the sensitive values come from that.
-    pub async fn load(&self, saved: Option<&SavedPlan>) -> anyhow::Result<Deployment> {
-        let mut deployment = self.open_source(saved).await?;
-        if let Some(saved) = saved {
-            deployment.values = saved.values.clone();
-        }
-        merge_files(&mut deployment.values, &self.values)?;
-        merge_files(&mut deployment.sensitive_values, &self.sensitive_values)?;
-        for (path, value) in &self.set {
-            deployment.set(path, value);
-        }
-        deployment.components = self.components.clone();
-        deployment.retain = self.retain.clone();
-        deployment.timeouts = self.timeouts;
+    pub async fn load(&self, stack: &Stack, saved: Option<&SavedPlan>) -> anyhow::Result<Deployment> {
+        let mut deployment = match saved {
+            Some(saved) => self.reopen(stack, saved).await?,
+            None => self.open(stack).await?,
+        };
+        deployment.components.extend(self.components.iter().cloned());
+        self.choices.add_to(&mut deployment)?;
         if let Some(saved) = saved {
             saved.check_inputs(&deployment)?;
-            deployment.components = saved.components.clone();
-            deployment.retain = saved.retain.clone();
         }
         Ok(deployment)
     }
 
-    async fn open_source(&self, saved: Option<&SavedPlan>) -> anyhow::Result<Deployment> {
-        let Some(saved) = saved else {
-            return match (&self.file, &self.source) {
-                (Some(path), _) => from_file(path),
-                (None, Some(source)) => Ok(self.trust.open(source).await?.into()),
-                (None, None) => bail!("name the resources with -f FILE or --source PACKAGE"),
-            };
+    async fn open(&self, stack: &Stack) -> anyhow::Result<Deployment> {
+        let mut deployment = match (&self.file, &self.source) {
+            (Some(path), _) => from_file(path)?,
+            (None, Some(source)) => self.trust.open(source).await?.into(),
+            (None, None) if self.reuse_values => return Ok(stack.current().await?.into_deployment()),
+            (None, None) => bail!("name the resources with -f FILE or --source PACKAGE"),
         };
+        // A stack that was never applied in full has no values to lose.
+        if self.reuse_values && stack.record().await?.is_some_and(|record| !record.digest.is_empty()) {
+            deployment.reuse(stack.current().await?);
+        }
+        Ok(deployment)
+    }
+
+    async fn reopen(&self, stack: &Stack, saved: &SavedPlan) -> anyhow::Result<Deployment> {
+        ensure!(saved.stack == *stack.id(), "the plan is for {}", saved.stack);
         if let Some(source) = &self.source {
             ensure!(*source == saved.source, "the plan is for {}; leave out --source", saved.source);
         }
-        if saved.is_package {
+        let mut deployment = if let Some(number) = saved.revision {
+            ensure!(self.file.is_none(), "the plan is based on revision {number}; leave out -f");
+            stack.revision(number).await?.into_deployment()
+        } else if saved.is_package {
             let package = self.trust.open(&Package::pinned(&saved.source, &saved.digest)).await?;
-            return Ok(Deployment { source: saved.source.clone(), ..package.into() });
+            Deployment { source: saved.source.clone(), ..package.into() }
+        } else {
+            from_file(self.file.as_deref().unwrap_or(Path::new(&saved.source)))?
+        };
+        deployment.values = saved.values.clone();
+        deployment.spellings = saved.spellings.clone();
+        deployment.components = saved.components.clone();
+        deployment.retain = saved.retain.clone();
+        deployment.api_versions = saved.api_versions.clone();
+        deployment.allow_exposure = saved.allow_exposure.clone();
+        Ok(deployment)
+    }
+}
+
+impl Choices {
+    pub fn add_to(&self, deployment: &mut Deployment) -> anyhow::Result<()> {
+        for path in &self.values {
+            deployment.add_values(path)?;
         }
-        from_file(self.file.as_deref().unwrap_or(Path::new(&saved.source)))
+        for (path, value) in &self.set {
+            deployment.set(path, value).with_context(|| format!("--set {path}"))?;
+        }
+        for path in &self.sensitive_values {
+            deployment.add_sensitive_values(path)?;
+        }
+        deployment.retain.extend(self.retain.iter().cloned());
+        deployment.allow_exposure.extend(self.allow_exposure.iter().cloned());
+        deployment.timeouts = self.timeouts;
+        Ok(())
     }
 }
 
 impl SavedPlan {
+    /// It has no seal yet, since that is only for the file.
+    pub fn new(stack: &Stack, deployment: &Deployment, plan: &Plan, is_package: bool) -> anyhow::Result<Self> {
+        Ok(Self {
+            stack: stack.id().clone(),
+            generation: plan.before.generation,
+            source: deployment.source.clone(),
+            is_package,
+            revision: deployment.repeated_revision(),
+            digest: deployment.digest.clone(),
+            components: deployment.components.clone(),
+            values: deployment.public_values()?,
+            spellings: deployment.public_spellings()?,
+            sensitive_values: deployment.sensitive_paths()?,
+            seal: None,
+            retain: deployment.retain.clone(),
+            allow_exposure: deployment.allow_exposure.clone(),
+            api_versions: plan.api_versions(),
+            steps: json!(plan.steps),
+            notes: [plan.notes(), plan.obstacles()].concat(),
+        })
+    }
+
     /// Checks that a deployment has the definition and the values that the plan was made with.
     fn check_inputs(&self, deployment: &Deployment) -> anyhow::Result<()> {
         ensure!(deployment.digest == self.digest, "{} has changed since the plan was made; plan again", self.source);
@@ -110,20 +187,37 @@ impl SavedPlan {
             "give the sensitive values that the plan was made with, and no others: {}",
             json!(self.sensitive_values)
         );
+        let has_same_secrets = self.seal.is_none() || deployment.seal(self.seal.as_deref())? == self.seal;
+        ensure!(has_same_secrets, "these sensitive values are not the plan's; plan again");
         ensure!(deployment.public_values()? == self.values, "these values are not the plan's; plan again");
         Ok(())
+    }
+
+    /// Checks that a new plan is this one. Those of release 0.1.0 name no API versions.
+    pub fn check_steps(&self, plan: &Plan) -> anyhow::Result<()> {
+        let keeps_versions = self.api_versions.is_empty() || self.api_versions == plan.api_versions();
+        let is_same = self.generation == plan.before.generation
+            && shows_the_same(&self.steps, &json!(plan.steps))
+            && keeps_versions;
+        ensure!(is_same, "the stack or its resources have changed since the plan was made; plan again");
+        Ok(())
+    }
+}
+
+/// Equality, except that `new` may hide more than an earlier release did.
+fn shows_the_same(saved: &Value, new: &Value) -> bool {
+    match (saved, new) {
+        (Value::Array(items), Value::Array(others)) => {
+            items.len() == others.len() && items.iter().zip(others).all(|(item, other)| shows_the_same(item, other))
+        }
+        (Value::Object(fields), Value::Object(others)) => {
+            let is_same = |(name, field)| others.get(name).is_some_and(|other| shows_the_same(field, other));
+            fields.len() == others.len() && fields.iter().all(is_same)
+        }
+        _ => saved == new || new == "(sensitive)",
     }
 }
 
 fn from_file(path: &Path) -> anyhow::Result<Deployment> {
     Ok(Deployment::new(Definition::load(path)?, &path.to_string_lossy()))
-}
-
-fn merge_files(values: &mut Value, paths: &[PathBuf]) -> anyhow::Result<()> {
-    for path in paths {
-        for document in files::load_all::<Properties>(path)? {
-            json_patch::merge(values, &document.into());
-        }
-    }
-    Ok(())
 }

@@ -12,26 +12,30 @@ use crate::cli::context::Context;
 use crate::cli::output::{Progress, line, note};
 
 /// Each action with its sign and name, in the order of the summary.
-const ACTIONS: [(Action, &str, &str); 6] = [
+const ACTIONS: [(Action, &str, &str); 7] = [
     (Action::Create, "+", "create"),
     (Action::Update, "~", "update"),
     (Action::Replace, "±", "replace"),
     (Action::Delete, "-", "delete"),
     (Action::Detach, "/", "detach"),
     (Action::NoChange, "=", "no change"),
+    (Action::Read, "<", "read"),
 ];
 
 pub fn describe(plan: &Plan) -> String {
     let mut lines = Vec::new();
     if let Some((source, digest)) = &plan.source {
         let old_digest = &plan.before.digest;
-        let has_changed = !old_digest.is_empty() && digest != old_digest;
+        let has_changed = !old_digest.is_empty() && plan.changes_source();
         if has_changed {
             lines.push(format!("~ update source {source}: {old_digest} -> {digest}"));
         }
     }
     for step in &plan.steps {
         lines.extend(describe_step(step));
+    }
+    for remark in [plan.notes(), plan.obstacles()].concat() {
+        lines.push(format!("! {remark}"));
     }
     lines.push(summary(plan));
     lines.join("\n")
@@ -93,28 +97,33 @@ pub async fn carry_out(
     is_approved: bool,
     done: &str,
 ) -> anyhow::Result<()> {
-    if context.output.is_json() {
-        note(describe(plan));
-    } else {
+    if context.output.is_table() {
         line(describe(plan))?;
+    } else {
+        note(describe(plan));
     }
+    plan.check()?;
     let confirmed = consent.allow(&losses(plan))?;
     if count_changes(plan) > 0 && !is_approved {
         consent.ask("Go ahead?")?;
     }
     let outputs = apply_with_progress(plan, &confirmed).await?;
     let mut lines = vec![done.to_owned()];
-    for (name, value) in outputs.as_object().into_iter().flatten() {
-        match value {
-            Value::String(text) => lines.push(format!("{name} = {text}")),
-            other => lines.push(format!("{name} = {other}")),
-        }
-    }
+    lines.extend(output_lines(&outputs));
     context.output.done(&json!({"steps": plan.steps, "outputs": outputs}), lines.join("\n"))
 }
 
+/// A string without its quotes, and anything else as JSON.
+pub fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+pub fn output_lines(outputs: &Value) -> Vec<String> {
+    outputs.as_object().into_iter().flatten().map(|(name, value)| format!("{name} = {}", plain(value))).collect()
+}
+
 fn count_changes(plan: &Plan) -> usize {
-    plan.steps.iter().filter(|step| step.action != Action::NoChange).count()
+    plan.steps.iter().filter(|step| step.action.is_change()).count()
 }
 
 async fn apply_with_progress(plan: &Plan, confirmed: &[ResourceId]) -> anyhow::Result<Value> {

@@ -1,6 +1,7 @@
 //! The one handler of records. What is particular to a kind is in `validation` and `occupants`.
 
 mod body;
+pub mod revisions;
 mod schemas;
 mod stacks;
 mod writing;
@@ -64,6 +65,9 @@ pub async fn get(store: &Store, call: &Call, kind: Kind, id: &ResourceId) -> Res
         _ => store.catalog().record(kind, id.key()).cloned(),
     };
     let record = record.ok_or_else(|| ApiError::not_found(id).about(id))?;
+    if kind == Kind::Stack && call.caller.may(&store.catalog(), id, "write") {
+        return Ok(stacks::reply_with_seals(&record));
+    }
     reply(store, StatusCode::OK, &record).await
 }
 

@@ -133,6 +133,12 @@ impl Handlers {
             Endpoint::Put(kind) => records::put(proxy, &call, kind, &record(kind, id()?)?).await?,
             Endpoint::Delete(kind) => records::delete(store, &call, kind, &record(kind, id()?)?).await?,
             Endpoint::DeleteGroup => groups::delete(proxy, &call, &id()?, millis(self.group_deletion_timeout)).await?,
+            Endpoint::Revisions => records::revisions::list(store, &call, &record(Kind::Stack, owner()?)?).await?,
+            Endpoint::AddRevision => records::revisions::add(store, &call, &record(Kind::Stack, owner()?)?).await?,
+            Endpoint::Revision => {
+                let stack = record(Kind::Stack, path.id_of_first(segments - 2)?)?;
+                records::revisions::get(store, &call, &stack, &id()?).await?
+            }
             Endpoint::IssueToken => tokens::issue(store, &call, &owner()?).await?,
             Endpoint::HoldLease => leases::hold(store, &call, &owner()?).await?,
             Endpoint::Summaries => providers::list(proxy, &call, &plane()?).await?,

@@ -94,6 +94,14 @@ endpoints:
   Operations:
     summary: List open and recently failed operations
     response: {$ref: "#/components/schemas/Page", properties: {value: {items: {$ref: "#/components/schemas/OpenOperation"}}}}
+  Revisions:
+    summary: "A stack's revisions, newest first, without their content"
+    response: {$ref: "#/components/schemas/Page", properties: {value: {items: {$ref: "#/components/schemas/Revision"}}}}
+  Revision: {summary: Read one revision of a stack, response: {$ref: "#/components/schemas/Revision"}}
+  AddRevision:
+    summary: Add the next revision of a stack
+    request: {$ref: "#/components/schemas/Revision"}
+    response: {$ref: "#/components/schemas/Revision"}
   Cancel: {summary: Stop the deletion of a group}
   Status: {summary: The status of a group deletion or sweep, response: {$ref: "#/components/schemas/OperationStatus"}}
   Result: {summary: "202 while it runs, then 204 or its error"}
@@ -289,3 +297,17 @@ schemas:
       digest: *text
       generation: {type: integer, minimum: 0}
       status: {enum: [New, Running, Succeeded, Failed]}
+      packedFields: *text
+  Revision:
+    type: object
+    properties:
+      number: {type: integer, readOnly: true}
+      status: {enum: [New, Running, Succeeded, Failed]}
+      source: *text
+      digest: *text
+      description: *text
+      createdAt: {type: string, format: date-time, readOnly: true}
+      createdBy: {type: string, readOnly: true}
+      isByOwner: {type: boolean, readOnly: true}
+      isByCaller: {type: boolean, readOnly: true}
+      content: {description: "What was deployed: an object, or its JSON as zstd in base64 if it is large"}

@@ -46,6 +46,9 @@ pub enum Endpoint {
     Forget,
     Changes,
     History,
+    Revisions,
+    Revision,
+    AddRevision,
     Violations,
     Operations,
     ResourceState,
@@ -76,6 +79,7 @@ impl Endpoint {
             List(kind) | Get(kind) => matches!(kind, Kind::Stack | Kind::Webhook),
             Resources | References | Changes | History | Operations | ResourceState | Status | Result | Summaries
             | Summary => true,
+            Revisions | Revision => true,
             _ => false,
         }
     }
@@ -97,7 +101,7 @@ impl Endpoint {
             Self::Changes => &["after", "$top"],
             Self::History | Self::References => &["resourceId", "$top", "$skipToken"],
             Self::Violations => &["$filter", "$top", "$skipToken", "groups"],
-            Self::Operations => &["$top", "$skipToken"],
+            Self::Operations | Self::Revisions => &["$top", "$skipToken"],
             _ => &[],
         }
     }
@@ -140,6 +144,8 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
         (format!("{PLANE}/resources/state"), ResourceState),
         (format!("{system}/stacks"), List(Kind::Stack)),
         (format!("{system}/staples"), List(Kind::Staple)),
+        (format!("{GROUP}/providers/System.Resources/stacks/{{name}}/revisions"), Revisions),
+        (format!("{GROUP}/providers/System.Resources/stacks/{{name}}/revisions/{{number}}"), Revision),
         (format!("{PLANE}/operations"), Operations),
         (format!("{SUBSCRIPTION}/operations"), Operations),
         (format!("{PLANE}/providers"), Summaries),
@@ -159,6 +165,7 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
         (format!("{provider}/sync"), Sync),
         (format!("{system}/leases/{{name}}/hold"), HoldLease),
         (format!("{GROUP}/providers/System.Resources/leases/{{name}}/hold"), HoldLease),
+        (format!("{GROUP}/providers/System.Resources/stacks/{{name}}/revisions"), AddRevision),
         (format!("{provider}/forget"), ForgetProvider),
         (format!("{PLANE}/providers/System.Authorization/tokens/{{name}}/issue"), IssueToken),
     ];

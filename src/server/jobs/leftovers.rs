@@ -31,7 +31,9 @@ impl LeasedJob for Leftovers {
             let catalog = store.catalog();
             catalog.record(Kind::Group, &lease.name).map_or(catalog.version, |successor| successor.born)
         };
-        store.drop_objects(&KeyRange::below(&documents::object_key(&lease.name)), last_version).await?;
+        for key in [documents::object_key(&lease.name), documents::revisions_key(&lease.name)] {
+            store.drop_objects(&KeyRange::below(&key), last_version).await?;
+        }
         lease.finish::<Self>(|_| None).await
     }
 }

@@ -12,6 +12,8 @@ use crate::arm::{ApiError, ErrorDetail, ResourceId, Verb, is_within};
 use crate::sdk::registration::ResourceType;
 use crate::sdk::stateful::PROTECTED;
 
+const MAX_NAMED_LOCKS: usize = 20;
+
 impl Catalog {
     /// The locks that forbid a write. A stapled resource is under its group's locks as well as its own.
     pub fn locks_against(&self, id: &ResourceId, verb: Verb) -> Vec<(&Record, &Lock)> {
@@ -49,8 +51,15 @@ impl Catalog {
     }
 
     pub fn check_locks(&self, id: &ResourceId, verb: Verb) -> Result<(), ApiError> {
-        let Some(&(record, lock)) = self.locks_against(id, verb).first() else { return Ok(()) };
-        Err(ApiError::conflict("ScopeLocked", locked(record, lock).message).about(id))
+        self.check_locks_but(id, verb, &[])
+    }
+
+    /// Refuses with the outermost lock that is not `exempt`, and with the others as details.
+    pub fn check_locks_but(&self, id: &ResourceId, verb: Verb, exempt: &[ResourceId]) -> Result<(), ApiError> {
+        let binding = self.locks_against(id, verb).into_iter().filter(|(record, _)| !exempt.contains(&record.id));
+        let mut refusals = binding.map(|(record, lock)| locked(record, lock)).take(MAX_NAMED_LOCKS);
+        let Some(first) = refusals.next() else { return Ok(()) };
+        Err(ApiError::conflict("ScopeLocked", first.message).about(id).with_details(refusals))
     }
 
     /// The `replacedIf` paths of a resource's type, if that is stateful. A child is retained but has no paths.

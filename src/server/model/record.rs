@@ -213,6 +213,11 @@ impl Record {
         if let Some(fields) = properties.as_object_mut() {
             fields.retain(|name, _| !matches!(name.as_str(), "token" | "hash" | "secret" | "location"));
             fields.insert("provisioningState".into(), json!(self.state()));
+            // A weak secret could be guessed from its hash.
+            let members = fields.get_mut("members").and_then(Value::as_array_mut).into_iter().flatten();
+            for member in members.filter_map(Value::as_object_mut) {
+                member.remove("seal");
+            }
         }
         let mut view = json!({
             "id": self.id,

@@ -1,26 +1,14 @@
-//! Patterns in which `*` stands for any text.
+//! Patterns of resource types.
 
 use serde::{Deserialize, Serialize};
 
 use crate::arm::ApiError;
 use crate::arm::message::invalid;
+pub use crate::arm::wildcard::matches;
 
 const FIELD: &str = "properties.resourceTypes";
 const MAX_PATTERNS: usize = 100;
 const MAX_PATTERN_BYTES: usize = 256;
-
-/// Takes linear time.
-pub fn matches(pattern: &str, text: &str) -> bool {
-    let mut pieces = pattern.split('*');
-    let first = pieces.next().unwrap_or_default();
-    let Some(mut rest) = text.strip_prefix(first) else { return false };
-    let Some(last) = pieces.next_back() else { return rest.is_empty() };
-    for piece in pieces {
-        let Some((_, after)) = rest.split_once(piece) else { return false };
-        rest = after;
-    }
-    rest.ends_with(last)
-}
 
 /// The `resourceTypes` of a rule. None stands for all.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,20 +45,5 @@ impl TypePatterns {
             }
         }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::matches;
-
-    #[test]
-    fn a_wildcard_spans_segments() {
-        for pattern in ["*", "*/read", "a.b/*", "a.b/*/read", "a.b/c/d/read", "*c*d*"] {
-            assert!(matches(pattern, "a.b/c/d/read"), "{pattern}");
-        }
-        for pattern in ["", "a.b", "*/write", "a.b/c/read", "*d/read*/read", "b/*"] {
-            assert!(!matches(pattern, "a.b/c/d/read"), "{pattern}");
-        }
     }
 }

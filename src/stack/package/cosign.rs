@@ -9,7 +9,7 @@ use rustls::pki_types::SubjectPublicKeyInfoDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
 
-use super::registry::{Layer, MAX_SIGNATURES, Registry};
+use super::registry::{Layer, MAX_SIGNATURES, Registry, unless_absent};
 
 const STATEMENT: &str = "application/vnd.in-toto+json";
 /// Other statements about an artifact, such as a failed scan, do not vouch for it.
@@ -33,17 +33,15 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 }
 
 /// cosign 3 attaches bundles to an artifact as its referrers.
-async fn bundle_layers(registry: &Registry, digest: &str) -> Vec<Layer> {
-    let referrers = registry.referrers(digest).await.unwrap_or_default();
-    let layers = referrers.into_iter().flat_map(|manifest| manifest.layers);
-    layers.filter(|layer| layer.media_type.starts_with(BUNDLE)).collect()
+async fn bundle_layers(registry: &Registry, digest: &str) -> anyhow::Result<Vec<Layer>> {
+    let layers = registry.referrers(digest).await?.into_iter().flat_map(|manifest| manifest.layers);
+    Ok(layers.filter(|layer| layer.media_type.starts_with(BUNDLE)).collect())
 }
 
 /// cosign 2 keeps signed claims under a tag that is named after the artifact's digest.
-async fn claim_layers(registry: &Registry, digest: &str) -> Vec<Layer> {
-    let tag = digest.replace(':', "-") + ".sig";
-    let Ok(manifest) = registry.tagged(tag).await else { return Vec::new() };
-    manifest.layers.into_iter().take(MAX_SIGNATURES).collect()
+async fn claim_layers(registry: &Registry, digest: &str) -> anyhow::Result<Vec<Layer>> {
+    let manifest = registry.tagged(digest.replace(':', "-") + ".sig").await?;
+    Ok(manifest.into_iter().flat_map(|manifest| manifest.layers).take(MAX_SIGNATURES).collect())
 }
 
 impl Key {
@@ -81,22 +79,23 @@ impl Key {
     }
 
     pub async fn verify_artifact(&self, registry: &Registry, digest: &str) -> anyhow::Result<()> {
+        // A registry that cannot list referrers may still have a signature of the older kind.
         let bundles = bundle_layers(registry, digest).await;
-        for layer in &bundles {
-            let bundle = json(&registry.blob(layer).await.unwrap_or_default());
+        for layer in bundles.iter().flatten() {
+            let bundle = json(&unless_absent(registry.blob(layer).await)?.unwrap_or_default());
             if self.envelope_vouches(&bundle["dsseEnvelope"], digest) {
                 return Ok(());
             }
         }
-        let claims = claim_layers(registry, digest).await;
+        let claims = claim_layers(registry, digest).await?;
         for layer in &claims {
-            let claim = registry.blob(layer).await.unwrap_or_default();
+            let claim = unless_absent(registry.blob(layer).await)?.unwrap_or_default();
             let signature = Value::from(layer.annotations.get(SIGNATURE_ANNOTATION).cloned());
             if self.claim_vouches(&claim, &signature, digest) {
                 return Ok(());
             }
         }
-        if bundles.is_empty() && claims.is_empty() {
+        if bundles?.is_empty() && claims.is_empty() {
             bail!("{digest} has no signature; sign it with `cosign sign --key`, or use --no-verify");
         }
         bail!("no signature of {digest} matches: it was signed with another key, or the signature is of something else")

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use futures_util::TryStreamExt;
 use oci_client::client::{ClientConfig, ClientProtocol};
+use oci_client::errors::{OciDistributionError, OciErrorCode};
+use oci_client::manifest::OCI_IMAGE_INDEX_MEDIA_TYPE;
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Reference, RegistryOperation};
 use serde::Deserialize;
@@ -25,6 +27,9 @@ const DOCKER_MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+j
 pub struct Manifest {
     #[serde(default)]
     pub layers: Vec<Layer>,
+    /// Only an index has these.
+    #[serde(default)]
+    manifests: Vec<Layer>,
 }
 
 #[derive(Deserialize)]
@@ -40,6 +45,26 @@ pub struct Registry {
     client: oci_client::Client,
     reference: Reference,
     auth: RegistryAuth,
+}
+
+/// Whether the registry said that there is no such thing, rather than that it cannot tell.
+fn is_absence(error: &anyhow::Error) -> bool {
+    use OciErrorCode::{BlobUnknown, ManifestUnknown, NameUnknown, NotFound};
+    match error.downcast_ref() {
+        Some(OciDistributionError::RegistryError { envelope, .. }) => {
+            let is_unknown = |code| matches!(code, &(BlobUnknown | ManifestUnknown | NameUnknown | NotFound));
+            !envelope.errors.is_empty() && envelope.errors.iter().all(|error| is_unknown(&error.code))
+        }
+        Some(OciDistributionError::ServerError { code: 404, .. }) => true,
+        _ => false,
+    }
+}
+
+pub fn unless_absent<T>(result: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
+    match result {
+        Err(error) if is_absence(&error) => Ok(None),
+        other => other.map(Some).context("the registry failed, so the signature could not be checked; try again"),
+    }
 }
 
 impl Registry {
@@ -60,7 +85,8 @@ impl Registry {
     }
 
     async fn pull(&self, reference: &Reference) -> anyhow::Result<(Manifest, String)> {
-        let (content, _) = self.client.pull_manifest_raw(reference, &self.auth, &[MANIFEST, DOCKER_MANIFEST]).await?;
+        let accepted = [MANIFEST, DOCKER_MANIFEST, OCI_IMAGE_INDEX_MEDIA_TYPE];
+        let (content, _) = self.client.pull_manifest_raw(reference, &self.auth, &accepted).await?;
         let received = digest(&content);
         let is_as_asked = reference.digest().is_none_or(|wanted| wanted == received);
         ensure!(is_as_asked, "the registry sent a manifest with another digest");
@@ -72,22 +98,25 @@ impl Registry {
         self.pull(&self.reference).await
     }
 
-    pub async fn tagged(&self, tag: String) -> anyhow::Result<Manifest> {
+    pub async fn tagged(&self, tag: String) -> anyhow::Result<Option<Manifest>> {
         let reference = Reference::with_tag(self.reference.registry().into(), self.reference.repository().into(), tag);
-        let (manifest, _) = self.pull(&reference).await?;
-        Ok(manifest)
+        Ok(unless_absent(self.pull(&reference).await)?.map(|(manifest, _)| manifest))
     }
 
     /// The manifests that name this one as their subject. The index's word for their type is not to be trusted.
     pub async fn referrers(&self, subject: &str) -> anyhow::Result<Vec<Manifest>> {
-        let subject = self.reference.clone_with_digest(subject.into());
-        let index = self.client.pull_referrers(&subject, None).await?;
+        let index = self.client.pull_referrers(&self.reference.clone_with_digest(subject.into()), None).await;
+        let index = unless_absent(index.map_err(Into::into))?;
+        let mut digests: Vec<_> = index.into_iter().flat_map(|index| index.manifests).map(|it| it.digest).collect();
+        if digests.is_empty() {
+            // The library falls back on this tag too, but takes any refusal of it, even a 429, for an empty list.
+            let index = self.tagged(subject.replace(':', "-")).await?;
+            digests.extend(index.into_iter().flat_map(|index| index.manifests).map(|entry| entry.digest));
+        }
         let mut found = Vec::new();
-        for entry in index.manifests.into_iter().take(MAX_SIGNATURES) {
-            let referrer = self.reference.clone_with_digest(entry.digest);
-            if let Ok((manifest, _)) = self.pull(&referrer).await {
-                found.push(manifest);
-            }
+        for digest in digests.into_iter().take(MAX_SIGNATURES) {
+            let referrer = unless_absent(self.pull(&self.reference.clone_with_digest(digest)).await)?;
+            found.extend(referrer.map(|(manifest, _)| manifest));
         }
         Ok(found)
     }

@@ -1,11 +1,16 @@
 //! Stacks: records like the others to a client, but stored as objects.
 
+use std::collections::HashSet;
+
+use serde_json::json;
+
 use super::writing::{Change, Changed, Wish};
-use crate::arm::message::to_json;
+use crate::arm::message::{self, Reply, invalid, to_json};
 use crate::arm::{ApiError, Page, ResourceId};
+use crate::sdk::stack_record::{Member, Stack, may_hold};
 use crate::server::model::catalog::Catalog;
-use crate::server::model::documents::{current_id, object_key};
-use crate::server::model::record::Record;
+use crate::server::model::documents::{current_id, object_key, revisions_key};
+use crate::server::model::record::{Kind, Record};
 use crate::server::proxy::Call;
 use crate::server::proxy::gateway::being_deleted;
 use crate::server::store::{ABSENT, Batch, KeyRange, Needs, Object, Store};
@@ -24,6 +29,46 @@ pub async fn load(store: &Store, id: &ResourceId) -> Result<(Option<Record>, i64
     let Some(object) = store.reader().await?.object(&object_key(id.key())).await? else { return Ok((None, ABSENT)) };
     let is_current = current_id(&store.catalog(), &object.key, object.version).is_some();
     Ok((if is_current { Some(parse(&object)?) } else { None }, object.version))
+}
+
+pub fn reply_with_seals(record: &Record) -> Reply {
+    let mut view = record.view();
+    view["properties"]["members"] = json!(members(Some(record)));
+    let mut reply = message::ok(&view);
+    message::set(reply.headers_mut(), http::header::ETAG, record.etag());
+    reply
+}
+
+fn members(record: Option<&Record>) -> &[Member] {
+    record.and_then(Record::properties::<Stack>).map_or(&[], |stack| &stack.members)
+}
+
+/// The locks among a stack's members. It could never lift one that froze its own record.
+pub fn own_locks(record: Option<&Record>) -> Vec<ResourceId> {
+    let ids = members(record).iter().map(|member| &member.id);
+    ids.filter(|id| Kind::of(id) == Some(Kind::Lock)).cloned().collect()
+}
+
+/// Whoever applies the stack next may delete any member, so adding one takes the right to delete it.
+fn check_new_members(
+    store: &Store,
+    change: &Change,
+    old: Option<&Record>,
+    new: Option<&Record>,
+) -> Result<(), ApiError> {
+    let known: HashSet<_> = members(old).iter().map(|member| &member.id).collect();
+    let group = change.id.parent();
+    for Member { id, .. } in members(new).iter().filter(|member| !known.contains(&member.id)) {
+        if !group.as_ref().is_some_and(|group| may_hold(group, id)) {
+            return Err(invalid(format!("The member {id} is not in the stack's group.")).about("properties.members"));
+        }
+        change.call.caller.require(&store.catalog(), id, "delete")?;
+    }
+    Ok(())
+}
+
+async fn drop_revisions(store: &Store, id: &ResourceId) -> Result<(), ApiError> {
+    Ok(store.drop_objects(&KeyRange::below(&revisions_key(id.key())), i64::MAX).await?)
 }
 
 pub async fn page(store: &Store, call: &Call, scope: &str, url: &str) -> Result<Page<Record>, ApiError> {
@@ -52,12 +97,12 @@ pub async fn page(store: &Store, call: &Call, scope: &str, url: &str) -> Result<
 }
 
 /// What the commit checks again, against the records as they are then.
-fn admit(change: &Change, catalog: &Catalog, is_new: bool) -> Result<(), ApiError> {
+fn admit(change: &Change, catalog: &Catalog, is_new: bool, locks: &[ResourceId]) -> Result<(), ApiError> {
     let group = catalog.require_scope(&change.id)?;
     if is_new && group.is_some_and(|group| group.deletion.is_some()) {
         return Err(being_deleted(&change.id));
     }
-    catalog.check_locks(&change.id, change.wish.verb())
+    catalog.check_locks_but(&change.id, change.wish.verb(), locks)
 }
 
 pub async fn make(store: &Store, change: Change) -> Result<Changed, ApiError> {
@@ -73,15 +118,25 @@ pub async fn make(store: &Store, change: Change) -> Result<Changed, ApiError> {
             record.etag = fastrand::i64(1..);
         }
         let is_nothing_to_delete = !existed && matches!(change.wish, Wish::Delete);
-        if is_nothing_to_delete || change.call.query().is_dry_run()? {
+        if is_nothing_to_delete {
             return Ok(Changed { existed, record });
+        }
+        check_new_members(store, &change, old.as_ref(), record.as_ref())?;
+        let locks = [own_locks(old.as_ref()), own_locks(record.as_ref())].concat();
+        admit(&change, &store.catalog(), !existed, &locks)?;
+        if change.call.query().is_dry_run()? {
+            return Ok(Changed { existed, record });
+        }
+        if !existed {
+            // A crash may have left those of an earlier stack of this name.
+            drop_revisions(store, &change.id).await?;
         }
         let body = record.as_ref().map(to_json);
         let needs = Needs::around(&change.id).object(&key).on_behalf_of(change.call.caller.identity());
         let own = change.clone();
         let key = key.clone();
         let commit = move |batch: &mut Batch, catalog: &Catalog| {
-            admit(&own, catalog, !existed)?;
+            admit(&own, catalog, !existed, &locks)?;
             let is_unchanged = batch.object_version(&key) == Some(version);
             let is_of_this_group = !existed || current_id(catalog, &key, version).is_some();
             if is_unchanged && is_of_this_group {
@@ -90,6 +145,9 @@ pub async fn make(store: &Store, change: Change) -> Result<Changed, ApiError> {
             Ok::<_, ApiError>(is_unchanged && is_of_this_group)
         };
         if store.change(needs, commit).await?? {
+            if record.is_none() {
+                drop_revisions(store, &change.id).await?;
+            }
             return Ok(Changed { existed, record });
         }
     }

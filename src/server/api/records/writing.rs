@@ -96,7 +96,9 @@ impl Change {
         // A lock must not stand in the way of lifting a lock, or of taking someone's access away.
         let is_access = matches!(self.kind, Kind::Lock | Kind::Role | Kind::Assignment | Kind::Token);
         let is_nothing_to_change = old.is_none() && wish.verb() != Verb::Put;
-        if !is_access && !is_nothing_to_change {
+        // Those that a stack itself holds do not bind it, so it has a check of its own.
+        let is_stack = self.kind == Kind::Stack;
+        if !is_access && !is_stack && !is_nothing_to_change {
             catalog.check_locks(id, wish.verb())?;
         }
         if let Some(old) = old {

@@ -94,6 +94,14 @@ impl Step {
 }
 
 impl FieldPath {
+    /// The JSON pointer of the same field.
+    pub fn pointer(&self) -> String {
+        self.0.iter().fold(String::new(), |pointer, step| match step {
+            Step::Field(name) => crate::arm::pointer::step(&pointer, name),
+            Step::Index(index) => format!("{pointer}/{index}"),
+        })
+    }
+
     pub fn get<'a>(&self, root: &'a Value) -> Option<&'a Value> {
         self.0.iter().try_fold(root, |value, step| step.of(value))
     }
@@ -155,10 +163,11 @@ pub fn interpret(text: &str, shape: &Shape, present: &Value) -> anyhow::Result<V
             _ => text.into(),
         });
     }
-    let fits = |value: &Value| types.contains(type_name(value)) || (value.is_number() && types.contains("number"));
     let may_be_text = types.contains("string");
     match parsed {
-        Some(value) if fits(&value) && !value.is_string() && (!may_be_text || keeps_spelling(&value)) => Ok(value),
+        Some(value) if shape.admits(&value) && !value.is_string() && (!may_be_text || keeps_spelling(&value)) => {
+            Ok(value)
+        }
         _ if may_be_text => Ok(text.into()),
         _ => bail!("the value must be JSON of the type {}", Vec::from_iter(types).join(" or ")),
     }

@@ -55,6 +55,33 @@ impl<'a> Shape<'a> {
         })
     }
 
+    /// The shape of the part of `value` at a JSON pointer.
+    pub fn at_pointer(self, mut value: &Value, pointer: &str) -> Self {
+        let mut shape = self;
+        for name in crate::arm::pointer::names(pointer) {
+            (shape, value) = match name.parse::<usize>() {
+                Ok(index) if value.is_array() => (shape.item(index), &value[index]),
+                _ => (shape.field(&name), &value[&name]),
+            };
+        }
+        shape
+    }
+
+    /// Whether the schema speaks of this field at all.
+    pub fn is_declared(&self) -> bool {
+        !self.schemas.is_empty()
+    }
+
+    pub fn has(&self, keyword: &str, word: &str) -> bool {
+        self.schemas.iter().any(|schema| schema[keyword] == word)
+    }
+
+    /// Whether the type of a value is among those that it may have.
+    pub fn admits(&self, value: &Value) -> bool {
+        let types = self.types();
+        types.is_empty() || types.contains(type_name(value)) || (value.is_number() && types.contains("number"))
+    }
+
     /// Whether a keyword such as `readOnly` is true.
     pub fn is(&self, keyword: &str) -> bool {
         self.schemas.iter().any(|schema| schema[keyword] == true)
