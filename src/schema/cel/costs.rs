@@ -43,7 +43,7 @@ pub fn declare(library: &mut Env) -> Result<(), DeclarationError> {
     Ok(())
 }
 
-fn text<'a>(value: &'a dyn Val) -> &'a str {
+fn text(value: &dyn Val) -> &str {
     value.downcast_ref::<CelString>().map_or("", CelString::inner)
 }
 
