@@ -15,10 +15,9 @@ mod variables;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use cel::common::types::{CelBool, CelString};
 use cel::common::value::{CowVal, Val};
 use cel::context::VariableResolver;
-use cel::{Context, ExecutionError, IdedExpr, ParseErrors};
+use cel::{Context, ExecutionError, ParseErrors, Value};
 
 use self::library::LIBRARY;
 use self::rewriting::Rewritten;
@@ -86,23 +85,28 @@ impl Program {
 
     /// Evaluates a rule whose value is true or false.
     pub fn holds(&self, variables: &Variables) -> Result<bool, Failure> {
-        self.evaluate(variables, "true or false", |value| value.downcast_ref::<CelBool>().map(|it| *it.inner()))
+        match self.evaluate(variables)? {
+            Value::Bool(holds) => Ok(holds),
+            other => Err(mistyped(&other, "true or false")),
+        }
     }
 
     /// Evaluates a rule whose value is a string.
     pub fn text(&self, variables: &Variables) -> Result<String, Failure> {
-        self.evaluate(variables, "a string", |value| value.downcast_ref::<CelString>().map(|it| it.inner().to_owned()))
+        match self.evaluate(variables)? {
+            Value::String(text) => Ok(text.to_string()),
+            other => Err(mistyped(&other, "a string")),
+        }
     }
 
-    fn evaluate<T>(&self, variables: &Variables, wanted: &str, read: fn(&dyn Val) -> Option<T>) -> Result<T, Failure> {
+    fn evaluate(&self, variables: &Variables) -> Result<Value, Failure> {
         let bindings = Bindings { variables, patterns: &self.0.patterns };
         let mut context = Context::with_env(LIBRARY.clone());
         context.set_variable_resolver(&bindings);
         let work = || {
             budget::spend(self.0.steps);
-            let value = resolve(&self.0.expression, &context)?;
-            let mistyped = || Failure::Error(format!("its value is of type {}, not {wanted}", value.get_type().name()));
-            read(value.as_ref()).ok_or_else(mistyped)
+            // `resolve_val` would be inlined here, where a debug build gives each level 34 KB of stack.
+            context.resolve(&self.0.expression).map_err(|error| Failure::Error(shortened(&describe(&error))))
         };
         match catch_unwind(AssertUnwindSafe(|| ONE_RULE.run(work))) {
             Ok(outcome) => outcome.unwrap_or(Err(Failure::TooCostly)),
@@ -112,8 +116,8 @@ impl Program {
     }
 }
 
-fn resolve<'e, 'v>(expression: &'e IdedExpr, context: &'e Context<'_, 'v>) -> Result<CowVal<'e, 'v>, Failure> {
-    cel::Value::resolve_val(expression, context).map_err(|error| Failure::Error(shortened(&describe(&error))))
+fn mistyped(value: &Value, wanted: &str) -> Failure {
+    Failure::Error(format!("its value is of type {}, not {wanted}", value.type_of()))
 }
 
 struct Bindings<'a, 'v> {
