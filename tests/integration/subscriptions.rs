@@ -278,7 +278,7 @@ async fn two_teams_deploy_one_stack_to_groups_of_one_name() {
     cli(&other, "pay-2", "stack apply s -g g1 -f s.yaml --yes").await;
     assert!(cli(&pay, "pay", "stack apply s -g g1 -f s.yaml --yes").await.contains("No changes."));
     assert!(!cli(&pay, "pay", "stack list -A").await.contains("pay-2"));
-    cli(&pay, "pay", "stack destroy s -g g1 --yes --allow-removal orders").await;
+    cli(&pay, "pay", "stack destroy s -g g1 --yes --allow-removal db").await;
     assert!(pay.all(format!("{P}/resources")).await.is_empty());
     assert_eq!(texts(&other.all(format!("{P}/resources")).await, "name"), ["orders", "shop"]);
 }
