@@ -15,13 +15,19 @@ pub mod costs;
 #[cfg(feature = "schema")]
 pub mod explain;
 #[cfg(feature = "schema")]
+mod extensions;
+#[cfg(feature = "schema")]
 pub mod faults;
 #[cfg(feature = "schema")]
 pub mod fields;
 #[cfg(feature = "schema")]
+mod formats;
+#[cfg(feature = "schema")]
 mod metered;
 #[cfg(feature = "schema")]
 mod ratchet;
+#[cfg(feature = "schema")]
+mod rules;
 #[cfg(feature = "schema")]
 pub mod sent;
 #[cfg(feature = "stack")]
@@ -34,3 +40,9 @@ mod validator;
 pub use subschemas::each_subschema;
 #[cfg(feature = "schema")]
 pub use validator::Schema;
+
+pub const VALIDATIONS: &str = "x-kubernetes-validations";
+/// Holds the `apiVersion`, the `kind` and the rules at the root of the CustomResourceDefinition that a schema is from.
+pub const OBJECT: &str = "x-ucp-object";
+/// Says that `status` is a field like any other, since a CustomResourceDefinition has one in its `spec`.
+pub const WRITABLE_STATUS: &str = "x-ucp-writable-status";

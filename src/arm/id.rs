@@ -103,6 +103,17 @@ impl Path {
         if self.is_in_subscriptions() { &self.text[first(&self.text, 3).len()..] } else { &self.text }
     }
 
+    /// What follows the last keyword `providers`, in lower case.
+    pub fn after_providers(&self) -> Option<&str> {
+        let (before, last) = self.key.rsplit_once("/providers/")?;
+        if let Some((_, between)) = before.rsplit_once("/providers/")
+            && names_type(&between.split('/').collect::<Vec<_>>(), last.split('/').next())
+        {
+            return Some(&self.key[before.len() - between.len()..]);
+        }
+        Some(last)
+    }
+
     /// The ID made of the first `segments` segments of the key.
     pub fn id_of_first(&self, segments: usize) -> Result<ResourceId, ApiError> {
         first(&self.text, segments).parse()
@@ -168,6 +179,13 @@ fn ends_of_segments(key: &str) -> [u16; MAX_SEGMENTS + 1] {
     ends
 }
 
+/// Whether a segment `providers` is the name of a type, given those since the keyword, and the one after it.
+fn names_type(before: &[&str], next: Option<&str>) -> bool {
+    // Such a path could be taken for a route of `ucp`'s own.
+    let is_ambiguous = next.is_some_and(|next| next.starts_with("system.") || next.starts_with("microsoft."));
+    !is_ambiguous && matches!(before, [_] | ["system.resources", "resourceproviders", _, "resourcetypes"])
+}
+
 impl TryFrom<Path> for ResourceId {
     type Error = ApiError;
 
@@ -206,6 +224,9 @@ impl TryFrom<Path> for ResourceId {
         let mut scope = parts.len();
         for at in (0..parts.len()).filter(|at| parts[*at] == "providers") {
             let is_first = scope == parts.len();
+            if !is_first && names_type(&parts[scope + 1..at], parts.get(at + 1).copied()) {
+                continue;
+            }
             let in_turn = if is_first { at == root } else { at >= scope + 4 && (at - root) % 2 == 0 };
             let has_type = at + 2 < parts.len();
             if !in_turn || !has_type {

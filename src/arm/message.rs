@@ -71,6 +71,15 @@ pub fn parse_unambiguous(body: &[u8]) -> Result<serde_json::Value, ApiError> {
     Ok(value)
 }
 
+/// The same for a body that is to be stored, and so must come back as it was sent.
+pub fn parse_exact(body: &[u8]) -> Result<serde_json::Value, ApiError> {
+    let value = parse_unambiguous(body)?;
+    if super::unambiguous::has_oversized_integer(body) {
+        return Err(invalid("An integer has more than 64 bits, and would lose digits. Send it as a string."));
+    }
+    Ok(value)
+}
+
 /// Gives a part of a request body, found at `path`, its type.
 pub fn convert<T: DeserializeOwned>(value: serde_json::Value, path: &str) -> Result<T, ApiError> {
     serde_path_to_error::deserialize(value).map_err(|error| misfit(path, &error))

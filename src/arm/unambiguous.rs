@@ -7,6 +7,27 @@ use serde::{Deserialize, Deserializer};
 use serde_json::map::Entry;
 use serde_json::{Map, Value};
 
+/// Whether valid JSON has an integer that a [`Value`] would round.
+pub fn has_oversized_integer(json: &[u8]) -> bool {
+    const LONGEST_SAFE: usize = 18;
+    let mut is_in_string = false;
+    let mut is_escaped = false;
+    let is_separator = |byte: &u8| {
+        if *byte == b'"' && !is_escaped {
+            is_in_string = !is_in_string;
+        }
+        is_escaped = *byte == b'\\' && !is_escaped;
+        is_in_string || !(byte.is_ascii_digit() || b"+-.eE".contains(byte))
+    };
+    let long = json.split(is_separator).filter(|number| number.len() > LONGEST_SAFE);
+    let mut integers = long.filter_map(|number| str::from_utf8(number).ok()).filter(|it| !it.contains(['.', 'e', 'E']));
+    integers.any(|integer| {
+        // Some encoders write a large float without an exponent.
+        let is_float = integer.parse::<f64>().is_ok_and(|float| float.to_string() == integer);
+        integer.parse::<i64>().is_err() && integer.parse::<u64>().is_err() && !is_float
+    })
+}
+
 /// JSON in which no object has a name twice. Parsers disagree on which of the two counts.
 pub struct Unambiguous(pub Value);
 

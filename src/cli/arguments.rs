@@ -93,7 +93,10 @@ pub fn group_name(id: &ResourceId) -> Option<String> {
 
 /// An ID without its plane and keywords.
 pub fn short(id: &ResourceId) -> String {
-    let inside = id.as_str()[id.nearest_scope().as_str().len()..].replace("/providers/", "/");
+    let segments: Vec<_> = id.as_str()[id.nearest_scope().as_str().len()..].split('/').collect();
+    // A type may be called `providers` too, and then it follows a namespace.
+    let is_keyword = |at: usize| segments[at] == "providers" && (at < 2 || segments[at - 2] != "providers");
+    let inside = (0..segments.len()).filter(|at| !is_keyword(*at)).map(|at| segments[at]).collect::<Vec<_>>().join("/");
     match (group_name(id), id.subscription_name()) {
         (Some(group), _) => group + &inside,
         (None, Some(subscription)) => format!("(subscription {subscription}){inside}"),

@@ -165,9 +165,6 @@ impl Register {
                 several => manifest.at_each(several.to_vec()),
             };
             manifest.token = token.clone();
-            if has_cel_rules(&manifest) {
-                note("The CEL rules in x-kubernetes-validations are kept, but not enforced.");
-            }
             let withdrawals = client.withdrawals(&manifest).await?;
             if output.is_dry_run {
                 self.rehearse(client, &manifest).await?;
@@ -340,11 +337,6 @@ async fn serve_terraform(context: &Context, config: &Path, log: Log) -> anyhow::
     stop.await;
     provider.stop().await;
     Ok(())
-}
-
-fn has_cel_rules(manifest: &Manifest) -> bool {
-    let mut versions = manifest.types.values().flat_map(|declared| declared.api_versions.values());
-    versions.any(|version| json!(version.schema).to_string().contains("x-kubernetes-validations"))
 }
 
 fn describe_sweep(findings: &Value) -> String {

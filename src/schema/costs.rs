@@ -86,6 +86,10 @@ impl Costs {
                 ("pattern", Value::String(pattern)) => {
                     self.string_states = self.string_states.max(self.add_pattern(pattern, patterns));
                 }
+                // A rule is kept compiled, with any patterns that it has.
+                ("rule" | "messageExpression", Value::String(rule)) => {
+                    self.add_pattern(rule, patterns);
+                }
                 ("patternProperties", Value::Object(patterned)) => {
                     let each = patterned.keys().map(|pattern| self.add_pattern(pattern, patterns));
                     let together = each.fold(0, usize::saturating_add);

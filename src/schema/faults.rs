@@ -16,6 +16,8 @@ const MAX_CHOICES: usize = 50;
 pub enum Cause {
     Missing,
     Unknown,
+    /// It differs from a declared name only in letter case.
+    Misspelled,
     Misfit,
 }
 

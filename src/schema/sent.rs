@@ -14,7 +14,9 @@ use crate::sdk::resource::STATE;
 const BASE_PROPERTIES: [&str; 5] = ["application", "environment", "connections", "codeReference", "status"];
 
 /// The `properties` of a PUT or PATCH.
-pub struct Sent {
+pub struct Sent<'a> {
+    /// The resource's.
+    pub name: &'a str,
     pub properties: Value,
     pub is_patch: bool,
 }
@@ -61,7 +63,8 @@ fn clients_part(rules: FieldRules, mut value: Value) -> Result<(Value, Vec<Fault
             if let Some(declared) = lookalike(schemas, name)
                 && misspelled.len() < MAX_FAULTS
             {
-                misspelled.push(Fault::misfit(step(pointer, name), format!("must be spelled {declared}")));
+                let demand = format!("must be spelled {declared}");
+                misspelled.push(Fault { pointer: step(pointer, name), cause: Cause::Misspelled, demand });
             }
             !rules.inside(schemas, Place::Field(name)).iter().any(is_read_only)
         });
@@ -70,7 +73,7 @@ fn clients_part(rules: FieldRules, mut value: Value) -> Result<(Value, Vec<Fault
     Ok((value, misspelled))
 }
 
-impl Sent {
+impl Sent<'_> {
     /// What is wrong with it. `shown` is the resource's `properties` as a GET gives them, if they were read.
     pub fn faults(&self, schema: &Schema, shown: Option<&Value>) -> Result<Vec<Fault>, ApiError> {
         let rules = schema.field_rules();
@@ -80,7 +83,7 @@ impl Sent {
         let counts = |fault: &Fault| {
             fault.cause != Cause::Missing || self.must_send(&fault.pointer, rules, &new, shown.is_some())
         };
-        faults.extend(schema.faults(&new, old.as_ref(), counts));
+        faults.extend(schema.resource_faults(self.name, &new, old.as_ref(), counts));
         Ok(faults)
     }
 

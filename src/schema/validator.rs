@@ -2,13 +2,17 @@
 
 use serde_json::{Map, Value, json};
 
+use super::OBJECT;
 use super::budget::{Budget, spend, spend_much};
 use super::chains::{self, MAX_LINKS};
 use super::costs::Costs;
+use super::extensions::{Change, Inspection, object_types};
 use super::faults::{Fault, MAX_FAULTS};
 use super::fields::{FieldRules, is_secret};
+use super::formats::FORMATS;
 use super::metered::{Metered, Pass};
 use super::ratchet::{is_inherited, same};
+use super::rules::Rules;
 use super::subschemas::each_subschema;
 use crate::arm::message::invalid;
 use crate::arm::pointer::{dotted, step};
@@ -32,6 +36,9 @@ pub struct Schema {
     root: Value,
     costs: Costs,
     validator: jsonschema::Validator<Metered>,
+    rules: Rules,
+    /// Null unless there are rules about the whole Kubernetes object.
+    object_types: Value,
 }
 
 /// Rewrites the OpenAPI 3.0 forms that Radius and Kubernetes use.
@@ -39,9 +46,14 @@ fn modernize(keywords: &mut Map<String, Value>) {
     if keywords.get("type").is_some_and(|name| name == "any") {
         keywords.remove("type");
     }
+    if keywords.get("x-kubernetes-int-or-string") == Some(&Value::Bool(true)) {
+        keywords.insert("type".into(), json!(["integer", "string"]));
+    }
     let is_nullable = keywords.get("nullable") == Some(&Value::Bool(true));
-    if is_nullable && let Some(name @ Value::String(_)) = keywords.get("type") {
-        keywords.insert("type".into(), json!([name, "null"]));
+    match keywords.get_mut("type").filter(|_| is_nullable) {
+        Some(Value::Array(names)) if !names.contains(&json!("null")) => names.push("null".into()),
+        Some(name) if name.is_string() && *name != "null" => *name = json!([name.take(), "null"]),
+        _ => {}
     }
     // Without `properties`, the validator does not say which fields are unknown.
     if keywords.get("additionalProperties") == Some(&Value::Bool(false)) {
@@ -57,6 +69,13 @@ fn modernize(keywords: &mut Map<String, Value>) {
             keywords.insert(flag.to_owned(), limit);
         }
     }
+    let (least, most) = match keywords.get("format").and_then(Value::as_str) {
+        Some("int32") => (i32::MIN.into(), i32::MAX.into()),
+        Some("int64") => (i64::MIN, i64::MAX),
+        _ => return,
+    };
+    keywords.entry("minimum").or_insert(least.into());
+    keywords.entry("maximum").or_insert(most.into());
 }
 
 /// Refuses what [`FieldRules`] could not follow, since it would then miss a default or show a secret.
@@ -119,6 +138,15 @@ fn too_costly() -> Vec<Fault> {
 impl Schema {
     /// `$ref` may point only into the schema itself; no file or URL is ever read.
     pub fn compile(schema: &Map<String, Value>) -> Result<Self, ApiError> {
+        let compiled = Self::compile_registered(schema)?;
+        match &compiled.rules.unenforceable[..] {
+            [] => Ok(compiled),
+            sentences => Err(invalid(sentences[..sentences.len().min(MAX_FAULTS)].join(" "))),
+        }
+    }
+
+    /// Passes over rules that cannot be enforced, which release 0.1.0 did not refuse.
+    pub fn compile_registered(schema: &Map<String, Value>) -> Result<Self, ApiError> {
         spend_much();
         let compiled = Budget::FULL.run(|| Self::build(schema));
         compiled.ok_or_else(|| unusable("", &"it is too costly to compile"))?
@@ -143,11 +171,8 @@ impl Schema {
         if let Some(fault) = first_fault {
             return Err(unusable("", &fault));
         }
-        // Kubernetes has a `duration` of its own, such as 30s.
-        let options = jsonschema::options_for::<Metered>()
-            .offline()
-            .should_validate_formats(true)
-            .with_format("duration", |_| true);
+        let options = jsonschema::options_for::<Metered>().offline().should_validate_formats(true);
+        let options = FORMATS.into_iter().fold(options, |options, (name, check)| options.with_format(name, check));
         let options = options.with_pattern_options(jsonschema::PatternOptions::regex());
         let validator = options.build(&root).map_err(|error| {
             let place = error.instance_path().as_str();
@@ -157,7 +182,9 @@ impl Schema {
             let types = "object, array, string, number, integer, boolean and null";
             unusable(place, &format!("{} is not one of {types}", error.instance()))
         })?;
-        Ok(Self { root, costs, validator })
+        let rules = Rules::compile(&root);
+        let object_types = if root.get(OBJECT).is_some() { object_types(&root) } else { Value::Null };
+        Ok(Self { root, costs, validator, rules, object_types })
     }
 
     /// The errors at the pointers that `count`. Each names its field below `prefix`.
@@ -168,6 +195,36 @@ impl Schema {
 
     /// The first faults that `count`, but for those that the value had when it was `old`. Run it under a budget.
     pub fn faults(&self, value: &Value, old: Option<&Value>, counts: impl Fn(&Fault) -> bool) -> Vec<Fault> {
+        let misfits = self.misfits(value, old, &counts);
+        // Rules may take the types of fields, and those that are required, for granted.
+        if !misfits.is_empty() {
+            return misfits;
+        }
+        Inspection::new(&self.rules, self.field_rules(), &counts).of_properties(Change { new: value, old })
+    }
+
+    /// The same for all the `properties` of the resource `name`.
+    pub fn resource_faults(
+        &self,
+        name: &str,
+        value: &Value,
+        old: Option<&Value>,
+        counts: impl Fn(&Fault) -> bool,
+    ) -> Vec<Fault> {
+        let faults = self.faults(value, old, &counts);
+        if !faults.is_empty() {
+            return faults;
+        }
+        let change = Change { new: value, old };
+        Inspection::new(&self.rules, self.field_rules(), &counts).of_object(name, &self.object_types, change)
+    }
+
+    /// Whether a write can be judged only together with what it changes.
+    pub fn needs_old_value(&self, is_patch: bool) -> bool {
+        if is_patch { !self.rules.is_empty() } else { self.rules.has_transitions() }
+    }
+
+    fn misfits(&self, value: &Value, old: Option<&Value>, counts: impl Fn(&Fault) -> bool) -> Vec<Fault> {
         let judging = Pass::judging(self.costs);
         if self.validator.is_valid(judging.over(value)) || old.is_some_and(|old| same(value, old)) {
             return Vec::new();

@@ -3,45 +3,28 @@
 //! A custom resource's `spec` is a resource's `properties`, and its `status` is `properties.status`. What a
 //! CRD has no place for travels in one annotation, so that an exported type comes back as it was.
 
+mod exporting;
+mod importing;
+
 use std::collections::BTreeMap;
 
 use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use self::exporting::to_kubernetes;
+use self::importing::from_kubernetes;
 use super::manifest::{Manifest, TypeManifest, VersionManifest};
+use super::resource::STATE;
 use super::summary::{ProviderSummary, TypeSummary};
-use crate::schema::each_subschema;
 
-const ANNOTATION: &str = "ucp.dev/resource-type";
 const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
-/// What a structural schema may hold, besides Kubernetes's own extensions.
-const KEYWORDS: [&str; 22] = [
-    "type",
-    "format",
-    "description",
-    "title",
-    "default",
-    "enum",
-    "example",
-    "nullable",
-    "required",
-    "properties",
-    "additionalProperties",
-    "items",
-    "pattern",
-    "minimum",
-    "maximum",
-    "multipleOf",
-    "minLength",
-    "maxLength",
-    "minItems",
-    "maxItems",
-    "minProperties",
-    "maxProperties",
-];
-/// Inlined references may multiply.
-const MAX_INLINED: usize = 2000;
+const INT_OR_STRING: &str = "x-kubernetes-int-or-string";
+const ANNOTATION: &str = "ucp.dev/resource-type";
+/// Kubernetes allows an object 256 KiB of annotations.
+const MAX_ANNOTATION_BYTES: usize = 200 << 10;
+/// Kubernetes's own groups need this annotation.
+const APPROVAL: &str = "api-approved.kubernetes.io";
 
 #[derive(Serialize, Deserialize)]
 struct Original {
@@ -52,12 +35,30 @@ struct Original {
     versions: BTreeMap<String, OriginalVersion>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct OriginalVersion {
     name: String,
-    /// Only if the CRD's schema cannot say the same.
+    /// Turns what the CRD's schema says into the type's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    schema: Option<Map<String, Value>>,
+    patch: Option<json_patch::Patch>,
+    /// What release 0.1.0 wrote in place of a patch.
+    #[serde(default, skip_serializing)]
+    schema: Option<Value>,
+}
+
+impl OriginalVersion {
+    /// What the annotation says counts only as long as nobody has edited the CRD's schema.
+    fn restore(self, given: &Value, imported: Value) -> Value {
+        let patched = self.patch.and_then(|patch| {
+            let mut patched = imported.clone();
+            json_patch::patch(&mut patched, &patch).ok().map(|()| patched)
+        });
+        patched.or(self.schema).filter(|schema| to_kubernetes(schema) == *given).unwrap_or(imported)
+    }
+}
+
+fn open_object() -> Value {
+    json!({"type": "object", PRESERVE: true})
 }
 
 pub fn import(crd: Value) -> anyhow::Result<Manifest> {
@@ -89,116 +90,24 @@ pub fn import(crd: Value) -> anyhow::Result<Manifest> {
             continue;
         }
         let Some(name) = version["name"].as_str() else { bail!("a version has no name") };
-        let OriginalVersion { name, schema } =
-            original.versions.remove(name).unwrap_or(OriginalVersion { name: name.into(), schema: None });
         let given = &version["schema"]["openAPIV3Schema"];
-        // The annotation's schema counts only as long as nobody has edited the CRD's.
-        let schema = schema.filter(|schema| to_kubernetes(schema) == *given).unwrap_or_else(|| from_kubernetes(given));
+        let api_version = format!("{}/{name}", text("/spec/group")?);
+        let imported = from_kubernetes(given, &api_version, crd["spec"]["names"]["kind"].as_str().unwrap_or_default());
+        let has_state = imported["properties"].get(STATE).is_some();
+        let noted = original.versions.remove(name);
+        ensure!(
+            noted.is_some() || !has_state,
+            "spec.{STATE}: every resource has a field of this name, which no client sets"
+        );
+        let noted = noted.unwrap_or(OriginalVersion { name: name.into(), ..OriginalVersion::default() });
+        let name = noted.name.clone();
+        let schema = serde_json::from_value(noted.restore(given, imported))?;
         if version["storage"] == true {
             declared.default_api_version.get_or_insert(name.clone());
         }
         declared.api_versions.insert(name, VersionManifest { schema });
     }
     Ok(Manifest { namespace: original.namespace, types: [(original.name, declared)].into(), ..Manifest::default() })
-}
-
-fn from_kubernetes(root: &Value) -> Map<String, Value> {
-    let mut schema = root["properties"].get("spec").filter(|spec| spec.is_object()).unwrap_or(root).clone();
-    let has_spec = root["properties"].get("spec").is_some();
-    if !has_spec && let Some(Value::Object(properties)) = schema.get_mut("properties") {
-        properties.retain(|name, _| !["apiVersion", "kind", "metadata"].contains(&name.as_str()));
-    }
-    if let Some(status) = root["properties"].get("status")
-        && *status != open_object()
-        && let Some(fields) = schema.as_object_mut()
-    {
-        json_patch::merge(fields.entry("properties").or_insert(json!({})), &json!({"status": status}));
-    }
-    each_subschema(&mut schema, &mut |keywords| {
-        keywords.remove(PRESERVE);
-        if keywords.remove("x-kubernetes-int-or-string").is_some() {
-            keywords.insert("type".into(), json!(["integer", "string"]));
-        }
-    });
-    schema.as_object().cloned().unwrap_or_default()
-}
-
-fn open_object() -> Value {
-    json!({"type": "object", PRESERVE: true})
-}
-
-fn to_kubernetes(schema: &Map<String, Value>) -> Value {
-    let root = json!(schema);
-    let mut spec = structural(&root, &root, &mut Vec::new(), &mut { MAX_INLINED });
-    spec["type"] = json!("object");
-    let status = spec.get_mut("properties").and_then(|fields| fields.as_object_mut()?.remove("status"));
-    if let Some(Value::Array(required)) = spec.get_mut("required") {
-        required.retain(|name| name != "status");
-    }
-    json!({"type": "object", "properties": {"spec": spec, "status": status.unwrap_or_else(open_object)}})
-}
-
-/// The nearest schema that Kubernetes takes. It accepts at least what the original does.
-fn structural<'a>(schema: &'a Value, root: &'a Value, within: &mut Vec<&'a str>, budget: &mut usize) -> Value {
-    if let Some(target) = schema["$ref"].as_str() {
-        *budget = budget.saturating_sub(1);
-        let may_inline = *budget > 0 && !within.contains(&target);
-        let referred = match target.strip_prefix('#') {
-            Some(pointer) if may_inline => root.pointer(pointer),
-            _ => None,
-        };
-        within.push(target);
-        let inlined = referred.map_or(json!({PRESERVE: true}), |referred| structural(referred, root, within, budget));
-        within.pop();
-        return inlined;
-    }
-    let mut result = schema.as_object().cloned().unwrap_or_default();
-    result.retain(|keyword, _| KEYWORDS.contains(&keyword.as_str()) || keyword.starts_with("x-kubernetes-"));
-    let mut inner = |schema| structural(schema, root, within, budget);
-    let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
-    let named: Vec<_> = types.iter().filter_map(Value::as_str).filter(|name| !["null", "any"].contains(name)).collect();
-    let type_name = match named[..] {
-        [only] => Some(only),
-        [] if schema.get("properties").is_some() || std::ptr::eq(schema, root) => Some("object"),
-        _ => None,
-    };
-    for keyword in ["type", "properties", "additionalProperties", "items"] {
-        result.remove(keyword);
-    }
-    if let Some(name) = type_name {
-        result.insert("type".into(), json!(name));
-    }
-    if types.contains(&json!("null")) {
-        result.insert("nullable".into(), json!(true));
-    }
-    if let Some(only) = schema.get("const") {
-        result.insert("enum".into(), json!([only]));
-    }
-    let fields = schema["properties"].as_object();
-    let others = &schema["additionalProperties"];
-    let is_map = fields.is_none() && others.is_object();
-    match type_name {
-        Some("array") => {
-            result.insert("items".into(), inner(&schema["items"]));
-        }
-        Some("object") if is_map => {
-            result.insert("additionalProperties".into(), inner(others));
-        }
-        Some("object") => {
-            if let Some(fields) = fields {
-                let converted = fields.iter().map(|(name, field)| (name.clone(), inner(field))).collect();
-                result.insert("properties".into(), converted);
-            }
-            if *others != false {
-                result.insert(PRESERVE.into(), json!(true));
-            }
-        }
-        Some(_) => {}
-        None => {
-            result.insert(PRESERVE.into(), json!(true));
-        }
-    }
-    result.into()
 }
 
 /// `2025-01-01-preview` becomes `v20250101preview`.
@@ -233,10 +142,11 @@ fn export(namespace: &str, name: &str, summary: &TypeSummary) -> Value {
     let mut original = Original { namespace: namespace.into(), name: name.into(), declared, versions: BTreeMap::new() };
     let mut versions = Vec::new();
     for (name, version) in &summary.api_versions {
-        let schema = to_kubernetes(&version.schema);
-        let is_lossy = from_kubernetes(&schema) != version.schema;
-        let exact = if is_lossy { Some(version.schema.clone()) } else { None };
-        original.versions.insert(version_name(name), OriginalVersion { name: name.clone(), schema: exact });
+        let own = json!(version.schema);
+        let schema = to_kubernetes(&own);
+        let imported = from_kubernetes(&schema, &format!("{group}/{}", version_name(name)), &kind);
+        let patch = (imported != own).then(|| json_patch::diff(&imported, &own));
+        original.versions.insert(version_name(name), OriginalVersion { name: name.clone(), patch, schema: None });
         versions.push(json!({
             "name": version_name(name),
             "served": true,
@@ -245,11 +155,20 @@ fn export(namespace: &str, name: &str, summary: &TypeSummary) -> Value {
             "schema": {"openAPIV3Schema": schema},
         }));
     }
+    if json!(original).to_string().len() > MAX_ANNOTATION_BYTES {
+        original.versions.values_mut().for_each(|version| version.patch = None);
+    }
+    let mut annotations = json!({ANNOTATION: json!(original).to_string()});
+    let is_kubernetes_group =
+        ["k8s.io", "kubernetes.io"].iter().any(|own| format!(".{group}").ends_with(&format!(".{own}")));
+    if is_kubernetes_group {
+        annotations[APPROVAL] = "unapproved, exported from ucp".into();
+    }
     let names = json!({"plural": plural, "singular": kind.to_lowercase(), "kind": kind});
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{group}"), "annotations": {ANNOTATION: json!(original).to_string()}},
+        "metadata": {"name": format!("{plural}.{group}"), "annotations": annotations},
         "spec": {"group": group, "scope": "Namespaced", "names": names, "versions": versions},
     })
 }
@@ -257,8 +176,8 @@ fn export(namespace: &str, name: &str, summary: &TypeSummary) -> Value {
 impl ProviderSummary {
     /// Its types as CustomResourceDefinitions, in one YAML text.
     pub fn to_crds(&self) -> anyhow::Result<String> {
-        let crds: Vec<_> =
-            self.resource_types.iter().map(|(name, summary)| export(&self.name, name, summary)).collect();
+        let with_versions = self.resource_types.iter().filter(|(_, summary)| !summary.api_versions.is_empty());
+        let crds: Vec<_> = with_versions.map(|(name, summary)| export(&self.name, name, summary)).collect();
         Ok(serde_saphyr::to_string_multiple(&crds)?)
     }
 }

@@ -40,7 +40,7 @@ impl Version {
             // Waiting for another thread to compile it is as slow as compiling.
             spend_much();
         }
-        let compile = || Schema::compile(self.source.as_object().unwrap_or(&serde_json::Map::new()));
+        let compile = || Schema::compile_registered(self.source.as_object().unwrap_or(&serde_json::Map::new()));
         self.schema.get_or_init(compile).as_ref().map_err(Clone::clone)
     }
 }

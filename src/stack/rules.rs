@@ -102,7 +102,7 @@ impl Rules {
     }
 
     pub fn compiled(&self) -> Result<&Schema, ApiError> {
-        let compile = || Schema::compile(&self.schema.as_object().cloned().unwrap_or_default());
+        let compile = || Schema::compile_registered(&self.schema.as_object().cloned().unwrap_or_default());
         self.compiled.get_or_init(compile).as_ref().map_err(Clone::clone)
     }
 

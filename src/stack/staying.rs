@@ -1,6 +1,6 @@
 //! Planning the step of a resource that the deployment wants.
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
 use super::comparing::Difference;
@@ -12,6 +12,9 @@ use super::secrets::item_around;
 use super::template::{Rendered, text_of};
 use crate::arm::pointer::{dotted, from_dotted, touches};
 use crate::arm::{Verb, is_terminal, is_within};
+use crate::schema::budget::Budget;
+use crate::schema::faults::{Cause, Fault};
+use crate::schema::sent::Sent;
 use crate::sdk::redaction::HIDDEN;
 use crate::sdk::stack_record::Member;
 use crate::sdk::stateful::{is_retained, removal_reason};
@@ -65,21 +68,20 @@ fn had_secrets(member: Option<&Member>) -> bool {
 impl Subject<'_> {
     /// The server checks this too, but only for a caller who may write, and only once all values are known.
     fn check_schema(&self) -> anyhow::Result<()> {
-        if self.wanted.rules.keeper != Keeper::BuiltIn {
+        let Wanted { id, rules, .. } = self.wanted;
+        if rules.keeper != Keeper::BuiltIn || !rules.declared.is_validated() {
             return Ok(());
         }
-        let schema = self.wanted.rules.compiled()?;
-        let mut properties = self.body.value["properties"].clone();
-        schema.field_rules().apply_defaults(&mut properties)?;
-        // A write-only field that is left out keeps its value, so what is missing counts only for a new resource.
-        let counts = |pointer: &str| {
-            let value = properties.pointer(pointer);
-            let is_judged = value.map_or(self.live.is_null(), |value| !value.is_null());
-            let is_unknown = touches(&self.body.unknown, &format!("/properties{pointer}"));
-            is_judged && !is_within(pointer, "/status") && !is_unknown
+        let schema = rules.compiled()?;
+        let properties = self.body.value.get("properties").filter(|it| !it.is_null()).cloned().unwrap_or(json!({}));
+        let sent = Sent { name: id.name(), properties, is_patch: false };
+        let faults = Budget::FULL.run(|| sent.faults(schema, self.live.get("properties")));
+        let faults = faults.context("its properties are too costly to check against their schema")??;
+        let counts = |fault: &&Fault| {
+            let is_unknown = touches(&self.body.unknown, &format!("/properties{}", fault.pointer));
+            fault.cause != Cause::Misspelled && !is_within(&fault.pointer, "/status") && !is_unknown
         };
-        let errors = schema.errors(&properties, "properties", counts);
-        let messages: Vec<_> = errors.into_iter().map(|error| error.message).collect();
+        let messages: Vec<_> = faults.iter().filter(counts).map(|fault| fault.detail("properties").message).collect();
         ensure!(messages.is_empty(), "{}", messages.join("; "));
         Ok(())
     }

@@ -14,6 +14,7 @@ mod budgets;
 mod cli;
 mod cli_changes;
 mod console;
+mod crds;
 mod databases;
 mod deployments;
 mod dry_runs;

@@ -13,6 +13,8 @@ fn id(rest: &str) -> ResourceId {
 fn each_form_has_its_type_and_parent() {
     for (rest, resource_type, parent) in [
         ("/providers/A.B/carts", "A.B/carts", ""),
+        ("/providers/A.B/providers/p", "A.B/providers", ""),
+        ("/providers/A.B/providers/p/providers/C.D/locks/l", "C.D/locks", "/providers/A.B/providers/p"),
         ("/providers/A.B/carts/c", "A.B/carts", ""),
         ("/providers/A.B/carts/c/items", "A.B/carts/items", "/providers/A.B/carts/c"),
         ("/providers/A.B/carts/c/items/i/", "A.B/carts/items", "/providers/A.B/carts/c"),

@@ -105,7 +105,7 @@ impl Request {
             return Err(ApiError::not_found(&self.id));
         }
         self.check(current)?;
-        let Body { location, tags, properties, others } = message::parse(&self.body)?;
+        let Body { location, tags, properties, others } = message::convert(message::parse_exact(&self.body)?, "")?;
         // A misspelled `properties` would otherwise wipe them.
         if let Some(unknown) = others.keys().find(|name| !IGNORED.contains(&name.as_str())) {
             return Err(message::invalid(format!(

@@ -258,7 +258,7 @@ impl Destination {
     pub fn of(method: &Method, path: Path, based: bool) -> Result<Self, ApiError> {
         let key = path.key();
         if key.starts_with("/planes/radius/")
-            && let Some((_, last)) = key.rsplit_once("/providers/")
+            && let Some(last) = path.after_providers()
             && last.split_once('/').is_some_and(|(namespace, _)| !is_reserved_namespace(namespace))
             && !azure::has_route(method, key, last)
         {

@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::arm::ApiError;
 use crate::arm::message::invalid;
 use crate::arm::pointer::{dotted, insert, names, remove, step};
+use crate::schema::WRITABLE_STATUS;
 use crate::schema::budget::spend;
 use crate::schema::faults::{Cause, Fault, refuse};
 use crate::sdk::registration::ApiVersion;
@@ -79,12 +80,16 @@ impl Versions {
     /// the status, write-only fields that it left out, and fields that only another version declares.
     pub fn complete(
         &self,
+        name: &str,
         written: &mut Properties,
         stored: Option<&Properties>,
         keeps_secrets: bool,
     ) -> Result<(), ApiError> {
         let state = written.remove(STATE);
-        written.remove("status");
+        let is_reported = |pointer: &str| is_status(pointer) && !self.has_writable_status();
+        if !self.has_writable_status() {
+            drop_status(written, stored)?;
+        }
         let mut value = Value::Object(std::mem::take(written));
         if let Some(asked) = &self.asked {
             asked.field_rules().drop_nulls(&mut value);
@@ -109,14 +114,16 @@ impl Versions {
             }
             asked.field_rules().apply_defaults(&mut value)?;
             if self.is_enforced {
-                let old = written_part(&stored, &foreign_pointers, asked)?;
-                refuse(&asked.schema()?.faults(&value, old.as_ref(), |fault| !is_status(&fault.pointer)))?;
+                let old = self.written_part(&stored, &foreign_pointers, asked)?;
+                refuse(
+                    &asked.schema()?.resource_faults(name, &value, old.as_ref(), |fault| !is_reported(&fault.pointer)),
+                )?;
             }
         }
         for field in &foreign {
             insert(&mut value, &field.pointer, field.value.clone());
         }
-        if let Some(status) = stored.get("status") {
+        if let Some(status) = stored.get("status").filter(|_| !self.has_writable_status()) {
             insert(&mut value, "/status", status.clone());
         }
         *written = into_properties(value);
@@ -140,26 +147,65 @@ impl Versions {
         others.iter().filter(is_outermost).cloned().collect()
     }
 
-    /// Checks `status` alone, since the rest may have been written under an older schema.
-    pub fn check_status(&self, properties: &Properties) -> Result<(), ApiError> {
-        let Some(asked) = self.asked.as_ref().filter(|_| self.is_enforced) else { return Ok(()) };
-        let value = Value::Object(properties.clone());
-        // Any type may have a status, declared or not.
-        let is_undeclared = |fault: &Fault| fault.cause == Cause::Unknown && fault.pointer == "/status";
-        refuse(&asked.schema()?.faults(&value, None, |fault| is_status(&fault.pointer) && !is_undeclared(fault)))
+    pub fn has_writable_status(&self) -> bool {
+        self.asked.as_ref().is_some_and(|asked| asked.field_rules().0[WRITABLE_STATUS] == true)
+    }
+
+    /// Sets what an operator reports. Only that is checked, since the rest may have been written under an older schema.
+    pub fn set_status(&self, properties: &mut Properties, status: Value) -> Result<(), ApiError> {
+        if self.has_writable_status() {
+            return Err(invalid("This type's clients write its status, so an operator cannot.").about("status"));
+        }
+        let old = Value::Object(properties.clone());
+        let mut new = old.clone();
+        new["status"] = status;
+        if let Some(asked) = &self.asked {
+            asked.field_rules().drop_nulls(&mut new);
+            asked.field_rules().apply_defaults(&mut new)?;
+            // Any type may have a status, declared or not.
+            let is_undeclared = |fault: &Fault| fault.cause == Cause::Unknown && fault.pointer == "/status";
+            let counts = |fault: &Fault| is_status(&fault.pointer) && !is_undeclared(fault);
+            if self.is_enforced {
+                refuse(&asked.schema()?.faults(&new, Some(&old), counts))?;
+            }
+        }
+        match into_properties(new).remove("status") {
+            Some(status) => properties.insert("status".into(), status),
+            None => properties.remove("status"),
+        };
+        Ok(())
+    }
+
+    /// What a client would have to write in `version` to get `stored`, if anything is stored.
+    fn written_part(&self, stored: &Value, foreign: &[String], version: &Version) -> Result<Option<Value>, ApiError> {
+        if stored.is_null() {
+            return Ok(None);
+        }
+        let mut written = stored.clone();
+        remove(&mut written, &step("", STATE));
+        if !self.has_writable_status() {
+            remove(&mut written, "/status");
+        }
+        for pointer in foreign {
+            remove(&mut written, pointer);
+        }
+        version.field_rules().apply_defaults(&mut written)?;
+        Ok(Some(written))
     }
 }
 
-/// What a client would have to write in this version to get `stored`, if anything is stored.
-fn written_part(stored: &Value, foreign_pointers: &[String], version: &Version) -> Result<Option<Value>, ApiError> {
-    let Value::Object(stored) = stored else { return Ok(None) };
-    let written = stored.iter().filter(|(name, _)| *name != STATE && *name != "status");
-    let mut written = written.map(|(name, value)| (name.clone(), value.clone())).collect();
-    for pointer in foreign_pointers {
-        remove(&mut written, pointer);
+/// A client may send back a status that it has read, or the empty one of a manifest. A plain value where no operator
+/// has reported any is meant to be stored, and is not dropped in silence.
+fn drop_status(written: &mut Properties, stored: Option<&Properties>) -> Result<(), ApiError> {
+    let is_plain = written.remove("status").is_some_and(|status| !status.is_object() && !status.is_null());
+    let has_status = stored.is_some_and(|stored| stored.contains_key("status"));
+    if is_plain && !has_status {
+        return refuse(&[Fault::misfit(
+            "/status",
+            "is set only by the action updateStatus; give your field another name",
+        )]);
     }
-    version.field_rules().apply_defaults(&mut written)?;
-    Ok(Some(written))
+    Ok(())
 }
 
 fn is_status(pointer: &str) -> bool {

@@ -75,8 +75,7 @@ fn update_status(update: StatusUpdate, versions: &Versions, resource: &mut Resou
         return Err(ApiError::conflict("GenerationChanged", message));
     }
     if let Some(status) = update.status {
-        resource.properties.insert("status".into(), status);
-        versions.check_status(&resource.properties)?;
+        versions.set_status(&mut resource.properties, status)?;
     }
     match update.provisioning_state {
         Some(Outcome::Succeeded) if resource.deletion_time.is_some() => return Err(being_deleted(&resource.id)),
@@ -167,8 +166,15 @@ impl Provider for Writing {
                 return Err(being_deleted(&request.id));
             }
             let mut next = request.apply(current)?;
-            versions.complete(&mut next.properties, current.map(|current| &current.properties), !request.is_patch())?;
+            let stored = current.map(|current| &current.properties);
+            versions.complete(request.id.name(), &mut next.properties, stored, !request.is_patch())?;
             next.count_generation(current);
+            if let Some(current) = current
+                && versions.has_writable_status()
+                && current.properties.get("status") != next.properties.get("status")
+            {
+                next.generation = current.generation + 1;
+            }
             let is_done = current.is_some_and(|it| it.generation == next.generation && it.state() == "Succeeded");
             if !is_done && self.is_completed_by_operator(&request.id) {
                 next.set_state(if current.is_some() { "Updating" } else { "Accepted" });

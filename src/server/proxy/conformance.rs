@@ -50,33 +50,49 @@ pub(super) async fn check(proxy: &Proxy, call: &Call, write: &Write) -> Result<C
     }
 }
 
-/// The provider is asked for the resource only if the body does not pass by itself.
-async fn judge(proxy: &Proxy, call: &Call, write: &Write, version: Arc<Record>) -> Result<(), ApiError> {
-    let Err(refusal) = refuse(&faults(proxy, call, write, version.clone(), None).await?) else { return Ok(()) };
-    let Ok(Some(shown)) = shown(proxy, write).await else { return Err(refusal) };
-    refuse(&faults(proxy, call, write, version, Some(shown)).await?)
+#[derive(Default)]
+struct Finding {
+    faults: Vec<Fault>,
+    needs_old_value: bool,
 }
 
-async fn faults(
+/// The provider is asked for the resource only if the body does not pass by itself, or a rule compares the two.
+async fn judge(proxy: &Proxy, call: &Call, write: &Write, version: Arc<Record>) -> Result<(), ApiError> {
+    let alone = examine(proxy, call, write, version.clone(), None).await?;
+    if alone.faults.is_empty() && !alone.needs_old_value {
+        return Ok(());
+    }
+    match shown(proxy, write).await {
+        Ok(Some(shown)) => refuse(&examine(proxy, call, write, version, Some(shown)).await?.faults),
+        Err(unreadable) if alone.needs_old_value => Err(unreadable),
+        _ => refuse(&alone.faults),
+    }
+}
+
+async fn examine(
     proxy: &Proxy,
     call: &Call,
     write: &Write,
     version: Arc<Record>,
     shown: Option<Bytes>,
-) -> Result<Vec<Fault>, ApiError> {
+) -> Result<Finding, ApiError> {
+    let id = write.resource.clone();
     let schemas = proxy.schemas.clone();
     let body = call.body.clone();
     let is_patch = write.intent.verb == Verb::Patch;
     let bytes = body.len() + shown.as_ref().map_or(0, Bytes::len);
     let work = move || {
-        let Some(declared) = version.properties::<ApiVersion>() else { return Ok(Vec::new()) };
+        let Some(declared) = version.properties::<ApiVersion>() else { return Ok(Finding::default()) };
         let properties = match properties_of(&body)? {
             Some(properties) => properties,
-            None if is_patch => return Ok(Vec::new()),
+            None if is_patch => return Ok(Finding::default()),
             None => json!({}),
         };
         let shown = shown.as_deref().map(|shown| properties_of(shown).ok().flatten().unwrap_or_else(|| json!({})));
-        Sent { properties, is_patch }.faults(schemas.version(&version, declared).schema()?, shown.as_ref())
+        let compiled = schemas.version(&version, declared);
+        let schema = compiled.schema()?;
+        let faults = Sent { name: id.name(), properties, is_patch }.faults(schema, shown.as_ref())?;
+        Ok(Finding { faults, needs_old_value: schema.needs_old_value(is_patch) })
     };
     compute::run(&write.share, bytes, work).await
 }
