@@ -6,6 +6,7 @@
 mod costs;
 mod library;
 mod lists;
+mod named_formats;
 mod patterns;
 mod quantities;
 mod rewriting;

@@ -2,12 +2,12 @@
 
 use std::net::IpAddr;
 
-type Check = fn(&str) -> bool;
+pub type Check = fn(&str) -> bool;
 
 pub const FORMATS: [(&str, Check); 6] = [
     ("byte", is_base64),
     ("cidr", is_cidr),
-    ("datetime", |text| text.parse::<jiff::Timestamp>().is_ok()),
+    ("datetime", is_date_time),
     ("duration", is_duration),
     ("mac", is_mac),
     (REQUEST_URI, is_request_uri),
@@ -15,7 +15,11 @@ pub const FORMATS: [(&str, Check); 6] = [
 /// What Kubernetes means by `uri`.
 const REQUEST_URI: &str = "request-uri";
 
-fn is_base64(text: &str) -> bool {
+pub fn is_date_time(text: &str) -> bool {
+    text.parse::<jiff::Timestamp>().is_ok()
+}
+
+pub fn is_base64(text: &str) -> bool {
     let digits = text.trim_end_matches('=');
     let is_digit = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'+' || byte == b'/';
     text.len().is_multiple_of(4) && text.len() - digits.len() <= 2 && digits.bytes().all(is_digit)
@@ -50,7 +54,7 @@ fn is_mac(text: &str) -> bool {
     [(':', 2), ('-', 2), ('.', 4)].into_iter().any(is_split_at)
 }
 
-fn is_request_uri(text: &str) -> bool {
+pub fn is_request_uri(text: &str) -> bool {
     let is_printable = !text.contains(|c: char| c.is_ascii_control());
     is_printable && (text.starts_with('/') || (!text.starts_with(' ') && url::Url::parse(text).is_ok()))
 }

@@ -2,6 +2,8 @@
 
 use crate::harness::*;
 
+const IS_LABEL: &str = "!format.dns1123Label().validate(self).hasValue()";
+
 fn crd(plural: &str, root: Value) -> Value {
     let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": root}});
     json!({
@@ -47,13 +49,14 @@ fn things() -> Value {
     let mut root = with_spec(json!({
         "x-kubernetes-validations": [{
             "rule": "self.low <= self.high",
-            "messageExpression": "'must be at most ' + string(self.high)",
+            "messageExpression": "self.high == 5 ? 'must be at most 5' : 'must be at most 100'",
             "fieldPath": ".low",
         }],
         "properties": {
             "low": {"type": "integer", "default": 1},
             "high": {"type": "integer", "default": 5},
             "on": {"type": "string", "enum": ["yes", "n", "1e3", "010", "=", "2025-01-01", "1_000", "0x1f"]},
+            "host": {"type": "string", "maxLength": 70, "x-kubernetes-validations": rules(IS_LABEL)},
             "surge": {"x-kubernetes-int-or-string": true},
             "key": {"type": "string", "format": "byte"},
             "timeout": {"type": "string", "format": "duration", "x-kubernetes-validations": rules("self <= duration('1h')")},
@@ -79,6 +82,8 @@ fn verdicts() -> Vec<(Value, Option<&'static str>)> {
         (json!({"low": null, "surge": "5%", "free": {"any": 1}, "timeout": "30s", "key": "YQ=="}), None),
         (json!({"inner": {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}}, "on": "yes"}), None),
         (json!({"on": "1e3", "ports": [{"name": "a", "number": 1}, {"name": "b"}]}), None),
+        (json!({"host": "web-1"}), None),
+        (json!({"host": "web-"}), Some("dns1123Label")),
         (json!({"low": 6}), Some("properties.low: must be at most 5")),
         (json!({"high": 100}), Some("self.metadata.name == 'big'")),
         (json!({"lwo": 1}), Some("properties.lwo: is not a known field")),

@@ -5,13 +5,13 @@ use std::sync::{Arc, LazyLock};
 use cel::common::value::CowVal;
 use cel::{DeclarationError, Env, ExecutionError, extensions};
 
-use super::{costs, lists, patterns, quantities, urls};
+use super::{costs, lists, named_formats, patterns, quantities, urls};
 
 pub type Arguments<'b, 'v> = Vec<CowVal<'b, 'v>>;
 pub type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
 type Extension = fn(&mut Env) -> Result<(), DeclarationError>;
 
-const EXTENSIONS: [Extension; 13] = [
+const EXTENSIONS: [Extension; 14] = [
     extensions::bindings,
     extensions::encoders,
     extensions::lists,
@@ -22,6 +22,7 @@ const EXTENSIONS: [Extension; 13] = [
     extensions::two_var_comprehensions,
     costs::declare,
     lists::declare,
+    named_formats::declare,
     patterns::declare,
     quantities::declare,
     urls::declare,
