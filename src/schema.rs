@@ -10,6 +10,8 @@ pub mod budget;
 pub mod cel;
 #[cfg(feature = "schema")]
 mod chains;
+#[cfg(feature = "server")]
+pub mod components;
 #[cfg(feature = "schema")]
 pub mod costs;
 #[cfg(feature = "schema")]

@@ -26,6 +26,13 @@ pub enum Command {
     List,
     /// Show a provider's types; with -o crd, as CustomResourceDefinitions
     Show { namespace: String },
+    /// Print an OpenAPI document of a provider's types, to generate a client from
+    Openapi {
+        namespace: String,
+        /// Only the types that have this version [default: each type's default version, or its newest]
+        #[arg(long, value_name = "VERSION")]
+        api_version: Option<String>,
+    },
     /// Delete the registration of a provider, or of one type, that has no resources
     Delete {
         #[arg(value_name = "NAMESPACE[/TYPE]")]
@@ -130,6 +137,9 @@ impl Command {
             Self::Check(command) => command.run(context).await,
             Self::List => list(context).await,
             Self::Show { namespace } => show(context, &namespace).await,
+            Self::Openapi { namespace, api_version } => {
+                super::output::json(&context.client.provider_openapi(&namespace, api_version.as_deref()).await?)
+            }
             Self::Delete { name, yes: _ } => delete(context, &name).await,
             Self::Terraform { config, log } => serve_terraform(context, &config, *log).await,
         }

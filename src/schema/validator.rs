@@ -42,7 +42,7 @@ pub struct Schema {
 }
 
 /// Rewrites the OpenAPI 3.0 forms that Radius and Kubernetes use.
-fn modernize(keywords: &mut Map<String, Value>) {
+pub(super) fn modernize(keywords: &mut Map<String, Value>) {
     if keywords.get("type").is_some_and(|name| name == "any") {
         keywords.remove("type");
     }

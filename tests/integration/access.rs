@@ -104,7 +104,9 @@ async fn every_route_answers_every_role_as_reviewed_and_as_documented() {
             };
             let answer = caller.call(method, &target, body).await;
             assert!(answer.status < 500, "{method} {target}: {answer:?}");
-            let response = &operation["responses"][if answer.status < 300 { "2XX" } else { "default" }];
+            let responses = &operation["responses"];
+            let range = if answer.status < 300 { "2XX" } else { "default" };
+            let response = responses.get(answer.status.to_string()).unwrap_or(&responses[range]);
             if let Some(schema) =
                 response.pointer("/content/application~1json/schema").filter(|_| !answer.text.is_empty())
             {

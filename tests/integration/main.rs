@@ -29,6 +29,7 @@ mod kit;
 mod leases;
 mod limits;
 mod login;
+mod openapi;
 mod operators;
 mod packages;
 mod peers;

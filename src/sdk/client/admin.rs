@@ -27,6 +27,13 @@ impl Client {
         found(self.call(Method::GET, &id.url_path(), None).await)
     }
 
+    /// An OpenAPI document of a provider's types: those that have `version`, or else each in its default version.
+    pub async fn provider_openapi(&self, namespace: &str, version: Option<&str>) -> Result<Value, Error> {
+        let pairs = version.map(|version| ("version", version));
+        let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+        self.call(Method::GET, &format!("{}/openapi?{query}", self.registration(namespace)?.url_path()), None).await
+    }
+
     /// Creates or replaces a record.
     pub async fn put_record(&self, id: &ResourceId, properties: Value) -> Result<Value, Error> {
         self.call(Method::PUT, &id.url_path(), Some(&json!({"location": "global", "properties": properties}))).await

@@ -1,4 +1,6 @@
-//! Providers' summaries and icons.
+//! Providers' summaries, icons and OpenAPI documents.
+
+mod document;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -13,6 +15,7 @@ use crate::arm::message::{self, Reply, set};
 use crate::arm::{ApiError, OperationStatus, Page, ResourceId};
 use crate::sdk::registration::{ApiVersion, ResourceType, ServedBy};
 use crate::sdk::summary::{Health, LocationSummary};
+use crate::server::compute;
 use crate::server::jobs::sweep::Sweep;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::properties::Location;
@@ -154,6 +157,17 @@ pub async fn get(proxy: &Proxy, call: &Call, id: &ResourceId) -> Result<Reply, A
     let record = record.ok_or_else(|| ApiError::not_found(format!("The provider '{}'", id.name())))?;
     let with_icons = call.query().flag("includeIcons")? == Some(true);
     reply(summarize(proxy, call, &record.id, with_icons).await?).await
+}
+
+pub async fn openapi(store: &Store, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
+    store.refresh().await?;
+    let version = call.query().get("version")?;
+    let registration = {
+        let catalog = store.catalog();
+        admit(call, &catalog, id)?;
+        document::Registration::of(&catalog, id, version.as_deref())?
+    };
+    compute::run(call.caller.identity(), usize::MAX, move || Ok(message::ok(&registration.document()))).await
 }
 
 pub async fn icon(store: &Store, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {

@@ -39,7 +39,7 @@ function failure({ provisioningError, error, properties }) {
 
 /** @param {View} view @param {AbortSignal} signal */
 async function fromProvider(view, signal) {
-  const [namespace = "", type = ""] = view.name.split("/providers/").pop()?.split("/") ?? [];
+  const [namespace = "", type = ""] = view.name.match(/.*\/providers\/([^/]+\.[^/]+\/.*)/)?.[1]?.split("/") ?? [];
   /** @type {import("./api.js").Provider} */
   const { resourceTypes } = await get(`${path(view.plane)}/providers/${encodeURIComponent(namespace)}`, signal);
   const declared = Object.entries(resourceTypes).find(([name]) => name.toLowerCase() === type.toLowerCase())?.[1];

@@ -143,6 +143,7 @@ impl Handlers {
             Endpoint::HoldLease => leases::hold(store, &call, &owner()?).await?,
             Endpoint::Summaries => providers::list(proxy, &call, &plane()?).await?,
             Endpoint::Summary => providers::get(proxy, &call, &registration(&plane()?, path)?).await?,
+            Endpoint::ProviderOpenApi => providers::openapi(store, &call, &owner()?).await?,
             Endpoint::Icon => providers::icon(store, &call, &id()?).await?,
             Endpoint::Sync => sync::request(store, &call, &owner()?).await?,
             Endpoint::ForgetProvider => repair::forget_provider(store, &call, &owner()?).await?,

@@ -1,5 +1,9 @@
 //! The OpenAPI document: the table of routes, with what `openapi.yaml` says about each endpoint.
 
+mod names;
+
+use std::collections::HashMap;
+
 use serde_json::{Map, Value, json};
 
 use super::routes::{Endpoint, GROUP, PLANE, ROUTES, SUBSCRIPTION, SUBSCRIPTION_GROUP};
@@ -12,14 +16,43 @@ fn reference(name: &str) -> Value {
     json!({"$ref": format!("#/components/schemas/{name}")})
 }
 
-/// The schema of a record of this kind, in a request or a response.
-fn record(kind: Kind) -> Value {
-    json!({"allOf": [reference("Record"), {"properties": {"properties": reference(&format!("{kind:?}"))}}]})
+/// A schema that adds to the one that it refers to, as one whole. Generators lose what stands beside a `$ref`.
+fn flattened(schema: &Value, schemas: &Value) -> Value {
+    let mut additions = schema.clone();
+    let target = additions.as_object_mut().and_then(|keywords| keywords.remove("$ref")).unwrap_or_default();
+    let Some(base) = target.as_str().and_then(|target| target.rsplit('/').next()) else { return additions };
+    let mut whole = schemas[base].clone();
+    let required = [&whole, &additions].map(|part| part["required"].as_array().cloned().unwrap_or_default()).concat();
+    json_patch::merge(&mut whole, &additions);
+    if !required.is_empty() {
+        whole["required"] = required.into();
+    }
+    whole
 }
 
-fn describe(endpoint: Endpoint, method: &str, described: &Value) -> Value {
+/// Moves the bodies of an operation among the named `schemas`, so that a client has one class for all scopes.
+fn name_bodies(description: &mut Value, schemas: &mut Value) {
+    let action = description["name"].as_str().unwrap_or_default().to_owned();
+    for (part, suffix) in [("request", "Request"), ("response", "Response"), ("error", "Error")] {
+        let Some(Value::Object(keywords)) = description.get(part) else { continue };
+        let is_named = keywords.len() == 1 && keywords.contains_key("$ref");
+        if !is_named {
+            let name = format!("{action}{suffix}");
+            schemas[&name] = flattened(&description[part], schemas);
+            description[part] = reference(&name);
+        }
+    }
+}
+
+fn describe(endpoint: Endpoint, method: &str, described: &Value, schemas: &mut Value) -> Value {
     let named = |kind: Kind| kind.resource_type().rsplit('/').next().unwrap_or_default();
-    let page = |item| json!({"allOf": [reference("Page"), {"properties": {"value": {"items": item}}}]});
+    let extended = |base, properties| json!({"$ref": reference(base)["$ref"], "properties": properties});
+    let page = |item| extended("Page", json!({"value": {"items": item}}));
+    let mut record = |kind: Kind| {
+        let record = extended("Record", json!({"properties": reference(&format!("{kind:?}"))}));
+        schemas[names::record(kind)] = flattened(&record, schemas);
+        reference(&names::record(kind))
+    };
     let mut description = match endpoint {
         Endpoint::List(kind) => {
             json!({"summary": format!("List {}", named(kind)), "response": page(record(kind))})
@@ -35,10 +68,13 @@ fn describe(endpoint: Endpoint, method: &str, described: &Value) -> Value {
         other => described[format!("{other:?}")].clone(),
     };
     description["query"] = json!(endpoint.parameters());
+    description["name"] = names::action(endpoint, method, &description).into();
+    description["tag"] = names::tag(endpoint).into();
+    name_bodies(&mut description, schemas);
     description
 }
 
-fn operation(template: &str, description: &Value, parameters: &Value) -> Value {
+fn operation(template: &str, method: &str, description: &Value, parameters: &Value) -> Value {
     let content = |schema: &Value| json!({"application/json": {"schema": schema}});
     let in_path = template.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
     let in_path = in_path.map(
@@ -52,19 +88,26 @@ fn operation(template: &str, description: &Value, parameters: &Value) -> Value {
         }
         parameter
     });
+    let is_conditional = matches!(method, "put" | "patch" | "delete");
+    let in_header = is_conditional.then(|| json!({"name": "If-Match", "in": "header", "schema": {"type": "string"}}));
     let mut operation = json!({
         "summary": description["summary"],
-        "parameters": in_path.chain(in_query).collect::<Vec<_>>(),
+        "tags": [description["tag"]],
+        "parameters": in_path.chain(in_query).chain(in_header).collect::<Vec<_>>(),
         "responses": {"2XX": {"description": "Success"}, "default": {"description": "An error", "content": content(&reference("ErrorResponse"))}},
     });
+    // Other successes, such as 202 and 204, have no body, and a generated client must not try to read one.
     if let Some(schema) = description.get("response") {
-        operation["responses"]["2XX"]["content"] = content(schema);
+        operation["responses"]["200"] = json!({"description": "Success", "content": content(schema)});
+        if matches!(method, "put" | "post") {
+            operation["responses"]["201"] = json!({"description": "Created", "content": content(schema)});
+        }
     }
     if let Some(schema) = description.get("error") {
         operation["responses"]["default"]["content"] = content(schema);
     }
     if let Some(schema) = description.get("request") {
-        operation["requestBody"] = json!({"content": content(schema)});
+        operation["requestBody"] = json!({"required": matches!(method, "put" | "patch"), "content": content(schema)});
     }
     if description["open"] == true {
         operation["security"] = json!([]);
@@ -78,33 +121,41 @@ pub fn document() -> Result<Value, ApiError> {
         .pop()
         .unwrap_or_default();
     let (endpoints, mut paths) = (&source["endpoints"], Map::new());
+    let mut schemas = source["schemas"].clone();
+    let mut uses = HashMap::<String, usize>::new();
     let mut add = |template: String, method: &str, description: &Value| {
-        let operation = operation(&template, description, &source["parameters"]);
+        if paths.get(&template).is_some_and(|methods: &Value| methods.get(method).is_some()) {
+            return;
+        }
+        let mut operation = operation(&template, method, description, &source["parameters"]);
+        let id = names::operation_id(description["name"].as_str().unwrap_or_default(), &template);
+        // One endpoint may have two paths in a scope.
+        let count = uses.entry(id.clone()).and_modify(|count| *count += 1).or_insert(1);
+        operation["operationId"] = if *count == 1 { id } else { format!("{id}{count}") }.into();
         paths.entry(template).or_insert_with(|| json!({}))[method] = operation;
     };
     for route in ROUTES.iter() {
         let method = route.method.as_str().to_lowercase();
+        let description = describe(route.endpoint, &method, endpoints, &mut schemas);
         let resources = [GROUP, SUBSCRIPTION_GROUP].map(|group| [group, RESOURCE].concat());
         for scope in [PLANE, GROUP, SUBSCRIPTION, SUBSCRIPTION_GROUP, &resources[0], &resources[1]] {
             if route.needs_subscription() && !scope.starts_with(SUBSCRIPTION) {
                 continue;
             }
-            add(route.template.replace("{scope}", scope), &method, &describe(route.endpoint, &method, endpoints));
+            add(route.template.replace("{scope}", scope), &method, &description);
         }
     }
     for group in [GROUP, SUBSCRIPTION_GROUP] {
-        add(format!("{group}/providers/{{namespace}}/{{type}}"), "get", &endpoints["ProxiedRead"]);
-        add(format!("{group}{RESOURCE}"), "get", &endpoints["ProxiedRead"]);
-        for method in ["put", "patch", "delete"] {
-            add(format!("{group}{RESOURCE}"), method, &endpoints["ProxiedWrite"]);
+        for proxied in source["proxied"].as_array().into_iter().flatten() {
+            let [method, path] = ["method", "path"].map(|part| proxied[part].as_str().unwrap_or_default());
+            add(format!("{group}/providers/{{namespace}}/{{type}}{path}"), method, proxied);
         }
-        add(format!("{group}{RESOURCE}/{{action}}"), "post", &endpoints["ProxiedWrite"]);
     }
     Ok(json!({
         "openapi": "3.1.0",
         "info": {"title": "ucp", "version": env!("CARGO_PKG_VERSION"), "description": source["description"]},
         "security": [{"bearer": []}],
         "paths": paths,
-        "components": {"schemas": source["schemas"], "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}}},
+        "components": {"schemas": schemas, "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}}},
     }))
 }

@@ -2,6 +2,7 @@ description: >-
   Every route may also follow the path base /apis/api.ucp.dev/v1alpha3. Paths ignore letter case. Providers'
   resources may also stand directly in a plane, and have children and extensions.
 
+# A body that has a `$ref` and more is merged with what it refers to. `name` replaces an operation's derived name.
 endpoints:
   Alive: {summary: Whether the process runs, open: true}
   Ready: {summary: Whether to send it requests, open: true}
@@ -10,12 +11,12 @@ endpoints:
   KubernetesOpenApi: {summary: "An empty document, v2 or v3, for Kubernetes API aggregation"}
   IssueTicket:
     summary: Get a ticket that signs a browser in as the caller, once
-    response: {type: object, required: [ticket]}
+    response: {type: object, required: [ticket], properties: {ticket: {type: string}}}
   SignIn:
     summary: Trade a ticket for a token
     open: true
     request: {type: object, required: [ticket], properties: {ticket: {type: string}}}
-    response: {type: object, required: [token, principal]}
+    response: {type: object, required: [token, principal], properties: {token: {type: string}, principal: {type: string}}}
   SignOut: {summary: "End the caller's session, and the tickets and sessions that were made from it"}
   Login:
     summary: The OIDC issuer and client with which people sign in; 404 if there is none
@@ -48,23 +49,24 @@ endpoints:
       required: [scope, allowed]
       properties: {scope: {type: string}, allowed: {type: object, additionalProperties: {type: boolean}}}
   DeleteGroup:
-    summary: Delete an empty group; with cascade, all that it holds (202); with dryRun, only show that
+    summary: Delete an empty group; with cascade, all that it holds (202); with dryRun, only answer with a DeletionPreview
     request: {type: object, additionalProperties: false, properties: {allowRemoval: {type: array, items: {type: string}}, digest: {type: string}}}
-    response: {$ref: "#/components/schemas/DeletionPreview"}
   HoldLease:
     summary: Take or renew a lease, or give it up with 0 seconds; 409 while another holds it
     request: {type: object, required: [holder, seconds], properties: {holder: {type: string}, seconds: {type: integer, minimum: 0, maximum: 600}}}
   IssueToken:
     summary: Issue a token, which is shown only now
     request: {type: object, additionalProperties: false, properties: {expiresAt: {type: string, format: date-time}}}
-    response: {type: object, required: [token, principal]}
+    response: {type: object, required: [token, principal], properties: {token: {type: string}, principal: {type: string}}}
   Summaries:
+    name: ListProviderSummaries
     summary: List providers with their types
     response: {$ref: "#/components/schemas/Page", properties: {value: {items: {$ref: "#/components/schemas/Summary"}}}}
-  Summary: {summary: Read a provider with its types, response: {$ref: "#/components/schemas/Summary"}}
+  Summary: {name: GetProviderSummary, summary: Read a provider with its types, response: {$ref: "#/components/schemas/Summary"}}
+  ProviderOpenApi: {summary: "An OpenAPI document of a provider's types, made from their schemas", response: {$ref: "#/components/schemas/Fields"}}
   Icon: {summary: "A type's icon, as SVG"}
-  Sync: {summary: Sweep a provider now (202)}
-  ForgetProvider: {summary: Drop every row of a provider, response: {type: object, required: [forgotten]}}
+  Sync: {name: SyncProvider, summary: Sweep a provider now (202)}
+  ForgetProvider: {summary: Drop every row of a provider, response: {type: object, required: [forgotten], properties: {forgotten: {type: integer}}}}
   Resources:
     summary: List the inventory
     response: {$ref: "#/components/schemas/Page", required: [cursor], properties: {value: {items: {$ref: "#/components/schemas/Item"}}}}
@@ -76,8 +78,8 @@ endpoints:
       properties:
         item: {anyOf: [{$ref: "#/components/schemas/Item"}, {type: "null"}]}
         operations: {type: array, items: {$ref: "#/components/schemas/OpenOperation"}}
-  Refresh: {summary: Requery one resource now, response: {type: object, required: [exists, item]}}
-  Forget: {summary: Drop one row and those below it, response: {type: object, required: [forgotten]}}
+  Refresh: {name: RefreshResource, summary: Requery one resource now, response: {type: object, required: [exists, item], properties: {exists: {type: boolean}, item: {anyOf: [{$ref: "#/components/schemas/Item"}, {type: "null"}]}}}}
+  Forget: {name: ForgetResource, summary: Drop one row and those below it, response: {type: object, required: [forgotten], properties: {forgotten: {type: integer}}}}
   Changes:
     summary: "Read the change feed; a stream with Accept: text/event-stream"
     response: {$ref: "#/components/schemas/Page", required: [cursor], properties: {value: {items: {$ref: "#/components/schemas/Event"}}}}
@@ -102,10 +104,6 @@ endpoints:
     summary: Add the next revision of a stack
     request: {$ref: "#/components/schemas/Revision"}
     response: {$ref: "#/components/schemas/Revision"}
-  Cancel: {summary: Stop the deletion of a group}
-  Status: {summary: The status of a group deletion or sweep, response: {$ref: "#/components/schemas/OperationStatus"}}
-  Result: {summary: "202 while it runs, then 204 or its error"}
-  Relay: {summary: "Stands in for a provider's URL that would not route back to it"}
   AzureCloud: {summary: "Where Azure's clients sign in", open: true}
   AzureDiscovery: {summary: Where the token endpoint is, open: true}
   AzureToken:
@@ -129,11 +127,19 @@ endpoints:
     summary: Replace, merge or delete some tags of a scope
     request: {$ref: "#/components/schemas/ScopeTags"}
     response: {$ref: "#/components/schemas/ScopeTags"}
-  ProxiedRead: {summary: Forwarded to the provider, query: [api-version]}
-  ProxiedWrite:
-    summary: "Recorded, forwarded to the provider, and settled in the inventory"
-    query: [api-version, allowRemoval, dryRun]
-    request: {type: object}
+  Cancel: {name: CancelOperation, summary: Stop the deletion of a group}
+  Status: {name: GetOperationStatus, summary: The status of a group deletion or sweep, response: {$ref: "#/components/schemas/OperationStatus"}}
+  Result: {name: GetOperationResult, summary: "202 while it runs, then 204 or its error"}
+  Relay: {summary: "Stands in for a provider's URL that would not route back to it"}
+
+# Providers' resources, below a group and a type. Each provider's own document has their fields.
+proxied:
+  - {method: get, path: "", name: ListResourcesOfType, tag: Resources, summary: Forwarded to the provider, query: [api-version, $top, $skipToken], response: {$ref: "#/components/schemas/ResourcePage"}}
+  - {method: get, path: "/{resource}", name: GetResource, tag: Resources, summary: Forwarded to the provider, query: [api-version], response: &resource {$ref: "#/components/schemas/Resource"}}
+  - {method: put, path: "/{resource}", name: PutResource, tag: Resources, summary: &tracked "Recorded, forwarded to the provider, and settled in the inventory", query: &writing [api-version, allowRemoval, dryRun], request: *resource, response: *resource}
+  - {method: patch, path: "/{resource}", name: PatchResource, tag: Resources, summary: *tracked, query: *writing, request: *resource, response: *resource}
+  - {method: delete, path: "/{resource}", name: DeleteResource, tag: Resources, summary: *tracked, query: *writing}
+  - {method: post, path: "/{resource}/{action}", name: InvokeAction, tag: Resources, summary: *tracked, query: *writing, request: {$ref: "#/components/schemas/Fields"}}
 
 parameters:
   api-version: {required: true, schema: {type: string}}
@@ -151,6 +157,7 @@ parameters:
   dryRun: {schema: {type: boolean}}
   force: {description: Remove rows however many the provider no longer has, schema: {type: boolean}}
   createGroups: {description: Create the groups of resources that have none, schema: {type: boolean}}
+  version: {description: "An API version; by default, each type's default or newest", schema: {type: string}}
   includeIcons: {schema: {type: boolean}}
 
 schemas:
@@ -163,7 +170,15 @@ schemas:
     required: [code, message]
     properties: {code: *text, message: *text, target: *text, details: {type: array, items: {$ref: "#/components/schemas/Error"}}}
   ErrorResponse: {type: object, required: [error], properties: {error: {$ref: "#/components/schemas/Error"}}}
-  Page: {type: object, required: [value], properties: {value: {type: array}, nextLink: *text, cursor: *text}}
+  Page: {type: object, required: [value], properties: {value: {type: array, items: {}}, nextLink: *text, cursor: *text}}
+  Fields: {type: object}
+  Resource:
+    type: object
+    properties:
+      {id: *text, name: *text, type: *text, location: {type: [string, "null"]}, tags: {type: [object, "null"], additionalProperties: *text}, etag: *text, properties: {$ref: "#/components/schemas/Fields"}}
+  ResourcePage:
+    type: object
+    properties: {value: {type: array, items: {$ref: "#/components/schemas/Resource"}}, nextLink: {type: [string, "null"]}}
   Item:
     type: object
     required: [id, name, type, location, tags, provisioningState, createdTime, changedTime]
@@ -174,6 +189,12 @@ schemas:
     type: object
     required: [specversion, id, source, type, subject, time, principal, correlationid, data]
     properties:
+      specversion: *text
+      id: *text
+      source: *text
+      subject: *text
+      principal: *text
+      correlationid: *text
       type: &change {enum: [ucp.resource.created, ucp.resource.updated, ucp.resource.deleted]}
       time: *time
       data: {$ref: "#/components/schemas/Item"}
@@ -181,6 +202,14 @@ schemas:
     type: object
     required: [name, resourceId, kind, status, principal, startTime, ageSeconds, attempts, nextAttemptTime, lastError]
     properties:
+      name: *text
+      resourceId: *text
+      principal: *text
+      startTime: *time
+      ageSeconds: {type: integer}
+      attempts: {type: integer}
+      nextAttemptTime: {type: [string, "null"], format: date-time}
+      lastError: {anyOf: [{$ref: "#/components/schemas/Error"}, {type: "null"}]}
       kind: {enum: [Put, Patch, Delete, Action, Refresh, GroupDeletion, Sweep]}
       status: {enum: [Forwarding, Running, Confirming, Unknown, Failed]}
       isOutdated: {type: boolean}
@@ -188,7 +217,7 @@ schemas:
     type: object
     required: [name, status]
     properties:
-      {status: {enum: [InProgress, Succeeded, Failed, Canceled]}, startTime: *time, endTime: *time, percentComplete: {type: number}, error: {$ref: "#/components/schemas/Error"}}
+      {name: *text, status: {enum: [InProgress, Succeeded, Failed, Canceled]}, startTime: *time, endTime: *time, percentComplete: {type: number}, error: {$ref: "#/components/schemas/Error"}}
   DeletionPreview:
     type: object
     required: [count, resources, undeclaredTypes, blockers]
