@@ -5,7 +5,7 @@ use ucp::Explanation;
 
 use super::arguments::split_optional;
 use super::context::Context;
-use super::output::{self, Table, line};
+use super::output::{Table, line};
 
 /// A table's cell shows the start of what explaining that field shows whole.
 const CELL_WIDTH: usize = 70;
@@ -40,11 +40,10 @@ impl Explain {
         if explanation.name.is_empty() && explanation.description.is_empty() {
             explanation.description = registered.declared.description.clone().unwrap_or_default().trim().to_owned();
         }
-        if output.is_json() {
-            return output::json(&explanation);
-        }
-        line(format_args!("{} ({version}): {}", self.subject, explanation.type_name))?;
-        print(&explanation)
+        output.show(&explanation, || {
+            line(format_args!("{} ({version}): {}", self.subject, explanation.type_name))?;
+            print(&explanation)
+        })
     }
 }
 

@@ -138,7 +138,8 @@ impl Command {
             Self::List => list(context).await,
             Self::Show { namespace } => show(context, &namespace).await,
             Self::Openapi { namespace, api_version } => {
-                super::output::json(&context.client.provider_openapi(&namespace, api_version.as_deref()).await?)
+                let document = context.client.provider_openapi(&namespace, api_version.as_deref()).await?;
+                context.output.show(&document, || super::output::json(&document))
             }
             Self::Delete { name, yes: _ } => delete(context, &name).await,
             Self::Terraform { config, log } => serve_terraform(context, &config, *log).await,

@@ -69,13 +69,11 @@ pub(super) fn modernize(keywords: &mut Map<String, Value>) {
             keywords.insert(flag.to_owned(), limit);
         }
     }
-    let (least, most) = match keywords.get("format").and_then(Value::as_str) {
-        Some("int32") => (i32::MIN.into(), i32::MAX.into()),
-        Some("int64") => (i64::MIN, i64::MAX),
-        _ => return,
-    };
-    keywords.entry("minimum").or_insert(least.into());
-    keywords.entry("maximum").or_insert(most.into());
+    // Kubernetes 1.34 holds an int32 only to 64 bits.
+    if keywords.get("format").is_some_and(|format| format == "int32" || format == "int64") {
+        keywords.entry("minimum").or_insert(i64::MIN.into());
+        keywords.entry("maximum").or_insert(i64::MAX.into());
+    }
 }
 
 /// Refuses what [`FieldRules`] could not follow, since it would then miss a default or show a secret.

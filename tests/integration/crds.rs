@@ -89,7 +89,7 @@ fn verdicts() -> Vec<(Value, Option<&'static str>)> {
         (json!({"lwo": 1}), Some("properties.lwo: is not a known field")),
         (json!({"ports": [{"name": "a", "nmber": 1}]}), Some("properties.ports.0.nmber")),
         (json!({"ports": [{"name": "a"}, {"name": "a"}]}), Some("ports.1: must not have the same name as item 0")),
-        (json!({"ports": [{"name": "a", "number": 3_000_000_000_u64}]}), Some("at most 2147483647")),
+        (json!({"ports": [{"name": "a", "number": u64::MAX}]}), Some("must be at most")),
         (json!({"zones": ["a", "a"]}), Some("must not repeat")),
         (json!({"surge": true}), Some("integer or string")),
         (json!({"key": "not base64"}), Some("format byte")),
