@@ -1,5 +1,6 @@
 //! The ARM-RPC wire format. Nothing here does I/O.
 
+mod activity;
 pub(crate) mod envelope;
 mod error;
 pub(crate) mod filter;
@@ -18,6 +19,7 @@ pub(crate) mod time;
 mod unambiguous;
 pub(crate) mod wildcard;
 
+pub use activity::{Activity, Count};
 pub(crate) use error::chain;
 pub use error::{ApiError, ErrorDetail};
 pub use id::ResourceId;

@@ -1,6 +1,7 @@
 //! The command line: arguments, tables, prompts and progress. The library does the work.
 
 mod access;
+mod activity;
 mod arguments;
 mod confirm;
 mod context;
@@ -98,6 +99,8 @@ enum Command {
     /// Resources, and the inventory of them
     #[command(subcommand)]
     Resource(resource::Command),
+    /// Who changed which resource or record, newest first
+    Activity(activity::Command),
     /// Providers and their resource types
     #[command(subcommand)]
     Provider(provider::Command),
@@ -180,6 +183,7 @@ fn only_prints(matches: &ArgMatches) -> bool {
             | "whoami",
             _,
         )) => true,
+        Some(("activity" | "count", _)) => true,
         Some((_, inner)) => only_prints(inner),
         None => false,
     }
@@ -239,6 +243,7 @@ async fn dispatch(
         Command::Subscription(command) => command.run(&context()?).await,
         Command::Group(command) => command.run(&context()?).await,
         Command::Resource(command) => command.run(&context()?).await,
+        Command::Activity(command) => command.run(&context()?).await,
         Command::Provider(command) => command.run(&context()?).await,
         Command::Explain(command) => command.run(&context()?).await,
         Command::Plane(command) => command.run(&context()?).await,

@@ -38,7 +38,9 @@ mod schema;
 #[cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 mod arm;
 
-pub use arm::{ApiError, Change, ErrorDetail, Event, Item, OpenOperation, OperationStatus, ResourceId, Tags};
+pub use arm::{
+    Activity, ApiError, Change, Count, ErrorDetail, Event, Item, OpenOperation, OperationStatus, ResourceId, Tags,
+};
 #[cfg(feature = "schema")]
 pub use schema::explain::Explanation;
 // The command reads `--set` as stacks do.
@@ -46,7 +48,7 @@ pub use schema::explain::Explanation;
 #[doc(hidden)]
 pub use schema::{assignment, shape};
 pub use sdk::check::Finding;
-pub use sdk::client::{Changes, Client, Error, Operation, Pages, SyncOptions, Versioned, WriteOptions};
+pub use sdk::client::{ActivityFilter, Changes, Client, Error, Operation, Pages, SyncOptions, Versioned, WriteOptions};
 pub use sdk::client::{HeldRole, Identity, TokenSource};
 pub use sdk::crypto::new_token;
 pub use sdk::local::LocalCertificate;

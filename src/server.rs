@@ -161,6 +161,7 @@ fn store_limits(settings: &Settings) -> Limits {
         provider_timeout: millis(settings.provider_timeout),
         give_up_after: millis(settings.operation_timeout),
         stale_access: settings.stale_access_timeout,
+        activity_retention: millis(settings.activity_retention),
     }
 }
 

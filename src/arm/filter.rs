@@ -1,8 +1,12 @@
 //! The inventory's `$filter`.
 
+use std::cmp::Ordering;
 use std::iter::Peekable;
 use std::vec::IntoIter;
 
+use jiff::Timestamp;
+
+use super::time::parse_time;
 use super::{ApiError, Item};
 
 const MAX_DEPTH: usize = 32;
@@ -17,12 +21,20 @@ pub enum Field {
     State,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TimeField {
+    Created,
+    Changed,
+}
+
 /// Values are in lower case, but for a tag's.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Filter {
     Equals(Field, String),
     NameContains(String),
     TagStartsWith(String),
+    NameStartsWith(String),
+    Time(TimeField, Ordering, Timestamp),
     Tag { name: String, value: Option<String> },
     Not(Box<Filter>),
     All(Vec<Filter>),
@@ -68,8 +80,10 @@ impl Filter {
                 };
                 actual.to_lowercase() == *value
             }
-            // A sigma's lower case depends on where in a word it stands.
-            Self::NameContains(part) => item.name.to_lowercase().replace('ς', "σ").contains(&part.replace('ς', "σ")),
+            Self::NameContains(part) => folded(&item.name).contains(&folded(part)),
+            Self::NameStartsWith(start) => folded(&item.name).starts_with(&folded(start)),
+            Self::Time(TimeField::Created, ordering, time) => item.created_time.cmp(time) == *ordering,
+            Self::Time(TimeField::Changed, ordering, time) => item.changed_time.cmp(time) == *ordering,
             Self::Tag { name, value } => item.tags.iter().any(|(own_name, own_value)| {
                 let has_value = value.as_ref().is_none_or(|value| value == own_value);
                 has_value && own_name.to_lowercase() == *name
@@ -80,6 +94,11 @@ impl Filter {
             Self::Any(filters) => filters.iter().any(|filter| filter.matches(item)),
         }
     }
+}
+
+/// A sigma's lower case depends on where in a word it stands.
+fn folded(text: &str) -> String {
+    text.to_lowercase().replace('ς', "σ")
 }
 
 #[derive(Debug, PartialEq)]
@@ -97,8 +116,9 @@ fn tokens(text: &str) -> Result<Vec<Token>, String> {
             tokens.push(Token::Text(rest_of_text(&mut chars)?));
         } else if !first.is_whitespace() {
             let mut word = String::from(first);
+            let is_part_of_time = |c: char| first.is_ascii_digit() && "-:.+".contains(c);
             while first.is_alphanumeric()
-                && let Some(next) = chars.next_if(|c| c.is_alphanumeric())
+                && let Some(next) = chars.next_if(|c| c.is_alphanumeric() || is_part_of_time(*c))
             {
                 word.push(next);
             }
@@ -181,12 +201,17 @@ impl Parser {
             }
             "startswith" => {
                 self.require("(")?;
-                self.require("tagname")?;
+                let is_of_tag = self.take("tagname");
+                if !is_of_tag && !self.take("name") {
+                    return Err(expected("'name' or 'tagName'", self.0.next()));
+                }
                 self.require(",")?;
                 let start = self.text()?.to_lowercase();
                 self.require(")")?;
-                return Ok(Filter::TagStartsWith(start));
+                return Ok(if is_of_tag { Filter::TagStartsWith(start) } else { Filter::NameStartsWith(start) });
             }
+            "createdtime" => return self.time(TimeField::Created),
+            "changedtime" => return self.time(TimeField::Changed),
             "resourcegroup" => Field::Group,
             "tagname" => {
                 self.require("eq")?;
@@ -197,10 +222,9 @@ impl Parser {
             "location" => Field::Location,
             "provisioningstate" => Field::State,
             _ => {
-                return Err(expected(
-                    "resourceType, resourceGroup, name, location, provisioningState, tagName, startswith or substringof",
-                    token,
-                ));
+                let known = "resourceType, resourceGroup, name, location, provisioningState, createdTime, changedTime, \
+                             tagName, startswith or substringof";
+                return Err(expected(known, token));
             }
         };
         let negated = self.take("ne");
@@ -209,6 +233,25 @@ impl Parser {
         }
         let equals = Filter::Equals(field, self.text()?.to_lowercase());
         Ok(if negated { Filter::Not(Box::new(equals)) } else { equals })
+    }
+
+    /// OData writes a time bare or as `datetime'…'`, and ARM's clients put it in plain quotes.
+    fn time(&mut self, field: TimeField) -> Result<Filter, String> {
+        let comparisons =
+            [("lt", "ge", Ordering::Less), ("eq", "ne", Ordering::Equal), ("gt", "le", Ordering::Greater)];
+        for (word, opposite, ordering) in comparisons {
+            let negated = self.take(opposite);
+            if !negated && !self.take(word) {
+                continue;
+            }
+            self.take("datetime");
+            let Some(Token::Word(text) | Token::Text(text)) = self.0.next() else {
+                return Err(expected("a time", None));
+            };
+            let compared = Filter::Time(field, ordering, parse_time(&text)?);
+            return Ok(if negated { Filter::Not(Box::new(compared)) } else { compared });
+        }
+        Err(expected("'gt', 'ge', 'lt', 'le', 'eq' or 'ne'", self.0.next()))
     }
 
     fn bracketed(&mut self, depth: usize) -> Result<Filter, String> {

@@ -28,16 +28,17 @@ pub struct Item {
     pub tags: Tags,
     /// `Succeeded`, `Failed` and `Canceled` are terminal; anything else means that work is running.
     pub provisioning_state: String,
-    /// When the inventory first listed the resource.
-    pub created_time: Timestamp,
-    /// When it was last written, or last found to differ.
-    pub changed_time: Timestamp,
     /// Whether its provider reports more tags, or longer text, than the inventory keeps.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
     /// What puts it in a group, if it is a resource of a forwarded plane.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub staple: Option<ResourceId>,
+    /// When the inventory first listed the resource.
+    pub created_time: Timestamp,
+    /// When it was last written, or last found to differ.
+    // This stays last: the database sorts stored items by the end of their text.
+    pub changed_time: Timestamp,
 }
 
 impl Item {

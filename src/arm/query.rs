@@ -80,7 +80,7 @@ impl<'a> Query<'a> {
     }
 
     /// ARM writes paging parameters with a dollar sign, Radius without.
-    fn paging(self, name: &str) -> Result<Option<Cow<'a, str>>, ApiError> {
+    pub fn paging(self, name: &str) -> Result<Option<Cow<'a, str>>, ApiError> {
         Ok(self.get(name)?.or(self.get(&name[1..])?).filter(|value| !value.is_empty()))
     }
 

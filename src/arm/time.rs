@@ -26,6 +26,12 @@ pub fn timestamp(time: Millis) -> Timestamp {
     Timestamp::from_millisecond(time).unwrap_or(Timestamp::MAX)
 }
 
+/// Reads an RFC 3339 time, or a date, which stands for its start in UTC.
+pub fn parse_time(text: &str) -> Result<Timestamp, String> {
+    let time = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse());
+    time.map_err(|_| format!("'{text}' is not a time such as 2027-01-31T09:00:00Z; in a URL, write + as %2B"))
+}
+
 /// The wait after `attempts` tries: half a second, growing to 30 s, less up to a fifth chosen by `seed`.
 pub fn backoff(attempts: u32, seed: i64) -> Millis {
     let full = (500.0 * 1.6_f64.powf(attempts.into())).min(30_000.0) as Millis;

@@ -1,5 +1,7 @@
 //! `ucp group`.
 
+mod list;
+
 use anyhow::{Context as _, bail};
 use serde_json::{Value, json};
 use ucp::{DeletionPreview, ResourceId, Tags};
@@ -20,8 +22,8 @@ const MOST_NAMED: usize = 200;
 pub enum Command {
     /// Create a group, or replace its tags
     Create(Create),
-    /// List the groups
-    List,
+    /// List the groups, and how many resources each holds
+    List(list::List),
     /// Show a group
     Show { name: String },
     /// Delete a group with everything in it, after showing what that is
@@ -43,7 +45,7 @@ impl Command {
                 command.create(context, &id, "Group").await
             }
             Self::Delete(command) => command.run(context).await,
-            Self::List => list(context).await,
+            Self::List(command) => command.run(context).await,
             Self::Show { name } => show(context, &name).await,
         }
     }
@@ -146,11 +148,6 @@ impl Delete {
         self.consent.ask("Delete the group?")?;
         Ok(allowed)
     }
-}
-
-async fn list(Context { client, output }: &Context) -> anyhow::Result<()> {
-    let hint = "No groups. Create one with `ucp group create NAME`.";
-    output.pages(COLUMNS, &mut client.groups(), hint, row).await
 }
 
 async fn show(Context { client, output }: &Context, name: &str) -> anyhow::Result<()> {

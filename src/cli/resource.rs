@@ -1,5 +1,6 @@
 //! `ucp resource`.
 
+mod count;
 mod create;
 mod edit;
 pub mod graph;
@@ -25,6 +26,8 @@ use super::output::{self, counted, follow};
 pub enum Command {
     /// List the inventory
     List(List),
+    /// Count the inventory, by type, state, location, group or a tag
+    Count(count::Count),
     /// Show a resource as its provider has it
     Show(Target),
     /// Create a resource, or replace it after showing what that erases
@@ -77,6 +80,7 @@ impl Command {
             Self::Forget(command) => command.run(context).await,
             Self::Graph(command) => command.run(context).await,
             Self::List(command) => command.run(context).await,
+            Self::Count(command) => command.run(context).await,
             Self::Show(target) => show(context, &target).await,
             Self::History(target) => history(context, &target).await,
             Self::Refresh(target) => refresh(context, &target).await,

@@ -5,6 +5,7 @@ mod changes;
 mod connection;
 mod identity;
 mod operation;
+mod questions;
 mod references;
 mod resources;
 
@@ -16,4 +17,5 @@ pub use connection::{Client, Error, Pages};
 pub(crate) use connection::{USER_AGENT, http_client, is_loopback};
 pub use identity::{HeldRole, Identity, TokenSource};
 pub use operation::Operation;
+pub use questions::ActivityFilter;
 pub use resources::{Versioned, WriteOptions};

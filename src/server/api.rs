@@ -1,5 +1,6 @@
 //! What `ucp` serves itself: records, the inventory and its feed, and the start and status of long operations.
 
+pub mod activity;
 pub mod azure;
 pub mod feed;
 pub mod groups;

@@ -1,6 +1,7 @@
 //! The rules, as pure functions over plain data. The store loads that data and commits what they change.
 
 pub mod access;
+pub mod activity;
 pub mod catalog;
 pub mod counting;
 pub mod documents;

@@ -53,6 +53,9 @@ pub struct Settings {
     /// How long the change feed keeps events
     #[arg(long, env = "UCP_HISTORY_RETENTION", default_value = "7d", value_parser = span, value_name = "TIME", help_heading = "Inventory")]
     pub history_retention: Duration,
+    /// How long the activity keeps changes of resources and records
+    #[arg(long, env = "UCP_ACTIVITY_RETENTION", default_value = "90d", value_parser = span, value_name = "TIME", help_heading = "Inventory")]
+    pub activity_retention: Duration,
     /// How long the deletion of a group may take
     #[arg(long, env = "UCP_GROUP_DELETION_TIMEOUT", default_value = "2h", value_parser = span, value_name = "TIME", help_heading = "Inventory")]
     pub group_deletion_timeout: Duration,

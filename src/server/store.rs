@@ -2,6 +2,7 @@
 //!
 //! `committer` explains how a change is made.
 
+mod activity;
 mod batch;
 mod catalog;
 mod changes;
@@ -15,6 +16,7 @@ mod counters;
 mod counts;
 mod database;
 mod error;
+mod event_rows;
 mod events;
 mod load;
 mod lookups;
@@ -26,6 +28,7 @@ mod resources;
 mod retention;
 mod running;
 mod scan;
+mod search;
 mod sql;
 mod tallies;
 mod users;
@@ -37,6 +40,7 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use activity::{Sieve, Trail};
 pub use batch::Batch;
 use committer::{Commands, Committer};
 pub use connection::Connection;
@@ -50,9 +54,10 @@ pub use needs::{Needs, Vacancy};
 pub use objects::{ABSENT, Object};
 pub use pages::KeyRange;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-pub use resources::{FIRST_OF_TERM, ItemPage, TermPosition};
+pub use resources::{FIRST_OF_TERM, ItemPage, Listed, TermPosition};
 pub use running::RunningState;
 pub use scan::{Scan, next_chunk};
+pub use search::{Among, ByChange};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::{Notify, watch};
 pub use values::{Expiring, Job, JobState};
@@ -70,6 +75,7 @@ pub struct Limits {
     pub give_up_after: Millis,
     /// How long the catalog may be used for access checks without word from the database.
     pub stale_access: Duration,
+    pub activity_retention: Millis,
 }
 
 /// Wake-ups. They carry no data and only speed things up: whoever waits also looks by the clock.
@@ -94,6 +100,7 @@ impl Signals {
 pub struct Store {
     writer: Arc<Pool>,
     readers: Arc<Pool>,
+    slow_readers: Arc<Pool>,
     commands: Commands,
     /// On PostgreSQL these have a writer of their own, so that writes of resources never wait for their round trips.
     record_commands: Commands,
@@ -125,11 +132,12 @@ impl Store {
             committers.push(committer);
             record_commands = commands;
         }
-        let readers = Pool::new(target, READERS);
+        let readers = Pool::new(target.clone(), READERS);
         let store = Arc::new(Self {
             writer,
             lookups: lookups::start(readers.clone()),
             readers,
+            slow_readers: Pool::new(target, 1),
             commands,
             record_commands,
             catalog: RwLock::default(),
@@ -160,6 +168,17 @@ impl Store {
         self.readers.acquire().await
     }
 
+    /// For one step of a question that reads many rows. All such questions take turns at one connection, so that
+    /// together they use one core at most, and keep no other read waiting.
+    pub async fn slow_reader(&self) -> Result<Connection, Error> {
+        self.slow_readers.acquire().await
+    }
+
+    /// The time before which activity is no longer kept.
+    pub fn activity_start(&self) -> Millis {
+        self.clock.now() - self.clock.skew() - self.limits.activity_retention
+    }
+
     /// Whether the database can be read and written.
     pub async fn check(&self) -> Result<(), Error> {
         self.refresh().await?;
@@ -179,6 +198,7 @@ impl Store {
 
     pub async fn close(&self) {
         self.readers.close().await;
+        self.slow_readers.close().await;
         self.writer.close().await;
     }
 }

@@ -73,7 +73,7 @@ async fn a_filter_that_must_scan_gives_short_pages_and_misses_nothing() {
     stream::iter(0..5200)
         .for_each_concurrent(64, async |n| drop(api.create(widget(&format!("w{n:04}"))).await.is(201)))
         .await;
-    let first = ucp.get(format!("{G}/resources?$filter=name%20eq%20'w5199'")).await.body;
+    let first = ucp.get(format!("{G}/resources?$filter=name%20eq%20'w5199'%20or%20name%20eq%20'none'")).await.body;
     assert_eq!(first["value"], json!([]));
     assert_eq!(texts(&ucp.all(first["nextLink"].as_str().unwrap()).await, "name"), ["w5199"]);
     assert_eq!(each(&ucp.get(format!("{G}/resources?$top=5000")).await.body["value"]).count(), 1000);

@@ -8,12 +8,14 @@
 mod harness;
 
 mod access;
+mod activity;
 mod azure;
 mod bounds;
 mod budgets;
 mod cli;
 mod cli_changes;
 mod console;
+mod counts;
 mod crds;
 mod databases;
 mod deployments;

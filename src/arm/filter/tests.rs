@@ -8,6 +8,8 @@ fn print(filter: &Filter) -> String {
         Filter::Equals(_, value) => format!("Name EQ {}", quote(value)),
         Filter::NameContains(part) => format!("substringof({}, name)", quote(part)),
         Filter::TagStartsWith(start) => format!("startswith(tagName, {})", quote(start)),
+        Filter::NameStartsWith(start) => format!("startswith(name, {})", quote(start)),
+        Filter::Time(_, _, time) => format!("changedTime gt {time}"),
         Filter::Tag { name, value: None } => format!("tagName eq {}", quote(name)),
         Filter::Tag { name, value: Some(value) } => {
             format!("tagName eq {} and tagValue eq {}", quote(name), quote(value))
@@ -24,6 +26,12 @@ fn filters() -> impl Strategy<Value = Filter> {
         LOWER.prop_map(|value| Filter::Equals(Field::Name, value)),
         LOWER.prop_map(Filter::NameContains),
         LOWER.prop_map(Filter::TagStartsWith),
+        LOWER.prop_map(Filter::NameStartsWith),
+        (0..1_i64 << 42).prop_map(|time| Filter::Time(
+            TimeField::Changed,
+            Ordering::Greater,
+            crate::arm::time::timestamp(time)
+        )),
         (LOWER, prop::option::of(".{0,6}")).prop_map(|(name, value)| Filter::Tag { name, value }),
     ];
     leaf.prop_recursive(4, 24, 3, |inner| {

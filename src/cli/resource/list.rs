@@ -4,18 +4,20 @@ use std::collections::HashSet;
 
 use clap::Args;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
-use ucp::{Change, Event, Item, ResourceId, Selector};
+use ucp::{Change, Client, Event, Item, Pages, ResourceId, Selector};
 
 use crate::cli::arguments::{full_name, group_name, split_optional};
 use crate::cli::context::Context;
 use crate::cli::output::{Listing, note};
 use crate::cli::scope::GroupOrPlane;
 
+/// Which resources a command is about.
 #[derive(Args)]
-pub struct List {
+pub struct Selection {
     #[command(flatten)]
-    scope: GroupOrPlane,
+    pub scope: GroupOrPlane,
     /// Only this type
     #[arg(short = 't', long = "type", value_name = "TYPE")]
     resource_type: Option<String>,
@@ -28,6 +30,15 @@ pub struct List {
     /// Only those that match a $filter
     #[arg(long)]
     filter: Option<String>,
+}
+
+#[derive(Args)]
+pub struct List {
+    #[command(flatten)]
+    selection: Selection,
+    /// Begin with the most recently changed
+    #[arg(long, conflicts_with = "watch")]
+    recent: bool,
     /// Go on to print each change; with -o json, one event on each line
     #[arg(short, long)]
     watch: bool,
@@ -50,8 +61,8 @@ pub fn change_name(event: &Event) -> String {
     format!("{:?}", event.change).to_lowercase()
 }
 
-impl List {
-    fn selector(&self) -> anyhow::Result<Selector> {
+impl Selection {
+    pub fn selector(&self) -> anyhow::Result<Selector> {
         let mut selector = Selector::default();
         if let Some(resource_type) = &self.resource_type {
             selector = selector.of_type(resource_type);
@@ -68,20 +79,26 @@ impl List {
         }
         Ok(selector)
     }
+}
+
+impl List {
+    fn pages<T: DeserializeOwned>(&self, client: &Client, scope: &ResourceId, filter: Option<&str>) -> Pages<T> {
+        if self.recent { client.list_by_change(scope, filter) } else { client.list_as(scope, filter) }
+    }
 
     pub async fn run(self, context @ Context { client, output }: &Context) -> anyhow::Result<()> {
-        let scope = self.scope.id(client)?;
-        let selector = self.selector()?;
+        let scope = self.selection.scope.id(client)?;
+        let selector = self.selection.selector()?;
         if self.watch {
             return watch(context, &scope, &selector).await;
         }
         let filter = selector.filter();
         if output.is_json() {
             // Passed on as they came, unparsed.
-            let mut pages = client.list_as::<Box<RawValue>>(&scope, filter.as_deref());
+            let mut pages = self.pages::<Box<RawValue>>(client, &scope, filter.as_deref());
             return output.pages([], &mut pages, "", |_| []).await;
         }
-        let mut pages = client.list(&scope, filter.as_deref());
+        let mut pages = self.pages(client, &scope, filter.as_deref());
         output.pages(COLUMNS, &mut pages, "No resources match. Create one with `ucp resource create`.", row).await
     }
 }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::connection::{Client, Error, Pages, found};
 use super::operation::Operation;
+use super::questions::parameter;
 use crate::arm::query::escape;
 use crate::arm::{ApiError, OpenOperation, ResourceId, Tags};
 use crate::sdk::registration::REGISTRY;
@@ -63,7 +64,12 @@ impl Client {
 
     /// The groups of its scope. A plane's include those of its subscriptions.
     pub fn groups(&self) -> Pages<Value> {
-        self.pages(format!("{}/resourcegroups?$top=1000", self.scope().url_path()))
+        self.groups_matching(None)
+    }
+
+    /// Those of them that match a `$filter`.
+    pub fn groups_matching(&self, filter: Option<&str>) -> Pages<Value> {
+        self.pages(format!("{}/resourcegroups?$top=1000{}", self.scope().url_path(), parameter("$filter", filter)))
     }
 
     /// Creates a group, or replaces its tags.

@@ -128,7 +128,7 @@ fn start(
         Report::begin(ReportKind::GroupDeletion, &group.id, (&call.caller.name, call.caller.identity()), batch);
     let operation = Some(report.status.name.clone());
     let deadline = batch.at.now + timeout;
-    batch.put_record(group.with_deletion(operation.clone()));
+    batch.put_record(catalog, &call.origin, group.with_deletion(operation.clone()));
     let deletion = Deletion {
         report,
         caller: call.caller.clone(),
@@ -152,10 +152,11 @@ pub async fn cancel(store: &Store, call: &Call, plane: &ResourceId, operation: &
     }
     let needs = Needs::records(&report.subject).job::<Deletion>(report.subject.key());
     let caller = call.caller.clone();
+    let origin = call.origin.clone();
     let cancel = move |batch: &mut Batch, catalog: &Catalog| {
         caller.require(catalog, &report.subject, "delete")?;
         let error = ErrorDetail::new("OperationCanceled", format!("{} canceled the deletion.", caller.name));
-        Ok::<_, ApiError>(deletion::end(report.clone(), Some(error), batch, catalog))
+        Ok::<_, ApiError>(deletion::end(report.clone(), Some(error), &origin, batch, catalog))
     };
     if !store.change(needs, cancel).await?? {
         return Err(only_deletions());

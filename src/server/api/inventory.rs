@@ -1,27 +1,29 @@
 //! Pages of the inventory. Each does bounded work, so a filter that must scan may give a short page.
 
-use std::cmp::Reverse;
-use std::collections::VecDeque;
+pub mod counts;
+mod spans;
+
 use std::fmt::Write;
 
+use jiff::Timestamp;
+
+use self::spans::{Order, Span};
 use crate::arm::filter::Filter;
 use crate::arm::message::{self, JSON, Reply, to_json};
-use crate::arm::query::bad_skip_token;
 use crate::arm::{ApiError, ResourceId, is_within};
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
-use crate::server::model::search_index;
 use crate::server::proxy::Call;
-use crate::server::store::{self, Connection, FIRST_OF_TERM, ItemPage, KeyRange, Store, StoredEvent, TermPosition};
+use crate::server::store::{ItemPage, KeyRange, Store, StoredEvent};
 
 /// The rows that one page may look at. A query counts as some rows too.
 const BUDGET: usize = 4000;
 const QUERY_COST: usize = 25;
+const SLOW_QUERY_COST: usize = 400;
 /// A larger row counts as several.
 const BYTES_PER_ROW: usize = 4096;
 const PAGE_BYTES: usize = 2 << 20;
 const SCAN_STEP: usize = 1000;
-const TERMS_COMPARED: usize = 8;
 /// Marks a position as the first key of a page, rather than the last of the page before. No key holds it.
 const FROM: char = '\\';
 
@@ -50,8 +52,12 @@ impl<'a> View<'a> {
     }
 
     /// A role on a subscription or group shows nothing of an earlier one of that name.
-    pub fn shows(&self, catalog: &Catalog, StoredEvent { subject, number, time, .. }: &StoredEvent) -> bool {
-        let outliving = catalog.scope_outliving(subject, *number, *time);
+    pub fn shows(&self, catalog: &Catalog, event: &StoredEvent) -> bool {
+        self.shows_change(catalog, &event.subject, event.number, event.time)
+    }
+
+    pub fn shows_change(&self, catalog: &Catalog, subject: &ResourceId, number: i64, time: Timestamp) -> bool {
+        let outliving = catalog.scope_outliving(subject, number, time);
         self.may_read(catalog, subject.key())
             && !catalog.hides(subject.key())
             && outliving.is_none_or(|scope| self.caller.reads_all_at(catalog, scope))
@@ -84,69 +90,6 @@ impl<'a> View<'a> {
     }
 }
 
-/// A stretch of an index that is still to be read.
-enum Span {
-    Keys(KeyRange),
-    Terms { after: TermPosition, last_group: i64 },
-}
-
-impl Span {
-    fn plan(view: &View, by_term: bool, position: Option<String>) -> Result<VecDeque<Self>, ApiError> {
-        if !by_term {
-            if position.as_ref().is_some_and(|position| !position.starts_with('/')) {
-                return Err(bad_skip_token());
-            }
-            return Ok(view.ranges(position.as_deref()).into_iter().map(Self::Keys).collect());
-        }
-        let parse = |text: String| {
-            let (group, number) = text.split_once(',')?;
-            Some((group.parse().ok()?, number.parse().ok()?))
-        };
-        let position = position.map_or(Some(FIRST_OF_TERM), parse).ok_or_else(bad_skip_token)?;
-        let mut ranges: Vec<_> = view.footholds.iter().map(search_index::groups_within).collect();
-        ranges.retain(|groups| *groups.end() >= position.0);
-        ranges.sort_by_key(|groups| (*groups.start(), Reverse(*groups.end())));
-        ranges.dedup_by(|inner, outer| inner.end() <= outer.end());
-        let spans = ranges
-            .into_iter()
-            .map(|groups| Self::Terms { after: position.max((*groups.start(), 0)), last_group: *groups.end() });
-        Ok(spans.collect())
-    }
-
-    async fn read(&self, store: &Store, terms: &[i64], limit: usize) -> Result<ItemPage, store::Error> {
-        let mut reader = store.reader().await?;
-        match *self {
-            Self::Keys(ref range) => reader.by_key(range, limit).await,
-            Self::Terms { after, last_group } => {
-                let term = rarest(&mut reader, terms, after, last_group).await?;
-                reader.by_term(term, after, last_group, limit).await
-            }
-        }
-    }
-}
-
-/// Of several terms that every match has, the one with the fewest rows ahead.
-async fn rarest(
-    reader: &mut Connection,
-    terms: &[i64],
-    after: TermPosition,
-    last_group: i64,
-) -> Result<i64, store::Error> {
-    if let [only] = terms {
-        return Ok(*only);
-    }
-    let mut rarest = 0;
-    let mut fewest = usize::MAX;
-    for term in terms.iter().take(TERMS_COMPARED) {
-        let count = reader.count_term(*term, after, last_group, fewest.min(SCAN_STEP) + 1).await?;
-        if count < fewest {
-            rarest = *term;
-            fewest = count;
-        }
-    }
-    Ok(rarest)
-}
-
 /// A page in the making.
 struct Filling<'a> {
     view: View<'a>,
@@ -172,7 +115,8 @@ impl Filling<'_> {
 
     /// Adds what matches, and moves the span on. Returns whether the span has more.
     fn take(&mut self, page: &ItemPage, span: &mut Span, catalog: &Catalog) -> bool {
-        self.spent += QUERY_COST + page.bytes() / BYTES_PER_ROW;
+        self.spent += if span.is_slow() { SLOW_QUERY_COST } else { QUERY_COST };
+        self.spent += page.bytes() / BYTES_PER_ROW;
         self.body.reserve(page.bytes());
         let mut rows = page.iter().peekable();
         let mut last = None;
@@ -180,7 +124,7 @@ impl Filling<'_> {
         while let Some(row) = rows.next_if(|_| !self.is_full()) {
             self.spent += 1;
             self.is_past_position = !self.view.may_read(catalog, row.key);
-            last = Some((row.key, row.position));
+            last = Some(row);
             if self.is_past_position {
                 continue;
             }
@@ -191,17 +135,12 @@ impl Filling<'_> {
                 self.found += 1;
             }
         }
-        match (span, last) {
-            (Span::Keys(range), Some((key, _))) => {
-                range.pass(key);
-                self.position = last_readable.map(str::to_owned).or(self.position.take());
+        if let Some(last) = last {
+            span.pass(&last);
+            match span {
+                Span::Keys { .. } => self.position = last_readable.map(str::to_owned).or(self.position.take()),
+                _ => self.begin(span),
             }
-            (Span::Terms { after, .. }, Some((_, position))) => {
-                *after = position;
-                self.position = Some(format!("{},{}", position.0, position.1));
-                self.is_past_position = false;
-            }
-            (_, None) => {}
         }
         rows.peek().is_some() || !page.is_last()
     }
@@ -209,27 +148,31 @@ impl Filling<'_> {
     /// Notes that the next page begins with this span.
     fn begin(&mut self, span: &Span) {
         self.is_past_position = false;
-        self.position = Some(match span {
-            Span::Keys(range) => format!("{}{FROM}", range.from),
-            Span::Terms { after: (group, number), .. } => format!("{group},{number}"),
-        });
+        self.position = Some(span.position());
     }
 }
 
-pub async fn list(store: &Store, call: &Call, scope: &ResourceId) -> Result<Reply, ApiError> {
+/// The view of a scope that exists.
+async fn open<'a>(store: &Store, caller: &'a Caller, scope: &'a ResourceId) -> Result<View<'a>, ApiError> {
     let admit = |catalog: &Catalog| {
-        let view = View::new(catalog, &call.caller, scope)?;
+        let view = View::new(catalog, caller, scope)?;
         catalog.require_scope(scope)?;
         Ok(view)
     };
-    let mut view = store.look_up(admit).await?;
+    store.look_up(admit).await
+}
+
+pub async fn list(store: &Store, call: &Call, scope: &ResourceId) -> Result<Reply, ApiError> {
+    let mut view = open(store, &call.caller, scope).await?;
     let query = call.query();
     let top = query.top()?;
     let filter = query.filter()?;
     query.allow_expansion_of(&["createdTime", "changedTime", "provisioningState"])?;
     view.narrow(&store.catalog(), filter.as_ref());
-    let terms = filter.as_ref().map(|filter| search_index::required_by(filter, scope.plane_key())).unwrap_or_default();
-    let mut spans = Span::plan(&view, !terms.is_empty(), query.position()?)?;
+    let mut spans = match Order::of(query)? {
+        Some(order) => [Span::sorted(store, &view, filter.as_ref(), order, query.position()?).await?].into(),
+        None => Span::plan(&view, filter.as_ref(), query.position()?)?,
+    };
 
     let body = String::from(r#"{"value":["#);
     let mut filling = Filling { view, filter, top, body, found: 0, spent: 0, position: None, is_past_position: false };
@@ -239,7 +182,9 @@ pub async fn list(store: &Store, call: &Call, scope: &ResourceId) -> Result<Repl
     {
         let is_each_a_match = filling.spent == 0 || (filling.filter.is_none() && !filling.is_past_position);
         let limit = if is_each_a_match { top - filling.found + 1 } else { SCAN_STEP };
-        let page = span.read(store, &terms, limit).await?;
+        let mut reader = if span.is_slow() { store.slow_reader().await? } else { store.reader().await? };
+        let page = span.read(&mut reader, limit).await?;
+        drop(reader);
         store.catch_up_with(page.counters()).await?;
         cursor.get_or_insert(page.counters().number);
         let has_more = filling.take(&page, span, &store.catalog());

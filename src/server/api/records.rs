@@ -23,6 +23,7 @@ use crate::server::model::catalog::Catalog;
 use crate::server::model::properties::{Assignment, Plane};
 use crate::server::model::quotas::Quota;
 use crate::server::model::record::{Content, Kind, Record};
+use crate::server::model::tracking::Origin;
 use crate::server::proxy::{Call, Proxy};
 use crate::server::store::{Batch, Needs, Store};
 
@@ -162,9 +163,10 @@ pub async fn delete(store: &Store, call: &Call, kind: Kind, id: &ResourceId) -> 
 
 pub async fn ensure_plane(store: &Store, id: &ResourceId) -> Result<(), ApiError> {
     let plane = id.clone();
+    let origin = Arc::new(Origin { principal: "ucp".into(), ..Origin::default() });
     let ensure = move |batch: &mut Batch, catalog: &Catalog| {
         if catalog.get::<Plane>(plane.key()).is_none() {
-            save(batch, catalog, "ucp", &plane, Tags::new(), Content::Plane(Plane::default()));
+            save(batch, catalog, &origin, &plane, Tags::new(), Content::Plane(Plane::default()));
         }
     };
     Ok(store.change(Needs::records(id), ensure).await?)

@@ -36,11 +36,11 @@ pub async fn issue(store: &Store, call: &Call, id: &ResourceId) -> Result<Reply,
     }
     let token = crypto::new_token();
     let content = Content::Token(Token { hash: crypto::sha256_hex(&token), expires_at });
-    let caller = call.caller.clone();
+    let origin = call.origin.clone();
     let own = id.clone();
     let save = move |batch: &mut Batch, catalog: &Catalog| {
         catalog.require_scope(&own)?;
-        Ok::<_, ApiError>(records::save(batch, catalog, &caller.name, &own, Tags::new(), content.clone()))
+        Ok::<_, ApiError>(records::save(batch, catalog, &origin, &own, Tags::new(), content.clone()))
     };
     let record = store.change(Needs::records(id).on_behalf_of(call.caller.identity()), save).await??;
     let mut reply = message::ok(

@@ -15,8 +15,8 @@ use crate::arm::time::millis;
 use crate::arm::{ApiError, Path, ResourceId, header};
 use crate::sdk::registration::REGISTRY;
 use crate::server::api::{
-    azure, feed, groups, identity, inventory, leases, metrics, operations, planes, providers, records, references,
-    repair, sessions, staples, sync, tokens, violations,
+    activity, azure, feed, groups, identity, inventory, leases, metrics, operations, planes, providers, records,
+    references, repair, sessions, staples, sync, tokens, violations,
 };
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
@@ -96,6 +96,8 @@ impl Handlers {
             Endpoint::Changes => return feed::changes(proxy, &call, &owner()?).await,
             Endpoint::Relay => return read::relayed(proxy, call, &id()?).await,
             Endpoint::Resources => inventory::list(store, &call, &owner()?).await?,
+            Endpoint::Counts => inventory::counts::get(store, &call, &path.id_of_first(segments - 2)?).await?,
+            Endpoint::Activity => activity::list(store, &call, &owner()?).await?,
             Endpoint::History => feed::history(store, &call, &plane()?).await?,
             Endpoint::Violations => violations::list(proxy, &call, &record(Kind::Policy, owner()?)?).await?,
             Endpoint::References => references::get(store, &call, &owner()?).await?,

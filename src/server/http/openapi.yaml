@@ -80,6 +80,14 @@ endpoints:
         operations: {type: array, items: {$ref: "#/components/schemas/OpenOperation"}}
   Refresh: {name: RefreshResource, summary: Requery one resource now, response: {type: object, required: [exists, item], properties: {exists: {type: boolean}, item: {anyOf: [{$ref: "#/components/schemas/Item"}, {type: "null"}]}}}}
   Forget: {name: ForgetResource, summary: Drop one row and those below it, response: {type: object, required: [forgotten], properties: {forgotten: {type: integer}}}}
+  Counts:
+    name: CountResources
+    summary: Count the inventory
+    response: {$ref: "#/components/schemas/Page", properties: {value: {items: {$ref: "#/components/schemas/Count"}}}}
+  Activity:
+    name: ListActivity
+    summary: "Changes of resources and records, newest first"
+    response: {$ref: "#/components/schemas/Page", required: [cursor], properties: {value: {items: {$ref: "#/components/schemas/Activity"}}}}
   Changes:
     summary: "Read the change feed; a stream with Accept: text/event-stream"
     response: {$ref: "#/components/schemas/Page", required: [cursor], properties: {value: {items: {$ref: "#/components/schemas/Event"}}}}
@@ -148,7 +156,15 @@ parameters:
   $skipToken: {description: From nextLink, schema: {type: string}}
   $filter: {schema: {type: string}, example: "tagName eq 'env' and tagValue eq 'prod'"}
   $expand: {description: "For Azure's clients; it names fields that the reply has anyway", schema: {type: string}}
-  after: {description: "A page's cursor, or an event's id; by default, now", schema: {type: string}}
+  $orderby: {schema: {enum: [changedTime desc, changedTime asc]}}
+  by: {description: "type (the default), state, location, group or tag:NAME", schema: {type: string}}
+  since: {schema: {type: string, format: date-time}}
+  until: {schema: {type: string, format: date-time}}
+  principal: {schema: {type: string}, example: "token:ci"}
+  type: {schema: {type: string}, example: Acme.Shop/carts}
+  change: {schema: {enum: [created, updated, deleted]}}
+  id: {description: One resource or record, schema: {type: string}}
+  after: {description: "A page's cursor, or an event's id; without it, the feed starts now", schema: {type: string}}
   resourceId: {required: true, schema: {type: string}}
   allowRemoval: {description: The ID of a stateful resource or type that may be destroyed or weakened, schema: {type: array, items: {type: string}}}
   scope: {required: true, schema: {type: string}}
@@ -198,6 +214,12 @@ schemas:
       type: &change {enum: [ucp.resource.created, ucp.resource.updated, ucp.resource.deleted]}
       time: *time
       data: {$ref: "#/components/schemas/Item"}
+  Count: {type: object, required: [key, count], properties: {key: {type: [string, "null"]}, count: {type: integer}}}
+  Activity:
+    type: object
+    required: [time, principal, change, id, type, correlationId, before, after]
+    properties:
+      {time: *time, principal: *text, change: {enum: [created, updated, deleted]}, id: *text, type: *text, correlationId: *text, before: {type: [object, "null"]}, after: {type: [object, "null"]}}
   OpenOperation:
     type: object
     required: [name, resourceId, kind, status, principal, startTime, ageSeconds, attempts, nextAttemptTime, lastError]

@@ -43,6 +43,8 @@ pub enum Endpoint {
     ForgetProvider,
     Resources,
     References,
+    Counts,
+    Activity,
     Refresh,
     Forget,
     Changes,
@@ -78,6 +80,7 @@ impl Endpoint {
         use Endpoint::*;
         match self {
             List(kind) | Get(kind) => matches!(kind, Kind::Stack | Kind::Webhook),
+            Counts | Activity => true,
             Resources | References | Changes | History | Operations | ResourceState | Status | Result | Summaries
             | Summary => true,
             Revisions | Revision => true,
@@ -89,9 +92,12 @@ impl Endpoint {
     pub fn parameters(self) -> &'static [&'static str] {
         match self {
             Self::List(_) | Self::Summaries | Self::AzureLocks => &["$filter", "$top", "$skipToken"],
-            Self::Resources | Self::AzureProviders => &["$filter", "$top", "$skipToken", "$expand"],
+            Self::AzureProviders => &["$filter", "$top", "$skipToken", "$expand"],
             Self::AzureProvider => &["$expand"],
             Self::AzureChangeTags | Self::AzureDeleteTags => &["dryRun", "allowRemoval"],
+            Self::Resources => &["$filter", "$orderby", "$top", "$skipToken", "$expand"],
+            Self::Counts => &["by", "$filter", "$top", "$skipToken"],
+            Self::Activity => &["since", "until", "principal", "type", "change", "id", "after", "$top", "$skipToken"],
             Self::Put(_) | Self::Delete(_) => &["dryRun", "allowRemoval"],
             Self::DeleteGroup => &["cascade", "dryRun", "allowRemoval"],
             Self::Permissions => &["scope", "action"],
@@ -140,6 +146,10 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
         (format!("{GROUP}/resources"), Resources),
         (format!("{PLANE}/references"), References),
         (format!("{GROUP}/references"), References),
+        (format!("{PLANE}/resources/counts"), Counts),
+        (format!("{GROUP}/resources/counts"), Counts),
+        (format!("{PLANE}/activity"), Activity),
+        (format!("{GROUP}/activity"), Activity),
         (format!("{PLANE}/changes"), Changes),
         (format!("{GROUP}/changes"), Changes),
         (format!("{PLANE}/history"), History),
@@ -307,8 +317,8 @@ impl Destination {
         match self {
             Self::Provider(_) if method.is_safe() => "proxy_read",
             Self::Provider(_) => "proxy_write",
-            Self::Own(Endpoint::Resources, _) => "inventory",
-            Self::Own(Endpoint::Changes | Endpoint::History, _) => "feed",
+            Self::Own(Endpoint::Resources | Endpoint::Counts, _) => "inventory",
+            Self::Own(Endpoint::Changes | Endpoint::History | Endpoint::Activity, _) => "feed",
             Self::Own(Endpoint::Alive | Endpoint::Ready | Endpoint::Metrics, _) => "probe",
             Self::Own(..) => "admin",
             Self::Forwarded(_) => "forwarded",

@@ -46,16 +46,22 @@ impl JobState for Deletion {
 }
 
 /// Ends a deletion, unless it has ended already: the group goes or, after an error, is usable again.
-pub fn end(mut report: Report, error: Option<ErrorDetail>, batch: &mut Batch, catalog: &Catalog) -> bool {
+pub fn end(
+    mut report: Report,
+    error: Option<ErrorDetail>,
+    origin: &Arc<Origin>,
+    batch: &mut Batch,
+    catalog: &Catalog,
+) -> bool {
     let Some(group) = catalog.record(Kind::Group, report.subject.key()) else { return false };
     let running = group.properties::<Group>().and_then(|group| group.deletion.as_ref());
     if running != Some(&report.status.name) {
         return false;
     }
     if error.is_some() {
-        batch.put_record(group.with_deletion(None));
+        batch.put_record(catalog, origin, group.with_deletion(None));
     } else {
-        removal::remove(batch, catalog, Kind::Group, &group.id);
+        removal::remove(batch, catalog, origin, Kind::Group, &group.id);
     }
     batch.remove_job::<Deletion>(group.id.key());
     report.end(error, batch);

@@ -1,5 +1,7 @@
 //! Removing a record, with the records and jobs that go with it.
 
+use std::sync::Arc;
+
 use super::leftovers::Leftovers;
 use super::staples::StapleCheck;
 use super::webhooks::Delivery;
@@ -7,9 +9,10 @@ use crate::arm::ResourceId;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::record::Kind;
 use crate::server::model::removal::Removal;
+use crate::server::model::tracking::Origin;
 use crate::server::store::Batch;
 
-pub fn remove(batch: &mut Batch, catalog: &Catalog, kind: Kind, id: &ResourceId) {
+pub fn remove(batch: &mut Batch, catalog: &Catalog, origin: &Arc<Origin>, kind: Kind, id: &ResourceId) {
     Delivery::end(catalog, id, batch);
     if kind == Kind::Group {
         Leftovers::schedule(id, batch);
@@ -19,9 +22,9 @@ pub fn remove(batch: &mut Batch, catalog: &Catalog, kind: Kind, id: &ResourceId)
     }
     let removal = Removal::of(catalog, kind, id);
     for id in &removal.removed {
-        batch.remove_record(id);
+        batch.remove_record(catalog, origin, id);
     }
     for record in removal.changed {
-        batch.put_record(record);
+        batch.put_record(catalog, origin, record);
     }
 }

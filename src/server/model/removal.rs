@@ -4,8 +4,7 @@ use super::catalog::{Catalog, principal_key};
 use super::properties::{Assignment, Location};
 use super::record::{Content, Kind, Record};
 use super::stranding::registration_parts;
-use super::tracking::Announcement;
-use crate::arm::{Change, ResourceId};
+use crate::arm::ResourceId;
 
 pub struct Removal {
     /// The record, those below it, and a token's role assignments.
@@ -28,11 +27,10 @@ impl Removal {
     }
 }
 
-/// The roles that go when these events remove a resource. Its locks stay: the row may be back with the next sweep,
+/// The roles that go when a resource is removed. Its locks stay: the row may be back with the next sweep,
 /// and must not come back unprotected.
-pub fn access_lost_by(catalog: &Catalog, events: &[Announcement]) -> Vec<ResourceId> {
-    let Some(deletion) = events.iter().find(|event| event.change == Change::Deleted) else { return Vec::new() };
-    let below = |kind| catalog.below(kind, deletion.row.item.home().key(), "");
+pub fn access_lost_with(catalog: &Catalog, resource: &ResourceId) -> Vec<ResourceId> {
+    let below = |kind| catalog.below(kind, resource.key(), "");
     below(Kind::Assignment).chain(below(Kind::Role)).map(|record| record.id.clone()).collect()
 }
 

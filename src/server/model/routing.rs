@@ -129,6 +129,12 @@ impl Catalog {
         self.declared(&id).is_some_and(|declared| declared.tracked == Some(false))
     }
 
+    /// The same, for all resources of a type that is given in lower case.
+    pub fn hides_type(&self, plane_key: &str, resource_type: &str) -> bool {
+        let routed_type = || resource_type.split('/').take(2).collect::<Vec<_>>().join("/");
+        self.has_untracked_types() && self.hides(&format!("{plane_key}/providers/{}/any", routed_type()))
+    }
+
     /// The route of a request for a resource or collection; a refusal names what is registered.
     pub fn route(&self, id: &ResourceId, version: &str) -> Result<Route, ApiError> {
         let route = self.route_operation(id)?;

@@ -79,6 +79,18 @@ pub fn required_by(filter: &Filter, plane: &str) -> Vec<i64> {
     }
 }
 
+/// A text that the key of every match of the filter contains. It is ASCII, whose lower case is the same everywhere.
+pub fn required_in_key(filter: &Filter) -> Option<String> {
+    let part = match filter {
+        Filter::NameContains(part) => part.clone(),
+        Filter::NameStartsWith(start) | Filter::Equals(Field::Name, start) => format!("/{start}"),
+        Filter::All(parts) => return parts.iter().filter_map(required_in_key).max_by_key(String::len),
+        _ => return None,
+    };
+    let longest = part.split(|c: char| !c.is_ascii_graphic()).max_by_key(|run| run.len())?;
+    (!longest.is_empty()).then(|| longest.to_owned())
+}
+
 fn of_field(plane: &str, field: Field, value: &str) -> Option<i64> {
     match field {
         Field::Type => Some(fingerprint(&[plane, "type", value])),

@@ -1,6 +1,7 @@
 //! What one turn has loaded, and what its decisions make of it. All in memory.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
@@ -11,12 +12,13 @@ use super::tallies::Tallies;
 use super::values::{Expiring, Job, JobState};
 use crate::arm::message::to_json;
 use crate::arm::time::Millis;
-use crate::arm::{ApiError, ResourceId};
+use crate::arm::{ApiError, Change, ResourceId};
+use crate::server::model::activity::RecordEvent;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::counting::{ASSUMED, counted_state};
-use crate::server::model::record::Record;
+use crate::server::model::record::{Kind, Record};
 use crate::server::model::staples::Staple;
-use crate::server::model::tracking::{ChildCheck, Entry, Moment, Pending, Row};
+use crate::server::model::tracking::{ChildCheck, Entry, Moment, Origin, Pending, Row};
 use crate::server::model::{removal, topics};
 
 /// What writing a row costs, in bytes of text that would cost as much.
@@ -155,6 +157,8 @@ pub struct Batch {
     pub(super) entries: HashMap<String, LoadedEntry>,
     pub(super) values: HashMap<ValueKey, LoadedValue>,
     pub(super) records: BTreeMap<String, ChangedRecord>,
+    /// In order, with the command that each belongs to.
+    pub(super) record_events: Vec<(usize, RecordEvent)>,
     /// By the parent's key, with the command that asked.
     pub(super) child_checks: HashMap<String, (usize, ChildCheck)>,
     /// With the command that each belongs to.
@@ -173,6 +177,7 @@ impl Batch {
             entries: HashMap::new(),
             values: HashMap::new(),
             records: BTreeMap::new(),
+            record_events: Vec::new(),
             child_checks: HashMap::new(),
             effects: Vec::new(),
             tallies: Tallies::default(),
@@ -221,8 +226,10 @@ impl Batch {
 
         let events = &entry.announcements[earlier_events..];
         self.weight += 4 * ROW_WEIGHT + events.iter().map(|event| 2 * weight_of(&event.row)).sum::<usize>();
-        for revoked in removal::access_lost_by(catalog, events) {
-            self.remove_record(&revoked);
+        if let Some(deletion) = events.iter().find(|event| event.change == Change::Deleted) {
+            for revoked in removal::access_lost_with(catalog, deletion.row.item.home()) {
+                self.remove_record(catalog, &deletion.origin, &revoked);
+            }
         }
         if let Some(check) = entry.take_child_check() {
             self.start_child_check(&key, check);
@@ -304,18 +311,29 @@ impl Batch {
     }
 
     /// Stores a record under a new ETag.
-    pub fn put_record(&mut self, mut record: Record) -> Record {
+    pub fn put_record(&mut self, catalog: &Catalog, origin: &Arc<Origin>, mut record: Record) -> Record {
         record.etag = self.at.next();
         record.bytes = to_json(&record).len();
-        self.change_record(&record.id, Some(record.clone()));
+        self.change_record(catalog, origin, &record.id, Some(record.clone()));
         record
     }
 
-    pub fn remove_record(&mut self, id: &ResourceId) {
-        self.change_record(id, None);
+    pub fn remove_record(&mut self, catalog: &Catalog, origin: &Arc<Origin>, id: &ResourceId) {
+        self.change_record(catalog, origin, id, None);
     }
 
-    fn change_record(&mut self, id: &ResourceId, record: Option<Record>) {
+    /// Adds to the activity, if the rest of what this command writes is committed.
+    pub fn put_record_event(&mut self, event: Option<RecordEvent>) {
+        self.weight += event.as_ref().map_or(0, |event| event.text.len());
+        self.record_events.extend(event.map(|event| (self.units.present(), event)));
+    }
+
+    fn change_record(&mut self, catalog: &Catalog, origin: &Arc<Origin>, id: &ResourceId, record: Option<Record>) {
+        let old = match self.records.get(id.key()) {
+            Some(earlier) => earlier.record.as_ref(),
+            None => Kind::of(id).and_then(|kind| catalog.record(kind, id.key())).map(|old| &**old),
+        };
+        self.put_record_event(RecordEvent::of(old, record.as_ref(), origin));
         self.weight += ROW_WEIGHT + record.as_ref().map_or(0, |record| record.bytes);
         let mut user = self.records.get(id.key()).and_then(|earlier| earlier.user);
         self.units.join(&mut user);

@@ -7,17 +7,19 @@ use std::collections::HashMap;
 
 use super::batch::{Batch, LoadedEntry, LoadedValue};
 use super::counts::Differences;
+use super::event_rows::{NewEvent, OF_RECORD, pack};
 use super::needs::Shelf;
 use super::resources::source_of;
 use super::sql::{Dialect, Table, Value};
 use super::values::{Job, JobState};
+use crate::arm::Change;
 use crate::arm::message::to_json;
 use crate::arm::time::{Millis, NEVER};
-use crate::sdk::crypto::fingerprint;
+use crate::server::model::activity::RecordEvent;
 use crate::server::model::counting::counted_state;
 use crate::server::model::routing::provider_key;
 use crate::server::model::search_index;
-use crate::server::model::tracking::{ChildCheck, Row};
+use crate::server::model::tracking::{Announcement, ChildCheck, Row};
 
 /// Rows for one statement, each with the unit that it stands or falls with.
 #[derive(Default)]
@@ -82,7 +84,7 @@ impl Changes {
         for (key, loaded) in &batch.entries {
             let Some(unit) = unit_of(loaded.usage.user) else { continue };
             changes.add_row(unit, key, loaded);
-            changes.add_events(unit, key, loaded, time);
+            changes.add_events(unit, loaded, time);
             changes.add_pending(unit, key, loaded);
             // SQLite refuses no unit, so all can be added up here.
             let counted_with = if dialect == Dialect::Sqlite { 0 } else { unit };
@@ -102,6 +104,10 @@ impl Changes {
             changes
                 .records
                 .push(unit, [key.as_str().into(), to_json(&changed.record).into(), changed.topic.as_str().into()]);
+        }
+        for (user, event) in batch.record_events.drain(..) {
+            let Some(unit) = unit_of(Some(user)) else { continue };
+            changes.add_record_event(unit, event, time);
         }
         for (parent, (user, check)) in &batch.child_checks {
             let Some(unit) = unit_of(Some(*user)) else { continue };
@@ -141,15 +147,26 @@ impl Changes {
         self.rows.push(unit, [number.into(), key.into(), source.into(), to_json(&row.item).into()]);
     }
 
-    fn add_events(&mut self, unit: usize, key: &str, loaded: &LoadedEntry, time: Millis) {
-        for event in &loaded.entry.announcements {
-            let group = search_index::group(event.row.item.home());
-            let numbers =
-                [self.written(event.number), time, group, fingerprint(&[key]), self.written(event.row.number)];
-            let cause = to_json(&(event.change, &event.origin.principal, &event.origin.correlation));
-            let texts = [cause, to_json(&event.row.item)];
-            self.events.push(unit, numbers.map(Value::Int).into_iter().chain(texts.map(Value::Text)));
+    fn add_events(&mut self, unit: usize, loaded: &LoadedEntry, time: Millis) {
+        let mut previous = loaded.stored_row.as_ref();
+        for Announcement { number, change, row, origin } in &loaded.entry.announcements {
+            let before = previous.replace(row).filter(|_| *change == Change::Updated);
+            let text = pack(&row.item, before.map(|before| &before.item), time);
+            let number = self.written(*number);
+            let born = self.written(row.number);
+            let resource_type = &row.item.resource_type;
+            let event =
+                NewEvent { number, time, born, home: row.item.home(), resource_type, change: *change, origin, text };
+            self.events.push(unit, event.into_row());
         }
+    }
+
+    /// These take the places after the events of resources, which must all have been added.
+    fn add_record_event(&mut self, unit: usize, RecordEvent { id, change, origin, text }: RecordEvent, time: Millis) {
+        let number = -(self.event_count() + 1);
+        let resource_type = &id.resource_type();
+        let event = NewEvent { number, time, born: OF_RECORD, home: &id, resource_type, change, origin: &origin, text };
+        self.events.push(unit, event.into_row());
     }
 
     fn add_pending(&mut self, unit: usize, key: &str, loaded: &LoadedEntry) {
@@ -184,7 +201,7 @@ impl Changes {
     }
 
     pub fn event_count(&self) -> i64 {
-        self.places.len() as i64
+        self.events.units.len() as i64
     }
 
     pub fn has_records(&self) -> bool {
@@ -222,7 +239,7 @@ impl Changes {
                  ON CONFLICT (scope, type, state) DO UPDATE SET total = counts.total + excluded.total",
                 self.counts,
             ),
-            ("INSERT INTO events SELECT {version} - a, b, c, d, {number e}, f, g FROM {rows}", self.events),
+            ("INSERT INTO events SELECT {version} - a, b, c, d, {number e}, f, g, h, i FROM {rows}", self.events),
             ("DELETE FROM work WHERE key {among}", self.gone_work),
             (
                 "INSERT INTO work SELECT a, b, c, d, {version} FROM {rows} WHERE true ON CONFLICT (key)

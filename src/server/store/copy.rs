@@ -26,7 +26,7 @@ const TABLES: &[Layout] = &[
     table("records", 1, &["*key", "version", "*body", "*topic"], 50),
     table("resources", 1, &["number", "*key", "*source", "*item", "version"], 500),
     table("terms", 3, &["term", "grp", "number"], 5000),
-    table("events", 1, &["number", "time", "grp", "subject", "born", "*cause", "*item"], 500),
+    table("events", 1, &["number", "time", "grp", "subject", "born", "*cause", "*item", "who", "what"], 500),
     table("work", 1, &["*key", "*lane", "due", "*state", "version"], 500),
     table("expiring", 1, &["*key", "version", "due", "*state"], 500),
     table("objects", 1, &["*key", "*body", "version"], 50),

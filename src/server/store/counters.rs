@@ -16,7 +16,7 @@ pub struct Counters {
     pub number: i64,
     /// The version of the last commit that changed a record.
     pub records: i64,
-    /// Events, and the tombstones of records, up to this number are gone.
+    /// The feed's events, and the tombstones of records, up to this number are gone.
     pub horizon: i64,
     pub(super) clock: Reading,
 }

@@ -11,7 +11,7 @@ use super::pages::KeyRange;
 use super::resources::read_row;
 use super::scan::{ByKey, RESOURCES, next_chunk};
 use super::sql::{Dialect, Fields, Statement, Table, Value};
-use crate::arm::ResourceId;
+use crate::arm::{ResourceId, is_within};
 use crate::server::model::counting::{ASSUMED, UNLISTED, counted_state, counted_type};
 
 pub(super) const COLUMNS: [&str; 3] = ["type", "state", "total"];
@@ -20,7 +20,6 @@ const LOOKED_UP_AT_ONCE: usize = 100;
 pub struct Count {
     /// In lower case.
     pub resource_type: String,
-    #[allow(dead_code)]
     pub state: String,
     pub total: i64,
 }
@@ -54,6 +53,19 @@ impl Connection {
     pub async fn counts(&mut self, scope: &str) -> Result<Vec<Count>, Error> {
         let rows = self.select(&COLUMNS, "FROM counts WHERE scope = $1 AND total <> 0", &[scope.into()]).await?;
         rows.iter().map(|mut fields| Count::read(&mut fields)).collect()
+    }
+
+    /// The counts of a scope and of each scope in it, at one instant, with their keys.
+    pub async fn counts_by_scope(&mut self, scope: &str) -> Result<Vec<(String, Count)>, Error> {
+        let source = "FROM counts WHERE scope >= $1 AND scope < $1 || '0' AND total <> 0";
+        let mut counts = Vec::new();
+        for mut fields in self.select(&["scope", "type", "state", "total"], source, &[scope.into()]).await?.iter() {
+            let key = fields.text()?;
+            if is_within(key, scope) {
+                counts.push((key.to_owned(), Count::read(&mut fields)?));
+            }
+        }
+        Ok(counts)
     }
 }
 

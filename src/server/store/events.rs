@@ -10,8 +10,9 @@ use tokio::sync::Mutex;
 use super::Store;
 use super::connection::Connection;
 use super::error::{Error, readable};
+use super::event_rows::{OF_RECORD, read_cause, unpack};
 use super::pages::PageQuery;
-use super::sql::{Fields, Rows};
+use super::sql::{Dialect, Fields, Rows};
 use crate::arm::time::timestamp;
 use crate::arm::{Change, Event, ResourceId};
 use crate::sdk::crypto::fingerprint;
@@ -98,16 +99,12 @@ impl Window {
 }
 
 fn read(number: i64, mut fields: Fields) -> Result<Arc<StoredEvent>, Error> {
-    #[derive(serde::Deserialize)]
-    struct Subject {
-        id: ResourceId,
-        staple: Option<ResourceId>,
-    }
-    let time = timestamp(fields.int()?);
-    let (change, principal, correlationid) = fields.json()?;
-    let data: &RawValue = fields.json()?;
-    let Subject { id: subject, staple } = serde_json::from_str(data.get())?;
-    let home = staple.unwrap_or_else(|| subject.clone());
+    let millis = fields.int()?;
+    let time = timestamp(millis);
+    let (change, principal, correlationid) = read_cause(&mut fields)?;
+    let (data, _) = unpack(fields.text()?, millis)?;
+    let subject = data.id.clone();
+    let home = data.home().clone();
     let source = home.nearest_scope().url_path().into_owned();
     let id = number.to_string();
     let event = Event { specversion: "1.0".into(), id, source, change, subject, time, principal, correlationid, data };
@@ -126,27 +123,37 @@ fn read_all(rows: &Rows) -> Result<(Vec<Arc<StoredEvent>>, i64), Error> {
     Ok((events, number))
 }
 
+/// The numbers, as `n`, of at least the last `$3` events before `$2` of the subject with the hash `$1` and the key `$4`.
+///
+/// Creations are not in the index by subject, which spares each a random write. They are found
+/// through `born`, which every later event and the row itself carry.
+pub(super) fn numbers_of_subject(dialect: Dialect) -> String {
+    let before = dialect.before("subject", "$1", "$2");
+    let later =
+        format!("FROM events WHERE {before} AND born <> number ORDER BY subject DESC, number DESC LIMIT $3 + 0");
+    let following = "FROM events WHERE (subject, number) >= ($1, $2) AND subject <= $1 AND born <> number
+                     ORDER BY subject, number LIMIT 1";
+    format!(
+        "FROM (SELECT n FROM (SELECT number AS n {later}) AS a UNION SELECT n FROM (SELECT born AS n {later}) AS b
+               UNION SELECT n FROM (SELECT born AS n {following}) AS c UNION SELECT number FROM resources WHERE key = $4
+         ) AS numbers WHERE n < $2"
+    )
+}
+
 impl Connection {
     /// The events of one resource before a number, newest first; and, if there may be more, where to go on from.
-    ///
-    /// Creations are not in the index by subject, which spares each a random write. They are found
-    /// through `born`, which every later event and the row itself carry.
     pub async fn history(
         &mut self,
         id: &ResourceId,
         before: i64,
         limit: usize,
     ) -> Result<(Vec<Arc<StoredEvent>>, Option<i64>), Error> {
-        let later = "FROM events WHERE (subject, number) < ($1, $2) AND subject >= $1 AND born <> number
-                     ORDER BY subject DESC, number DESC LIMIT $3 + 0";
-        let following = "FROM events WHERE (subject, number) >= ($1, $2) AND subject <= $1 AND born <> number
-                         ORDER BY subject, number LIMIT 1";
-        let source = format!(
-            "FROM (SELECT n FROM (SELECT number AS n {later}) AS a UNION SELECT n FROM (SELECT born AS n {later}) AS b
-                   UNION SELECT n FROM (SELECT born AS n {following}) AS c UNION SELECT number FROM resources WHERE key = $4
-             ) AS numbers WHERE n < $2 AND n > (SELECT horizon FROM counters) ORDER BY n DESC"
+        let numbers = numbers_of_subject(self.dialect());
+        let source = format!("{numbers} AND n > (SELECT horizon FROM counters) ORDER BY n DESC");
+        let event = &format!(
+            "(SELECT number || '\t' || time || '\t' || cause || '\t' || {{large}} FROM events
+              WHERE number = n AND born <> {OF_RECORD})"
         );
-        let event = "(SELECT number || '\t' || time || '\t' || cause || '\t' || {large} FROM events WHERE number = n)";
         let arguments = vec![fingerprint(&[id.key()]).into(), before.into(), limit.into(), id.key().into()];
         let page = self.page(PageQuery { columns: &[event], large: "item", source: &source, arguments }, limit).await?;
         let (mut events, last) = read_all(&page.rows)?;
@@ -161,10 +168,11 @@ impl Store {
     pub async fn events(&self, group: Option<&ResourceId>, after: i64, limit: usize) -> Result<Option<Stretch>, Error> {
         let mut arguments = vec![after.into()];
         arguments.extend(group.map(|group| search_index::group(group).into()));
-        let source = match group {
-            Some(_) => "FROM events WHERE (grp, number) > ($2, $1) AND grp <= $2 ORDER BY grp, number",
-            None => "FROM events WHERE number > $1 ORDER BY number",
+        let (range, order) = match group {
+            Some(_) => (self.readers.dialect().after("grp", "$2", "$1"), "grp, number"),
+            None => ("number > $1".into(), "number"),
         };
+        let source = &format!("FROM events WHERE {range} AND born <> {OF_RECORD} ORDER BY {order}");
         let query = PageQuery { columns: &["number", "time", "cause", "{large}"], large: "item", source, arguments };
         let page = self.reader().await?.page_after(after, query, limit).await?;
         if !page.is_continuous {

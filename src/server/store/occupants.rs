@@ -45,7 +45,7 @@ impl Store {
             let Some(term) = terms.last() else { return Ok((Vec::new(), None)) };
             let page = reader.by_term(*term, position, i64::MAX, PAGE).await?;
             let next = match page.iter().last() {
-                Some(last) if !page.is_last() => last.position,
+                Some(last) if !page.is_last() => last.position(),
                 _ => {
                     terms.pop();
                     FIRST_OF_TERM

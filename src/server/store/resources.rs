@@ -21,18 +21,25 @@ const TERM_RANGE: &str = "FROM terms WHERE (term, grp, number) > ($1, $2, $3) AN
 
 /// Rows of the inventory, kept as text so that a page needs no parsing.
 pub struct ItemPage {
-    page: RowPage,
-    is_by_term: bool,
+    pub(super) page: RowPage,
+    /// Whether each row begins with the two parts of its place in an index.
+    pub(super) has_places: bool,
 }
 
+#[derive(Clone, Copy)]
 pub struct Listed<'a> {
     pub key: &'a str,
     json: &'a str,
-    /// Only in a page by term.
-    pub position: TermPosition,
+    /// Unless the page is by key: what the index is sorted by first, and the row's number.
+    pub place: (&'a str, i64),
 }
 
 impl<'a> Listed<'a> {
+    /// Only in a page by term.
+    pub fn position(&self) -> TermPosition {
+        (self.place.0.parse().unwrap_or(i64::MAX), self.place.1)
+    }
+
     pub fn item(&self) -> Option<Item> {
         readable(self.key, serde_json::from_str(self.json).map_err(Into::into))
     }
@@ -47,8 +54,8 @@ impl<'a> Listed<'a> {
 impl ItemPage {
     pub fn iter(&self) -> impl Iterator<Item = Listed<'_>> {
         self.page.rows.iter().filter_map(|mut fields| {
-            let position = if self.is_by_term { (fields.int().ok()?, fields.int().ok()?) } else { FIRST_OF_TERM };
-            Some(Listed { position, key: fields.text().ok()?, json: fields.text().ok()? })
+            let place = if self.has_places { (fields.text().ok()?, fields.int().ok()?) } else { ("", 0) };
+            Some(Listed { place, key: fields.text().ok()?, json: fields.text().ok()? })
         })
     }
 
@@ -88,7 +95,7 @@ impl Connection {
     pub async fn by_key(&mut self, range: &KeyRange, limit: usize) -> Result<ItemPage, Error> {
         let source = "FROM resources WHERE key >= $1 AND key < $2 ORDER BY key";
         let query = PageQuery { columns: &["key", "{large}"], large: "item", source, arguments: range.arguments() };
-        Ok(ItemPage { page: self.page(query, limit).await?, is_by_term: false })
+        Ok(ItemPage { page: self.page(query, limit).await?, has_places: false })
     }
 
     /// The rows of these resources, by key.
@@ -115,7 +122,7 @@ impl Connection {
         let row = "coalesce((SELECT key || '\t' || {large} FROM resources WHERE number = terms.number), '\t')";
         let arguments = vec![term.into(), after.0.into(), after.1.into(), last_group.into()];
         let query = PageQuery { columns: &["grp", "number", row], large: "item", source: TERM_RANGE, arguments };
-        Ok(ItemPage { page: self.page(query, limit).await?, is_by_term: true })
+        Ok(ItemPage { page: self.page(query, limit).await?, has_places: true })
     }
 
     /// How many rows [`Self::by_term`] would give.

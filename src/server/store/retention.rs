@@ -11,7 +11,7 @@ const ROWS_AT_ONCE: usize = 500;
 const OBJECTS_AT_ONCE: usize = 8;
 
 impl Store {
-    /// Declares some of the events that are older than `retention` gone. Returns whether any were.
+    /// Declares some of the events that are older than `retention` gone from the feed. Returns whether any were.
     pub async fn advance_horizon(&self, retention: Millis) -> Result<bool, Error> {
         let source = "FROM (SELECT number, time FROM events WHERE number > (SELECT horizon FROM counters)
                             ORDER BY number LIMIT 5000) AS oldest WHERE time < $1 ORDER BY number DESC LIMIT 1";
@@ -23,10 +23,13 @@ impl Store {
         Ok(true)
     }
 
-    /// Deletes what lies behind the horizon, and values whose time is up.
+    /// Deletes what lies behind the horizon, unless the activity still shows it, and values whose time is up.
     pub async fn drop_expired(&self) -> Result<(), Error> {
         let behind = "<= (SELECT horizon FROM counters)";
-        self.delete_all("events", "number", &format!("number {behind}"), &[], ROWS_AT_ONCE).await?;
+        let last_outdated = self.reader().await?.last_event_by(self.activity_start()).await?;
+        let unused = format!("number {behind} AND number <= $1 AND time <= $2");
+        let bounds = [last_outdated.into(), self.activity_start().into()];
+        self.delete_all("events", "number", &unused, &bounds, ROWS_AT_ONCE).await?;
         self.delete_all("records", "key", &format!("version {behind} AND body = 'null'"), &[], ROWS_AT_ONCE).await?;
         self.delete_all("gaps", "high", &format!("high {behind}"), &[], ROWS_AT_ONCE).await?;
         self.drop_empty_counts().await?;

@@ -29,6 +29,23 @@ impl Dialect {
         if self == Self::Sqlite { "max" } else { "greatest" }
     }
 
+    /// The rows of an index on `(column, number)` that have `value` and come before `number`. SQLite would not seek
+    /// by the second part of a row value here, and PostgreSQL might take the wrong index for an equality.
+    pub fn before(self, column: &str, value: &str, number: &str) -> String {
+        match self {
+            Self::Sqlite => format!("{column} = {value} AND number < {number}"),
+            Self::Postgres => format!("({column}, number) < ({value}, {number}) AND {column} >= {value}"),
+        }
+    }
+
+    /// The same, for those after it.
+    pub fn after(self, column: &str, value: &str, number: &str) -> String {
+        match self {
+            Self::Sqlite => format!("{column} = {value} AND number > {number}"),
+            Self::Postgres => format!("({column}, number) > ({value}, {number}) AND {column} <= {value}"),
+        }
+    }
+
     /// A test against the results of a query, which is planned as a look-up of each.
     pub fn among(self, query: &str) -> String {
         if self == Self::Sqlite { format!("IN ({query})") } else { format!("= ANY(ARRAY({query}))") }

@@ -8,6 +8,7 @@ use super::writing::{Change, Changed, Wish};
 use crate::arm::message::{self, Reply, invalid, to_json};
 use crate::arm::{ApiError, Page, ResourceId};
 use crate::sdk::stack_record::{Member, Stack, may_hold};
+use crate::server::model::activity::RecordEvent;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::documents::{current_id, object_key, revisions_key};
 use crate::server::model::record::{Kind, Record};
@@ -132,6 +133,7 @@ pub async fn make(store: &Store, change: Change) -> Result<Changed, ApiError> {
             drop_revisions(store, &change.id).await?;
         }
         let body = record.as_ref().map(to_json);
+        let event = RecordEvent::of(old.as_ref(), record.as_ref(), &change.call.origin);
         let needs = Needs::around(&change.id).object(&key).on_behalf_of(change.call.caller.identity());
         let own = change.clone();
         let key = key.clone();
@@ -141,6 +143,7 @@ pub async fn make(store: &Store, change: Change) -> Result<Changed, ApiError> {
             let is_of_this_group = !existed || current_id(catalog, &key, version).is_some();
             if is_unchanged && is_of_this_group {
                 batch.put_object(&key, body.clone());
+                batch.put_record_event(event.clone());
             }
             Ok::<_, ApiError>(is_unchanged && is_of_this_group)
         };

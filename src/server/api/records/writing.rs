@@ -15,6 +15,7 @@ use crate::server::model::policies::Policies;
 use crate::server::model::properties::FeedStart;
 use crate::server::model::record::{Content, Kind, Record};
 use crate::server::model::stranding::{Stranded, stranded_by};
+use crate::server::model::tracking::Origin;
 use crate::server::proxy::Call;
 use crate::server::proxy::policies::{self, Proposal};
 use crate::server::store::{Batch, Needs, Store};
@@ -163,11 +164,11 @@ impl Change {
         let existed = plan.old.is_some();
         let Some((tags, content)) = plan.new else {
             if existed {
-                removal::remove(batch, catalog, self.kind, &self.id);
+                removal::remove(batch, catalog, &self.call.origin, self.kind, &self.id);
             }
             return Changed { existed, record: None };
         };
-        Changed { existed, record: Some(save(batch, catalog, &self.call.caller.name, &self.id, tags, content)) }
+        Changed { existed, record: Some(save(batch, catalog, &self.call.origin, &self.id, tags, content)) }
     }
 
     pub async fn make(self, store: &Store) -> Result<Changed, ApiError> {
@@ -223,21 +224,22 @@ impl Change {
 pub fn save(
     batch: &mut Batch,
     catalog: &Catalog,
-    principal: &str,
+    origin: &Arc<Origin>,
     id: &ResourceId,
     tags: Tags,
     content: Content,
 ) -> Record {
     let old = catalog.record(content.kind(), id.key());
-    let record = Record::after(old.map(|old| &**old), principal, id, tags, content, batch.at.time(), batch.committed);
-    let record = batch.put_record(record);
+    let record =
+        Record::after(old.map(|old| &**old), &origin.principal, id, tags, content, batch.at.time(), batch.committed);
+    let record = batch.put_record(catalog, origin, record);
     match (&record.content, old.map(|old| &old.content)) {
         (Content::Staple(_), _) => StapleCheck::schedule(id, batch),
         (Content::Provider(_), None) => Sweep::schedule(id, batch),
         (Content::Webhook(_), _) => Delivery::start(&record, batch),
         (Content::ResourceType(new), Some(Content::ResourceType(old))) if new.is_tracked() != old.is_tracked() => {
             if let Ok(start) = id.plane().resource(Kind::FeedStart.resource_type(), "default") {
-                save(batch, catalog, principal, &start, Tags::new(), Content::FeedStart(FeedStart {}));
+                save(batch, catalog, origin, &start, Tags::new(), Content::FeedStart(FeedStart {}));
             }
         }
         _ => {}

@@ -71,7 +71,10 @@ impl LeasedJob for Deletion {
             Err(_) => emptying.blocked("The deletion ran past its deadline").await?,
         };
         let report = self.report.clone();
-        let fail = move |batch: &mut Batch, catalog: &Catalog| end(report.clone(), Some(error.clone()), batch, catalog);
+        let origin = self.origin.clone();
+        let fail = move |batch: &mut Batch, catalog: &Catalog| {
+            end(report.clone(), Some(error.clone()), &origin, batch, catalog)
+        };
         proxy.store.change(Needs::records(&self.report.subject).job::<Self>(&lease.name), fail).await?;
         Ok(())
     }
@@ -304,12 +307,13 @@ impl Emptying<'_> {
         }
         let coverage = self.coverage.clone();
         let report = self.deletion.report.clone();
+        let origin = self.deletion.origin.clone();
         let remove = move |batch: &mut Batch, catalog: &Catalog| {
             catalog.check_locks(&report.subject, Verb::Delete)?;
             if let Some(coverage) = &coverage {
                 coverage.check_records(catalog, &report.subject)?;
             }
-            end(report.clone(), None, batch, catalog);
+            end(report.clone(), None, &origin, batch, catalog);
             Ok(true)
         };
         match store.change(needs, remove).await {

@@ -111,13 +111,14 @@ impl Sender<'_> {
     async fn detach(&self, id: &ResourceId) -> Result<Reply, ApiError> {
         let staple = id.clone();
         let operation = self.deletion.report.status.name.clone();
+        let origin = self.deletion.origin.clone();
         let detach = move |batch: &mut Batch, catalog: &Catalog| {
             let running = catalog.require_scope(&staple)?.and_then(|group| group.deletion.as_ref());
             if running != Some(&operation) {
                 return Err(ApiError::conflict("OperationCanceled", "The group's deletion has ended."));
             }
             catalog.check_locks(&staple, Verb::Delete)?;
-            removal::remove(batch, catalog, Kind::Staple, &staple);
+            removal::remove(batch, catalog, &origin, Kind::Staple, &staple);
             Ok(())
         };
         self.proxy.store.change(Needs::records(id), detach).await??;

@@ -145,21 +145,15 @@ async fn has_group(pass: &Pass<'_>, id: &ResourceId) -> Result<bool, ApiError> {
         return Ok(false);
     }
     let needs = Needs::records(&group);
-    let principal = pass.origin.principal.clone();
+    let origin = pass.origin.clone();
     let create = move |batch: &mut Batch, catalog: &Catalog| {
         catalog.require_scope(&above)?;
         if catalog.require_scope(&group).is_err() {
             catalog.require_room(&group, None, 0)?;
             let content = Content::Group(Group::default());
-            batch.put_record(Record::after(
-                None,
-                &principal,
-                &group,
-                Tags::new(),
-                content,
-                batch.at.time(),
-                batch.committed,
-            ));
+            let record =
+                Record::after(None, &origin.principal, &group, Tags::new(), content, batch.at.time(), batch.committed);
+            batch.put_record(catalog, &origin, record);
         }
         Ok::<_, ApiError>(())
     };
