@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::plan::{Action, Known, Plan, Step, creation_time};
@@ -25,6 +25,7 @@ use crate::sdk::redaction::HIDDEN;
 use crate::sdk::stack_record::{Member, StackStatus};
 
 const WAIT_STEP: Duration = Duration::from_millis(250);
+const RENEWAL_PATIENCE: Duration = Duration::from_secs(20);
 
 /// News of one step of an apply.
 pub enum Report<'a> {
@@ -288,7 +289,9 @@ impl<R: Fn(Report)> Applying<'_, R> {
             outcome
         };
         let renew = async {
-            while finished.run_until_cancelled(sleep(RENEW_EVERY)).await.is_some() {
+            let mut next = holder.renewed + RENEW_EVERY;
+            while finished.run_until_cancelled(sleep_until(next)).await.is_some() {
+                next = Instant::now() + RENEW_EVERY;
                 // If this keeps failing, no further write begins.
                 if holder.renew().await.is_ok() {
                     *self.renewed.lock() = holder.renewed;
@@ -317,9 +320,13 @@ impl<R: Fn(Report)> Applying<'_, R> {
     }
 
     /// Called just before a write is sent. Returns the options that carry the step's confirmations.
-    fn begin(&self, step: &Step) -> anyhow::Result<WriteOptions> {
-        let holds_lock = self.renewed.lock().elapsed() < TRUSTED_FOR;
-        ensure!(holds_lock, "the stack's record could not be renewed, so another apply may have taken over");
+    async fn begin(&self, step: &Step) -> anyhow::Result<WriteOptions> {
+        // A busy server may be slow to renew a large record. Holding back the writes lets it catch up.
+        while self.renewed.lock().elapsed() >= TRUSTED_FOR {
+            let may_yet_renew = self.renewed.lock().elapsed() < RENEWAL_PATIENCE;
+            ensure!(may_yet_renew, "the stack's record could not be renewed, so another apply may have taken over");
+            sleep(WAIT_STEP).await;
+        }
         (self.report)(Report::Began(step));
         Ok(step.write_options())
     }
@@ -398,7 +405,7 @@ impl<R: Fn(Report)> Applying<'_, R> {
             return Ok(live);
         }
 
-        let mut options = self.begin(&plan.steps[index])?;
+        let mut options = self.begin(&plan.steps[index]).await?;
         options.only_if_absent = live.is_null();
         let client = match &member.pending {
             Some(run) if *run != self.run => self.client.correlated(run),
@@ -432,7 +439,7 @@ impl<R: Fn(Report)> Applying<'_, R> {
         let version = self.plan.version_of(member);
         let delete = async {
             self.at_rest(&member.id, &version).await?;
-            let options = self.begin(step)?;
+            let options = self.begin(step).await?;
             let operation = self.client.delete(&member.id, &version, &options).await?;
             anyhow::Ok(operation.wait().await?)
         };

@@ -20,6 +20,8 @@ use crate::arm::{Change, Item, ResourceId, is_within};
 use crate::sdk::redaction::Redaction;
 use crate::sdk::stack_record::{Member, Stack as StackRecord, StackStatus};
 
+const MAX_NAMED_FAILURES: usize = 50;
+
 /// What is to happen to one resource.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -306,8 +308,11 @@ impl Plan {
         }
         let redaction = self.redaction();
         let mut lines = String::new();
-        for (key, error) in failures {
+        for (key, error) in failures.iter().take(MAX_NAMED_FAILURES) {
             lines += &redaction.text(&format!("\n  {key}: {error:#}"));
+        }
+        if failures.len() > MAX_NAMED_FAILURES {
+            lines += &format!("\n  and {} more", failures.len() - MAX_NAMED_FAILURES);
         }
         bail!("{summary}:{lines}")
     }
