@@ -32,9 +32,12 @@ impl Stack {
         &self.id
     }
 
-    /// Another group, beside the stack's.
+    /// Another group of the stack's subscription or plane; or, for `SUBSCRIPTION/GROUP`, of that subscription.
     pub(super) fn sibling_group(&self, name: &str) -> Result<ResourceId, ApiError> {
-        self.client.group(name)
+        match self.group.subscription_name() {
+            Some(subscription) => self.client.in_subscription(subscription)?.group(name),
+            None => self.client.group(name),
+        }
     }
 
     pub(super) async fn inventory(&self) -> Result<Vec<Item>, crate::Error> {

@@ -218,3 +218,30 @@ async fn a_record_a_saved_plan_and_a_package_of_the_first_release_still_work() {
     stage.cli("package build s.yaml --out again.tar.zst").await.unwrap();
     assert_eq!(std::fs::read(stage.folder.path().join("again.tar.zst")).unwrap(), fixture("shop-1.0.0.tar.zst"));
 }
+
+#[tokio::test]
+async fn a_stack_in_a_subscription_remembers_and_refers_within_it() {
+    let stage = Stage::new().await;
+    let team = "/subscriptions/pay";
+    for id in [team.into(), format!("{team}/resourceGroups/g1"), format!("{team}/resourceGroups/shared")] {
+        stage.ucp.create(id).await.ok();
+    }
+    let owner = stage.ucp.principal("pay", "Owner", team).await.client();
+    let cli = async |words: &str| {
+        let mut command = stage.command(env!("CARGO_BIN_EXE_ucp"));
+        run(command.args(format!("stack {words} -g pay/g1").split(' ')).env("UCP_TOKEN", owner.token().unwrap())).await
+    };
+    stage.ucp.put(format!("{team}/resourceGroups/shared/providers/{WIDGET}/db"), json!({"host": "ours"})).await.ok();
+    let mut file = one(WIDGET, json!({"url": "${resources.db.properties.host}:${values.port}"}));
+    file["resources"]["db"] = json!({"type": WIDGET, "existing": true, "group": "shared"});
+    file["resources"]["keep"] = json!({"type": "System.Authorization/locks", "properties": {"level": "CanNotDelete"}});
+    stage.file("s.yaml", file.to_string());
+    cli("apply s -f s.yaml --yes --set port=1").await.unwrap();
+    cli("apply s --reuse-values --yes --set port=2").await.unwrap();
+    cli("rollback s --yes").await.unwrap();
+    assert_eq!(properties(&stage, &format!("{team}/resourceGroups/g1/providers/{WIDGET}/a")).await["url"], "ours:1");
+    says(&cli("drift s").await.unwrap(), "No drift.");
+    assert_eq!(cli("history s").await.unwrap().lines().count(), 4);
+    assert!(statuses(&stage).await.is_empty(), "the plane's group of that name has none of it");
+    says(&cli("destroy s --yes").await.unwrap(), "2 delete");
+}
