@@ -50,7 +50,7 @@ pub use definition::Definition;
 pub use deployment::{Deployment, Inheritance};
 pub use diff::FieldChange;
 pub use handle::Stack;
-pub use package::{Package, Verification};
+pub use package::{Claim, Package, Signer, Verification};
 pub use plan::{Action, Plan, Risk, Step};
 pub use revisions::Snapshot;
 pub use timeouts::Timeouts;

@@ -4,30 +4,67 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, bail};
 use serde_json::json;
-use ucp::stack::{Definition, Package, Verification};
+use ucp::stack::{Claim, Definition, Package, Signer, Verification};
 
 use super::output::{Output, Table, line, note};
 
 #[derive(clap::Args)]
 pub struct Trust {
-    /// The cosign public key that must have signed the package
-    #[arg(long, env = "UCP_PACKAGE_KEY", value_name = "FILE")]
+    /// The cosign public key that must have signed the package [default: UCP_PACKAGE_KEY]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["identity", "issuer", "trusted_root"])]
     key: Option<PathBuf>,
+    /// For a keyless signature: who must have signed, as an email address or a workflow's URL
+    #[arg(long, value_name = "IDENTITY", group = "identity")]
+    certificate_identity: Option<String>,
+    /// The same as a regular expression; anchor it with ^ and $
+    #[arg(long, value_name = "PATTERN", group = "identity")]
+    certificate_identity_regexp: Option<String>,
+    /// The OIDC issuer that must have vouched for that identity
+    #[arg(long, value_name = "URL", group = "issuer")]
+    certificate_oidc_issuer: Option<String>,
+    /// The same as a regular expression
+    #[arg(long, value_name = "PATTERN", group = "issuer")]
+    certificate_oidc_issuer_regexp: Option<String>,
+    /// A Sigstore trusted_root.json [default: the public Sigstore's, as it was when ucp was built]
+    #[arg(long, value_name = "FILE", requires = "identity")]
+    trusted_root: Option<PathBuf>,
     /// Use the package without checking a signature
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["identity", "issuer"])]
     no_verify: bool,
     /// Call the registry without TLS; implied on loopback
     #[arg(long)]
     plain_http: bool,
 }
 
+fn claim(exact: Option<&String>, pattern: Option<&String>) -> Option<Claim> {
+    exact.cloned().map(Claim::Exact).or(pattern.cloned().map(Claim::Pattern))
+}
+
 impl Trust {
+    /// Nothing if no flag says whose signature to want.
+    fn verification(&self) -> anyhow::Result<Option<Verification>> {
+        if self.no_verify {
+            return Ok(Some(Verification::Skip));
+        }
+        let identity = claim(self.certificate_identity.as_ref(), self.certificate_identity_regexp.as_ref());
+        let issuer = claim(self.certificate_oidc_issuer.as_ref(), self.certificate_oidc_issuer_regexp.as_ref());
+        match (identity, issuer) {
+            (Some(identity), Some(issuer)) => {
+                Ok(Some(Verification::Keyless(Signer { identity, issuer, trusted_root: self.trusted_root.clone() })))
+            }
+            (None, None) => {
+                let default = std::env::var_os("UCP_PACKAGE_KEY").map(PathBuf::from);
+                Ok(self.key.clone().or(default).map(Verification::Key))
+            }
+            _ => bail!("a keyless signature takes both --certificate-identity and --certificate-oidc-issuer"),
+        }
+    }
+
     pub async fn open(&self, source: &str) -> anyhow::Result<Package> {
-        let verification = match &self.key {
-            _ if self.no_verify => Verification::Skip,
-            Some(key) => Verification::Key(key.clone()),
-            None => bail!("a package's signature is checked: give the public key with --key, or use --no-verify"),
-        };
+        let verification = self.verification()?.context(
+            "a package's signature is checked: give the public key with --key, or the signer with \
+             --certificate-identity and --certificate-oidc-issuer, or use --no-verify",
+        )?;
         Package::open(source, &verification, self.plain_http).await
     }
 }
@@ -38,7 +75,7 @@ pub enum Command {
     Build(Build),
     /// Upload a package to a registry, and print the reference to sign
     Push(Push),
-    /// Show a package's components and values; with --key, also check its signature
+    /// Show a package's components and values; with --key or a signer, also check its signature
     Inspect(Inspect),
 }
 
@@ -109,9 +146,10 @@ pub struct Inspect {
 
 impl Inspect {
     async fn run(self, output: Output) -> anyhow::Result<()> {
-        let is_verified = self.trust.key.is_some() && !self.trust.no_verify;
-        let trust = Trust { no_verify: !is_verified, ..self.trust };
-        let Package { definition, digest, .. } = trust.open(&self.source).await?;
+        let verification = self.trust.verification()?.unwrap_or(Verification::Skip);
+        let is_verified = !matches!(verification, Verification::Skip);
+        let Package { definition, digest, .. } =
+            Package::open(&self.source, &verification, self.trust.plain_http).await?;
         let inspected = json!({"digest": digest, "verified": is_verified, "definition": definition});
         output.show(&inspected, || describe(&definition, &digest, is_verified))
     }

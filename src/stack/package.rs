@@ -3,6 +3,7 @@
 mod content;
 mod cosign;
 mod credentials;
+mod keyless;
 mod registry;
 
 use std::path::{Component, Path, PathBuf};
@@ -10,6 +11,8 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use content::{digest, read_limited};
 use cosign::Key;
+use keyless::Keyless;
+pub use keyless::{Claim, Signer};
 use registry::Registry;
 
 use super::definition::Definition;
@@ -23,7 +26,16 @@ const DEFINITION: &str = "package.yaml";
 pub enum Verification {
     /// That of the cosign key whose public half is in this file.
     Key(PathBuf),
+    /// That of someone whom Sigstore knows, with no key of their own.
+    Keyless(Signer),
     /// Nobody's.
+    Skip,
+}
+
+/// A [`Verification`] with its files read.
+enum Verifier {
+    Key(Key),
+    Keyless(Box<Keyless>),
     Skip,
 }
 
@@ -95,30 +107,35 @@ impl Package {
     /// signature first. That of a file is in the cosign bundle `FILE.bundle`. Registries on loopback are
     /// called over plain HTTP, and others only if `plain_http` says so.
     pub async fn open(source: &str, verification: &Verification, plain_http: bool) -> anyhow::Result<Self> {
-        let key = match verification {
-            Verification::Key(path) => Some(Key::load(path)?),
-            Verification::Skip => None,
+        let verifier = match verification {
+            Verification::Key(path) => Verifier::Key(Key::load(path)?),
+            Verification::Keyless(signer) => Verifier::Keyless(Keyless::new(signer)?.into()),
+            Verification::Skip => Verifier::Skip,
         };
         let package = match source.strip_prefix("oci://") {
-            Some(reference) => Self::pull(source, reference, key.as_ref(), plain_http).await,
-            None => Self::read_file(source, key.as_ref()),
+            Some(reference) => Self::pull(source, reference, &verifier, plain_http).await,
+            None => Self::read_file(source, &verifier),
         };
         package.with_context(|| format!("reading {source}"))
     }
 
-    fn read_file(path: &str, key: Option<&Key>) -> anyhow::Result<Self> {
+    fn read_file(path: &str, verifier: &Verifier) -> anyhow::Result<Self> {
         let archive = read_limited(std::fs::File::open(path)?)?;
-        if let Some(key) = key {
-            key.verify_file(&archive, path)?;
+        match verifier {
+            Verifier::Key(key) => key.verify_file(&archive, path)?,
+            Verifier::Keyless(keyless) => keyless.verify_file(&archive, path)?,
+            Verifier::Skip => {}
         }
         Self::unpack(archive, path.into())
     }
 
-    async fn pull(source: &str, reference: &str, key: Option<&Key>, plain_http: bool) -> anyhow::Result<Self> {
+    async fn pull(source: &str, reference: &str, verifier: &Verifier, plain_http: bool) -> anyhow::Result<Self> {
         let registry = Registry::new(reference, plain_http).await?;
         let (manifest, digest) = registry.resolve().await?;
-        if let Some(key) = key {
-            key.verify_artifact(&registry, &digest).await?;
+        match verifier {
+            Verifier::Key(key) => key.verify_artifact(&registry, &digest).await?,
+            Verifier::Keyless(keyless) => keyless.verify_artifact(&registry, &digest).await?,
+            Verifier::Skip => {}
         }
         let [layer] = &manifest.layers[..] else { bail!("it is no package, which has one layer") };
         let archive = registry.blob(layer).await?;

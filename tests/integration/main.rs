@@ -26,6 +26,7 @@ mod groups;
 mod identity;
 mod instances;
 mod inventory;
+mod keyless;
 mod kinds;
 mod kit;
 mod leases;

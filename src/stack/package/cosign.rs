@@ -13,18 +13,18 @@ use super::registry::{Layer, MAX_SIGNATURES, Registry, unless_absent};
 
 const STATEMENT: &str = "application/vnd.in-toto+json";
 /// Other statements about an artifact, such as a failed scan, do not vouch for it.
-const SIGNED: &str = "https://sigstore.dev/cosign/sign/v1";
+pub const SIGNED: &str = "https://sigstore.dev/cosign/sign/v1";
 
 const BUNDLE: &str = "application/vnd.dev.sigstore.bundle";
 const SIGNATURE_ANNOTATION: &str = "dev.cosignproject.cosign/signature";
 
 pub struct Key(ParsedPublicKey);
 
-fn decoded(value: &Value) -> Vec<u8> {
+pub fn decoded(value: &Value) -> Vec<u8> {
     value.as_str().and_then(|text| BASE64_STANDARD.decode(text.trim()).ok()).unwrap_or_default()
 }
 
-fn json(content: &[u8]) -> Value {
+pub fn json(content: &[u8]) -> Value {
     serde_json::from_slice(content).unwrap_or_default()
 }
 
@@ -33,13 +33,13 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 }
 
 /// cosign 3 attaches bundles to an artifact as its referrers.
-async fn bundle_layers(registry: &Registry, digest: &str) -> anyhow::Result<Vec<Layer>> {
+pub async fn bundle_layers(registry: &Registry, digest: &str) -> anyhow::Result<Vec<Layer>> {
     let layers = registry.referrers(digest).await?.into_iter().flat_map(|manifest| manifest.layers);
     Ok(layers.filter(|layer| layer.media_type.starts_with(BUNDLE)).collect())
 }
 
 /// cosign 2 keeps signed claims under a tag that is named after the artifact's digest.
-async fn claim_layers(registry: &Registry, digest: &str) -> anyhow::Result<Vec<Layer>> {
+pub async fn claim_layers(registry: &Registry, digest: &str) -> anyhow::Result<Vec<Layer>> {
     let manifest = registry.tagged(digest.replace(':', "-") + ".sig").await?;
     Ok(manifest.into_iter().flat_map(|manifest| manifest.layers).take(MAX_SIGNATURES).collect())
 }
