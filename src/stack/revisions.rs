@@ -216,6 +216,17 @@ impl Stack {
         last.with_context(|| format!("the stack '{}' has no revision that succeeded; apply it once", self.id.name()))
     }
 
+    /// The revision whose values to reuse: the last that succeeded, or else the latest. A new stack has none.
+    pub async fn reusable(&self) -> anyhow::Result<Option<Snapshot>> {
+        let has_ever_succeeded = self.record().await?.is_some_and(|record| !record.digest.is_empty());
+        if has_ever_succeeded {
+            return self.current().await.map(Some);
+        }
+        let (newest, _) = self.newest_revisions().await?;
+        let Some(latest) = newest.first() else { return Ok(None) };
+        self.revision(latest.number).await.map(Some)
+    }
+
     /// What a rollback returns to: the last revision that succeeded before the latest apply.
     pub async fn previous(&self) -> anyhow::Result<Snapshot> {
         // An apply that was killed has left no revision.

@@ -347,3 +347,17 @@ async fn a_registry_that_fails_is_not_taken_for_a_missing_signature() {
         says(&error, if status == 404 { "has no signature" } else { "the registry failed" });
     }
 }
+
+#[tokio::test]
+async fn a_protected_resource_is_deleted_only_after_what_uses_it() {
+    let stage = Stage::new().await;
+    stage.ucp.register("Test.Kinds", None, json!({"things": {"protectWhileUsed": true}})).await;
+    let mut file = one(KIND, json!({}));
+    file["resources"]["user"] = json!({"type": WIDGET, "properties": {"uses": THING}});
+    stack(&stage, "apply", &file).await.unwrap();
+    file["resources"].as_object_mut().unwrap().remove("a");
+    file["resources"]["user"]["tags"] = json!({"still": "using"});
+    says(&stack(&stage, "plan", &file).await.unwrap_err(), "ResourceInUse");
+    stage.cli("stack destroy s -g g1 --yes").await.unwrap();
+    assert_eq!(stage.ucp.states().await, "");
+}

@@ -245,3 +245,14 @@ async fn a_stack_in_a_subscription_remembers_and_refers_within_it() {
     assert!(statuses(&stage).await.is_empty(), "the plane's group of that name has none of it");
     says(&cli("destroy s --yes").await.unwrap(), "2 delete");
 }
+
+#[tokio::test]
+async fn the_values_of_a_first_apply_that_failed_can_be_reused() {
+    let stage = Stage::new().await;
+    let file = one(WIDGET, json!({"size": "${values.size}"}));
+    stage.provider.script(|_, seen| if seen.method == "PUT" { error(400, "Broken") } else { Act::Usual });
+    says(&stack(&stage, "apply --reuse-values --set size=2", &file).await.unwrap_err(), "Broken");
+    stage.provider.behave();
+    stack(&stage, "apply --reuse-values", &file).await.unwrap();
+    assert_eq!(properties(&stage, &widget("a")).await["size"], 2);
+}

@@ -107,9 +107,10 @@ impl Input {
             (None, None) if self.reuse_values => return Ok(stack.current().await?.into_deployment()),
             (None, None) => bail!("name the resources with -f FILE or --source PACKAGE"),
         };
-        // A stack that was never applied in full has no values to lose.
-        if self.reuse_values && stack.record().await?.is_some_and(|record| !record.digest.is_empty()) {
-            deployment.reuse(stack.current().await?);
+        if self.reuse_values
+            && let Some(earlier) = stack.reusable().await?
+        {
+            deployment.reuse(earlier);
         }
         Ok(deployment)
     }
