@@ -28,7 +28,7 @@ test("a team finds its way in its own subscription", async (t) => {
   const group = "/subscriptions/team/resourceGroups/g1";
   for (const id of ["/subscriptions/team", group, `${group}/providers/Acme.Shop/widgets/ours`, widget("theirs")]) await stage.put(id);
   const token = await stage.cli("token issue jo");
-  await stage.cli("role assign token:jo Contributor --scope /subscriptions/team");
+  await stage.put("/subscriptions/team/providers/System.Authorization/roleAssignments/jo", { principal: "token:jo", role: "Contributor" });
   const page = await stage.open("groups", token);
   await page.getByRole("link", { name: "team/g1" }).click();
   await page.getByRole("link", { name: "ours" }).click();
