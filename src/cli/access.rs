@@ -51,7 +51,9 @@ async fn issue_token(
         None => None,
     };
     if output.is_dry_run {
-        let exists = client.record(&client.plane().resource(TOKENS, name)?).await?.is_some();
+        let id = client.plane().resource(TOKENS, name)?;
+        super::rights::require(client, "issue/action", &id).await?;
+        let exists = client.record(&id).await?.is_some();
         let verb = if exists { "Replaced" } else { "Issued" };
         return output.done(&json!({"name": name, "replaced": exists}), format_args!("{verb} token {name}"));
     }

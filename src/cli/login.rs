@@ -55,7 +55,13 @@ impl Login {
         let url = self.url.clone().or(known.map(|known| known.url)).or_else(|| variable("UCP_URL"));
         let url = url.context("name the server: ucp login URL")?.trim_end_matches('/').to_owned();
         let name = named.map_or_else(|| default_name(&url), Ok)?;
-        let fresh = SavedContext { url: url.clone(), ca_file: None, plane: "local".into(), credential: None };
+        let fresh = SavedContext {
+            url: url.clone(),
+            ca_file: None,
+            issuer_ca_file: None,
+            plane: "local".into(),
+            credential: None,
+        };
         let known = contexts.find(&name)?;
         let is_allowed = self.allow_plain_http || known.is_some();
         let mut context = known.unwrap_or(fresh);
@@ -64,6 +70,9 @@ impl Login {
         context.credential = None;
         if let Some(file) = &self.ca_file {
             context.ca_file = Some(std::path::absolute(file)?);
+        }
+        if let Some(file) = &self.issuer_ca_file {
+            context.issuer_ca_file = Some(std::path::absolute(file)?);
         }
         Ok((name, context))
     }
@@ -75,7 +84,7 @@ impl Login {
         context.credential = Some(match &self.token_file {
             Some(file) => Credential::Token(ucp::files::read_token(file)?),
             None => {
-                let issuer_ca = self.issuer_ca_file.map(std::path::absolute).transpose()?;
+                let issuer_ca = context.issuer_ca_file.clone();
                 let sign_in = SignIn::by_device_flow(&context.client()?, issuer_ca, show_code).await?;
                 if !sign_in.is_renewable() {
                     note("The issuer gave no refresh token, so this sign-in ends with its first token.");

@@ -1,5 +1,6 @@
 //! `ucp operation`.
 
+use anyhow::Context as _;
 use ucp::OpenOperation;
 
 use super::arguments::short;
@@ -20,6 +21,7 @@ pub enum Command {
 
 fn row(operation: &OpenOperation) -> [String; 7] {
     let OpenOperation { name, resource_id, kind, status, age_seconds, attempts, last_error, .. } = operation;
+    let status = &if operation.is_outdated { format!("{status} (outdated)") } else { status.clone() };
     let cause = last_error.as_ref().map(|error| match error.details.first() {
         Some(first) => format!("{} {}: {first}", error.message, first.target.as_deref().unwrap_or_default()),
         None => error.to_string(),
@@ -55,8 +57,12 @@ async fn cancel(Context { client, output }: &Context, name: &str) -> anyhow::Res
     let group = client.record(&group_id(client, name)?).await.ok().flatten().unwrap_or_default();
     let operation = group["properties"]["deletion"].as_str().unwrap_or(name);
     if output.is_dry_run {
-        let is_listed = client.operations().all().await?.iter().any(|open| open.name == operation);
-        anyhow::ensure!(is_listed, "there is no operation '{name}'; see `ucp operation list`");
+        let listed = client.operations().all().await?;
+        let is_running_deletion = |open: &&OpenOperation| open.kind == "GroupDeletion" && open.status == "Running";
+        let deletion = listed.iter().filter(is_running_deletion).find(|open| open.name == operation);
+        let deletion =
+            deletion.with_context(|| format!("no deletion '{name}' is running; see `ucp operation list`"))?;
+        super::rights::require(client, "delete", &deletion.resource_id).await?;
     } else {
         client.cancel(operation).await?;
     }

@@ -250,6 +250,7 @@ impl Sweep {
     async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
         let Self { namespace, create_groups, force, no_wait } = self;
         if output.is_dry_run {
+            super::rights::require(client, "sync/action", &client.registration(&namespace)?).await?;
             let summary = client.provider(&namespace).await?;
             return output.done(&summary, format_args!("Asked for a sweep of {namespace}"));
         }

@@ -21,6 +21,7 @@ use super::arguments::{Body, Target, short};
 use super::confirm::{Consent, ask};
 use super::context::Context;
 use super::output::{self, counted, follow};
+use super::rights;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -177,9 +178,10 @@ pub struct Forget {
 }
 
 impl Forget {
-    /// How many rows of the inventory it would drop.
+    /// How many rows of the inventory it would drop, if the caller may.
     async fn count_rows(&self, client: &Client) -> anyhow::Result<u64> {
         let id = if self.provider.is_some() { client.plane().clone() } else { self.target.id(client)? };
+        rights::require(client, "System.Resources/resourceProviders/forget/action", &id).await?;
         let below = format!("{}/", id.key());
         let is_dropped = |item: &&Item| match &self.provider {
             Some(namespace) => item.id.namespace().eq_ignore_ascii_case(namespace),
@@ -236,6 +238,7 @@ async fn history(Context { client, output }: &Context, target: &Target) -> anyho
 async fn refresh(Context { client, output }: &Context, target: &Target) -> anyhow::Result<()> {
     if output.is_dry_run {
         let (id, version) = target.resolve(client).await?;
+        rights::require(client, "refresh/action", &id).await?;
         let resource: Option<Value> = client.get(&id, &version).await?;
         let verb = if resource.is_some() { "has" } else { "does not have" };
         return output.done(&resource, format_args!("{}: the provider {verb} it", short(&id)));

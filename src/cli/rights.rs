@@ -2,12 +2,21 @@
 
 use anyhow::ensure;
 use serde_json::json;
-use ucp::{HeldRole, Identity};
+use ucp::{Client, HeldRole, Identity, ResourceId};
 
-use super::arguments::short;
 use super::context::Context;
 use super::output::{Table, counted, line};
 use super::scope::{Scope, resource_id};
+
+/// For the dry run of a write whose route has none.
+pub async fn require(client: &Client, action: &str, scope: &ResourceId) -> anyhow::Result<()> {
+    ensure!(client.may(action, scope).await?, refusal(action, scope));
+    Ok(())
+}
+
+fn refusal(action: &str, scope: &ResourceId) -> String {
+    format!("none of your roles allows {action} on {scope}")
+}
 
 pub async fn whoami(Context { client, output }: &Context) -> anyhow::Result<()> {
     let identity = client.identity().await?;
@@ -66,7 +75,7 @@ impl CanI {
         let is_allowed = client.may(&action, &scope).await?;
         let answer = json!({"allowed": is_allowed, "action": action, "scope": scope});
         output.show(&answer, || line(if is_allowed { "yes" } else { "no" }))?;
-        ensure!(is_allowed, "none of your roles allows {action} on {}", short(&scope));
+        ensure!(is_allowed, refusal(&action, &scope));
         Ok(())
     }
 }

@@ -25,6 +25,8 @@ pub struct SavedContext {
     pub url: String,
     /// The only certificate authorities to trust for it.
     pub ca_file: Option<PathBuf>,
+    /// The same for its issuer, at the next sign-in.
+    pub issuer_ca_file: Option<PathBuf>,
     /// The plane to work in.
     pub plane: String,
     /// Nothing after signing out.

@@ -134,6 +134,7 @@ async fn a_dry_run_changes_nothing() {
         all.push(stage.cli("provider list -o name").await.unwrap());
         all
     };
+    let reader = stage.ucp.principal("reader", "Reader", P).await.client();
     let before = everything().await;
     for words in [
         format!("resource create {NOTE}"),
@@ -155,6 +156,9 @@ async fn a_dry_run_changes_nothing() {
         "provider delete Acme.Shop".into(),
     ] {
         assert!(stage.cli(&format!("{words} --dry-run")).await.unwrap().contains("(dry run)"), "{words}");
+        let mut as_reader = stage.command(env!("CARGO_BIN_EXE_ucp"));
+        as_reader.env("UCP_TOKEN", reader.token().unwrap()).args(words.split(' ')).arg("--dry-run");
+        assert!(run(&mut as_reader).await.unwrap_err().contains("allows"), "{words}");
     }
     assert_eq!(everything().await, before);
 }
