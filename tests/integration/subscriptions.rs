@@ -82,9 +82,16 @@ async fn one_team_sees_nothing_of_another() {
     }
 
     let tagged = format!("resources?$top=1&$filter={}", encode("tagName eq 't'"));
-    let lists = ["resourcegroups", "resources?$top=1", &tagged, "changes?after=0", "operations"].map(String::from);
+    let lists = ["resourcegroups", "resources?$top=1", &tagged, "changes?after=0", "operations"];
+    let sorted = format!("resources?$top=1&$orderby={}", encode("changedTime desc"));
+    let questions = ["activity?$top=2", "resources/counts?by=group", "references", &sorted];
     let records = ["Authorization/locks", "Authorization/roleAssignments", "Resources/stacks", "Events/subscriptions"];
-    for list in lists.into_iter().chain(records.map(|of_type| format!("providers/System.{of_type}"))) {
+    for list in lists
+        .into_iter()
+        .chain(questions)
+        .map(String::from)
+        .chain(records.map(|of_type| format!("providers/System.{of_type}")))
+    {
         for scope in [P, S] {
             let seen = json!(pay.all(format!("{scope}/{list}")).await).to_string();
             assert!(!seen.contains("theirs") && !seen.contains("pay-2"), "{scope}/{list}: {seen}");
@@ -99,6 +106,18 @@ async fn one_team_sees_nothing_of_another() {
     }
     assert_eq!(ids(ucp, format!("{P}/{tagged}")).await.len(), 5);
     assert_eq!(ucp.all(format!("{S}/operations")).await.len(), 3);
+    let counts = async |api: &Api, scope: &str, query: &str| {
+        let counts = api.all(format!("{scope}/resources/counts?{query}")).await;
+        json!(counts.iter().map(|count| [&count["key"], &count["count"]]).collect::<Vec<_>>())
+    };
+    assert_eq!(counts(&pay, S, "by=group").await, json!([[null, 1], ["g1", 1], ["g2", 1]]));
+    assert_eq!(counts(&pay, P, "by=type").await, json!([["Acme.Shop/widgets", 3]]));
+    assert_eq!(counts(&pay, P, "by=tag:t").await, json!([["1", 3]]));
+    let by_group = json!([[null, 1], ["g1", 1], ["pay-2/g1", 1], ["pay/g1", 1], ["pay/g2", 1]]);
+    assert_eq!(counts(ucp, P, "by=group").await, by_group);
+    let changed = ids(&pay, format!("{P}/activity")).await;
+    assert!(changed.iter().all(|id| id.starts_with(S)) && own.iter().all(|id| changed.contains(id)), "{changed:?}");
+    assert!(pay.all(format!("{P}/activity?principal=token:pay-2")).await.is_empty());
     assert_eq!(ids(&pay, "/subscriptions").await, [S]);
     assert_eq!(ids(ucp, "/subscriptions?$top=1").await, [S, OTHER]);
     assert_eq!(ids(&ucp.principal("narrow", "Reader", SG).await, "/subscriptions").await, [S]);
@@ -158,8 +177,25 @@ async fn a_new_subscription_inherits_nothing_from_one_of_its_name() {
     former.get(S).await.is(403);
     let heir = ucp.principal("heir", "Owner", S).await;
     assert_eq!(summary(&heir.all(format!("{S}/changes?after=0")).await), "");
+    assert_eq!(
+        ids(&heir, format!("{S}/activity")).await,
+        [format!("{S}{AUTHORIZATION}/roleAssignments/heir"), S.into()]
+    );
     heir.get(deletion.header("azure-asyncoperation")).await.is(403);
     assert_eq!(summary(&ucp.all(format!("{S}/changes?after=0")).await), "created:old deleted:old");
+}
+
+#[tokio::test]
+async fn a_subscription_goes_or_what_is_made_in_it_stays_but_never_both() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    for round in 0..20 {
+        let subscription = format!("{S}{round}");
+        let inside = if round % 2 == 0 { "resourceGroups/g" } else { "providers/Acme.Shop/widgets/w" };
+        ucp.create(&subscription).await.ok();
+        let (deleted, created) =
+            tokio::join!(ucp.delete(&subscription), ucp.create(format!("{subscription}/{inside}")));
+        assert!(matches!((deleted.status, created.status), (200, 404) | (409, 200 | 201)), "{deleted:?} {created:?}");
+    }
 }
 
 #[tokio::test]

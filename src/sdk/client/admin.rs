@@ -167,6 +167,7 @@ impl Client {
         let answer: Value = self.call(Method::POST, "/sessions/tickets", None).await?;
         let ticket = answer["ticket"].as_str().unwrap_or_default();
         let plane = escape(self.plane.name());
-        Ok(format!("{}/console/#/{plane}/groups?ticket={ticket}", self.url))
+        let subscription = self.scope().subscription_name().map(|name| format!("subscription={}&", escape(name)));
+        Ok(format!("{}/console/#/{plane}/groups?{}ticket={ticket}", self.url, subscription.unwrap_or_default()))
     }
 }

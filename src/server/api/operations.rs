@@ -67,7 +67,7 @@ fn describe_own(Report { activity, subject, principal, status, .. }: Report, now
 fn may_read(call: &Call, catalog: &Catalog, report: &Report) -> bool {
     let subject = &report.subject;
     let began_before = |record: &Arc<Record>| report.status.start_time < Some(record.system.created_at);
-    let subscription = subject.subscription_key().and_then(|key| catalog.record(Kind::Team, key));
+    let subscription = subject.subscription_key().and_then(|key| catalog.record(Kind::Subscription, key));
     let is_the_planes = report.activity == ReportKind::Sweep || subscription.is_some_and(began_before);
     call.caller.reads_all_at(catalog, if is_the_planes { subject.plane_key() } else { subject.key() })
 }

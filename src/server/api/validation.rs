@@ -233,8 +233,9 @@ pub fn check_removal(catalog: &Catalog, record: &Record) -> Result<(), ApiError>
     let id = &record.id;
     let dependant = match &record.content {
         Content::Plane(plane) if plane.url.is_some() => catalog.stapled.below(id).next(),
-        Content::Plane(_) | Content::Team(_) => {
-            let mut scopes = [Kind::Team, Kind::Group].into_iter().flat_map(|kind| catalog.below(kind, id.key(), ""));
+        Content::Plane(_) | Content::Subscription(_) => {
+            let mut scopes =
+                [Kind::Subscription, Kind::Group].into_iter().flat_map(|kind| catalog.below(kind, id.key(), ""));
             scopes.next().map(|scope| &**scope)
         }
         Content::Role(_) => catalog

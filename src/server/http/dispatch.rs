@@ -112,9 +112,9 @@ impl Handlers {
             Endpoint::Status => operations::status(store, &call, &id()?).await?,
             Endpoint::Result => operations::result(store, &call, &id()?).await?,
             Endpoint::List(Kind::Plane) => planes::list(store, &call, path).await?,
-            Endpoint::List(kind @ Kind::Team) => {
-                let url = [&call.root, crate::arm::spelled(path.key())].concat();
-                records::list(store, &call, kind, None, &url).await?
+            Endpoint::List(Kind::Subscription) => {
+                let url = format!("{}/subscriptions", call.root);
+                records::list(store, &call, Kind::Subscription, None, &url).await?
             }
             Endpoint::List(Kind::Group) => {
                 let owner = owner()?;

@@ -272,7 +272,7 @@ schemas:
     type: object
     required: [properties]
     properties: {operation: {enum: [Merge, Replace, Delete]}, properties: {type: object, properties: {tags: *tags}}}
-  Team: {type: object}
+  Subscription: {type: object}
   Group: {type: object, properties: {provisioningState: {enum: [Succeeded, Deleting], readOnly: true}}}
   Provider: {type: object}
   ResourceType:

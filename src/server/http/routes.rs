@@ -185,7 +185,7 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
     let records = [
         (Kind::Plane, PLANE.into()),
         (Kind::Plane, ANY_PLANE.into()),
-        (Kind::Team, SUBSCRIPTION.into()),
+        (Kind::Subscription, SUBSCRIPTION.into()),
         (Kind::Group, GROUP.into()),
         (Kind::Provider, provider.clone()),
         (Kind::ResourceType, format!("{provider}/resourcetypes/{{type}}")),

@@ -68,7 +68,7 @@ fn subscriptions<'a>(catalog: &'a Catalog, id: &ResourceId) -> impl Iterator<Ite
 
 /// Whether the webhooks in this scope, when it is removed, first deliver what is left.
 fn delivers_to_the_end(id: &ResourceId) -> bool {
-    matches!(Kind::of(id), Some(Kind::Team | Kind::Group))
+    matches!(Kind::of(id), Some(Kind::Subscription | Kind::Group))
 }
 
 impl Delivery {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::properties::{Assignment, Group, Plane, Team, Token};
+use super::properties::{Assignment, Group, Plane, Subscription, Token};
 use super::record::{Content, Kind, Properties, Record};
 use super::room::Rooms;
 use super::staples::Stapled;
@@ -162,7 +162,7 @@ impl Catalog {
         let is_successor = |kind, key: Option<&str>| {
             key.and_then(|key| self.record(kind, key)).is_some_and(|scope| !scope.was_there_for(number, time))
         };
-        if is_successor(Kind::Team, subject.subscription_key()) {
+        if is_successor(Kind::Subscription, subject.subscription_key()) {
             return Some(subject.plane_key());
         }
         let above_group = subject.subscription_key().unwrap_or(subject.plane_key());
@@ -178,7 +178,7 @@ impl Catalog {
         if self.get::<Plane>(id.plane_key()).is_none() {
             return Err(ApiError::not_found(format!("The plane {}", id.plane())).about(id));
         }
-        if id.subscription_key().is_some_and(|key| self.get::<Team>(key).is_none()) {
+        if id.subscription_key().is_some_and(|key| self.get::<Subscription>(key).is_none()) {
             let name = id.subscription_name().unwrap_or_default();
             return Err(ApiError::not_found(format!("The subscription '{name}'")).about(id));
         }

@@ -20,7 +20,7 @@ pub fn check_name(kind: Kind, name: &str) -> Result<(), ApiError> {
             (is_word(name) && name.len() <= 63, "up to 63 letters, digits and inner hyphens, beginning with a letter")
         }
         // Names that are GUIDs, as in Azure, may begin with a digit.
-        Kind::Team => (
+        Kind::Subscription => (
             is_word(&name.replace(|c: char| c.is_ascii_digit(), "a")) && name.len() <= 63,
             "up to 63 letters, digits and inner hyphens",
         ),

@@ -207,7 +207,7 @@ impl Subject {
         let group = id.group_key().and_then(|key| catalog.record(Kind::Group, key)).cloned();
         let provider = catalog.record(Kind::Provider, &provider_key(id)).cloned();
         let declared = provider.zip(catalog.record(Kind::ResourceType, &type_key(id)).cloned());
-        let subscription = id.subscription_key().and_then(|key| catalog.record(Kind::Team, key)).cloned();
+        let subscription = id.subscription_key().and_then(|key| catalog.record(Kind::Subscription, key)).cloned();
         Self { id: id.clone(), subscription, group, declared }
     }
 

@@ -23,9 +23,9 @@ pub struct Plane {
     pub token: Option<String>,
 }
 
-/// A subscription: a team's scope.
+/// A team's scope.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Team {}
+pub struct Subscription {}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::policies::Policy;
-use super::properties::{Assignment, FeedStart, Group, Location, Lock, Plane, Provider, Role, Team, Token, Webhook};
+use super::properties::{
+    Assignment, FeedStart, Group, Location, Lock, Plane, Provider, Role, Subscription, Token, Webhook,
+};
 use super::quotas::Quota;
 use super::staples::Staple;
 use crate::arm::message::convert_exactly;
@@ -66,7 +68,9 @@ macro_rules! kinds {
 
 kinds! {
     Plane => "System.Radius/planes",
-    Team => "System.Resources/subscriptions",
+    // Release 0.1.0 stored webhooks as `Subscription`.
+    #[serde(rename = "Team")]
+    Subscription => "System.Resources/subscriptions",
     Group => "System.Resources/resourceGroups",
     Provider => "System.Resources/resourceProviders",
     ResourceType => "System.Resources/resourceProviders/resourceTypes",
@@ -92,7 +96,7 @@ impl Kind {
         let kind = *Self::ALL.iter().find(|kind| kind.resource_type().eq_ignore_ascii_case(&resource_type))?;
         let in_plane = id.scope_key() == id.plane_key();
         let fits = match kind {
-            Self::Plane | Self::Team | Self::Group => id.is_scope(),
+            Self::Plane | Self::Subscription | Self::Group => id.is_scope(),
             Self::Lock | Self::Role | Self::Assignment => true,
             Self::Webhook | Self::Policy | Self::Quota => id.scope_keys().any(|scope| scope == id.scope_key()),
             Self::Stack | Self::Staple => {
@@ -228,7 +232,7 @@ impl Record {
             "systemData": self.system,
             "properties": properties,
         });
-        if self.content.kind() == Kind::Team {
+        if self.content.kind() == Kind::Subscription {
             let name = self.id.name();
             for (field, value) in SUBSCRIPTION_FIELDS.into_iter().zip([name, name, "Enabled", TENANT]) {
                 view[field] = value.into();

@@ -32,7 +32,7 @@ pub fn stranded_by(catalog: &Catalog, id: &ResourceId, old: Option<&Content>, ne
     };
     let is_routed = id.name().eq_ignore_ascii_case("global");
     match (old, new) {
-        (Some(Content::Plane(_) | Content::Team(_) | Content::Group(_)), None) => Stranded::Scope,
+        (Some(Content::Plane(_) | Content::Subscription(_) | Content::Group(_)), None) => Stranded::Scope,
         (Some(Content::Provider(_)), None) => Stranded::Types(types().collect()),
         (Some(Content::Location(_)), None) if is_routed => Stranded::Types(types().collect()),
         (Some(Content::Location(old)), Some(Content::Location(new))) if is_routed => Stranded::Types(

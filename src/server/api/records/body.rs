@@ -75,7 +75,7 @@ fn parse(call: &Call, kind: Kind, id: &ResourceId, unaddressed: ServedBy) -> Res
     }
     let location = body.remove("location").filter(|_| kind == Kind::Group && id.subscription_key().is_some());
     body.retain(|name, _| !SET_BY_THE_SERVER.contains(&name.as_str()));
-    if kind == Kind::Team {
+    if kind == Kind::Subscription {
         if body.get("displayName").is_some_and(|name| name != id.name()) {
             return Err(invalid("A subscription's displayName is its name.").about("displayName"));
         }

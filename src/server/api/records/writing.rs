@@ -154,7 +154,7 @@ impl Change {
             // A resource's other staple, or a staple in a plane that is to go, may lie in any plane.
             (Wish::Put { .. }, Kind::Staple) | (Wish::Delete, Kind::Plane) => needs.and_all_records().fresh(),
             // What keeps these from going may lie in any group.
-            (Wish::Delete, Kind::Team | Kind::Role) => needs.and_all_below().fresh(),
+            (Wish::Delete, Kind::Subscription | Kind::Role) => needs.and_all_below().fresh(),
             (Wish::Delete, _) | (_, Kind::Webhook) => needs.fresh(),
             _ => needs,
         }

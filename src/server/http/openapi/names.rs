@@ -7,7 +7,7 @@ use crate::server::http::routes::{Endpoint, GROUP, SUBSCRIPTION, SUBSCRIPTION_GR
 use crate::server::model::record::Kind;
 
 fn singular(kind: Kind) -> String {
-    if kind == Kind::Team { "Subscription".into() } else { format!("{kind:?}") }
+    format!("{kind:?}")
 }
 
 fn plural(kind: Kind) -> String {

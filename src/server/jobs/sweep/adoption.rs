@@ -29,7 +29,7 @@ pub async fn read_listings(pass: &Pass<'_>, findings: &mut Findings) -> Result<(
 /// those out of the plane's. Returns why it could not.
 async fn read_type(pass: &Pass<'_>, type_name: &str, findings: &mut Findings) -> Result<Option<ApiError>, ApiError> {
     let plane = pass.provider.plane();
-    let subscriptions = scopes_in(pass, Kind::Team, &plane);
+    let subscriptions = scopes_in(pass, Kind::Subscription, &plane);
     let mut first_error = None;
     for scope in std::iter::once(plane).chain(subscriptions) {
         match read_scope(pass, &scope, type_name, findings).await? {
