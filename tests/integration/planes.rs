@@ -130,6 +130,10 @@ async fn azure_is_called_without_the_plane_and_its_links_get_it_back() {
     let log = azure.state().log.clone();
     assert_eq!((log[0].path.as_str(), log[0].header("authorization")), (server, "Bearer for-azure"));
     assert_eq!(format!("{}?{}", log[1].path, log[1].query), status);
+
+    let lock = "/subscriptions/s/providers/Microsoft.Authorization/locks/theirs";
+    ucp.put(format!("/planes/azure/public{lock}"), json!({"level": "ReadOnly"})).await.is(202);
+    assert_eq!(azure.calls("PUT", "/locks/")[0].path, lock);
 }
 
 #[tokio::test]

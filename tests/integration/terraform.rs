@@ -140,7 +140,7 @@ async fn outputs(ucp: &Api, name: &str) -> Value {
 /// One resource's whole life, on whatever backend the stage has.
 async fn life(stage: &Stage, provider: &Process) {
     let (ucp, thing) = (&stage.ucp, format!("{THINGS}/a"));
-    ucp.put(&thing, json!({})).await.is(400).says("$.properties.name").says("'name'");
+    ucp.put(&thing, json!({})).await.is(400).says("properties.name: is required");
     let data = json!({"list": [1, true], "text": "${file(\"/etc/hostname\")} %{ if x } $(id) \"\n"});
     let wanted = json!({"name": "a", "data": data, "owners": ["olga"], "rules": [{"name": "x", "on": true}, {"name": "y"}], "outputs": "forged"});
     let accepted = ucp.put(&thing, wanted.clone()).await.is(201);
