@@ -68,6 +68,17 @@ impl Filter {
         }
     }
 
+    /// Whether it looks only at types, locations, tags and states, which many resources share.
+    pub fn reads_only_traits(&self) -> bool {
+        match self {
+            Self::Equals(field, _) => matches!(field, Field::Type | Field::Location | Field::State),
+            Self::Tag { .. } | Self::TagStartsWith(_) => true,
+            Self::NameContains(_) | Self::NameStartsWith(_) | Self::Time(..) => false,
+            Self::Not(filter) => filter.reads_only_traits(),
+            Self::All(filters) | Self::Any(filters) => filters.iter().all(Self::reads_only_traits),
+        }
+    }
+
     pub fn matches(&self, item: &Item) -> bool {
         match self {
             Self::Equals(field, value) => {

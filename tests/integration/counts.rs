@@ -45,6 +45,7 @@ async fn kept_counts_equal_the_rows_that_each_caller_may_read() {
     ] {
         assert_eq!(counts(api, scope, by, "").await, expected);
         assert_eq!(counts(api, scope, by, "name ne ''").await, expected, "from the rows");
+        assert_eq!(counts(api, scope, by, "location ne 'moon'").await, expected, "from rows that are alike");
     }
     assert_eq!(counts(ucp, P, "group", "tagName eq 'env' and tagValue eq 'prod'").await, "g1=1 g1-B=1");
     ucp.get(format!("{P}/resources/counts?by=size")).await.is(400).says("tag:NAME");

@@ -48,9 +48,11 @@ fn sieve(query: Query, view: &View, oldest_kept: Millis) -> Result<Sieve, ApiErr
     })
 }
 
-fn subject(query: Query, scope: &ResourceId) -> Result<Option<ResourceId>, ApiError> {
+/// A stapled resource is known by its staple.
+fn subject(catalog: &Catalog, query: Query, scope: &ResourceId) -> Result<Option<ResourceId>, ApiError> {
     let Some(id) = query.get("id")? else { return Ok(None) };
     let id: ResourceId = id.parse()?;
+    let id = catalog.stapled.of(&id).unwrap_or(&id).clone();
     if !is_within(id.key(), scope.key()) {
         return Err(ApiError::bad_request(format!("'id' must lie in {scope}.")));
     }
@@ -82,7 +84,7 @@ pub async fn list(store: &Store, call: &Call, scope: &ResourceId) -> Result<Repl
     let query = call.query();
     let top = query.top()?;
     let sieve = sieve(query, &view, store.activity_start())?;
-    let subject = subject(query, scope)?;
+    let subject = subject(&store.catalog(), query, scope)?;
     let position = query.position()?;
     let mut before = match &position {
         Some(position) => position.parse().map_err(|_| bad_skip_token())?,
@@ -94,12 +96,16 @@ pub async fn list(store: &Store, call: &Call, scope: &ResourceId) -> Result<Repl
     let mut value = Vec::new();
     let mut cursor = None;
     let mut step = top + 1;
+    let mut limit = top + 1;
     let mut spent = 0;
     let mut bytes = 0;
     'filling: while let Some(trail) = trails.peek()
         && spent < BUDGET
     {
-        let stretch = store.activity(trail, &sieve, before, step, step.min(MAX_READ_AT_ONCE + 1)).await?;
+        let stretch = store.activity(trail, &sieve, before, step, limit).await?;
+        if stretch.entries.len() == limit {
+            limit = (4 * limit).min(MAX_READ_AT_ONCE + 1);
+        }
         let newest = *cursor.get_or_insert(stretch.counters.number);
         before = before.min(newest + 1);
         spent += step + COST_OF_READING * stretch.entries.len();

@@ -10,7 +10,7 @@ use crate::arm::message::to_json;
 use crate::arm::{Change, ResourceId};
 
 /// The rest of a stack changes with each resource that it writes, and those have events of their own.
-const OF_A_STACK: [&str; 5] = ["source", "digest", "generation", "revision", "status"];
+const OF_A_STACK: [&str; 4] = ["source", "digest", "generation", "status"];
 /// Of a larger API version, which is mostly its schema, only the size is kept.
 const MAX_VERSION_BYTES: usize = 16 << 10;
 

@@ -44,6 +44,13 @@ impl<'a> Listed<'a> {
         readable(self.key, serde_json::from_str(self.json).map_err(Into::into))
     }
 
+    /// The stored text between the item's name and its times: its type, location, tags and state.
+    pub fn traits(&self) -> Option<&'a str> {
+        let start = memchr::memmem::find(self.json.as_bytes(), br#"","type":""#)?;
+        let end = memchr::memmem::rfind(self.json.as_bytes(), br#","createdTime":""#)?;
+        self.json.get(start..end)
+    }
+
     /// The item as it is stored, unless that is plainly damaged.
     pub fn json(&self) -> Option<&'a str> {
         let is_whole = self.json.starts_with(r#"{"id":"/"#) && self.json.ends_with('}');

@@ -1,6 +1,6 @@
 //! How many resources there are. The numbers that each commit keeps answer what they can; the rest reads the rows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::spans::Span;
 use super::{SCAN_STEP, View, open};
@@ -13,9 +13,12 @@ use crate::server::model::catalog::Catalog;
 use crate::server::model::counting::{UNLISTED, counted_type};
 use crate::server::model::record::Kind;
 use crate::server::proxy::Call;
-use crate::server::store::Store;
+use crate::server::store::{Listed, Store};
 
 type Key = Option<String>;
+
+/// How much of the rows' text one count remembers its verdicts by.
+const REMEMBERED_BYTES: usize = 1 << 20;
 
 #[derive(PartialEq)]
 enum By {
@@ -161,6 +164,41 @@ async fn add_kept_counts(store: &Store, scope: &ResourceId, by: &By, tally: &mut
     Ok(())
 }
 
+/// Finds the key that a row counts under. Rows that are alike are parsed once, since that is most of the cost.
+struct Judge<'a> {
+    filter: Option<&'a Filter>,
+    by: &'a By,
+    /// By a row's traits. Nothing if more than those decide.
+    verdicts: Option<HashMap<String, Option<Key>>>,
+    bytes: usize,
+}
+
+impl<'a> Judge<'a> {
+    fn new(filter: Option<&'a Filter>, by: &'a By) -> Self {
+        let do_traits_decide = *by != By::Group && filter.is_none_or(Filter::reads_only_traits);
+        Self { filter, by, verdicts: do_traits_decide.then(HashMap::new), bytes: 0 }
+    }
+
+    /// Nothing if the row does not match.
+    fn key_of(&mut self, row: &Listed) -> Option<Key> {
+        let judge = || {
+            let item = row.item().filter(|item| self.filter.is_none_or(|filter| filter.matches(item)));
+            item.map(|item| self.by.key_of(item))
+        };
+        let Some(verdicts) = &mut self.verdicts else { return judge() };
+        let Some(traits) = row.traits() else { return judge() };
+        if let Some(known) = verdicts.get(traits) {
+            return known.clone();
+        }
+        let verdict = judge();
+        if self.bytes < REMEMBERED_BYTES {
+            self.bytes += traits.len();
+            verdicts.insert(traits.to_owned(), verdict.clone());
+        }
+        verdict
+    }
+}
+
 async fn add_rows(
     store: &Store,
     view: &View<'_>,
@@ -168,6 +206,7 @@ async fn add_rows(
     by: &By,
     tally: &mut Tally,
 ) -> Result<(), ApiError> {
+    let mut judge = Judge::new(filter, by);
     for mut span in Span::unordered(store, view, filter).await? {
         loop {
             // It is held while the rows are judged, which takes longer than reading them.
@@ -177,9 +216,9 @@ async fn add_rows(
             let mut last = None;
             for row in page.iter() {
                 last = Some(row);
-                let item = if view.may_read(&catalog, row.key) && !catalog.hides(row.key) { row.item() } else { None };
-                if let Some(item) = item.filter(|item| filter.is_none_or(|filter| filter.matches(item))) {
-                    tally.add(by.key_of(item), 1);
+                let is_shown = view.may_read(&catalog, row.key) && !catalog.hides(row.key);
+                if is_shown && let Some(key) = judge.key_of(&row) {
+                    tally.add(key, 1);
                 }
             }
             if page.is_last() {
