@@ -62,6 +62,12 @@ async fn its_views_stay_true_through_an_incident() {
 }
 
 #[tokio::test]
+#[ignore = "needs Chromium, and Node.js with playwright-core"]
+async fn its_views_answer_an_admins_questions() {
+    in_a_browser("questions.mjs").await;
+}
+
+#[tokio::test]
 #[ignore = "needs Chromium, openssl, and Node.js with playwright-core and oidc-provider"]
 async fn people_sign_in_by_oidc_over_tls_and_behind_a_proxy() {
     in_a_browser("access.mjs").await;

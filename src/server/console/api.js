@@ -3,7 +3,7 @@
 /**
  * @typedef {{code: string, message: string, target?: string, details?: Problem[]}} Problem
  * @typedef {{id: string, name: string, type: string, location: string | null, tags: Record<string, string>,
- *   provisioningState: string, createdTime: string, changedTime: string}} Item
+ *   provisioningState: string, createdTime: string, changedTime: string, staple?: string}} Item
  * @typedef {{id: string, type: string, time: string, principal: string, correlationid: string, data: Item}} Change
  * @typedef {{stateful?: boolean, replacedIf?: string[], description?: string, defaultApiVersion?: string,
  *   apiVersions: Record<string, {schema?: unknown} | null>}} ResourceType

@@ -2,6 +2,8 @@
 
 import { gather, path, quote } from "./api.js";
 import { counted, h, heading, link, row, state, tableOr, tags, time } from "./dom.js";
+import { scopeBar } from "./scopes.js";
+import { groupTotals } from "./totals.js";
 import { short } from "./view.js";
 
 /**
@@ -9,10 +11,10 @@ import { short } from "./view.js";
  *   properties: {provisioningState: string, deletion?: string}}} Group
  */
 
-/** @param {import("./view.js").View} view @param {Group} group */
-function describe(view, { id, name, properties, systemData, tags: own }) {
+/** @param {import("./view.js").View} view @param {Group} group @param {string} total */
+function describe(view, { id, name, properties, systemData, tags: own }, total) {
   const title = link(view.subscription ? name : short(id), view.groupHref(id));
-  return row(title, state(properties.provisioningState), tags(own), time(systemData.createdAt), systemData.createdBy);
+  return row(title, state(properties.provisioningState), total, tags(own), time(systemData.createdAt), systemData.createdBy);
 }
 
 /** @param {import("./view.js").View} view */
@@ -30,8 +32,9 @@ export async function groups(view) {
     /** @type {import("./api.js").Page<Group>} */
     const { value, nextLink } = await gather(`${path(view.home)}/resourcegroups?$top=${pages.wanted}${filter}`, signal, pages.wanted);
     const empty = part ? "No group has that in its name." : "There are no groups that you may see. “ucp group create NAME” makes one.";
-    const rows = value.map((group) => describe(view, group));
-    return [tableOr(["Name", "State", "Tags", "Created", "By"], rows, empty), pages.footer(counted(value.length, "group"), nextLink)];
+    const totalOf = await groupTotals(view, signal);
+    const rows = value.map((group) => describe(view, group, totalOf(group.id)));
+    return [tableOr(["Name", "State", "Resources", "Tags", "Created", "By"], rows, empty), pages.footer(counted(value.length, "group"), nextLink)];
   });
-  view.show(heading("Groups"), h("div", { className: "bar filters" }, h("label", {}, "Name", search)), list);
+  view.show(heading("Groups"), scopeBar(view), h("div", { className: "bar filters" }, h("label", {}, "Name", search)), list);
 }

@@ -1,18 +1,29 @@
 // The frame of the console: signing in, navigation, and showing the view that the URL names.
 
+import { access } from "./access.js";
+import { activity } from "./activity.js";
 import { SESSION, connection, gather, get, hasStatus, outage, persist, send, session, signIn, signOut } from "./api.js";
 import { deletion } from "./deletion.js";
 import { button, h, heading, link, notice, problem } from "./dom.js";
 import { groups } from "./groups.js";
 import { operations } from "./operations.js";
+import { overview } from "./overview.js";
 import { providers } from "./providers.js";
+import { references } from "./references.js";
 import { resource } from "./resource.js";
 import { resources } from "./resources.js";
+import { violations } from "./rules.js";
+import { stack, stacks } from "./stacks.js";
+import { staples } from "./staples.js";
+import { subscriptions } from "./subscriptions.js";
 import { View } from "./view.js";
 
 /** @type {Map<string, (view: View) => Promise<void>>} */
-const PAGES = new Map(Object.entries({ groups, resources, resource, operations, providers, deletion }));
-const TABS = ["Groups", "Resources", "Operations", "Providers"];
+const PAGES = new Map([
+  ...Object.entries({ groups, resources, resource, operations, providers, deletion }),
+  ...Object.entries({ overview, subscriptions, activity, access, violations, stacks, stack, references, staples }),
+]);
+const TABS = ["Overview", "Subscriptions", "Groups", "Resources", "Activity", "Access", "Stacks", "Operations", "Providers"];
 const ACCOUNT_CHECK = 3000;
 
 const [header, banner, main] = /** @type {[HTMLElement, HTMLElement, HTMLElement]} */ (
@@ -62,7 +73,7 @@ async function account(view, signal) {
 function drawHeader(view) {
   const tabs = TABS.map((title) => {
     const page = title.toLowerCase();
-    return h("a", { href: view.href(page), ariaCurrent: page === view.page ? "page" : null }, title);
+    return h("a", { href: view.href(page), ariaCurrent: page === (view.name ? "groups" : view.page) ? "page" : null }, title);
   });
   const who = view.live((signal) => account(view, signal), { every: ACCOUNT_CHECK, placeholder: "" });
   // What was there stays until the answer comes, so that the header does not jump.

@@ -3,7 +3,9 @@
 import { follow, gather, get, hasStatus, path, send } from "./api.js";
 import { counted, facts, h, heading, link, notice, problem, row, state, tableOr, tags, time } from "./dom.js";
 import { operationsTable } from "./operations.js";
+import { isWithin, scopeBar } from "./scopes.js";
 import { withoutSecrets } from "./secrets.js";
+import { stapledVersion } from "./staples.js";
 import { groupOf, scopeOf } from "./view.js";
 
 /** @typedef {import("./view.js").View} View */
@@ -40,10 +42,11 @@ function failure({ provisioningError, error, properties }) {
 /** @param {View} view @param {AbortSignal} signal */
 async function fromProvider(view, signal) {
   const [namespace = "", type = ""] = view.name.match(/.*\/providers\/([^/]+\.[^/]+\/.*)/)?.[1]?.split("/") ?? [];
-  /** @type {import("./api.js").Provider} */
-  const { resourceTypes } = await get(`${path(view.plane)}/providers/${encodeURIComponent(namespace)}`, signal);
+  const isStapled = !isWithin(view.name, view.plane);
+  /** @type {Pick<import("./api.js").Provider, "resourceTypes">} */
+  const { resourceTypes } = isStapled ? { resourceTypes: {} } : await get(`${path(view.plane)}/providers/${encodeURIComponent(namespace)}`, signal);
   const declared = Object.entries(resourceTypes).find(([name]) => name.toLowerCase() === type.toLowerCase())?.[1];
-  const version = declared?.defaultApiVersion ?? Object.keys(declared?.apiVersions ?? {}).pop() ?? "";
+  const version = declared?.defaultApiVersion ?? Object.keys(declared?.apiVersions ?? {}).pop() ?? (await stapledVersion(view, signal));
   try {
     // Sent once, since a 503 here may be the provider's failure and not the server's.
     const response = await send(`${path(view.name)}?api-version=${encodeURIComponent(version)}`, { signal });
@@ -77,6 +80,7 @@ export async function resource(view) {
   const { cursor } = await get(`${path(view.plane)}/changes`, view.signal);
   view.show(
     heading(id.split("/").pop() ?? id, group && link(`Group ${group}`, view.groupHref(id))),
+    scopeBar(view),
     h("p", { className: "quiet" }, id),
     view.live((signal) => summary(view, signal)),
     h("h2", {}, "From the provider"),

@@ -3,6 +3,8 @@
 import { follow, gather, get, hasStatus, may, path, pause } from "./api.js";
 import { button, counted, h, heading, link, notice, problem, row, state, table, tags, time } from "./dom.js";
 import { conditionsIn, filterOf, filtersFor } from "./filters.js";
+import { isRecentFirst, listTarget, listTools } from "./listing.js";
+import { scopeBar } from "./scopes.js";
 import { groupOf, scopeOf, short } from "./view.js";
 
 /**
@@ -64,6 +66,7 @@ export async function resources(view) {
       results.replaceChildren(list.element);
       const cursor = await list.load();
       wasListed = true;
+      view.refresh();
       await follow(view.scope, cursor, signal, (changes) => list.apply(changes));
     } catch (error) {
       if (!signal.aborted) fail(error);
@@ -81,7 +84,8 @@ export async function resources(view) {
     return h("label", {}, label, input, h("datalist", { id: `${name}-suggestions` }, ...options));
   });
   const beside = view.live((signal) => controls(view, signal).catch((error) => void fail(error)), { placeholder: "" });
-  view.show(heading(view.name || "All resources", beside), h("div", { className: "bar filters" }, ...fields), results);
+  const tools = listTools(view, () => filterOf(conditionsIn(filters, view.query)), () => run(0));
+  view.show(heading(view.name || "All resources", beside), scopeBar(view), h("div", { className: "bar filters" }, ...fields), tools, results);
   await run(0);
 }
 
@@ -104,7 +108,7 @@ class List {
     this.conditions = conditions;
     this.signal = signal;
     /** @type {string | undefined} */
-    this.nextLink = `${path(view.scope)}/resources?$top=${PAGE}&$filter=${filterOf(conditions)}`;
+    this.nextLink = `${listTarget(view, filterOf(conditions))}&$top=${PAGE}`;
     this.table = table(["Name", ...(view.name ? [] : ["Group"]), "Type", "State", "Tags", "Changed"], this.#body);
     const hints = conditions.flatMap(({ hint }) => hint ?? []);
     this.empty = notice(conditions.length > 0 ? ["No resource matches these filters.", ...hints].join(" ") : "There are no resources here.");
@@ -134,11 +138,12 @@ class List {
     for (const { type, data } of changes) {
       const key = data.id.toLowerCase();
       const isMatch = !type.endsWith(".deleted") && this.conditions.every(({ test }) => test(data));
-      const hasRoom = !this.nextLink && this.#rows.size < MAX_LIVE_ROWS;
+      const hasRoom = (!this.nextLink || isRecentFirst(this.view)) && this.#rows.size < MAX_LIVE_ROWS;
       if (this.#more.disabled) this.#overtaking.set(key, isMatch ? data : undefined);
       if (!isMatch) this.#place(key, undefined);
       else if (hasRoom || this.#rows.has(key)) this.#place(key, data);
       else if (this.#unshown.size < MAX_LIVE_ROWS || this.#unshown.has(key)) this.#unshown.set(key, data);
+      if (isMatch && isRecentFirst(this.view)) this.#body.prepend(this.#rows.get(key) ?? "");
     }
     this.#summarize();
   }
@@ -161,7 +166,8 @@ class List {
       return;
     }
     const { view } = this;
-    const groupCell = view.name ? [] : [groupOf(item.id) && link(short(scopeOf(item.id)), view.groupHref(item.id))];
+    const home = item.staple ?? item.id;
+    const groupCell = view.name ? [] : [groupOf(home) && link(short(scopeOf(home)), view.groupHref(home))];
     const name = link(item.name, view.href("resource", item.id));
     const made = row(name, ...groupCell, item.type, state(item.provisioningState), tags(item.tags), time(item.changedTime));
     // The link stays, as it may have the keyboard's focus.
