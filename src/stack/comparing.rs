@@ -97,7 +97,10 @@ impl Plan {
         if self.is_for_drift {
             settled.extend(body.unknown.iter().cloned());
         }
-        let mut left_alone = vec!["/properties/status".to_owned(), "/properties/provisioningState".to_owned()];
+        let mut left_alone = vec!["/properties/provisioningState".to_owned()];
+        if wanted.rules.has_reported_status() {
+            left_alone.push("/properties/status".into());
+        }
         left_alone.extend(wanted.rules.of_other_versions(&live));
         let comparison = Comparison {
             wanted: body,

@@ -128,6 +128,8 @@ fn check_fields(key: &str, declared: &Declared, rules: &Rules) -> anyhow::Result
     ensure!(is_record || declared.scope.is_none(), "only a lock or a role takes a scope");
     let is_global = declared.location.as_deref().is_none_or(|location| location == "global");
     ensure!(!is_record || is_global, "this type has no location");
+    let sets_status = rules.has_reported_status() && declared.properties.contains_key("status");
+    ensure!(!sets_status, "properties.status is for the type's operator to write; take it out");
     Ok(())
 }
 

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::spelling::respell;
 use crate::arm::{ApiError, ResourceId};
-use crate::schema::Schema;
 use crate::schema::fields::FieldRules;
 use crate::schema::shape::Shape;
+use crate::schema::{Schema, WRITABLE_STATUS};
 use crate::sdk::registration::{ResourceType, ServedBy};
 use crate::sdk::resource::{CAN_PLAN, has_ability};
 use crate::sdk::summary::ProviderSummary;
@@ -95,6 +95,11 @@ impl Rules {
             }
         }
         Ok(rules)
+    }
+
+    /// Whether `properties.status` is for an operator to write, and is kept whatever a client sends.
+    pub fn has_reported_status(&self) -> bool {
+        self.keeper == Keeper::BuiltIn && self.schema[WRITABLE_STATUS] != true
     }
 
     pub fn replaced_if(&self) -> &[String] {

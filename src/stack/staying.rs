@@ -69,7 +69,7 @@ impl Subject<'_> {
     /// The server checks this too, but only for a caller who may write, and only once all values are known.
     fn check_schema(&self) -> anyhow::Result<()> {
         let Wanted { id, rules, .. } = self.wanted;
-        if rules.keeper != Keeper::BuiltIn || !rules.declared.is_validated() {
+        if !rules.declared.is_validated() {
             return Ok(());
         }
         let schema = rules.compiled()?;

@@ -361,3 +361,18 @@ async fn a_protected_resource_is_deleted_only_after_what_uses_it() {
     stage.cli("stack destroy s -g g1 --yes").await.unwrap();
     assert_eq!(stage.ucp.states().await, "");
 }
+
+#[tokio::test]
+async fn a_field_that_would_be_refused_or_ignored_is_named_before_its_neighbours_are_known() {
+    let stage = with_kind(json!({})).await;
+    let schema = json!({"properties": {"size": {"type": "integer"}, "of": {"type": "string"}}});
+    stage.ucp.register("Acme.Shop", Some(&stage.provider.url), json!({"widgets": {"schema": schema}})).await;
+    let mut file = one(WIDGET, json!({"size": "big", "of": "${resources.first.properties.host}"}));
+    file["resources"]["first"] = json!({"type": WIDGET});
+    says(&stack(&stage, "apply", file).await.unwrap_err(), "a: properties.size");
+    says(
+        &stack(&stage, "apply", one(KIND, json!({"status": {"ready": true}}))).await.unwrap_err(),
+        "properties.status",
+    );
+    assert_eq!(stage.ucp.states().await, "");
+}

@@ -188,6 +188,9 @@ impl SavedPlan {
             "give the sensitive values that the plan was made with, and no others: {}",
             json!(self.sensitive_values)
         );
+        // Plans of release 0.1.0 name no API versions, and have no seal.
+        let needs_seal = !self.api_versions.is_empty() && !self.sensitive_values.is_empty();
+        ensure!(!needs_seal || self.seal.is_some(), "a plan with sensitive values must be saved with --out");
         let has_same_secrets = self.seal.is_none() || deployment.seal(self.seal.as_deref())? == self.seal;
         ensure!(has_same_secrets, "these sensitive values are not the plan's; plan again");
         ensure!(deployment.public_values()? == self.values, "these values are not the plan's; plan again");
