@@ -39,6 +39,31 @@ fn key_of(item: &Value, keys: &[&str]) -> String {
     key
 }
 
+/// `old`, with each set or keyed list that was only reordered in the order of `new`. To Kubernetes they are equal.
+fn aligned(old: &Value, new: &Value, schema: &Value) -> Value {
+    spend(4 + old.as_str().map_or(0, str::len) / 16);
+    match old {
+        Value::Object(fields) => {
+            let of_field = |name: &str| schema["properties"].get(name).unwrap_or(&schema["additionalProperties"]);
+            fields.iter().map(|(name, old)| (name.clone(), aligned(old, &new[name], of_field(name)))).collect()
+        }
+        Value::Array(items) => {
+            let items = reordered(items, new, schema).unwrap_or_else(|| items.iter().collect());
+            items.into_iter().enumerate().map(|(index, old)| aligned(old, &new[index], &schema["items"])).collect()
+        }
+        _ => old.clone(),
+    }
+}
+
+fn reordered<'v>(old: &'v [Value], new: &Value, schema: &Value) -> Option<Vec<&'v Value>> {
+    let keys = list_keys(&[schema]);
+    let is_unordered = keys.is_some() || schema["x-kubernetes-list-type"] == "set";
+    let new = new.as_array().filter(|new| is_unordered && new.len() == old.len())?;
+    let identity = |item: &Value| keys.as_ref().map_or_else(|| item.to_string(), |keys| key_of(item, keys));
+    let mut old: HashMap<_, _> = old.iter().map(|item| (identity(item), item)).collect();
+    new.iter().map(|item| old.remove(&identity(item))).collect()
+}
+
 /// The Kubernetes object that has these `properties`. They are its `spec`, or its own fields if it has none.
 fn object(name: &str, properties: &Value, marker: &Value) -> Value {
     let mut object = Value::Object(properties.as_object().cloned().unwrap_or_default());
@@ -142,7 +167,9 @@ impl<'a> Inspection<'a> {
             return;
         }
         let with_self = || Variables::default().with_typed("self", change.new, types);
-        let variables = match change.old {
+        let compares = |rule: &Value| self.rules.program(&rule["rule"]).is_some_and(|it| it.reads("oldSelf"));
+        let old = change.old.filter(|_| rules.iter().any(compares)).map(|old| aligned(old, change.new, types));
+        let variables = match &old {
             Some(old) => with_self().with_typed("oldSelf", old, types),
             None => with_self(),
         };
@@ -151,7 +178,7 @@ impl<'a> Inspection<'a> {
             let is_transition = program.reads("oldSelf");
             let optional;
             let variables = if rule["optionalOldSelf"] == true {
-                optional = with_self().with_optional("oldSelf", change.old, types);
+                optional = with_self().with_optional("oldSelf", old.as_ref(), types);
                 &optional
             } else if is_transition && change.old.is_none() {
                 continue;

@@ -59,3 +59,33 @@ fn counterparts<'v>(
     }
     Some((new, old))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use crate::schema::Schema;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn an_item_is_blamed_only_if_it_is_wrong_and_has_changed(
+            sizes in proptest::collection::vec((8..13, 8..13), 0..8),
+        ) {
+            let schema = json!({
+                "x-kubernetes-list-type": "map",
+                "x-kubernetes-list-map-keys": ["key"],
+                "items": {"properties": {"size": {"maximum": 10}}},
+            });
+            let schema = Schema::compile(schema.as_object().unwrap()).unwrap();
+            let item = |key: usize, size: i32| json!({"key": key, "size": size});
+            let old = sizes.iter().enumerate().rev().map(|(key, (old, _))| item(key, *old)).collect();
+            let new = sizes.iter().enumerate().map(|(key, (_, new))| item(key, *new)).collect();
+            let blamed: Vec<_> = schema.faults(&new, Some(&old), |_| true).into_iter().map(|it| it.pointer).collect();
+            let wrong = sizes.iter().enumerate().filter(|(_, (old, new))| *new > 10 && old != new);
+            prop_assert_eq!(blamed, wrong.map(|(key, _)| format!("/{key}/size")).collect::<Vec<_>>());
+        }
+    }
+}

@@ -126,6 +126,23 @@ async fn its_extensions_hold_whoever_serves_the_type() {
 }
 
 #[tokio::test]
+async fn an_immutable_set_may_be_reordered_and_a_plain_list_may_not() {
+    let stage = Stage::new().await;
+    let list = |kind| json!({"type": "array", "items": {"type": "string"}, "x-kubernetes-list-type": kind});
+    let spec = json!({
+        "properties": {"set": list("set"), "plain": list("atomic")},
+        "x-kubernetes-validations": rules("self.set == oldSelf.set && self.plain == oldSelf.plain"),
+    });
+    register(&stage, &crd("things", with_spec(spec)), "").await.unwrap();
+    let put =
+        async |set: [&str; 2], plain: [&str; 2]| stage.ucp.put(thing("a"), json!({"set": set, "plain": plain})).await;
+    put(["a", "b"], ["a", "b"]).await.is(201);
+    put(["b", "a"], ["a", "b"]).await.is(200);
+    put(["b", "c"], ["a", "b"]).await.is(400);
+    put(["a", "b"], ["b", "a"]).await.is(400);
+}
+
+#[tokio::test]
 async fn a_new_rule_spares_what_is_unchanged() {
     let stage = Stage::new().await;
     let spec = |rule| {
