@@ -54,7 +54,7 @@ fn a_rule_that_cannot_work_is_refused_by_name() {
         ("slef.a", "'slef' is unknown".to_owned()),
         ("[1].all(x, true) && x", "'x' is unknown".to_owned()),
         ("self.beginsWith('a')", "beginsWith()".to_owned()),
-        ("format.dns1123Label()", "format.dns1123Label()".to_owned()),
+        ("format.colour()", "format.colour()".to_owned()),
         ("self.matches('(')", "pattern".to_owned()),
         ("self.matches('(a{1000}){1000}')", "too large".to_owned()),
         (&"1".repeat(MAX_BYTES + 1), MAX_BYTES.to_string()),
