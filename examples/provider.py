@@ -14,6 +14,7 @@ import os
 import sys
 import threading
 import uuid
+from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import unquote
@@ -57,7 +58,7 @@ def read(path: str, scope: str, rest: list[str]) -> Reply:
     return (200, found, {"ETag": found["etag"]}) if found else error(404, "NotFound", f"{path} was not found.")
 
 
-def answer(method: str, path: str, query: str, if_match: str | None, body: Json) -> Reply:
+def answer(method: str, path: str, query: str, conditions: Message, body: Json) -> Reply:
     scope, _, tail = path.lower().partition("/providers/acme.shop/")
     rest, old = tail.split("/"), resources.get(path.lower())
     if method == "GET":
@@ -68,6 +69,9 @@ def answer(method: str, path: str, query: str, if_match: str | None, body: Json)
         return (204, None, {}) if method == "DELETE" else error(404, "NotFound", f"{path} was not found.")
     if old and old["properties"]["provisioningState"] != "Succeeded":
         return error(409, "Conflict", "An operation is still running.")
+    if_match = conditions["If-Match"]
+    if old and conditions["If-None-Match"] == "*":
+        return error(412, "PreconditionFailed", "The resource exists.")
     if if_match and (not old or if_match not in ("*", old["etag"])):
         return error(412, "PreconditionFailed", "The resource has changed.")
     if old and method == "DELETE":
@@ -109,7 +113,7 @@ class Handler(BaseHTTPRequestHandler):
             return error(400, "InvalidRequestContent", "The body and its properties must be JSON objects.")
         path, _, query = self.path.partition("?")
         with lock:
-            status, result, headers = answer(self.command, unquote(path), query, self.headers["If-Match"], body)
+            status, result, headers = answer(self.command, unquote(path), query, self.headers, body)
             return status, json.loads(json.dumps(result)), headers
 
     def serve(self) -> None:

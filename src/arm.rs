@@ -1,6 +1,7 @@
 //! The ARM-RPC wire format. Nothing here does I/O.
 
 mod activity;
+pub(crate) mod deprecation;
 pub(crate) mod envelope;
 mod error;
 pub(crate) mod filter;

@@ -47,7 +47,7 @@ pub use schema::explain::Explanation;
 #[cfg(feature = "stack")]
 #[doc(hidden)]
 pub use schema::{assignment, shape};
-pub use sdk::check::Finding;
+pub use sdk::check::{CheckOptions, Finding};
 pub use sdk::client::{ActivityFilter, Changes, Client, Error, Operation, Pages, SyncOptions, Versioned, WriteOptions};
 pub use sdk::client::{HeldRole, Identity, TokenSource};
 pub use sdk::crypto::new_token;
@@ -55,11 +55,13 @@ pub use sdk::local::LocalCertificate;
 pub use sdk::manifest::{Manifest, TypeManifest, VersionManifest};
 pub use sdk::references::{Graph, Neighbours, Reference};
 pub use sdk::registration::{ApiVersion, ResourceType, ServedBy};
+pub use sdk::registration_plan::{Misfit, RegistrationChange, RegistrationPlan};
 pub use sdk::resource::{Properties, Resource};
 pub use sdk::selector::Selector;
 pub use sdk::summary::{
     DeletionPreview, Health, InstanceHealth, InstanceStatus, LocationSummary, ProviderSummary, TypeSummary,
 };
+pub use sdk::usage::{Requests, VersionUsage};
 pub use sdk::violation::Violation;
 pub use sdk::{files, kit, operator};
 #[cfg(feature = "server")]

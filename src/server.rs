@@ -7,6 +7,7 @@ mod console;
 mod http;
 mod jobs;
 mod kinds;
+mod manifests;
 mod model;
 mod proxy;
 mod settings;
@@ -30,9 +31,11 @@ pub use settings::Settings;
 pub use store::copy as copy_database;
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use crate::arm::time::{NEVER, millis};
 use crate::sdk::local::Home;
+use crate::sdk::manifest::Manifest;
 use crate::sdk::{crypto, files};
 use jobs::{housekeeping, queue};
 use proxy::Proxy;
@@ -61,6 +64,7 @@ impl Server {
             "with PostgreSQL, set UCP_ADMIN_TOKEN to the same secret on every replica"
         );
         let tls = Tls::load(&settings)?;
+        let manifests = settings.manifests.as_deref().map(Manifest::load).transpose()?.unwrap_or_default();
         let store = Store::open(&database, store_limits(&settings)).await?;
         store.set_other_planes(settings.other_planes.clone());
         let (admin_token, token_file) = admin_token(&settings)?;
@@ -69,10 +73,11 @@ impl Server {
 
         let proxy = Arc::new(proxy(&settings, store, &url)?);
         api::records::ensure_plane(&proxy.store, &crate::arm::LOCAL_PLANE.parse()?).await?;
-        let auth = Authenticator::new(&settings, admin_token)?;
+        let auth = Authenticator::new(&settings, admin_token.clone())?;
         let pipeline = Arc::new(Pipeline::new(&settings, &proxy, auth));
 
         let server = Self { proxy, pipeline, settings, url, token_file, published: None };
+        server.register_at_start(&manifests, &admin_token).await?;
         server.spawn_jobs();
         server.spawn_listeners(sockets, tls);
         Ok(server)
@@ -97,16 +102,21 @@ impl Server {
             tasks.spawn(stopping.clone().run_until_cancelled_owned(tls.clone().keep_fresh()));
         }
         for (door, socket) in sockets {
-            let listener = Listener {
-                door,
-                tls: if door == Door::Metrics { None } else { tls.clone() },
-                pipeline: self.pipeline.clone(),
-                seats: Seats::new(self.settings.max_connections, &self.proxy.metrics),
-                client_timeout: self.settings.client_timeout,
-                tasks: tasks.clone(),
-                stopping: stopping.clone(),
-            };
+            let tls = if door == Door::Metrics { None } else { tls.clone() };
+            let listener = self.listener(door, tls, stopping.clone());
             tasks.spawn(listener.accept(socket));
+        }
+    }
+
+    fn listener(&self, door: Door, tls: Option<Arc<Tls>>, stopping: CancellationToken) -> Listener {
+        Listener {
+            door,
+            tls,
+            pipeline: self.pipeline.clone(),
+            seats: Seats::new(self.settings.max_connections, &self.proxy.metrics),
+            client_timeout: self.settings.client_timeout,
+            tasks: self.proxy.tasks.clone(),
+            stopping,
         }
     }
 
@@ -226,6 +236,7 @@ fn proxy(settings: &Settings, store: Arc<Store>, url: &str) -> anyhow::Result<Pr
         kinds: kinds.clone(),
         schemas,
         built_in_turns: Default::default(),
+        deprecated_requests: Default::default(),
         upstream: Upstream::new(options, kinds, metrics.clone(), tracer.clone())?,
         store,
         metrics,

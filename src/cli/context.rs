@@ -1,8 +1,11 @@
 //! The server to call, and the form to print in.
 
+use std::collections::BTreeSet;
+
+use parking_lot::Mutex;
 use ucp::Client;
 
-use super::output::Output;
+use super::output::{Output, note};
 use super::server_choice;
 
 /// What every command that calls a server has.
@@ -18,7 +21,7 @@ impl Context {
             client = client.in_plane(plane)?;
         }
         let client = if output.is_dry_run { client.dry_run() } else { client };
-        Ok(Self { client, output })
+        Ok(Self { client: client.with_warnings(warn_once), output })
     }
 
     /// The same in the subscription that the flag names, or else `UCP_SUBSCRIPTION`.
@@ -26,5 +29,13 @@ impl Context {
         let default = std::env::var("UCP_SUBSCRIPTION").ok().filter(|name| !name.is_empty());
         let Some(name) = flag.or(default.as_deref()) else { return Ok(self) };
         Ok(Self { client: self.client.in_subscription(name)?, ..self })
+    }
+}
+
+/// A command may make many requests in the same deprecated version.
+fn warn_once(warning: &str) {
+    static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if GIVEN.lock().insert(warning.to_owned()) {
+        note(format_args!("Warning: {warning}"));
     }
 }

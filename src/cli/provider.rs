@@ -1,13 +1,16 @@
 //! `ucp provider`.
 
+mod plan;
+mod versions;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, ensure};
 use serde_json::{Value, json};
 use ucp::{
-    Client, ErrorDetail, Finding, Health, InstanceHealth, LocationSummary, Manifest, ProviderSummary, ServedBy,
-    SyncOptions, Tags, TerraformProvider,
+    ApiVersion, CheckOptions, Client, ErrorDetail, Finding, Health, InstanceHealth, LocationSummary, Manifest,
+    ProviderSummary, ServedBy, SyncOptions, Tags, TerraformProvider,
 };
 
 use super::arguments::{object, split_optional, version_or_default};
@@ -33,11 +36,21 @@ pub enum Command {
         #[arg(long, value_name = "VERSION")]
         api_version: Option<String>,
     },
-    /// Delete the registration of a provider, or of one type, that has no resources
+    /// List API versions, and how much each is still used
+    Versions {
+        #[arg(value_name = "NAMESPACE[/TYPE]")]
+        name: String,
+    },
+    /// Tell the clients of an API version to move to another
+    Deprecate(versions::Deprecate),
+    /// Delete the registration of a provider or type that has no resources, or of one API version
     Delete {
         #[arg(value_name = "NAMESPACE[/TYPE]")]
         name: String,
-        /// Accepted as on other deletions; this one asks nothing
+        /// Remove only this version of the type
+        #[arg(long, value_name = "VERSION")]
+        api_version: Option<String>,
+        /// Do not ask before removing a version
         #[arg(short, long)]
         yes: bool,
     },
@@ -116,7 +129,10 @@ fn print_types(summary: &ProviderSummary) -> anyhow::Result<()> {
             Some(false) => "no",
             None => "undeclared",
         };
-        let versions: Vec<_> = registered.api_versions.keys().map(String::as_str).collect();
+        let marked = |(name, version): (&String, &ApiVersion)| {
+            if version.deprecated { format!("{name} (deprecated)") } else { name.clone() }
+        };
+        let versions: Vec<_> = registered.api_versions.iter().map(marked).collect();
         let replaced_if = declared.replaced_if.clone().unwrap_or_default().join(",");
         [
             format!("{}/{name}", summary.name),
@@ -141,7 +157,12 @@ impl Command {
                 let document = context.client.provider_openapi(&namespace, api_version.as_deref()).await?;
                 context.output.show(&document, || super::output::json(&document))
             }
-            Self::Delete { name, yes: _ } => delete(context, &name).await,
+            Self::Versions { name } => versions::list(context, &name).await,
+            Self::Deprecate(command) => command.run(context).await,
+            Self::Delete { name, api_version: Some(version), yes } => {
+                versions::delete(context, &name, &version, yes).await
+            }
+            Self::Delete { name, .. } => delete(context, &name).await,
             Self::Terraform { config, log } => serve_terraform(context, &config, *log).await,
         }
     }
@@ -149,7 +170,7 @@ impl Command {
 
 #[derive(clap::Args)]
 pub struct Register {
-    /// The YAML or JSON file; - for standard input
+    /// The YAML or JSON file, or a folder of them; - for standard input
     #[arg(short, long)]
     file: PathBuf,
     /// The provider's address, in place of the file's; repeat it for each of several instances
@@ -176,14 +197,12 @@ impl Register {
                 several => manifest.at_each(several.to_vec()),
             };
             manifest.token = token.clone();
-            let withdrawals = client.withdrawals(&manifest).await?;
             if output.is_dry_run {
+                plan::print(*output, &client.plan_registration(&manifest).await?)?;
                 self.rehearse(client, &manifest).await?;
-                withdrawals.iter().for_each(note);
-                let namespace = &manifest.namespace;
-                output.done(&json!({"name": namespace}), format_args!("Registered {namespace}"))?;
                 continue;
             }
+            let withdrawals = client.withdrawals(&manifest).await?;
             let served_by = self.consent.attempt(async |allowed| client.register(&manifest, &allowed).await).await?;
             for withdrawal in withdrawals {
                 note(withdrawal);
@@ -214,7 +233,9 @@ impl Register {
         for (name, declared) in &manifest.types {
             for version in declared.api_versions.keys() {
                 if client.record(&id.join(&format!("resourcetypes/{name}/apiversions/{version}"))?).await?.is_none() {
-                    note(format_args!("{name} {version} is new, so only the file and your rights were checked."));
+                    note(format_args!(
+                        "{name} {version} is new, so the server has not checked the names and declarations."
+                    ));
                     return Ok(());
                 }
             }
@@ -272,6 +293,12 @@ pub struct Check {
     /// Properties that the type requires, as JSON
     #[arg(short, long, value_name = "JSON", default_value = "{}", value_parser = object)]
     properties: Value,
+    /// Properties that its declared child types require, as JSON
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = object)]
+    child_properties: Value,
+    /// An action to invoke on the scratch resource, with its body if it needs one; repeat for each
+    #[arg(long, value_name = "NAME[=JSON]", value_parser = action)]
+    action: Vec<(String, Value)>,
     /// The group to use [default: UCP_GROUP, or else a scratch group]
     #[arg(short, long)]
     group: Option<String>,
@@ -280,9 +307,20 @@ pub struct Check {
     api_version: Option<String>,
 }
 
+fn action(text: &str) -> anyhow::Result<(String, Value)> {
+    let (name, body) = split_optional(text, '=');
+    ensure!(!name.is_empty() && !name.contains('/'), "'{name}' is not the name of an action");
+    Ok((name.into(), serde_json::from_str(body.unwrap_or("{}")).context("its body is not JSON")?))
+}
+
 impl Check {
     async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
-        let Self { resource_type, properties, group, api_version } = self;
+        let Self { resource_type, properties, child_properties, action, group, api_version } = self;
+        let options = CheckOptions {
+            properties: serde_json::from_value(properties)?,
+            child_properties: serde_json::from_value(child_properties)?,
+            actions: action,
+        };
         let scratch = format!("check-{:08x}", fastrand::u32(..));
         let group = group_or_default(group.as_deref());
         let needs_scratch_group = group.is_none();
@@ -294,7 +332,7 @@ impl Check {
         if needs_scratch_group {
             client.create_group(&scratch, &Tags::new()).await?;
         }
-        let findings = client.check_provider(&id, &version, &properties).await;
+        let findings = client.check_provider_with(&id, &version, &options).await;
         if needs_scratch_group {
             let removal = client.delete_record(&group_id).await;
             if removal.is_err() {

@@ -1,8 +1,11 @@
 //! Checking a provider against the contract, by taking one scratch resource through its life.
 
+mod actions;
+mod children;
+
 use http::Method;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::client::{Client, Error, Operation};
 use crate::arm::message::Reply;
@@ -16,17 +19,33 @@ const MAX_NEXT_LINKS: usize = 1000;
 pub struct Finding {
     /// What the contract asks.
     pub rule: &'static str,
-    /// Whether the inventory can go wrong without it. The others are recommended.
+    /// Whether the inventory, or the guard on a stateful type, can go wrong without it. The others are recommended.
     pub required: bool,
     /// What the provider did instead; nothing if it kept the rule.
     pub breach: Option<String>,
+}
+
+/// What [`Client::check_provider_with`] cannot learn from the registration.
+#[derive(Clone, Debug, Default)]
+pub struct CheckOptions {
+    /// Those that the type requires.
+    pub properties: Map<String, Value>,
+    /// Those that its declared child types require.
+    pub child_properties: Map<String, Value>,
+    /// The actions to invoke, each with its body.
+    pub actions: Vec<(String, Value)>,
 }
 
 struct Check<'a> {
     client: &'a Client,
     id: &'a ResourceId,
     version: &'a str,
+    is_stateful: bool,
     findings: Vec<Finding>,
+}
+
+fn scratch_body(properties: &Map<String, Value>) -> Value {
+    json!({"location": "global", "tags": {"check": "one", "removalPolicy": "destroy"}, "properties": properties})
 }
 
 fn body(reply: &Reply) -> Value {
@@ -48,15 +67,33 @@ impl Client {
         version: &str,
         properties: &Value,
     ) -> Result<Vec<Finding>, Error> {
-        let mut check = Check { client: self, id, version, findings: Vec::new() };
-        let tags = json!({"check": "one", "removalPolicy": "destroy"});
-        let wanted = json!({"location": "global", "tags": tags, "properties": properties});
+        let properties = crate::arm::message::convert::<Option<_>>(properties.clone(), "properties")?;
+        let options = CheckOptions { properties: properties.unwrap_or_default(), ..Default::default() };
+        self.check_provider_with(id, version, &options).await
+    }
+
+    /// The same, with actions, and with properties for the children that the type declares.
+    pub async fn check_provider_with(
+        &self,
+        id: &ResourceId,
+        version: &str,
+        options: &CheckOptions,
+    ) -> Result<Vec<Finding>, Error> {
+        let declared = self.provider(id.namespace()).await?.type_of(id)?.declared.clone();
+        let is_stateful = declared.stateful == Some(true);
+        let mut check = Check { client: self, id, version, is_stateful, findings: Vec::new() };
+        let wanted = scratch_body(&options.properties);
+        let mut children = Vec::new();
         check.absent().await?;
+        check.act_on_absent(&options.actions).await?;
         if check.create(&wanted).await? {
             check.read().await?;
             check.update(wanted).await?;
+            check.act(&options.actions).await?;
+            children = check.create_children(&declared.child_types, &scratch_body(&options.child_properties)).await?;
         }
         check.delete().await?;
+        check.children_are_gone(&children).await?;
         Ok(check.findings)
     }
 }
@@ -79,6 +116,11 @@ impl Check<'_> {
     async fn send(&self, method: Method, headers: &[(&str, &str)], body: Option<&Value>) -> Result<Reply, Error> {
         let confirmed = format!("&allowRemoval={}", crate::arm::query::escape(self.id.as_str()));
         self.client.exchange(method, &(self.id.target(self.version) + &confirmed), headers, body).await
+    }
+
+    /// A check of another resource, with findings of its own.
+    fn of<'b>(&'b self, id: &'b ResourceId) -> Check<'b> {
+        Check { id, findings: Vec::new(), ..*self }
     }
 
     async fn absent(&mut self) -> Result<(), Error> {
@@ -130,7 +172,11 @@ impl Check<'_> {
     }
 
     async fn create(&mut self, wanted: &Value) -> Result<bool, Error> {
-        let reply = self.send(Method::PUT, &[], Some(wanted)).await?;
+        let mut reply = self.send(Method::PUT, &[("if-none-match", "*")], Some(wanted)).await?;
+        let rule = "A PUT with If-None-Match: * creates an absent resource";
+        if !self.note(self.is_stateful, rule, reply.status() != 412, answered(&reply)) {
+            reply = self.send(Method::PUT, &[], Some(wanted)).await?;
+        }
         if matches!(reply.status().as_u16(), 200 | 201) {
             self.require(
                 "The reply to a PUT is the resource",
@@ -205,10 +251,15 @@ impl Check<'_> {
     }
 
     async fn update(&mut self, mut wanted: Value) -> Result<(), Error> {
-        let reply = self.send(Method::PUT, &[("if-match", "\"stale\"")], Some(&wanted)).await?;
-        self.recommend("A write with a stale If-Match is 412", reply.status() == 412, answered(&reply));
-        if reply.status().is_success() {
-            let _ = self.finish(Method::PUT, reply).await;
+        for (condition, rule) in [
+            (("if-match", "\"stale\""), "A write with a stale If-Match is 412"),
+            (("if-none-match", "*"), "A PUT with If-None-Match: * is 412 if the resource exists"),
+        ] {
+            let reply = self.send(Method::PUT, &[condition], Some(&wanted)).await?;
+            self.note(self.is_stateful, rule, reply.status() == 412, answered(&reply));
+            if reply.status().is_success() {
+                let _ = self.finish(Method::PUT, reply).await;
+            }
         }
         for (method, value, required, rule) in [
             (Method::PUT, "two", true, "PUT replaces a resource"),

@@ -105,7 +105,9 @@ pub fn import(crd: Value) -> anyhow::Result<Manifest> {
         if version["storage"] == true {
             declared.default_api_version.get_or_insert(name.clone());
         }
-        declared.api_versions.insert(name, VersionManifest { schema });
+        let deprecated = version["deprecated"].as_bool();
+        let deprecation_warning = version["deprecationWarning"].as_str().map(Into::into);
+        declared.api_versions.insert(name, VersionManifest { schema, deprecated, deprecation_warning, sunset: None });
     }
     Ok(Manifest { namespace: original.namespace, types: [(original.name, declared)].into(), ..Manifest::default() })
 }

@@ -37,6 +37,8 @@ pub struct TypeManifest {
     pub tracked: Option<bool>,
     pub stateful: Option<bool>,
     pub replaced_if: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub child_types: Option<Vec<String>>,
     #[serde(default)]
     pub completed_by_operator: bool,
     #[serde(default)]
@@ -50,11 +52,18 @@ pub struct TypeManifest {
 
 /// One API version of a [`TypeManifest`].
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct VersionManifest {
     /// The JSON Schema of a resource's `properties`.
     #[serde(deserialize_with = "null_as_default")]
     pub schema: Map<String, Value>,
+    /// Whether clients are told to move to another version. If it is left out, the version stays as it is in this.
+    pub deprecated: Option<bool>,
+    /// What they are told.
+    pub deprecation_warning: Option<String>,
+    /// The time from which it may be removed.
+    #[serde(default, deserialize_with = "super::registration::date_or_time")]
+    pub sunset: Option<jiff::Timestamp>,
 }
 
 fn locations<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, Vec<String>>, D::Error> {

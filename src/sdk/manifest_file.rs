@@ -10,7 +10,11 @@ use super::{crd, files};
 
 impl Manifest {
     /// Reads a file of manifests, of Kubernetes CustomResourceDefinitions, or of both.
+    /// Given a folder, it reads the YAML and JSON files in it, and makes one manifest of each namespace.
     pub fn load(path: &Path) -> anyhow::Result<Vec<Self>> {
+        if path.is_dir() {
+            return super::manifest_folder::load(path);
+        }
         Self::from_documents(files::load_all(path)?).with_context(|| format!("reading {}", path.display()))
     }
 

@@ -13,7 +13,7 @@ impl TypeManifest {
         let declared = json!(self);
         let is_declared = |value: &Value| !value.is_null() && *value != json!([]);
         let mut withdrawn = Vec::new();
-        for field in ["description", "capabilities", "icon", "tracked", "stateful", "replacedIf"] {
+        for field in ["description", "capabilities", "icon", "tracked", "stateful", "replacedIf", "childTypes"] {
             if is_declared(&stored[field]) && declared[field].is_null() {
                 withdrawn.push(format!("no longer declares {field}"));
             }
@@ -40,6 +40,25 @@ impl TypeManifest {
     }
 }
 
+impl VersionManifest {
+    /// The record of this version. It keeps the deprecation of `stored`, unless it says something of that itself.
+    pub(super) fn properties(&self, served_by: ServedBy, stored: &Value) -> Value {
+        let Self { schema, deprecated, deprecation_warning, sunset } = self;
+        let schema =
+            if served_by == ServedBy::DefaultProvider { with_radius_properties(schema) } else { json!(schema) };
+        let given = json!({"deprecated": deprecated, "deprecationWarning": deprecation_warning, "sunset": sunset});
+        let is_silent = deprecated.is_none() && deprecation_warning.is_none() && sunset.is_none();
+        let source = if is_silent { stored } else { &given };
+        let mut properties = json!({"schema": schema});
+        for field in ["deprecated", "deprecationWarning", "sunset"] {
+            if !matches!(source[field], Value::Null | Value::Bool(false)) {
+                properties[field] = source[field].clone();
+            }
+        }
+        properties
+    }
+}
+
 impl Client {
     /// What registering a manifest would take from the types' present declarations, as sentences.
     pub async fn withdrawals(&self, manifest: &Manifest) -> Result<Vec<String>, Error> {
@@ -55,7 +74,7 @@ impl Client {
     }
 
     /// Versions stay registered when a manifest leaves them out, so the default among them stays too.
-    async fn keeping_default(
+    pub(super) async fn keeping_default(
         &self,
         id: &ResourceId,
         declared: &TypeManifest,
@@ -126,10 +145,10 @@ impl Client {
             for change in declared.withdrawals(&stored["properties"]) {
                 tracing::warn!("{}/{name} {change}", manifest.namespace);
             }
-            for (version, VersionManifest { schema }) in &declared.api_versions {
-                let schema =
-                    if served_by == ServedBy::DefaultProvider { with_radius_properties(schema) } else { json!(schema) };
-                self.put_record(&id.join(&format!("apiversions/{version}"))?, json!({"schema": schema})).await?;
+            for (version, described) in &declared.api_versions {
+                let version_id = id.join(&format!("apiversions/{version}"))?;
+                let stored = self.record(&version_id).await?.unwrap_or_default();
+                self.put_record(&version_id, described.properties(served_by, &stored["properties"])).await?;
                 let mut known = offered.as_object().into_iter().flat_map(Map::keys);
                 let spelled = known.find(|known| known.eq_ignore_ascii_case(name)).unwrap_or(name).clone();
                 offered[spelled]["apiVersions"][version] = json!({});
@@ -145,12 +164,12 @@ impl Client {
 
 /// The server refuses such a schema too, but only once the types before it are registered.
 #[cfg(feature = "schema")]
-fn check_schemas(manifest: &Manifest, served_by: ServedBy) -> Result<(), ApiError> {
+pub(super) fn check_schemas(manifest: &Manifest, served_by: ServedBy) -> Result<(), ApiError> {
     for (name, declared) in &manifest.types {
         if declared.validate == Some(false) && served_by != ServedBy::BuiltIn {
             continue;
         }
-        for (version, VersionManifest { schema }) in &declared.api_versions {
+        for (version, VersionManifest { schema, .. }) in &declared.api_versions {
             if let Err(error) = crate::schema::Schema::compile(schema) {
                 let place = format!("types.{name}.apiVersions.{version}.");
                 let message = error.detail.message.replacen(crate::arm::message::INVALID, &place, 1);

@@ -1,6 +1,7 @@
 //! What a provider registers about its types.
 
-use serde::{Deserialize, Serialize};
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::arm::null_as_default;
@@ -36,6 +37,9 @@ pub struct ResourceType {
     /// Paths such as `properties.engine`, a change of which destroys the data.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replaced_if: Option<Vec<String>>,
+    /// The types of its children, such as `items` and `items/notes`. The sweep lists them below each resource.
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
+    pub child_types: Vec<String>,
     /// For the built-in provider: a write runs until an operator reports its outcome.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub completed_by_operator: bool,
@@ -62,11 +66,34 @@ impl ResourceType {
 
 /// One API version of a resource type.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 pub struct ApiVersion {
     /// The JSON Schema of a resource's `properties`.
     #[serde(deserialize_with = "null_as_default")]
     pub schema: serde_json::Map<String, Value>,
+    /// Whether clients are told to move to another version. It is served all the same.
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "std::ops::Not::not")]
+    pub deprecated: bool,
+    /// What they are told, such as which version to use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deprecation_warning: Option<String>,
+    /// The time from which it may be removed.
+    #[serde(deserialize_with = "date_or_time", skip_serializing_if = "Option::is_none")]
+    pub sunset: Option<Timestamp>,
+    /// When it was deprecated. Set by the server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deprecated_since: Option<Timestamp>,
+}
+
+/// A date stands for its beginning in UTC.
+pub(super) fn date_or_time<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Timestamp>, D::Error> {
+    let parse = |text: String| {
+        let is_date = text.len() == "2030-01-31".len();
+        let time = if is_date { format!("{text}T00:00:00Z").parse::<Timestamp>().ok() } else { text.parse().ok() };
+        let refusal = || format!("'{text}' is not a date such as 2030-01-31, or a time such as 2030-01-31T12:00:00Z");
+        time.filter(|time| *time >= Timestamp::UNIX_EPOCH).ok_or_else(|| serde::de::Error::custom(refusal()))
+    };
+    Option::deserialize(from)?.map(parse).transpose()
 }
 
 /// Who serves a location. Decided at registration, so that a change of settings strands nothing.

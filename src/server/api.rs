@@ -21,4 +21,5 @@ pub mod staples;
 pub mod sync;
 pub mod tokens;
 mod validation;
+pub mod versions;
 pub mod violations;

@@ -3,6 +3,7 @@
 mod built_in;
 mod conformance;
 mod current;
+pub mod deprecation;
 pub mod forwarded;
 pub mod gateway;
 pub mod guard;
@@ -42,6 +43,7 @@ pub struct Proxy {
     pub kinds: Kinds,
     pub schemas: Arc<Compiled>,
     pub built_in_turns: built_in::Turns,
+    pub deprecated_requests: deprecation::Tally,
     pub metrics: Arc<Metrics>,
     pub tracer: Arc<Tracer>,
     /// The server's URL, for calls that no client's request stands behind.

@@ -34,6 +34,9 @@ pub struct Settings {
     /// Forward every plane whose type is not radius to this server, such as Radius's ucpd
     #[arg(long, env = "UCP_OTHER_PLANES", value_name = "URL", help_heading = "Providers")]
     pub other_planes: Option<String>,
+    /// Register the manifests in this folder at each start
+    #[arg(long, env = "UCP_MANIFESTS", value_name = "DIR", help_heading = "Providers")]
+    pub manifests: Option<PathBuf>,
     /// More certificate authorities to trust for https providers
     #[arg(long, env = "UCP_PROVIDER_CA", value_name = "PEM", help_heading = "Providers")]
     pub provider_ca: Option<PathBuf>,

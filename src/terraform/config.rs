@@ -228,7 +228,7 @@ impl TypeConfig {
 
     fn manifest(&self, modules: &Modules) -> TypeManifest {
         let replaced_if = if self.stateful { Some(self.replaced_if.clone().unwrap_or_default()) } else { None };
-        let version = VersionManifest { schema: schema(self, modules) };
+        let version = VersionManifest { schema: schema(self, modules), ..Default::default() };
         TypeManifest {
             description: self.description.clone(),
             default_api_version: Some(self.api_version.clone()),

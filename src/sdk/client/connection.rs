@@ -14,7 +14,7 @@ use super::identity::{TokenFile, TokenSource};
 use crate::arm::message::Reply;
 use crate::arm::reply::retry_after;
 use crate::arm::time::duration;
-use crate::arm::{ApiError, ErrorDetail, Page, ResourceId, chain, header};
+use crate::arm::{ApiError, ErrorDetail, Page, ResourceId, chain, deprecation, header};
 use crate::sdk::local::{Home, LocalCertificate};
 
 const RETRIES: u32 = 4;
@@ -63,6 +63,7 @@ pub struct Client {
     subscription: Option<ResourceId>,
     correlation: Option<Arc<str>>,
     pub(super) is_dry_run: bool,
+    warn: fn(&str),
 }
 
 pub(crate) fn is_loopback(url: &Url) -> bool {
@@ -118,6 +119,7 @@ impl Client {
             subscription: None,
             correlation: None,
             is_dry_run: false,
+            warn: |warning| tracing::warn!("{warning}"),
         })
     }
 
@@ -166,6 +168,11 @@ impl Client {
     /// A client whose requests all have this correlation ID, which their events and audit lines then show.
     pub fn correlated(&self, id: &str) -> Self {
         Self { correlation: Some(id.into()), ..self.clone() }
+    }
+
+    /// A client that tells `warn` of each use of a deprecated API version, in place of logging it.
+    pub fn with_warnings(&self, warn: fn(&str)) -> Self {
+        Self { warn, ..self.clone() }
     }
 
     /// A client whose writes are only checked. The server refuses those that have no dry run.
@@ -253,6 +260,9 @@ impl Client {
     pub(super) async fn read(&self, mut response: reqwest::Response) -> Result<Reply, Error> {
         let mut reply = crate::arm::message::empty(response.status());
         *reply.headers_mut() = std::mem::take(response.headers_mut());
+        if let Some(warning) = deprecation::warning_in(reply.headers()) {
+            (self.warn)(&warning);
+        }
         *reply.body_mut() = response.bytes().await.map_err(|error| self.transport(error))?;
         Ok(reply)
     }

@@ -6,7 +6,7 @@ use super::icon;
 use crate::arm::message::invalid;
 use crate::arm::{ApiError, ResourceId, Tags, is_within};
 use crate::sdk::crypto::sha256_hex;
-use crate::sdk::registration::{ResourceType, ServedBy};
+use crate::sdk::registration::{ApiVersion, ResourceType, ServedBy};
 use crate::sdk::stateful::loss;
 use crate::server::jobs::webhooks::{self, may_reach_private_networks, targets};
 use crate::server::model::access::{BUILT_IN_ROLES, PRINCIPAL_PREFIXES, UNAUTHENTICATED_PROVIDER};
@@ -20,6 +20,7 @@ use crate::server::proxy::gateway::being_deleted;
 
 const MAX_TAGS: usize = 50;
 const MAX_ADDRESSES: usize = 32;
+const MAX_CHILD_TYPES: usize = 32;
 const MAX_ROLE_ACTIONS: usize = 500;
 
 fn require(holds: bool, field: &str, rule: &str) -> Result<(), ApiError> {
@@ -38,6 +39,7 @@ pub fn check(id: &ResourceId, mut content: Content) -> Result<Content, ApiError>
     check_name(content.kind(), id.name())?;
     match &mut content {
         Content::ResourceType(declared) => check_type(declared)?,
+        Content::ApiVersion(version) => check_deprecation(version)?,
         Content::Location(location) => {
             location.address.take_if(|address| address.is_empty());
             check_addresses(location)?;
@@ -112,7 +114,35 @@ fn has_moved(old: &Location, new: &Location) -> bool {
     has_new_address || (new.all_addresses().is_empty() && !old.all_addresses().is_empty())
 }
 
+fn check_deprecation(version: &ApiVersion) -> Result<(), ApiError> {
+    let field = "properties.deprecationWarning";
+    let needs_deprecation = "is only for a version that says deprecated: true";
+    require(version.deprecated || version.sunset.is_none(), "properties.sunset", needs_deprecation)?;
+    let Some(warning) = &version.deprecation_warning else { return Ok(()) };
+    require(version.deprecated, field, needs_deprecation)?;
+    let fits_header = warning.chars().count() <= 256 && !warning.contains(char::is_control);
+    require(fits_header, field, "must be one line of up to 256 characters")
+}
+
+fn check_child_types(paths: &[String]) -> Result<(), ApiError> {
+    let field = "properties.childTypes";
+    require(paths.len() <= MAX_CHILD_TYPES, field, "may hold 32 types")?;
+    let known: HashSet<_> = paths.iter().map(|path| path.to_lowercase()).collect();
+    require(known.len() == paths.len(), field, "must not name a type twice")?;
+    for path in paths {
+        for name in path.split('/') {
+            check_name(Kind::ResourceType, name).map_err(|error| error.about(field))?;
+            require(!name.eq_ignore_ascii_case("providers"), field, "cannot name 'providers', which begins a new ID")?;
+        }
+        if let Some((parent, _)) = path.rsplit_once('/') {
+            require(known.contains(&parent.to_lowercase()), field, &format!("must name '{parent}' too"))?;
+        }
+    }
+    Ok(())
+}
+
 fn check_type(declared: &mut ResourceType) -> Result<(), ApiError> {
+    check_child_types(&declared.child_types)?;
     if let Some(other) = declared.capabilities.iter().find(|name| *name != "ManualResourceProvisioning") {
         return Err(ApiError::bad_request(format!(
             "'{other}' is not a capability; the only one is ManualResourceProvisioning."
@@ -177,6 +207,10 @@ pub fn complete(
             if !Confirmed::from_query(call.query()).names(id) =>
         {
             refuse(weakening(old, new).map(|reason| loss(id, reason)).into_iter().collect())?;
+        }
+        (Content::ApiVersion(version), old) => {
+            let earlier = if let Some(Content::ApiVersion(old)) = old { old.deprecated_since } else { None };
+            version.deprecated_since = version.deprecated.then(|| earlier.unwrap_or_else(jiff::Timestamp::now));
         }
         (Content::Location(location), old) => {
             location.served_by = if location.all_addresses().is_empty() { unaddressed } else { ServedBy::Address };

@@ -40,7 +40,7 @@ pub async fn check(
         Destination::Own(Endpoint::HoldLease, path) => (id_without(path, 1)?, leases::RIGHT.into()),
         Destination::Own(Endpoint::AzurePutLock, path) => (azure::locks::own_id(path)?, "write".into()),
         Destination::Own(Endpoint::AzureChangeTags, path) => (azure::tags::owner(path)?, "write".into()),
-        Destination::Own(Endpoint::AddRevision, path) => (id_without(path, 1)?, "write".into()),
+        Destination::Own(Endpoint::AddRevision | Endpoint::Misfits, path) => (id_without(path, 1)?, "write".into()),
         Destination::Own(Endpoint::Relay, _) => return Ok(BodyUse::Unchecked),
         Destination::Own(..) => return Ok(BodyUse::Unused),
     };

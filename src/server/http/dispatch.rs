@@ -16,12 +16,13 @@ use crate::arm::{ApiError, Path, ResourceId, header};
 use crate::sdk::registration::REGISTRY;
 use crate::server::api::{
     activity, azure, feed, groups, identity, inventory, leases, metrics, operations, planes, providers, records,
-    references, repair, sessions, staples, sync, tokens, violations,
+    references, repair, sessions, staples, sync, tokens, versions, violations,
 };
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::record::Kind;
 use crate::server::model::tracking::Origin;
+use crate::server::proxy::deprecation::Notice;
 use crate::server::proxy::{Call, Proxy, forwarded, gateway, read};
 use crate::server::shares::Party;
 
@@ -52,14 +53,21 @@ impl Handlers {
     pub async fn call(&self, request: Complete<'_>) -> Result<Streamed, ApiError> {
         let (call, destination) = into_call(request);
         match destination {
-            Destination::Provider(id) if azure::is_existence_check(&call.method, &id) && !id.is_operation() => {
-                let call = Call { method: Method::GET, ..call };
-                Box::pin(read::read(&self.proxy, call, &id, &id, "read")).await.map(azure::existence)
+            Destination::Provider(id) => {
+                let notice = Notice::of(&self.proxy, &call, &id);
+                let answer = if azure::is_existence_check(&call.method, &id) && !id.is_operation() {
+                    let call = Call { method: Method::GET, ..call };
+                    Box::pin(read::read(&self.proxy, call, &id, &id, "read")).await.map(azure::existence)
+                } else if call.is_read() && !id.is_operation() {
+                    read::read(&self.proxy, call, &id, &id, "read").await
+                } else {
+                    Box::pin(self.provider(call, &id)).await
+                };
+                match notice {
+                    Some(notice) => notice.serve(&self.proxy, answer),
+                    None => answer,
+                }
             }
-            Destination::Provider(id) if call.is_read() && !id.is_operation() => {
-                read::read(&self.proxy, call, &id, &id, "read").await
-            }
-            Destination::Provider(id) => Box::pin(self.provider(call, &id)).await,
             Destination::Forwarded(far) => Box::pin(forwarded::forward(&self.proxy, call, &far)).await,
             Destination::Own(endpoint, path) => Box::pin(self.own(call, endpoint, &path)).await,
         }
@@ -147,6 +155,8 @@ impl Handlers {
             Endpoint::Summary => providers::get(proxy, &call, &registration(&plane()?, path)?).await?,
             Endpoint::ProviderOpenApi => providers::openapi(store, &call, &owner()?).await?,
             Endpoint::Icon => providers::icon(store, &call, &id()?).await?,
+            Endpoint::Usage => versions::usage(proxy, &call, &owner()?).await?,
+            Endpoint::Misfits => versions::misfits(proxy, &call, &owner()?).await?,
             Endpoint::Sync => sync::request(store, &call, &owner()?).await?,
             Endpoint::ForgetProvider => repair::forget_provider(store, &call, &owner()?).await?,
             Endpoint::AzureProviders => azure::providers::list(store, &call, &owner()?).await?,

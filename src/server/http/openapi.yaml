@@ -65,6 +65,15 @@ endpoints:
   Summary: {name: GetProviderSummary, summary: Read a provider with its types, response: {$ref: "#/components/schemas/Summary"}}
   ProviderOpenApi: {summary: "An OpenAPI document of a provider's types, made from their schemas", response: {$ref: "#/components/schemas/Fields"}}
   Icon: {summary: "A type's icon, as SVG"}
+  Usage:
+    name: ListApiVersionUsage
+    summary: "A provider's API versions, and how much each is used"
+    response: {$ref: "#/components/schemas/Page", properties: {value: {items: {$ref: "#/components/schemas/VersionUsage"}}}}
+  Misfits:
+    name: ListMisfits
+    summary: The built-in resources that this version would refuse if it had another schema
+    request: {type: object, required: [schema], additionalProperties: false, properties: {schema: {$ref: "#/components/schemas/Fields"}}}
+    response: {$ref: "#/components/schemas/Page", required: [unchecked], properties: {unchecked: {type: integer}, value: {items: {$ref: "#/components/schemas/Misfit"}}}}
   Sync: {name: SyncProvider, summary: Sweep a provider now (202)}
   ForgetProvider: {summary: Drop every row of a provider, response: {type: object, required: [forgotten], properties: {forgotten: {type: integer}}}}
   Resources:
@@ -254,6 +263,17 @@ schemas:
         additionalProperties:
           type: object
           properties: {servedBy: *text, address: *text, addresses: *texts, instances: {type: array, items: {$ref: "#/components/schemas/Instance"}}}
+  VersionUsage:
+    type: object
+    required: [resourceType, name, resources]
+    properties:
+      resourceType: *text
+      name: *text
+      deprecatedSince: *time
+      sunset: *time
+      resources: {type: integer}
+      requests: {type: object, properties: {count: {type: integer}, lastTime: *time, principals: {type: object, additionalProperties: *time}}}
+  Misfit: {type: object, required: [id, apiVersion, error], properties: {id: *text, apiVersion: *text, error: {$ref: "#/components/schemas/Error"}}}
   Instance:
     type: object
     required: [status, callsInFlight]
@@ -286,11 +306,19 @@ schemas:
       tracked: {type: boolean}
       stateful: {type: boolean}
       replacedIf: *texts
+      childTypes: *texts
       completedByOperator: {type: boolean}
       dryRun: {type: boolean}
       protectWhileUsed: {type: boolean}
       validate: {type: boolean}
-  ApiVersion: {type: object, properties: {schema: {type: object}}}
+  ApiVersion:
+    type: object
+    properties:
+      schema: {type: object}
+      deprecated: {type: boolean}
+      deprecationWarning: {type: string, maxLength: 256}
+      sunset: {type: string, description: A date or a time}
+      deprecatedSince: {type: string, format: date-time, readOnly: true}
   Location:
     type: object
     properties:

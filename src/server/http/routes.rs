@@ -39,6 +39,8 @@ pub enum Endpoint {
     Summary,
     ProviderOpenApi,
     Icon,
+    Usage,
+    Misfits,
     Sync,
     ForgetProvider,
     Resources,
@@ -79,6 +81,7 @@ impl Endpoint {
     pub fn reads_database(self) -> bool {
         use Endpoint::*;
         match self {
+            Usage | Misfits => true,
             List(kind) | Get(kind) => matches!(kind, Kind::Stack | Kind::Webhook),
             Counts | Activity => true,
             Resources | References | Changes | History | Operations | ResourceState | Status | Result | Summaries
@@ -103,6 +106,7 @@ impl Endpoint {
             Self::Permissions => &["scope", "action"],
             Self::Summary => &["includeIcons"],
             Self::ProviderOpenApi => &["version"],
+            Self::Misfits => &["$skipToken", "dryRun"],
             Self::Sync => &["force", "createGroups"],
             Self::Refresh => &["resourceId", "allowRemoval"],
             Self::Forget | Self::ResourceState => &["resourceId"],
@@ -164,6 +168,7 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
         (format!("{PLANE}/providers/{{namespace}}"), Summary),
         (format!("{provider}/openapi"), ProviderOpenApi),
         (format!("{provider}/resourcetypes/{{type}}/icons/{{hash}}"), Icon),
+        (format!("{provider}/usage"), Usage),
         (format!("{system}/locations/{{location}}/operationStatuses/{{operation}}"), Status),
         (format!("{system}/locations/{{location}}/operationResults/{{operation}}"), Result),
         (format!("{ANY_PLANE}/{}/{{name}}", crate::server::proxy::links::RELAYS), Relay),
@@ -175,6 +180,7 @@ pub static ROUTES: LazyLock<Vec<OwnRoute>> = LazyLock::new(|| {
         (format!("{PLANE}/resources/refresh"), Refresh),
         (format!("{PLANE}/resources/forget"), Forget),
         (format!("{PLANE}/operations/{{operation}}/cancel"), Cancel),
+        (format!("{provider}/resourcetypes/{{type}}/apiversions/{{version}}/listMisfits"), Misfits),
         (format!("{provider}/sync"), Sync),
         (format!("{system}/leases/{{name}}/hold"), HoldLease),
         (format!("{GROUP}/providers/System.Resources/leases/{{name}}/hold"), HoldLease),

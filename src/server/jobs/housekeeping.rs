@@ -25,11 +25,13 @@ pub async fn run(proxy: Arc<Proxy>, sweep_interval: Millis, history_retention: M
             follow_catalog(&proxy),
             follow_running(&proxy),
             probe_addresses(&proxy),
+            share_requests(&proxy),
             share_health(&proxy, sweep_interval),
             retention::prune(&proxy.store, history_retention)
         )
     };
     proxy.stopping.run_until_cancelled(all).await;
+    let _ = proxy.deprecated_requests.save(&proxy.store).await;
 }
 
 async fn follow_catalog(proxy: &Proxy) {
@@ -55,6 +57,13 @@ async fn follow_running(proxy: &Proxy) {
         };
         heard = more.ok().or(heard);
         sleep(REFRESH_EVERY).await;
+    }
+}
+
+async fn share_requests(proxy: &Proxy) {
+    loop {
+        sleep(SHARE_EVERY).await;
+        let _ = proxy.deprecated_requests.save(&proxy.store).await;
     }
 }
 

@@ -1,12 +1,13 @@
 //! The sweep finds what changed behind the proxy's back.
 //!
-//! It first reads the provider's listings, and adopts what has no row. Then it GETs each row that no
-//! listing confirmed, without storing anything, to learn how much would be removed. Every change is
-//! made by the ordinary requery, so a sweep cannot undo a write that runs beside it.
+//! It first reads the provider's listings, those of declared children too, and adopts what has no row.
+//! Then it GETs each row that no listing confirmed, without storing anything, to learn how much would be removed.
+//! Every change is made by the ordinary requery, so a sweep cannot undo a write that runs beside it.
 
 mod abandoned;
 mod adoption;
 mod checking;
+mod children;
 mod pass;
 mod running;
 

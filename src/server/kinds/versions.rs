@@ -147,6 +147,26 @@ impl Versions {
         others.iter().filter(is_outermost).cloned().collect()
     }
 
+    pub fn has_secrets(&self, stored: &Value) -> bool {
+        !self.secret_pointers(stored).is_empty()
+    }
+
+    /// Refuses a schema that cannot be used.
+    pub fn compile(&self) -> Result<(), ApiError> {
+        self.asked.iter().try_for_each(|asked| asked.schema().map(drop))
+    }
+
+    /// Checks stored properties as if they were written anew, so that no fault passes for being old.
+    pub fn check_stored(&self, name: &str, stored: &Value) -> Result<(), ApiError> {
+        let Some(asked) = &self.asked else { return Ok(()) };
+        let written = self.written_part(stored, &self.foreign_pointers(stored), asked)?.unwrap_or_default();
+        refuse(
+            &asked.schema()?.resource_faults(name, &written, None, |fault| {
+                self.has_writable_status() || !is_status(&fault.pointer)
+            }),
+        )
+    }
+
     pub fn has_writable_status(&self) -> bool {
         self.asked.as_ref().is_some_and(|asked| asked.field_rules().0[WRITABLE_STATUS] == true)
     }

@@ -31,6 +31,7 @@ pub struct Catalog {
     grants: HashMap<String, Grants>,
     tokens: HashMap<String, Arc<Record>>,
     untracked_types: usize,
+    deprecated_versions: usize,
     rooms: Rooms,
     pub stapled: Stapled,
 }
@@ -66,6 +67,7 @@ impl Catalog {
                 self.tokens.insert(hash.clone(), record.clone());
             }
             Content::ResourceType(declared) if declared.tracked == Some(false) => self.untracked_types += 1,
+            Content::ApiVersion(version) if version.deprecated => self.deprecated_versions += 1,
             _ => {}
         }
     }
@@ -86,6 +88,7 @@ impl Catalog {
                 self.tokens.remove(hash);
             }
             Content::ResourceType(declared) if declared.tracked == Some(false) => self.untracked_types -= 1,
+            Content::ApiVersion(version) if version.deprecated => self.deprecated_versions -= 1,
             _ => {}
         }
     }
@@ -145,6 +148,10 @@ impl Catalog {
 
     pub fn token(&self, hash: &str) -> Option<&Arc<Record>> {
         self.tokens.get(hash)
+    }
+
+    pub fn has_deprecated_versions(&self) -> bool {
+        self.deprecated_versions > 0
     }
 
     pub fn has_untracked_types(&self) -> bool {

@@ -5,6 +5,7 @@ use super::properties::{Assignment, Location};
 use super::record::{Content, Kind, Record};
 use super::stranding::registration_parts;
 use crate::arm::ResourceId;
+use crate::sdk::registration::ResourceType;
 
 pub struct Removal {
     /// The record, those below it, and a token's role assignments.
@@ -44,7 +45,7 @@ fn assignments_of_token(catalog: &Catalog, token: &ResourceId) -> Vec<ResourceId
         .collect()
 }
 
-/// Takes a type, or one version of it, out of its provider's locations. Returns those that change.
+/// Takes a type, or one version of it, out of the records that name it. Returns those that change.
 fn withdraw(catalog: &Catalog, id: &ResourceId) -> Vec<Record> {
     let (provider, type_name, version) = registration_parts(id);
     let is_whole_type = version.is_empty();
@@ -62,6 +63,14 @@ fn withdraw(catalog: &Catalog, id: &ResourceId) -> Vec<Record> {
         if kept != *location {
             changed.push(Record { content: Content::Location(kept), ..record.clone() });
         }
+    }
+    let owner = catalog.record(Kind::ResourceType, id.lineage().nth(3).unwrap_or_default());
+    if let Some(record) = owner
+        && let Some(declared) = record.properties::<ResourceType>()
+        && declared.default_api_version.as_deref() == Some(version)
+    {
+        let content = Content::ResourceType(ResourceType { default_api_version: None, ..declared.clone() });
+        changed.push(Record { content, ..Record::clone(record) });
     }
     changed
 }

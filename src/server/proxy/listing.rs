@@ -21,7 +21,7 @@ const MAX_PAGES: usize = 100_000;
 const MAX_PAGES_WITH_NOTHING_NEW: usize = 200;
 const TYPES_AT_ONCE: usize = 16;
 
-/// The pages of one type's collection in a plane or group.
+/// The pages of one type's collection in a plane or group, or below a resource.
 pub struct Listing<'a> {
     proxy: &'a Proxy,
     route: &'a Route,
@@ -42,8 +42,12 @@ impl<'a> Listing<'a> {
         type_name: &str,
     ) -> Result<Self, ApiError> {
         let collection = scope.join(&format!("providers/{}/{type_name}", route.namespace()))?;
+        Ok(Self::of(proxy, route, origin, collection))
+    }
+
+    pub fn of(proxy: &'a Proxy, route: &'a Route, origin: &'a Origin, collection: ResourceId) -> Self {
         let next = Some(collection.target(route.version_for(&collection, "")));
-        Ok(Self { proxy, route, origin, collection, next, visited: HashSet::new(), stale_pages: 0 })
+        Self { proxy, route, origin, collection, next, visited: HashSet::new(), stale_pages: 0 }
     }
 
     /// The next page, less whatever does not belong in the collection; nothing after the last.
@@ -91,7 +95,9 @@ impl<'a> Listing<'a> {
         let Named { id } = serde_json::from_str(raw.get()).ok()?;
         let is_of_type = id.route_key() == self.collection.route_key() && !id.is_collection();
         let is_in_scope = is_within(id.key(), self.collection.scope_key());
-        if !is_of_type || !is_in_scope {
+        // Some providers answer with the children of every parent.
+        let has_other_parent = self.collection.is_child() && !self.collection.contains(&id);
+        if !is_of_type || !is_in_scope || has_other_parent {
             return None;
         }
         Some((id, Envelope::parse(raw.get().as_bytes())?))

@@ -17,6 +17,7 @@ pub struct Metrics {
     requests: Family<Labels<2>, Counter>,
     durations: Family<Labels<1>, Histogram>,
     provider_calls: Family<[(&'static str, String); 2], Counter>,
+    deprecated_requests: Family<[(&'static str, String); 2], Counter>,
     shed: Family<Labels<1>, Counter>,
     deliveries: Family<Labels<1>, Counter>,
     pub drift_repaired: Counter,
@@ -47,6 +48,11 @@ impl Default for Metrics {
                 Family::new_with_constructor(buckets)
             ),
             provider_calls: register!("provider_calls", "Calls to providers", Family::default()),
+            deprecated_requests: register!(
+                "deprecated_requests",
+                "Requests in a deprecated API version",
+                Family::default()
+            ),
             shed: register!("shed", "Requests refused by a limit", Family::default()),
             deliveries: register!("webhook_deliveries", "Attempts to deliver an event", Family::default()),
             drift_repaired: register!(
@@ -79,6 +85,11 @@ impl Metrics {
     pub fn provider_calls(&self, namespace: &str) -> [Counter; 2] {
         let labels = |outcome: &str| [("provider", namespace.to_lowercase()), ("outcome", outcome.to_owned())];
         ["ok", "error"].map(|outcome| self.provider_calls.get_or_create(&labels(outcome)).clone())
+    }
+
+    pub fn deprecated_request(&self, resource_type: &str, version: &str) {
+        let labels = [("type", resource_type.to_lowercase()), ("version", version.to_owned())];
+        self.deprecated_requests.get_or_create(&labels).inc();
     }
 
     pub fn shed(&self, limit: &'static str) {

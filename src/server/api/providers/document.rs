@@ -71,7 +71,7 @@ impl Registration {
         let mut paths = Map::new();
         let mut tags = Vec::new();
         for (owner, version) in &self.types {
-            let (Some(declared), Some(ApiVersion { schema })) =
+            let (Some(declared), Some(ApiVersion { schema, deprecated, .. })) =
                 (owner.properties::<ResourceType>(), version.properties())
             else {
                 continue;
@@ -81,7 +81,8 @@ impl Registration {
             tags.push(json!({"name": class, "description": declared.description.as_deref().unwrap_or_default()}));
             for scope in self.scopes() {
                 let collection = format!("{}/providers/{}/{}", scope.path, self.provider.name(), owner.id.name());
-                let operations = Operations { class: &class, version: version.id.name(), scope: &scope };
+                let operations =
+                    Operations { class: &class, version: version.id.name(), is_deprecated: *deprecated, scope: &scope };
                 paths.extend(operations.paths(&collection));
             }
         }
@@ -132,6 +133,7 @@ fn add_type_schemas(components: &mut Components, class: &str, schema: &Value) {
 struct Operations<'a> {
     class: &'a str,
     version: &'a str,
+    is_deprecated: bool,
     scope: &'a Scope,
 }
 
@@ -194,6 +196,7 @@ impl Operations<'_> {
         json!({
             "operationId": format!("{verb}{}{}", self.class, self.scope.suffix),
             "tags": [self.class],
+            "deprecated": self.is_deprecated,
             "parameters": parameters,
             "responses": responses,
         })

@@ -42,7 +42,7 @@ async fn read_type(pass: &Pass<'_>, type_name: &str, findings: &mut Findings) ->
     Ok(first_error)
 }
 
-fn is_unreachable(error: &ApiError) -> bool {
+pub fn is_unreachable(error: &ApiError) -> bool {
     matches!(error.detail.code.as_str(), "BadGateway" | "GatewayTimeout")
 }
 
@@ -99,7 +99,11 @@ async fn read(
     }
 }
 
-async fn compare(pass: &Pass<'_>, page: Vec<(ResourceId, Envelope)>, findings: &mut Findings) -> Result<(), ApiError> {
+pub async fn compare(
+    pass: &Pass<'_>,
+    page: Vec<(ResourceId, Envelope)>,
+    findings: &mut Findings,
+) -> Result<(), ApiError> {
     let ids: Vec<_> = page.iter().map(|(id, _)| id.clone()).collect();
     let rows = pass.proxy.store.reader().await?.rows(&ids).await?;
     let mut unknown = Vec::new();

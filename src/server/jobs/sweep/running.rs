@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::pass::{Findings, Pass};
-use super::{Options, Sweep, abandoned, adoption, checking};
+use super::{Options, Sweep, abandoned, adoption, checking, children};
 use crate::arm::time::{MINUTE, millis};
 use crate::arm::{ApiError, ErrorDetail, ResourceId};
 use crate::server::jobs::queue::{Lease, LeasedJob};
@@ -41,12 +41,13 @@ async fn sweep(
     let Some(route) = proxy.store.catalog().route_to(&lease.name) else { return Ok(None) };
     let Some(provider) = registration(lease) else { return Ok(None) };
     let pass = Pass { proxy, provider: &provider, route: &route, origin, options };
-    let both_steps = async {
+    let all_steps = async {
         adoption::read_listings(&pass, findings).await?;
+        children::read_listings(&pass, findings).await?;
         checking::check_rows(&pass, findings).await
     };
     tokio::select! {
-        outcome = both_steps => outcome,
+        outcome = all_steps => outcome,
         () = until_deleted(lease) => Ok(None),
     }
 }
