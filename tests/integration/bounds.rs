@@ -110,7 +110,7 @@ async fn every_one_of_many_scrapes_shows_the_last_change() {
     }
     provider.state().finish("Failed");
     crate::eventually!(ucp.get("/metrics").await.text.contains("ucp_failed_operations 3\n"));
-    ucp.get("/metrics").await.says("ucp_open_operations 0\n");
+    crate::eventually!(ucp.get("/metrics").await.text.contains("ucp_open_operations 0\n"));
 }
 
 #[tokio::test]

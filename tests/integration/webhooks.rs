@@ -63,7 +63,7 @@ async fn webhooks_do_no_work_for_events_that_they_do_not_want() {
 
 #[tokio::test]
 async fn a_sleeping_webhook_outlasts_the_history_and_tells_of_its_groups_end() {
-    let Stage { ucp, database, .. } = &Stage::with(&["--history-retention", "4s"]).await;
+    let Stage { ucp, database, .. } = &Stage::with(&["--history-retention", "4s", "--activity-retention", "4s"]).await;
     let receiver = Mock::start().await;
     let deletions = json!({"url": receiver.url, "secret": SECRET, "eventTypes": ["ucp.resource.deleted"]});
     ucp.put(hook(G, "h"), deletions).await.is(201);
