@@ -145,3 +145,24 @@ async fn the_command_lists_and_follows_it() {
     eventually!(watcher.log().contains("deleted"));
     assert_eq!(watcher.log().matches("token:ci").count(), 3, "{}", watcher.log());
 }
+
+#[tokio::test]
+async fn after_races_each_entry_begins_where_the_last_ended_and_the_counts_agree() {
+    let stage = Stage::new().await;
+    let ucp = &stage.ucp;
+    let other = if stage.database.starts_with("postgres") { Some(stage.another_replica().await) } else { None };
+    let apis: Vec<&Api> = std::iter::once(ucp).chain(&other).map(|replica| &replica.api).collect();
+    crate::feed::replay_equals_inventory(&apis).await;
+
+    let mut latest = std::collections::BTreeMap::new();
+    for entry in ucp.all(format!("{G}/activity?type=Acme.Shop/widgets")).await.into_iter().rev() {
+        let previous = latest.insert(entry["id"].as_str().unwrap().to_owned(), entry["after"].clone());
+        assert_eq!(entry["before"], previous.unwrap_or_default());
+    }
+    let items = ucp.items().await;
+    assert_eq!(latest.into_values().filter(|item| !item.is_null()).collect::<Vec<_>>(), items);
+    assert_eq!(
+        ucp.all(format!("{P}/resources/counts?by=state")).await,
+        [json!({"key": "Succeeded", "count": items.len()})]
+    );
+}
