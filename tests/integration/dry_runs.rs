@@ -71,3 +71,13 @@ async fn no_route_of_ucps_own_ignores_it() {
     }
     assert_eq!(ucp.states().await, "a:Succeeded");
 }
+
+#[tokio::test]
+async fn a_server_that_would_ignore_a_dry_run_is_sent_no_write() {
+    let old = Mock::start().await;
+    old.script(|_, seen| if seen.method == "GET" { error(404, "NotFound") } else { reply(200, &[], "{}") });
+    let client = ucp::Client::new(&old.url, None).unwrap().dry_run();
+    let outcome = client.delete(&widget("a").parse().unwrap(), VERSION, &Default::default()).await;
+    assert!(outcome.is_err_and(|error| error.to_string().contains("no dry runs")));
+    assert!(old.calls("DELETE", "").is_empty());
+}

@@ -83,8 +83,11 @@ impl Client {
         group: &ResourceId,
         allow_removal: &[ResourceId],
     ) -> Result<DeletionPreview, Error> {
-        let target = format!("{}?cascade=true", group.url_path());
-        self.dry_run().call(Method::DELETE, &target, Some(&json!({"allowRemoval": allow_removal}))).await
+        // Every release has this one dry run.
+        let target = format!("{}?cascade=true&dryRun=true", group.url_path());
+        let mut client = self.clone();
+        client.is_dry_run = false;
+        client.call(Method::DELETE, &target, Some(&json!({"allowRemoval": allow_removal}))).await
     }
 
     /// Deletes a group with everything in it.

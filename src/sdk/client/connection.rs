@@ -8,6 +8,7 @@ use anyhow::Context;
 use http::Method;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::sync::OnceCell;
 use url::{Host, Url};
 
 use super::identity::{TokenFile, TokenSource};
@@ -61,6 +62,8 @@ pub struct Client {
     token_source: Option<Arc<dyn TokenSource>>,
     pub(super) plane: ResourceId,
     subscription: Option<ResourceId>,
+    /// Set once the server has shown that it has dry runs.
+    has_dry_runs: Arc<OnceCell<()>>,
     correlation: Option<Arc<str>>,
     pub(super) is_dry_run: bool,
     warn: fn(&str),
@@ -117,6 +120,7 @@ impl Client {
             plane: crate::arm::LOCAL_PLANE.parse()?,
             token_source: None,
             subscription: None,
+            has_dry_runs: Arc::default(),
             correlation: None,
             is_dry_run: false,
             warn: |warning| tracing::warn!("{warning}"),
@@ -175,7 +179,7 @@ impl Client {
         Self { warn, ..self.clone() }
     }
 
-    /// A client whose writes are only checked. The server refuses those that have no dry run.
+    /// A client whose writes are only checked. They fail on a route, or a server, that has no dry runs.
     pub fn dry_run(&self) -> Self {
         Self { is_dry_run: true, ..self.clone() }
     }
@@ -267,6 +271,17 @@ impl Client {
         Ok(reply)
     }
 
+    /// Release 0.1.0 would ignore the parameter and make the write. It has no `/whoami` either.
+    async fn require_dry_runs(&self) -> Result<(), Error> {
+        let response = self.request(Method::GET, "/whoami").await?.send().await;
+        let reply = self.read(response.map_err(|error| self.transport(error))?).await?;
+        if reply.status() == 404 {
+            let message = format!("The server at {} has no dry runs, so nothing was sent. Upgrade it.", self.url);
+            return Err(ApiError::bad_request(message).into());
+        }
+        successful(reply).map(drop)
+    }
+
     /// Makes any request, and returns the reply whatever its status. `target` is a path with its query, or a link.
     pub async fn exchange(
         &self,
@@ -275,6 +290,9 @@ impl Client {
         headers: &[(&str, &str)],
         body: Option<&Value>,
     ) -> Result<http::Response<bytes::Bytes>, Error> {
+        if self.is_dry_run && !method.is_safe() {
+            self.has_dry_runs.get_or_try_init(|| self.require_dry_runs()).await?;
+        }
         let mut retries = 0;
         loop {
             let mut request = self.request(method.clone(), target).await?;
