@@ -7,6 +7,10 @@ pub fn matches(pattern: &str, text: &str) -> bool {
     let Some(mut rest) = text.strip_prefix(first) else { return false };
     let Some(last) = pieces.next_back() else { return rest.is_empty() };
     for piece in pieces {
+        // A search begins by reading all of what it looks for.
+        if piece.len() > rest.len() {
+            return false;
+        }
         let Some((_, after)) = rest.split_once(piece) else { return false };
         rest = after;
     }

@@ -10,7 +10,7 @@ use super::arguments::{full_name, scope_of, short};
 use super::confirm::ask;
 use super::context::Context;
 use super::output::{line, note, text};
-use super::quota::types_of;
+use super::quota::{note_unknown_types, types_of};
 use super::replacing::{put_record, read_record};
 use super::scope::Scope;
 
@@ -98,7 +98,8 @@ impl Create {
     fn rule(&self) -> anyhow::Result<String> {
         let Some(path) = &self.rule_file else { return Ok(self.rule.clone().unwrap_or_default()) };
         let rule = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(rule.trim_start_matches('\u{feff}').trim().to_owned())
+        let lines: Vec<_> = rule.trim_start_matches('\u{feff}').trim().lines().collect();
+        Ok(lines.join("\n"))
     }
 
     async fn run(self, context @ Context { client, output }: &Context) -> anyhow::Result<()> {
@@ -116,6 +117,7 @@ impl Create {
         }
         let properties = json!({"rule": rule, "message": self.message, "effect": effect, "resourceTypes": self.types});
         let policy = put_record(context, &id, properties, self.yes).await?;
+        note_unknown_types(client, &self.types).await;
         output.done(&policy, format_args!("Saved policy {name} of {}: {effect}", short(&scope)))?;
         if output.is_table() && !output.is_dry_run {
             note("Existing resources stay as they are; `ucp policy violations` lists those that break it.");

@@ -1,6 +1,7 @@
 //! `ucp quota`.
 
 use serde_json::{Value, json};
+use ucp::Client;
 
 use super::arguments::{scope_of, short};
 use super::context::Context;
@@ -61,12 +62,31 @@ impl Set {
             _ => json!(self.types),
         };
         let quota = put_record(context, &id, json!({"limit": limit, "resourceTypes": types}), false).await?;
+        note_unknown_types(client, &self.types).await;
         let used = quota["properties"]["used"].as_u64();
         if used.is_some_and(|used| used > u64::from(*limit)) {
             note("More than that exist. They stay, but no more can be created.");
         }
         let in_use = used.map(|used| format!(", with {used} in use")).unwrap_or_default();
         output.done(&quota, format_args!("Set quota {name} of {} to {limit}{in_use}", short(&scope)))
+    }
+}
+
+/// A rule may come before its type is registered, but a misspelled type would leave it silently idle.
+pub async fn note_unknown_types(client: &Client, patterns: &[String]) {
+    for pattern in patterns {
+        let mut parts = pattern.split('/');
+        let (Some(namespace), Some(name)) = (parts.next(), parts.next()) else { continue };
+        if namespace.contains('*') || namespace.eq_ignore_ascii_case("System.Resources") {
+            continue;
+        }
+        let is_known = match client.provider(namespace).await {
+            Ok(summary) => name.contains('*') || summary.resource_types.keys().any(|it| it.eq_ignore_ascii_case(name)),
+            Err(error) => error.status() != Some(404),
+        };
+        if !is_known {
+            note(format_args!("No registered type matches {pattern} yet; see `ucp provider list`."));
+        }
     }
 }
 

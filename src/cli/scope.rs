@@ -120,6 +120,11 @@ impl Scope {
                 records.extend(page.into_iter().filter(is_inherited));
             }
         }
+        for scope in &above {
+            if matches!(client.may(&format!("{record_type}/read"), scope).await, Ok(false)) {
+                note(format_args!("Those of {scope} hold here too, but you may not read them."));
+            }
+        }
         records.extend(own);
         let mut listing = Listing::new(*output, header);
         listing.add(&records, row)?;

@@ -16,6 +16,7 @@ pub mod references;
 pub mod removal;
 pub mod room;
 pub mod routing;
+mod rules;
 pub mod search_index;
 pub mod staples;
 pub mod stranding;

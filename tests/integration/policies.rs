@@ -221,3 +221,59 @@ async fn the_documented_rules_admit_and_refuse_what_they_say() {
     assert!(stage.cli("quota list -o csv").await.unwrap().contains(",1,2,Acme.Data/*"));
     stage.cli("quota delete data -g g1").await.unwrap();
 }
+
+#[tokio::test]
+async fn a_property_in_another_letter_case_gets_past_no_rule() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    let rule = "resource.properties.?ports.orValue([]).all(it, !it.?public.orValue(false))";
+    ucp.put(policy(P, "private"), json!({"rule": rule})).await.ok();
+    for properties in [
+        json!({"ports": [{"Public": true}]}),
+        json!({"PORTS": [{"public": true}]}),
+        json!({"ports": [{"public": false, "Public": true, "pUBLIC": false}]}),
+    ] {
+        ucp.put(widget("a"), properties).await.refused(403, DISALLOWED).says("is read as");
+    }
+    ucp.call("PUT", widget("a"), json!({"tags": ["owner"]})).await.is(400).says("tags");
+    assert!(provider.calls("PUT", "").is_empty());
+    ucp.put(widget("a"), json!({"ports": [{"Public": false}], "All": {"Public": true}})).await.is(201);
+    patch(ucp, &widget("a"), json!({"properties": {"Ports": [{"public": true}]}})).await.refused(403, DISALLOWED);
+}
+
+#[tokio::test]
+async fn the_envelope_is_checked_before_locks_and_policies() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    let tags: serde_json::Map<_, _> = (0..300).map(|n| (n.to_string(), json!(""))).collect();
+    ucp.put(policy(P, "owner"), json!({"rule": OWNER})).await.ok();
+    ucp.tag(widget("a"), tags.clone().into()).await.is(400);
+    ucp.put(format!("{G}/providers/System.Authorization/locks/l"), json!({"level": "ReadOnly"})).await.ok();
+    ucp.tag(widget("a"), tags.into()).await.is(400);
+    ucp.create(widget("a")).await.refused(409, "ScopeLocked");
+}
+
+#[tokio::test]
+async fn a_groups_costly_audits_neither_fail_a_write_nor_silence_the_planes() {
+    let Stage { ucp, .. } = &Stage::with(&["--provider-timeout", "2s"]).await;
+    ucp.put(policy(P, "owner"), json!({"rule": OWNER, "effect": "Audit"})).await.ok();
+    // Each is cheap enough by itself, and true.
+    let rule = "resource.properties.list.all(a, resource.properties.list.all(b, a + b >= 0))";
+    for n in 0..150 {
+        ucp.put(policy(G, &format!("c{n}")), json!({"rule": rule, "effect": "Audit"})).await.ok();
+    }
+    ucp.put(widget("a"), json!({"list": (0..300).collect::<Vec<_>>()})).await.is(201);
+    let log = ucp.process.prints("violation").await;
+    assert!(log.contains("policies/owner"), "{log}");
+}
+
+#[tokio::test]
+async fn a_scopes_rules_name_a_bounded_number_of_types() {
+    let stage = Stage::new().await;
+    let types: Vec<_> = (0..100).map(|n| format!("Acme.Shop/t{n}")).collect();
+    let body = json!({"rule": "true", "resourceTypes": types});
+    for n in 0..20 {
+        stage.ucp.put(policy(G, &format!("p{n}")), body.clone()).await.is(201);
+    }
+    stage.ucp.put(policy(G, "more"), body.clone()).await.is(409).says("2000 resourceTypes");
+    stage.ucp.put(policy(G, "p0"), body.clone()).await.is(200);
+    stage.ucp.put(policy(P, "more"), body).await.is(201);
+}

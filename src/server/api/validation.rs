@@ -222,8 +222,7 @@ pub fn complete(
             }
             location.token.take_if(|token| token.is_empty());
         }
-        (Content::Policy(_), _) => catalog.require_room_for_policy(id)?,
-        (Content::Quota(_), _) => catalog.require_room_for_quota(id)?,
+        (rule @ (Content::Policy(_) | Content::Quota(_)), _) => catalog.require_room_for_rule(id, rule)?,
         (Content::Assignment(assignment), _) => resolve_role(catalog, id, assignment)?,
         (Content::Webhook(subscription), old) => {
             if let (None, Some(Content::Webhook(old))) = (&subscription.secret, old) {

@@ -1,11 +1,17 @@
 //! Rules that every resource in a scope must satisfy.
 
-use std::sync::{Arc, OnceLock};
+mod rule;
+mod spelling;
+
+use std::sync::Arc;
+use std::time::Duration;
 
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use self::rule::{Compiled, FIELDS, Rule};
+use self::spelling::Misspelling;
 use super::access::Caller;
 use super::catalog::Catalog;
 use super::counting::counted_type;
@@ -15,11 +21,12 @@ use super::routing::{provider_key, type_key};
 use super::wildcard::TypePatterns;
 use crate::arm::message::invalid;
 use crate::arm::{ApiError, ErrorDetail, ResourceId, spelled};
-use crate::schema::cel::{Failure, Program, Variables};
+use crate::schema::budget::{Budget, spend};
+use crate::schema::cel::{Failure, Variables};
 
 const DISALLOWED: &str = "RequestDisallowedByPolicy";
-/// Each is looked at for every write in its scope.
-const MAX_PER_SCOPE: usize = 1000;
+/// Less than a request has, so that the policy at which it ran out can still be named.
+const ALL_RULES: Budget = Budget { steps: Budget::FULL.steps / 10 * 9, time: Duration::from_secs(8) };
 const MAX_MESSAGE_CHARACTERS: usize = 1000;
 const MAX_REPORTED: usize = 20;
 const QUOTED_CHARACTERS: usize = 300;
@@ -40,19 +47,17 @@ pub struct Policy {
     #[serde(default)]
     effect: Effect,
     #[serde(default)]
-    resource_types: TypePatterns,
+    pub resource_types: TypePatterns,
     #[serde(skip)]
     compiled: Compiled,
 }
 
-/// A rule is compiled when it is first needed, so those of idle scopes cost nothing.
-#[derive(Clone, Debug, Default)]
-struct Compiled(Arc<OnceLock<Program>>);
-
-impl PartialEq for Compiled {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
+/// Why a resource does not pass a rule.
+enum Objection {
+    False,
+    Failed(Failure),
+    /// It passes only for a provider that tells letter case apart.
+    Misspelled(Misspelling),
 }
 
 fn names_groups(pattern: &str) -> bool {
@@ -74,8 +79,8 @@ impl Policy {
             );
         }
         self.resource_types.check()?;
-        let program = match self.program() {
-            Ok(program) => program,
+        let program = match Rule::compile(&self.rule) {
+            Ok(rule) => rule.program,
             Err(reason) => return refuse("properties.rule", format!("does not compile: {reason}")),
         };
         for (variable, fields) in FIELDS {
@@ -90,13 +95,8 @@ impl Policy {
         Ok(())
     }
 
-    /// Two threads may both compile it, so that neither waits.
-    fn program(&self) -> Result<&Program, String> {
-        if let Some(program) = self.compiled.0.get() {
-            return Ok(program);
-        }
-        let program = Program::compile(&self.rule, &FIELDS.map(|(variable, _)| variable))?;
-        Ok(self.compiled.0.get_or_init(|| program))
+    fn compile(&self) -> Result<Arc<Rule>, Failure> {
+        self.compiled.rule(&self.rule).map_err(Failure::Error)
     }
 
     pub fn judges_groups(&self) -> bool {
@@ -112,50 +112,46 @@ impl Policy {
         if names_groups(resource_type) { self.judges_groups() } else { self.resource_types.cover(resource_type) }
     }
 
-    /// Whether its verdict may depend on this field of the resource. Until it is compiled, any may.
-    fn may_read(&self, field: &str) -> bool {
-        let reads = |program: &Program| program.fields_of("resource").any(|read| read.is_none_or(|it| it == field));
-        self.compiled.0.get().is_none_or(reads)
-    }
-
     /// Compiles the rule, so call it within a budget.
     pub fn reads_properties(&self) -> bool {
-        self.program().is_ok() && self.may_read("properties")
+        self.compile().is_ok() && self.compiled.reach().is_some_and(|reach| reach.reads_properties)
     }
 
-    /// Whether two writes that each pass may leave a resource that does not. A write sets all tags or none.
-    fn spans_writes(&self) -> bool {
-        self.may_read("properties") || (self.may_read("tags") && self.may_read("location"))
-    }
-
-    fn evaluate(&self, variables: &Variables) -> Result<bool, Failure> {
-        self.program().map_err(Failure::Error)?.holds(variables)
+    /// `variables` are those of `facts`.
+    fn judge(&self, facts: &Facts, variables: &Variables) -> Result<(), Objection> {
+        let rule = self.compile().map_err(Objection::Failed)?;
+        if !rule.program.holds(variables).map_err(Objection::Failed)? {
+            return Err(Objection::False);
+        }
+        let properties = &facts.resource["properties"];
+        let Some(misspelling) = rule.names.misspelling(properties) else { return Ok(()) };
+        let respelled = rule.names.respelled(properties).map(|properties| facts.with_properties(properties));
+        let holds_too = respelled.is_some_and(|facts| rule.program.holds(&facts.variables()) == Ok(true));
+        if holds_too { Ok(()) } else { Err(Objection::Misspelled(misspelling)) }
     }
 
     /// Why `facts` break it, if they do.
     pub fn objection(&self, facts: &Facts) -> Option<String> {
-        let outcome = self.evaluate(&facts.variables());
-        (outcome != Ok(true)).then(|| self.explain(outcome.err()))
+        self.judge(facts, &facts.variables()).err().map(|objection| self.explain(&objection))
     }
 
-    fn explain(&self, failure: Option<Failure>) -> String {
+    fn explain(&self, objection: &Objection) -> String {
         let message = self.message.as_deref().unwrap_or_default();
         let words: Vec<_> = self.rule.split_whitespace().collect();
         let mut rule = words.join(" ");
         if let Some((end, _)) = rule.char_indices().nth(QUOTED_CHARACTERS) {
             rule.replace_range(end.., "…");
         }
-        let verdict = failure.map_or("is false".to_owned(), |failure| format!("cannot be evaluated: {failure}"));
+        let verdict = match objection {
+            Objection::False => "is false".to_owned(),
+            Objection::Failed(failure) => format!("cannot be evaluated: {failure}"),
+            Objection::Misspelled(Misspelling { sent, meant }) => {
+                format!("does not hold if the property '{sent}' is read as '{meant}', as many providers read it")
+            }
+        };
         format!("{message} The rule `{rule}` {verdict}.").trim_start().to_owned()
     }
 }
-
-/// The variables of a rule, and their fields.
-const FIELDS: [(&str, &[&str]); 3] = [
-    ("resource", &["id", "name", "type", "location", "tags", "properties"]),
-    ("group", &["name", "tags"]),
-    ("caller", &["name", "groups"]),
-];
 
 /// What a rule sees.
 pub struct Facts {
@@ -167,6 +163,13 @@ pub struct Facts {
 impl Facts {
     fn variables(&self) -> Variables<'_> {
         Variables::default().with("resource", &self.resource).with("group", &self.group).with("caller", &self.caller)
+    }
+
+    fn with_properties(&self, properties: Value) -> Self {
+        spend(properties.to_string().len());
+        let mut resource = self.resource.clone();
+        resource["properties"] = properties;
+        Self { resource, group: self.group.clone(), caller: self.caller.clone() }
     }
 }
 
@@ -278,38 +281,55 @@ impl Policies {
         self.with_effect(effect).next().is_some()
     }
 
-    /// Whether a PATCH can be judged only while no other write changes the resource.
+    /// Whether a PATCH can be judged only while no other write changes the resource. A rule that has not been
+    /// compiled is taken to need that.
     pub fn span_writes(&self) -> bool {
-        self.with_effect(Effect::Deny).any(|(_, policy)| policy.spans_writes())
+        self.with_effect(Effect::Deny).any(|(_, policy)| policy.compiled.reach().is_none_or(|it| it.spans_writes))
+    }
+
+    fn uncompiled(&self) -> impl Iterator<Item = &Policy> {
+        self.with_effect(Effect::Deny).map(|(_, policy)| policy).filter(|policy| policy.compiled.reach().is_none())
     }
 
     pub fn are_compiled(&self) -> bool {
-        self.with_effect(Effect::Deny).all(|(_, policy)| policy.compiled.0.get().is_some())
+        self.uncompiled().next().is_none()
     }
 
-    /// Call it within a budget.
+    /// Compiles as many as [`ALL_RULES`] allows. Call it within a budget.
     pub fn compile(&self) {
-        self.with_effect(Effect::Deny).for_each(|(_, policy)| drop(policy.program()));
+        ALL_RULES.run(|| self.uncompiled().for_each(|policy| drop(policy.compile())));
     }
 
     /// An error for each policy of this effect that `facts` break. Call it within a budget.
+    ///
+    /// The outermost are judged first, so a narrower scope's rules cannot use up the budget of a wider one's.
     pub fn broken_by(&self, facts: &Facts, effect: Effect) -> Vec<ErrorDetail> {
         let variables = facts.variables();
         let mut broken = Vec::new();
-        for (id, policy) in self.with_effect(effect) {
-            let outcome = policy.evaluate(&variables);
-            if outcome == Ok(true) {
-                continue;
+        let mut current = None;
+        let finished = ALL_RULES.run(|| {
+            for (id, policy) in self.with_effect(effect) {
+                current = Some((id, policy));
+                let Err(objection) = policy.judge(facts, &variables) else { continue };
+                broken.push(self.refusal(id, policy, &objection));
+                if matches!(objection, Objection::Failed(Failure::TooCostly)) || broken.len() == MAX_REPORTED {
+                    break;
+                }
             }
-            let is_too_costly = outcome == Err(Failure::TooCostly);
-            let name = self.subject.id.name();
-            let message = format!("The policy {id} does not allow '{name}'. {}", policy.explain(outcome.err()));
-            broken.push(ErrorDetail::new(DISALLOWED, message).about(id));
-            if is_too_costly || broken.len() == MAX_REPORTED {
-                break;
-            }
+        });
+        if finished.is_none()
+            && let Some((id, policy)) = current
+        {
+            let failure = Failure::Error("it is too costly, together with the policies before it".to_owned());
+            broken.push(self.refusal(id, policy, &Objection::Failed(failure)));
         }
         broken
+    }
+
+    fn refusal(&self, id: &ResourceId, policy: &Policy, objection: &Objection) -> ErrorDetail {
+        let name = self.subject.id.name();
+        let message = format!("The policy {id} does not allow '{name}'. {}", policy.explain(objection));
+        ErrorDetail::new(DISALLOWED, message).about(id)
     }
 
     /// Refuses what breaks a `Deny` policy: with the outermost, and with the others as details.
@@ -320,10 +340,6 @@ impl Policies {
     }
 }
 
-fn collection(scope: &str) -> String {
-    [scope, "/providers/system.authorization/policies"].concat()
-}
-
 impl Catalog {
     /// The policies that judge a resource or a group, if any do.
     pub fn policies_over(&self, id: &ResourceId) -> Option<Policies> {
@@ -332,16 +348,7 @@ impl Catalog {
         }
         let resource_type = counted_type(id);
         let judges = |record: &&Arc<Record>| record.properties::<Policy>().is_some_and(|it| it.judges(&resource_type));
-        let above = id.scope_keys().flat_map(|scope| self.below(Kind::Policy, &collection(scope), ""));
-        let records: Vec<_> = above.filter(judges).cloned().collect();
+        let records: Vec<_> = self.rules_above(Kind::Policy, id).filter(judges).cloned().collect();
         (!records.is_empty()).then(|| Policies { records, subject: Subject::of(self, id) })
-    }
-
-    pub fn require_room_for_policy(&self, id: &ResourceId) -> Result<(), ApiError> {
-        let others = self.below(Kind::Policy, &collection(id.scope_key()), "").filter(|other| other.id != *id);
-        if others.count() < MAX_PER_SCOPE {
-            return Ok(());
-        }
-        Err(ApiError::conflict("Conflict", format!("A scope may have {MAX_PER_SCOPE} policies.")).about(id))
     }
 }

@@ -12,9 +12,6 @@ use super::wildcard::TypePatterns;
 use crate::arm::message::invalid;
 use crate::arm::{ApiError, ResourceId, is_within};
 
-/// Each is looked at for every create in its scope.
-const MAX_PER_SCOPE: usize = 100;
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Quota {
@@ -38,10 +35,6 @@ impl Quota {
     }
 }
 
-fn collection(scope: &str) -> String {
-    [scope, "/providers/system.authorization/quotas"].concat()
-}
-
 impl Catalog {
     /// The quotas that count a resource, outermost first.
     pub fn quotas_over(&self, id: &ResourceId) -> Vec<Arc<Record>> {
@@ -49,16 +42,7 @@ impl Catalog {
             return Vec::new();
         }
         let resource_type = counted_type(id);
-        let above = id.scope_keys().flat_map(|scope| self.below(Kind::Quota, &collection(scope), ""));
-        above.filter(|quota| counts(quota, id, &resource_type)).cloned().collect()
-    }
-
-    pub fn require_room_for_quota(&self, id: &ResourceId) -> Result<(), ApiError> {
-        let others = self.below(Kind::Quota, &collection(id.scope_key()), "").filter(|other| other.id != *id);
-        if others.count() < MAX_PER_SCOPE {
-            return Ok(());
-        }
-        Err(ApiError::conflict("Conflict", format!("A scope may have {MAX_PER_SCOPE} quotas.")).about(id))
+        self.rules_above(Kind::Quota, id).filter(|quota| counts(quota, id, &resource_type)).cloned().collect()
     }
 }
 

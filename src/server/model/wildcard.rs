@@ -12,27 +12,42 @@ const MAX_PATTERN_BYTES: usize = 256;
 
 /// The `resourceTypes` of a rule. None stands for all.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct TypePatterns(Vec<String>);
+#[serde(from = "Vec<String>", into = "Vec<String>")]
+pub struct TypePatterns {
+    given: Vec<String>,
+    in_lower_case: Vec<String>,
+}
+
+impl From<Vec<String>> for TypePatterns {
+    fn from(given: Vec<String>) -> Self {
+        Self { in_lower_case: given.iter().map(|pattern| pattern.to_lowercase()).collect(), given }
+    }
+}
+
+impl From<TypePatterns> for Vec<String> {
+    fn from(patterns: TypePatterns) -> Self {
+        patterns.given
+    }
+}
 
 impl TypePatterns {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.given.is_empty()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(String::as_str)
+        self.given.iter().map(String::as_str)
     }
 
     /// The type is in lower case.
     pub fn cover(&self, resource_type: &str) -> bool {
-        self.is_empty() || self.iter().any(|pattern| matches(&pattern.to_lowercase(), resource_type))
+        self.is_empty() || self.in_lower_case.iter().any(|pattern| matches(pattern, resource_type))
     }
 
     /// Refuses a pattern that no type could match, since the rule would silently hold for nothing.
     pub fn check(&self) -> Result<(), ApiError> {
         let refuse = |rule: String| Err(invalid(format!("{FIELD} {rule}.")).about(FIELD));
-        if self.0.len() > MAX_PATTERNS {
+        if self.given.len() > MAX_PATTERNS {
             return refuse(format!("may hold {MAX_PATTERNS} patterns"));
         }
         for pattern in self.iter() {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::join;
 use http::{Request, StatusCode};
 use tokio::time::Instant;
 
@@ -40,6 +41,7 @@ pub async fn write(proxy: &Arc<Proxy>, mut call: Call, write: Write) -> Result<R
     };
     let request = call.forwarded(target)?;
     let route = proxy.store.look_up(|catalog| catalog.route(&write.resource, &write.intent.version)).await?;
+    write.asked()?;
     let is_dry_run = write.is_dry_run;
     let mut reply = if route.is_built_in() {
         Box::pin(built_in::write(proxy, &call, write, request)).await?
@@ -174,9 +176,16 @@ async fn forward(
     mut request: Request<Bytes>,
     deadline: Instant,
 ) -> Result<Reply, Failure> {
-    policies::check(proxy, call, write, admitted, passed, &mut request, deadline).await?;
+    let proposal = policies::check(proxy, call, write, admitted, passed, &mut request, deadline).await?;
     write.guard(proxy, admitted, &mut request, deadline).await?;
-    proxy.upstream.call(&admitted.route, request, deadline).await
+    // Beside the call, so that a costly `Audit` rule cannot use up the provider's time.
+    let audit = async {
+        if let Some((policies, proposal)) = admitted.policies.as_ref().zip(proposal.as_ref()) {
+            policies::audit(call, &write.resource, policies, proposal).await;
+        }
+    };
+    let (outcome, ()) = join(proxy.upstream.call(&admitted.route, request, deadline), audit).await;
+    outcome
 }
 
 struct Settlement {

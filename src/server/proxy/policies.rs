@@ -74,6 +74,12 @@ fn read(body: &[u8]) -> Result<Map<String, Value>, ApiError> {
             return Err(invalid(format!("Spell the field '{name}' as '{meant}'.")).about(name));
         }
     }
+    // `'owner' in resource.tags` would be true of a list too.
+    for name in ["tags", "properties"] {
+        if fields.get(name).is_some_and(|value| !value.is_object() && !value.is_null()) {
+            return Err(invalid(format!("{name} must be an object.")).about(name));
+        }
+    }
     Ok(fields)
 }
 
@@ -103,7 +109,8 @@ pub async fn audit(call: &Call, id: &ResourceId, policies: &Policies, proposal: 
     }
 }
 
-/// What can be done for an outside provider before the write is recorded. Returns the policies that a PUT has passed.
+/// What can be done for an outside provider before the write is recorded: a PUT is judged, and the rules for a PATCH
+/// are compiled, since that tells whether it needs a turn of its own. Returns the policies that a PUT has passed.
 pub(super) async fn screen(proxy: &Proxy, call: &Call, write: &Write) -> Result<Option<Policies>, ApiError> {
     let store = &proxy.store;
     loop {
@@ -121,6 +128,7 @@ pub(super) async fn screen(proxy: &Proxy, call: &Call, write: &Write) -> Result<
         let Err(refusal) = enforce(call, &policies, &Proposal::Put(call.body.clone())).await else {
             return Ok(Some(policies));
         };
+        // Another replica may just have lifted the policy, and a lock's refusal comes first.
         store.refresh().await?;
         let catalog = store.catalog();
         catalog.check_locks(&write.resource, Verb::Put)?;
@@ -164,7 +172,8 @@ pub(super) async fn wait_for_turn(refusal: ApiError, since: Instant) -> Result<(
     Ok(())
 }
 
-/// Judges an admitted write to an outside provider, unless it has `passed` the same policies already.
+/// Holds an admitted write to an outside provider to the `Deny` policies, unless it has `passed` the same ones already.
+/// Returns what it would leave, if there are policies and that is known.
 pub(super) async fn check(
     proxy: &Proxy,
     call: &Call,
@@ -173,8 +182,8 @@ pub(super) async fn check(
     passed: Option<Policies>,
     request: &mut Request<Bytes>,
     deadline: Instant,
-) -> Result<(), ApiError> {
-    let Some(policies) = &admitted.policies else { return Ok(()) };
+) -> Result<Option<Proposal>, ApiError> {
+    let Some(policies) = &admitted.policies else { return Ok(None) };
     let id = &write.resource;
     let body = call.body.clone();
     let proposal = if write.intent.verb == Verb::Put {
@@ -183,7 +192,7 @@ pub(super) async fn check(
         let found = Box::pin(proxy.read_resource(id, &write.intent.version, &write.intent.origin, deadline)).await;
         let Shown { body: current, etag } = match found {
             Ok(Some(found)) => found,
-            _ if !policies.has(Effect::Deny) => return Ok(()),
+            _ if !policies.has(Effect::Deny) => return Ok(None),
             Ok(None) => return Err(ApiError::not_found(id).about(id)),
             Err(cause) => {
                 let message = format!("{id} could not be read, so its policies cannot judge this PATCH. {cause}");
@@ -198,8 +207,7 @@ pub(super) async fn check(
     if passed.as_ref() != Some(policies) {
         enforce(call, policies, &proposal).await?;
     }
-    audit(call, id, policies, &proposal).await;
-    Ok(())
+    Ok(Some(proposal))
 }
 
 /// Lets a PATCH apply only to the state that was judged.

@@ -39,7 +39,7 @@ pub struct Write {
     pub(super) share: String,
     caller: Arc<Caller>,
     pub(super) is_dry_run: bool,
-    /// What its body sets. A refusal waits for admission, so that rights are checked first.
+    /// What its body sets. A refusal is kept for later, so that rights are checked first.
     asked: Result<Asked, ApiError>,
     /// The stateful resources that it may destroy.
     pub confirmed: Confirmed,
@@ -112,6 +112,11 @@ impl Write {
         self.stapled.as_ref().unwrap_or(&self.resource)
     }
 
+    /// Refuses a body that is past the envelope's limits.
+    pub(super) fn asked(&self) -> Result<&Asked, ApiError> {
+        self.asked.as_ref().map_err(ApiError::clone)
+    }
+
     /// What settling it needs.
     pub(super) fn entry(&self) -> Needs {
         Needs::entry(&self.resource).on_behalf_of(&self.share)
@@ -146,7 +151,7 @@ impl Write {
         let verb = self.intent.verb;
         let operations = &entry.pending.operations;
         let route = catalog.route(id, &self.intent.version)?;
-        let asked = self.asked.as_ref().map_err(ApiError::clone)?;
+        let asked = self.asked()?;
         // The built-in provider replaces tags as a whole. Another may merge them.
         let may_merge = verb == Verb::Patch && !route.is_built_in();
         if may_merge && let Some(row) = &entry.row {
