@@ -421,6 +421,11 @@ impl ResourceId {
         self.key_of_first(self.root())
     }
 
+    /// The key of the scope that counts as one team where work is shared out: its subscription, or else its group.
+    pub(crate) fn team_key(&self) -> &str {
+        self.subscription_key().unwrap_or(self.nearest_scope_key())
+    }
+
     /// The keys of the plane, the subscription and the group that this is or is in, outermost first.
     pub(crate) fn scope_keys(&self) -> impl Iterator<Item = &str> {
         [Some(self.plane_key()), self.subscription_key(), self.group_key()].into_iter().flatten()

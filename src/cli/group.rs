@@ -174,7 +174,7 @@ fn describe(name: &str, preview: &DeletionPreview, limit: usize) -> String {
         lines.push(format!("  and {unshown} more"));
     }
     if has_records(preview) {
-        lines.push("These stacks, roles and webhooks go too:".into());
+        lines.push("These stacks, roles, rules and webhooks go too:".into());
         lines.extend(preview.records.iter().take(limit).map(|id| format!("  {}", short(id))));
         let unshown = preview.records.len().saturating_sub(limit) + preview.unnamed_records;
         if unshown > 0 {

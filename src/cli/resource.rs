@@ -110,7 +110,8 @@ impl Delete {
             let options = WriteOptions { keep_data, ..consent.options(&id, allowed) };
             client.delete(&id, &version, &options).await
         };
-        let dangling = graph::dangling_without(client, &id).await;
+        // A caller who may delete but not read is told of none.
+        let dangling = client.dangling_without(&id).await.unwrap_or_default();
         let operation = consent.attempt(delete).await?;
         let name = short(&id);
         graph::describe_dangling(&dangling, usize::MAX).iter().for_each(output::note);

@@ -14,6 +14,8 @@ pub use reads::Reads;
 use super::settings::Settings;
 use super::telemetry::Metrics;
 
+pub const MAX_DELETIONS: usize = 64;
+
 tokio::task_local! {
     /// The principal whose request is being answered.
     pub static SERVED: Party;
@@ -48,6 +50,8 @@ pub struct Shares {
     pub streams: Arc<Ledger>,
     /// By provider. There are fewer than one principal's requests, so hung providers leave it room for others.
     pub provider_calls: Arc<Ledger>,
+    /// Groups that are being emptied, by the principal who asked.
+    pub deletions: Arc<Ledger>,
     pub buffers: Buffers,
     pub reads: Reads,
 }
@@ -60,6 +64,7 @@ impl Shares {
             requests,
             token_checks: Ledger::new(ledger::TOKEN_CHECKS, settings.max_requests, metrics),
             streams: Ledger::new(ledger::STREAMS, settings.max_connections, metrics),
+            deletions: Ledger::new(ledger::DELETIONS, MAX_DELETIONS, metrics),
             buffers: Buffers::new(settings.max_buffered_mib << 20, metrics),
             reads: Reads::new(metrics),
         }

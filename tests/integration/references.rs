@@ -198,3 +198,23 @@ async fn the_command_line_draws_them_and_names_what_would_dangle() {
     let result = stage.cli(&format!("resource delete {} -o json", widget("site"))).await.unwrap();
     assert!(result.contains(&elsewhere("far")), "{result}");
 }
+
+#[tokio::test]
+async fn deleting_a_parent_names_the_users_of_its_children() {
+    let stage = Stage::new().await;
+    let ucp = &stage.ucp;
+    ucp.create(OTHER).await.ok();
+    for name in ["db", "db/parts/table"] {
+        ucp.create(widget(name)).await.ok();
+    }
+    link(ucp, "db/parts/index", &["db", "db/parts/table"]).await;
+    link(ucp, "site", &["db/parts/table"]).await;
+    ucp.put(elsewhere("report"), json!({"from": widget("db")})).await.ok();
+
+    let printed = stage.cli("resource delete Acme.Shop/widgets db -g g1 --dry-run -o json").await.unwrap();
+    assert!(printed.contains("widgets/site") && printed.contains("widgets/report"), "{printed}");
+    assert!(!printed.contains("parts/index"), "{printed}");
+    let team = ucp.principal("team", "Contributor", G).await;
+    let seen = team.get(target(&widget("db")) + "&dangling=true").await.is(200).body;
+    assert_eq!((texts(each(&seen["value"]), "user"), &seen["hidden"]), (vec![widget("site")], &json!(1)));
+}

@@ -150,3 +150,48 @@ async fn a_backlog_of_lists_is_served_beside_a_bystander() {
     let (lists, ()) = tokio::join!(lists, is_served(ucp));
     assert!(lists.iter().all(|answer| answer.status == 200));
 }
+
+#[tokio::test]
+async fn one_teams_slow_deletions_leave_room_for_a_bystanders() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    ucp.create(S).await.ok();
+    ucp.create(widget("a")).await.ok();
+    let team = ucp.principal("pay", "Contributor", S).await;
+    let groups: Vec<_> = (0..140).map(|n| format!("{S}/resourceGroups/g{n}")).collect();
+    for group in &groups {
+        team.create(group).await.ok();
+        team.create(format!("{group}/providers/Acme.Shop/widgets/a")).await.ok();
+    }
+    provider.script(|state, seen| {
+        let is_slow = seen.method == "DELETE" && seen.key.starts_with(S);
+        if is_slow { state.start(seen, "Azure-AsyncOperation", "1") } else { state.answer(seen) }
+    });
+    let mut last = None;
+    for group in &groups {
+        last = Some(team.delete(group).await.is(202));
+    }
+    let own = ucp.delete(format!("{G}?cascade=true")).await.is(202);
+    assert_eq!(ucp.outcome(&own).await["status"], "Succeeded");
+
+    provider.behave();
+    provider.state().finish("Succeeded");
+    assert_eq!(ucp.outcome(&last.unwrap()).await["status"], "Succeeded");
+}
+
+#[tokio::test]
+async fn a_listing_with_no_end_is_read_only_so_far() {
+    let Stage { ucp, provider, .. } = &Stage::with(&["--provider-timeout", "60s"]).await;
+    ucp.create(widget("a")).await.ok();
+    let mut pages = 0;
+    provider.script(move |state, seen| {
+        if !seen.is("GET", "g1/providers/acme.shop/widgets") {
+            return state.answer(seen);
+        }
+        pages += 1;
+        let names = (0..1000).map(|n| format!("{pages}-{n}{}", format!("/parts/{}", "x".repeat(200)).repeat(7)));
+        let value: Vec<_> = names.map(|name| json!({"id": widget(&name), "properties": {}})).collect();
+        reply(200, &[], json!({"value": value, "nextLink": format!("{W}?api-version={VERSION}&page={pages}")}))
+    });
+    let preview = ucp.delete(format!("{G}?cascade=true&dryRun=true")).await.is(200).body;
+    assert!(preview["count"].as_u64().is_some_and(|count| (10_000..30_000).contains(&count)), "{}", preview["count"]);
+}

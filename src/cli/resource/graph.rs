@@ -213,12 +213,3 @@ pub fn describe_dangling(dangling: &Graph, limit: usize) -> Vec<String> {
     }
     lines
 }
-
-/// The references to a resource from what does not go with it. A caller who may delete but not read is told of none.
-pub async fn dangling_without(client: &Client, id: &ResourceId) -> Graph {
-    let found = client.references(id).await.unwrap_or_default();
-    let below = format!("{}/", id.key());
-    let users = found.used_by.into_iter().filter(|user| !user.key().starts_with(&below));
-    let value = users.map(|user| Reference { user, used: id.clone(), missing: true }).collect();
-    Graph { value, hidden: found.hidden, ..Graph::default() }
-}

@@ -21,6 +21,12 @@ impl Client {
         Ok(all)
     }
 
+    /// The references that deleting a resource would leave dangling: those from elsewhere to it and to its children.
+    pub async fn dangling_without(&self, id: &ResourceId) -> Result<Graph, Error> {
+        let target = format!("{}/references?dangling=true&resourceId={}", id.plane().url_path(), escape(id.as_str()));
+        self.call(Method::GET, &target, None).await
+    }
+
     /// All references from and to the resources of a plane, subscription or group.
     pub async fn graph(&self, scope: &ResourceId) -> Result<Graph, Error> {
         let mut all = Graph { next_link: Some(format!("{}/references", scope.url_path())), ..Graph::default() };

@@ -22,6 +22,7 @@ use crate::server::model::properties::Group;
 use crate::server::model::protection::{Confirmed, refuse};
 use crate::server::model::record::{Content, Kind, Record};
 use crate::server::proxy::{Call, Proxy};
+use crate::server::shares::Party;
 use crate::server::store::{Batch, Job, Needs, Store};
 
 #[derive(Default, Deserialize)]
@@ -58,12 +59,15 @@ pub async fn delete(proxy: &Proxy, call: &Call, id: &ResourceId, timeout: Millis
     }
     let confirmed = Confirmed::from_query(call.query()).with(&body.allow_removal).within(id);
 
+    // A survey reads the whole group, and holds its IDs.
+    let turn = proxy.upstream.shares.reads.turn(Party::served()).await?;
     let mut survey = Survey::of(proxy, call, &group).await?;
     // A deletion that follows no preview asks them once it is running.
     if dry_run || body.digest.is_some() {
         survey.ask_providers().await?;
     }
     let (preview, coverage) = survey.finish(&confirmed).await?;
+    drop(turn);
     let is_outdated = body.digest.as_ref().is_some_and(|digest| *digest != preview.digest);
     let outdated = || {
         ApiError::conflict(

@@ -25,7 +25,7 @@ pub async fn get(store: &Store, call: &Call, scope: &ResourceId) -> Result<Reply
     let has_top = query.get("$top")?.or(query.get("top")?).is_some();
     let top = if has_top { query.top()? } else { DEFAULT_TOP };
     let url = call.url(scope) + "/references";
-    if query.get("resourceId")?.is_none() {
+    if query.get("resourceId")?.is_none() && query.flag("dangling")? != Some(true) {
         return Ok(message::ok(&graph(store, call, scope, &url, top).await?));
     }
     let id = named_resource(store, call, &scope.plane()).await?;
@@ -33,7 +33,18 @@ pub async fn get(store: &Store, call: &Call, scope: &ResourceId) -> Result<Reply
         return Err(ApiError::bad_request(format!("'{id}' is not in {scope}.")));
     }
     store.look_up(|catalog| call.caller.require(catalog, &id, "read")).await?;
+    if query.flag("dangling")? == Some(true) {
+        return Ok(message::ok(&dangling(store, call, &id).await?));
+    }
     Ok(message::ok(&neighbours(store, call, &id, &url, top).await?))
+}
+
+/// The references that would be left dangling if a resource went, with all below it.
+async fn dangling(store: &Store, call: &Call, id: &ResourceId) -> Result<Graph, ApiError> {
+    let references = store.references_below(id, id, |_| true, PAGE_REFERENCES).await?;
+    let mut graph = Graph { truncated: references.len() > PAGE_REFERENCES, ..Graph::default() };
+    add_visible(&mut graph, &store.catalog(), &call.caller, references);
+    Ok(graph)
 }
 
 async fn neighbours(
@@ -93,7 +104,7 @@ async fn resolve(store: &Store, mut references: Vec<Reference>) -> Result<Vec<Re
     let used: HashSet<_> = references.iter().map(|reference| reference.used.clone()).collect();
     let mut listed = HashMap::new();
     for ids in Vec::from_iter(used).chunks(ROWS_AT_ONCE) {
-        listed.extend(store.reader().await?.rows(ids).await?.into_iter().map(|(key, row)| (key, row.item.id)));
+        listed.extend(store.reader().await?.listed(ids).await?);
     }
     let catalog = store.catalog();
     for reference in &mut references {

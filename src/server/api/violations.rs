@@ -15,7 +15,6 @@ use crate::server::model::counting::counted_type;
 use crate::server::model::policies::{Policy, Subject};
 use crate::server::model::record::Kind;
 use crate::server::proxy::{Call, Proxy};
-use crate::server::shares::Party;
 
 const READS_AT_ONCE: usize = 16;
 /// Groups are paged after resources, by links that have this parameter.
@@ -48,7 +47,6 @@ pub async fn list(proxy: &Proxy, call: &Call, id: &ResourceId) -> Result<Reply, 
 }
 
 async fn resources(proxy: &Proxy, call: &Call, scope: &ResourceId, url: &str) -> Result<Page<Item>, ApiError> {
-    let _turn = proxy.upstream.shares.reads.turn(Party::served()).await?;
     let listed = inventory::list(&proxy.store, call, scope).await?;
     let page: Page<Item> = serde_json::from_slice(listed.body()).map_err(ApiError::internal)?;
     let query = page.next_link.as_ref().and_then(|link| link.split_once('?'));

@@ -178,6 +178,7 @@ parameters:
   allowRemoval: {description: The ID of a stateful resource or type that may be destroyed or weakened, schema: {type: array, items: {type: string}}}
   scope: {required: true, schema: {type: string}}
   action: {required: true, description: "read, write, delete or NAME/action, alone or after a type", schema: {type: array, items: {type: string}}}
+  dangling: {description: Only the references from elsewhere to the resource and those below it, schema: {type: boolean}}
   cascade: {schema: {type: boolean}}
   dryRun: {schema: {type: boolean}}
   force: {description: Remove rows however many the provider no longer has, schema: {type: boolean}}

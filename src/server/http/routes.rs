@@ -82,11 +82,11 @@ impl Endpoint {
         use Endpoint::*;
         match self {
             Usage | Misfits => true,
-            List(kind) | Get(kind) => matches!(kind, Kind::Stack | Kind::Webhook),
+            List(kind) | Get(kind) => matches!(kind, Kind::Stack | Kind::Webhook | Kind::Quota),
             Counts | Activity => true,
             Resources | References | Changes | History | Operations | ResourceState | Status | Result | Summaries
             | Summary => true,
-            Revisions | Revision => true,
+            Revisions | Revision | Violations => true,
             _ => false,
         }
     }
@@ -111,7 +111,8 @@ impl Endpoint {
             Self::Refresh => &["resourceId", "allowRemoval"],
             Self::Forget | Self::ResourceState => &["resourceId"],
             Self::Changes => &["after", "$top"],
-            Self::History | Self::References => &["resourceId", "$top", "$skipToken"],
+            Self::History => &["resourceId", "$top", "$skipToken"],
+            Self::References => &["resourceId", "dangling", "$top", "$skipToken"],
             Self::Violations => &["$filter", "$top", "$skipToken", "groups"],
             Self::Operations | Self::Revisions => &["$top", "$skipToken"],
             _ => &[],

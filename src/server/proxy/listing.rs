@@ -1,6 +1,7 @@
 //! Reading a provider's own collections. A listing only points at what to requery: it proves nothing by itself.
 
 use std::collections::HashSet;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
@@ -20,6 +21,8 @@ use crate::server::model::tracking::Origin;
 const MAX_PAGES: usize = 100_000;
 const MAX_PAGES_WITH_NOTHING_NEW: usize = 200;
 const TYPES_AT_ONCE: usize = 16;
+/// Of the IDs that one provider lists in one group. A cascade asks again once those are gone.
+const MAX_LISTED_BYTES: usize = 32 << 20;
 
 /// The pages of one type's collection in a plane or group, or below a resource.
 pub struct Listing<'a> {
@@ -119,11 +122,16 @@ pub async fn in_group(
     origin: &Origin,
 ) -> Result<Option<Vec<ResourceId>>, ApiError> {
     let Some(route) = proxy.store.catalog().route_to(provider_key) else { return Ok(None) };
+    let bytes = AtomicUsize::new(0);
     let read = async |type_name: String| {
         let mut listing = Listing::new(proxy, &route, origin, group, &type_name)?;
         let mut ids = None;
         while let Ok(Some(page)) = listing.next().await {
+            let page_bytes = page.iter().map(|(id, _)| id.as_str().len()).sum();
             ids.get_or_insert_with(Vec::new).extend(page.into_iter().map(|(id, _)| id));
+            if bytes.fetch_add(page_bytes, Relaxed) > MAX_LISTED_BYTES {
+                break;
+            }
         }
         Ok::<_, ApiError>(ids)
     };

@@ -1,7 +1,6 @@
 //! Finding a resource's references in what its provider shows, and refusing to delete what they protect.
 
 use bytes::Bytes;
-use futures_util::TryStreamExt;
 use http::StatusCode;
 use serde_json::Value;
 
@@ -17,7 +16,7 @@ use crate::server::model::access::Caller;
 use crate::server::model::record::Kind;
 use crate::server::model::references::{in_use, is_usable};
 use crate::server::model::routing::type_key;
-use crate::server::store::KeyRange;
+use crate::server::shares::Party;
 
 const ENOUGH_TO_EXPLAIN: usize = 100;
 
@@ -54,7 +53,7 @@ impl Proxy {
             }
             Ok(References::find(properties, |id| is_usable(id, &user)))
         };
-        compute::run(id.nearest_scope_key(), bytes, find).await
+        compute::run(id.team_key(), bytes, find).await
     }
 
     /// Why `doomed`, with all below it, may not go while what lies outside `scope` stays.
@@ -70,16 +69,8 @@ impl Proxy {
         if !store.catalog().has_types_protected_while_used(doomed.plane_key()) {
             return Ok(Vec::new());
         }
-        let mut protected = Vec::new();
-        for range in [KeyRange::only(doomed.key()), KeyRange::below(doomed.key())] {
-            let mut items = store.items(range);
-            while let Some(item) = items.try_next().await? {
-                if store.catalog().is_protected_while_used(&item.id) {
-                    protected.push(item.id);
-                }
-            }
-        }
-        let references = store.references_into(scope, &protected, ENOUGH_TO_EXPLAIN).await?;
+        let is_protected = |id: &ResourceId| store.catalog().is_protected_while_used(id);
+        let references = store.references_below(scope, doomed, is_protected, ENOUGH_TO_EXPLAIN).await?;
         Ok(in_use(&store.catalog(), caller, &references))
     }
 
@@ -90,6 +81,10 @@ impl Proxy {
         id: &ResourceId,
         is_cascade: bool,
     ) -> Result<(), ApiError> {
+        if !self.store.catalog().has_types_protected_while_used(id.plane_key()) {
+            return Ok(());
+        }
+        let _turn = self.upstream.shares.reads.turn(Party::named(caller.identity())).await?;
         let scope = if is_cascade { &id.nearest_scope() } else { id };
         let mut reasons = self.reasons_in_use(caller, id, scope).await?.into_iter();
         let Some(first) = reasons.next() else { return Ok(()) };

@@ -51,6 +51,7 @@ pub const REQUESTS: Limit = Limit::of_server("requests", "This caller's share of
 pub const TOKEN_CHECKS: Limit = Limit::of_server("requests", "The share of requests whose token is not yet checked");
 pub const STREAMS: Limit = Limit::of_server("streams", "This caller's share of open streams");
 pub const READS: Limit = Limit::of_server("reads", "This caller's share of database reads");
+pub const DELETIONS: Limit = Limit::of_server("deletions", "This caller's share of groups being deleted");
 pub const BUFFERS: Limit = Limit::of_memory("This caller's share of memory for large bodies");
 pub const REPLY_BUFFERS: Limit = Limit::of_memory("This provider's share of memory for large bodies");
 pub const PROVIDER_CALLS: Limit = Limit::of_provider("This caller's share of calls to the provider");
@@ -87,6 +88,11 @@ impl Ledger {
         let mut share = self.empty_share(party);
         share.grow_to(1)?;
         Ok(share)
+    }
+
+    /// For work that can wait, so that finding no room is no refusal.
+    pub fn take_one_if_free(self: &Arc<Self>, party: Party) -> Option<Share> {
+        self.try_add(party, 1).then(|| Share { ledger: self.clone(), party, amount: 1 })
     }
 
     pub fn empty_share(self: &Arc<Self>, party: Party) -> Share {

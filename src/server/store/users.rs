@@ -1,22 +1,26 @@
 //! Finding what uses a resource. Each reference of a row is one of its terms.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 
+use futures_util::TryStreamExt;
 use serde::Deserialize;
 
 use super::Store;
 use super::connection::Connection;
 use super::error::{Error, readable};
+use super::pages::KeyRange;
 use super::resources::{FIRST_OF_TERM, TermPosition};
+use super::scan::{Scan, next_chunk};
 use super::sql::{Table, Value, gather};
 use crate::arm::{ResourceId, is_within};
 use crate::sdk::references::Reference;
 use crate::server::model::search_index::{groups_within, of_user};
 
 const PAGE: usize = 1000;
-/// An item begins with its ID, whose JSON is no longer than this.
-const START_OF_ITEM: &str = "coalesce((SELECT substr(item, 1, 4010) FROM resources WHERE number = terms.number), '')";
+// An item begins with its ID, whose JSON is no longer than this.
+const START_OF_ITEM: &str = "substr(item, 1, 4010)";
+const START_OF_USER: &str = "coalesce((SELECT substr(item, 1, 4010) FROM resources WHERE number = terms.number), '')";
 
 pub struct Users {
     pub ids: Vec<ResourceId>,
@@ -36,6 +40,18 @@ fn groups_in(scope: &ResourceId) -> [Value; 2] {
 }
 
 impl Connection {
+    /// Those of `ids` that have a row, by key and as the inventory spells them. Their tags and references are not read.
+    pub async fn listed(&mut self, ids: &[ResourceId]) -> Result<HashMap<String, ResourceId>, Error> {
+        let lines = gather(&["key", START_OF_ITEM], "FROM resources WHERE key {among}");
+        let keys = Table::of_keys(ids.iter().map(|id| id.key().to_owned()).collect());
+        let mut listed = HashMap::new();
+        for mut fields in self.run_with(&format!("SELECT {lines}"), keys).await?.iter() {
+            let key = fields.text()?;
+            listed.extend(readable(key, leading_id(fields.text()?)).map(|id| (key.to_owned(), id)));
+        }
+        Ok(listed)
+    }
+
     /// The users of `used`, less those in the groups of `scope`.
     pub async fn users(
         &mut self,
@@ -49,7 +65,7 @@ impl Connection {
         let [first, last] = groups_in(scope);
         let term = of_user(scope.plane_key(), used);
         let arguments = [term.into(), after.0.into(), after.1.into(), first, last, (limit + 1).into()];
-        let rows = self.select(&["grp", "number", START_OF_ITEM], source, &arguments).await?;
+        let rows = self.select(&["grp", "number", START_OF_USER], source, &arguments).await?;
         let mut ids = Vec::new();
         let mut position = after;
         for mut fields in rows.iter().take(limit) {
@@ -78,6 +94,30 @@ impl Connection {
 }
 
 impl Store {
+    /// The references from outside `scope` to `top` and what lies below it, where that `matters`. It stops once it
+    /// has more than `enough`.
+    pub async fn references_below(
+        &self,
+        scope: &ResourceId,
+        top: &ResourceId,
+        matters: impl Fn(&ResourceId) -> bool,
+        enough: usize,
+    ) -> Result<Vec<Reference>, Error> {
+        let mut found = Vec::new();
+        for range in [KeyRange::only(top.key()), KeyRange::below(top.key())] {
+            let mut ids: Scan<_> = Box::pin(self.items(range).map_ok(|item| item.id));
+            while found.len() <= enough {
+                let mut chunk = next_chunk(&mut ids, PAGE).await?;
+                if chunk.is_empty() {
+                    break;
+                }
+                chunk.retain(&matters);
+                found.extend(self.references_into(scope, &chunk, enough - found.len()).await?);
+            }
+        }
+        Ok(found)
+    }
+
     /// The references to `ids` from outside `scope`, which holds them. It stops once it has more than `enough`.
     pub async fn references_into(
         &self,

@@ -84,7 +84,7 @@ impl<'a> Survey<'a> {
         listed.extend(self.proxy.store.catalog().staples_to_delete(self.group));
         let mut unlisted = BTreeMap::new();
         for ids in listed.chunks(ROWS_AT_ONCE) {
-            let rows = self.proxy.store.reader().await?.rows(ids).await?;
+            let rows = self.proxy.store.reader().await?.listed(ids).await?;
             unlisted.extend(ids.iter().filter(|id| !rows.contains_key(id.key())).map(|id| (id.key(), id)));
         }
         // These are the surprises, so they come first.

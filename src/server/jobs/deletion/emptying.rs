@@ -15,7 +15,7 @@ use super::order::Order;
 use super::sending::{Refusal, Sender};
 use super::survey::{self, Occupant, Occupants};
 use super::{Deletion, end};
-use crate::arm::time::{SECOND, duration};
+use crate::arm::time::{MINUTE, SECOND, duration};
 use crate::arm::{ApiError, ErrorDetail, ResourceId, Verb};
 use crate::server::jobs::queue::{Lease, LeasedJob};
 use crate::server::jobs::webhooks::Delivery;
@@ -24,11 +24,15 @@ use crate::server::model::protection::refuse;
 use crate::server::model::routing::provider_key;
 use crate::server::model::stranding::Stranded;
 use crate::server::proxy::{Proxy, guard, listing, settling};
+use crate::server::shares::{MAX_DELETIONS, Party};
 use crate::server::store::occupants::Occupancy;
 use crate::server::store::{Batch, Job, KeyRange, Needs};
 
-const ROWS_AT_ONCE: usize = 1000;
-/// Progress is reported after this many DELETEs.
+const IDS_AT_ONCE: usize = 1000;
+/// A whole row may have 200 KB.
+const ROWS_AT_ONCE: usize = 100;
+const REPORT_EVERY: Duration = Duration::from_millis(200);
+/// Progress can be reported after this many DELETEs.
 const DELETES_PER_STEP: usize = 4000;
 const MAX_NAMED: usize = 1000;
 /// Passes with no progress before giving up: few after plain refusals, more when a provider is in trouble.
@@ -42,17 +46,23 @@ struct Emptying<'a> {
     group: &'a ResourceId,
     refusals: HashMap<String, Refusal>,
     total: usize,
+    reported: Option<Instant>,
     coverage: Option<Coverage>,
     /// By the provider's key.
     absences: HashMap<String, Absences<'a>>,
 }
 
 impl LeasedJob for Deletion {
-    const CAPACITY: usize = 64;
+    /// More than may run, since those that wait for their share need a moment to find that out.
+    const CAPACITY: usize = 2 * MAX_DELETIONS;
 
     async fn run(self, lease: &Lease) -> Result<(), ApiError> {
         let proxy = &lease.proxy;
         let left = self.deadline - proxy.store.clock.now();
+        let share = proxy.upstream.shares.deletions.take_one_if_free(Party::named(self.caller.identity()));
+        if share.is_none() && left > 0 {
+            return self.postpone(lease).await;
+        }
         let mut emptying = Emptying {
             proxy,
             lease,
@@ -60,6 +70,7 @@ impl LeasedJob for Deletion {
             group: &self.report.subject,
             refusals: HashMap::new(),
             total: 0,
+            reported: None,
             coverage: self.coverage.clone(),
             absences: HashMap::new(),
         };
@@ -77,6 +88,15 @@ impl LeasedJob for Deletion {
         };
         proxy.store.change(Needs::records(&self.report.subject).job::<Self>(&lease.name), fail).await?;
         Ok(())
+    }
+}
+
+impl Deletion {
+    /// Gives up the lease, for longer the longer it has waited, so that a long queue costs little.
+    async fn postpone(&self, lease: &Lease) -> Result<(), ApiError> {
+        let began = self.report.status.start_time.unwrap_or_default().as_millisecond();
+        let wait = ((lease.proxy.store.clock.now() - began) / 4).clamp(SECOND / 2, MINUTE);
+        lease.finish(move |_: &mut Self| Some(wait)).await
     }
 }
 
@@ -149,7 +169,9 @@ impl Emptying<'_> {
                 self.delete_in_steps(&occupants, &ready).await?;
                 let freed = self.note_gone(&mut occupants, &mut order, &ready).await?;
                 tried.extend(ready);
-                let is_ready = |key: &String| !tried.contains(key) && survey::is_plainly_ready(&occupants, key);
+                let is_ready = |key: &String| {
+                    !tried.contains(key) && !order.is_used(key) && survey::is_plainly_ready(&occupants, key)
+                };
                 ready = freed.into_iter().filter(is_ready).collect();
             }
             occupants = self.survey().await?;
@@ -168,23 +190,24 @@ impl Emptying<'_> {
         Ok(())
     }
 
-    /// Drops those of `tried` that have no row now. Returns the keys of those that only they used.
+    /// Drops those of `tried` that have no row now. Returns the keys of what may have waited only for them.
     async fn note_gone(
         &self,
         occupants: &mut Occupants,
         order: &mut Order,
         tried: &[String],
-    ) -> Result<Vec<String>, ApiError> {
-        let mut freed = Vec::new();
+    ) -> Result<BTreeSet<String>, ApiError> {
+        let mut freed = BTreeSet::new();
         if order.is_empty() {
             return Ok(freed);
         }
-        for keys in tried.chunks(ROWS_AT_ONCE) {
+        for keys in tried.chunks(IDS_AT_ONCE) {
             let ids: Vec<_> = keys.iter().filter_map(|key| Some(occupants.get(key)?.id.clone())).collect();
-            let rows = self.proxy.store.reader().await?.rows(&ids).await?;
-            for key in keys.iter().filter(|key| !rows.contains_key(*key)) {
-                occupants.remove(key);
-                freed.extend(order.remove(key));
+            let listed = self.proxy.store.reader().await?.listed(&ids).await?;
+            for id in ids.iter().filter(|id| !listed.contains_key(id.key())) {
+                occupants.remove(id.key());
+                freed.extend(order.remove(id.key()));
+                freed.extend(id.parent().map(|parent| parent.key().to_owned()));
             }
         }
         Ok(freed)
@@ -220,6 +243,11 @@ impl Emptying<'_> {
 
     async fn report_progress(&mut self, left: usize) -> Result<(), ApiError> {
         self.total = self.total.max(left);
+        // Each link of a chain of references is a step, and a report is a commit.
+        if self.reported.is_some_and(|time| time.elapsed() < REPORT_EVERY) {
+            return Ok(());
+        }
+        self.reported = Some(Instant::now());
         let done = self.total - left;
         let mut report = self.deletion.report.clone();
         report.status.percent_complete = Some((100 * done / self.total.max(1)) as f64);
@@ -241,8 +269,8 @@ impl Emptying<'_> {
     /// Requeries those that have no row. Returns whether any of them exists.
     async fn adopt(&self, listed: &[ResourceId]) -> Result<bool, ApiError> {
         let mut found = false;
-        for ids in listed.chunks(ROWS_AT_ONCE) {
-            let rows = self.proxy.store.reader().await?.rows(ids).await?;
+        for ids in listed.chunks(IDS_AT_ONCE) {
+            let rows = self.proxy.store.reader().await?.listed(ids).await?;
             for id in ids.iter().filter(|id| !rows.contains_key(id.key())) {
                 found |= settling::requery(self.proxy, id, &self.deletion.origin).await? != Ok(None);
             }
@@ -266,10 +294,12 @@ impl Emptying<'_> {
 
     async fn check_coverage_of(&mut self, occupants: &[&Occupant]) -> Result<(), ApiError> {
         let Some(coverage) = &mut self.coverage else { return Ok(()) };
-        let ids: Vec<_> = occupants.iter().map(|occupant| occupant.id.clone()).collect();
-        let rows = self.proxy.store.reader().await?.rows(&ids).await?;
-        for row in rows.values() {
-            coverage.admit(row)?;
+        for some in occupants.chunks(ROWS_AT_ONCE) {
+            let ids: Vec<_> = some.iter().map(|occupant| occupant.id.clone()).collect();
+            let rows = self.proxy.store.reader().await?.rows(&ids).await?;
+            for row in rows.values() {
+                coverage.admit(row)?;
+            }
         }
         Ok(())
     }

@@ -1,13 +1,28 @@
 //! The order that references give a cascade: users go before what they use, and a cycle goes together.
 
 use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hasher};
 
 use super::survey::Occupants;
 
+/// Stands for a key, since all references of a group are in memory at once. A collision could only upset the order.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct KeyHash(u64);
+
+impl KeyHash {
+    pub fn of(key: &str) -> Self {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(key.as_bytes());
+        Self(hasher.finish())
+    }
+}
+
+/// Resources are numbered by their place in `keys`.
+///
 /// A *knot* is a set of resources that all must go before each other, or else a single one.
 #[derive(Default)]
 pub struct Order {
-    index: HashMap<String, usize>,
+    index: HashMap<KeyHash, usize>,
     keys: Vec<String>,
     knot_of: Vec<usize>,
     members: Vec<Vec<usize>>,
@@ -56,13 +71,13 @@ impl Order {
             return Self::default();
         }
         let keys: Vec<_> = occupants.keys().cloned().collect();
-        let index: HashMap<_, _> = keys.iter().cloned().zip(0..).collect();
+        let index: HashMap<_, _> = keys.iter().map(|key| KeyHash::of(key)).zip(0..).collect();
         let mut uses: Vec<Vec<usize>> = Vec::new();
         // A child goes before its parent, so a parent that uses its child makes a cycle.
         let mut goes_before = Vec::new();
         for occupant in occupants.values() {
-            let used: Vec<_> = occupant.uses.iter().filter_map(|used| index.get(used.key()).copied()).collect();
-            let above = occupant.id.lineage().filter_map(|key| index.get(key).copied());
+            let used: Vec<_> = occupant.uses.iter().filter_map(|used| index.get(used).copied()).collect();
+            let above = occupant.id.lineage().filter_map(|key| index.get(&KeyHash::of(key)).copied());
             goes_before.push(above.chain(used.iter().copied()).collect());
             uses.push(used);
         }
@@ -84,12 +99,12 @@ impl Order {
     }
 
     pub fn is_used(&self, key: &str) -> bool {
-        self.index.get(key).is_some_and(|node| self.waits_for[self.knot_of[*node]] > 0)
+        self.index.get(&KeyHash::of(key)).is_some_and(|node| self.waits_for[self.knot_of[*node]] > 0)
     }
 
     /// Notes that a resource is gone. Returns the keys of those that nothing uses any more.
     pub fn remove(&mut self, key: &str) -> Vec<String> {
-        let Some(node) = self.index.get(key) else { return Vec::new() };
+        let Some(node) = self.index.get(&KeyHash::of(key)) else { return Vec::new() };
         let mut freed = Vec::new();
         for used in std::mem::take(&mut self.uses[*node]) {
             let knot = self.knot_of[used];

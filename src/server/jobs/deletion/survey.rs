@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use futures_util::TryStreamExt;
 
-use super::order::Order;
+use super::order::{KeyHash, Order};
 use crate::arm::time::{MINUTE, Millis};
-use crate::arm::{ErrorDetail, ResourceId, Verb};
+use crate::arm::{ErrorDetail, ResourceId, Verb, is_within};
 use crate::server::model::routing::provider_key;
 use crate::server::model::tracking::{Pending, Phase, Row};
 use crate::server::store::{self, KeyRange, Store};
@@ -30,7 +30,8 @@ pub struct Occupant {
     /// Its state says that the provider is at work, and nothing else will tell when that ends.
     pub is_in_transition: bool,
     pub error: Option<ErrorDetail>,
-    pub uses: Vec<ResourceId>,
+    /// What it uses in the group.
+    pub uses: Vec<KeyHash>,
 }
 
 impl Occupant {
@@ -96,7 +97,8 @@ pub async fn survey(store: &Store, group: &ResourceId) -> Result<Occupants, stor
         let occupant = occupants.entry(id.key().to_owned()).or_insert_with(|| Occupant::at_rest(id.clone()));
         occupant.is_listed = true;
         let catalog = store.catalog();
-        occupant.uses = references.ids.iter().map(|used| catalog.stapled.of(used).unwrap_or(used).clone()).collect();
+        let used = references.ids.iter().map(|used| catalog.stapled.of(used).unwrap_or(used).key());
+        occupant.uses = used.filter(|key| is_within(key, group.key())).map(KeyHash::of).collect();
         occupant.is_in_transition &= is_at_work;
     }
 
