@@ -20,6 +20,7 @@ pub mod registration;
 pub mod registration_plan;
 pub mod resource;
 pub mod selector;
+pub mod spellings;
 pub mod stack_record;
 pub mod stateful;
 pub mod summary;

@@ -53,6 +53,8 @@ pub use handle::Stack;
 pub use package::{Claim, Package, Signer, Verification};
 pub use plan::{Action, Plan, Risk, Step};
 pub use revisions::Snapshot;
+#[doc(hidden)]
+pub use spelling::load_as_typed;
 pub use timeouts::Timeouts;
 
 pub use crate::sdk::stack_record::{Member, Revision, Stack as StackRecord, StackStatus};

@@ -17,6 +17,7 @@ mod runs;
 mod state;
 mod syntax;
 mod types;
+mod workers;
 mod workspace;
 
 use std::path::Path;

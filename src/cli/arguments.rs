@@ -136,8 +136,15 @@ pub fn object(text: &str) -> anyhow::Result<serde_json::Value> {
 
 impl Body {
     pub fn read(self) -> anyhow::Result<serde_json::Value> {
+        self.read_with(|file| Ok(ucp::files::load::<ucp::Properties>(file)?.into()))
+    }
+
+    pub fn read_with(
+        self,
+        load: impl FnOnce(&std::path::Path) -> anyhow::Result<serde_json::Value>,
+    ) -> anyhow::Result<serde_json::Value> {
         match self.file {
-            Some(path) => Ok(ucp::files::load::<ucp::Properties>(&path)?.into()),
+            Some(path) => load(&path),
             None => Ok(self.body.unwrap_or(serde_json::json!({}))),
         }
     }

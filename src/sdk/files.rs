@@ -29,7 +29,11 @@ pub(crate) fn parse_all<T: DeserializeOwned>(text: &str) -> anyhow::Result<Vec<T
 
 /// Reads a YAML or JSON file with one document; `-` is standard input.
 pub fn load<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
-    match <[T; 1]>::try_from(load_all(path)?) {
+    only_document(path, load_all(path)?)
+}
+
+pub(crate) fn only_document<T>(path: &Path, documents: Vec<T>) -> anyhow::Result<T> {
+    match <[T; 1]>::try_from(documents) {
         Ok([only]) => Ok(only),
         Err(all) => bail!("{} must hold one document, and holds {}", path.display(), all.len()),
     }

@@ -1,123 +1,33 @@
-//! How numbers were spelled. YAML reads `1.10` as 1.1, which is wrong for a version that ends up in text.
+//! Giving text its spelling back, where a schema says that it is text.
 
-use std::collections::BTreeMap;
-use std::fmt;
+use std::path::Path;
 
-use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_json::{Value, json};
-use serde_saphyr::Spanned;
+use serde_json::Value;
 
-use crate::arm::pointer::step;
 use crate::schema::assignment::interpret;
 use crate::schema::shape::Shape;
-use crate::sdk::files;
+use crate::sdk::resource::Properties;
+use crate::sdk::spellings;
+pub use crate::sdk::spellings::{Spellings, find};
 
-/// By JSON pointer: the text that was typed for a value that could be text or something else.
-pub type Spellings = BTreeMap<String, String>;
-
-enum Node {
-    NumberOrBoolean(Value),
-    Collection(Vec<(String, Spanned<Node>)>),
-    Other,
-}
-
-impl<'de> Deserialize<'de> for Node {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(Self::Other)
-    }
-}
-
-impl<'de> Visitor<'de> for Node {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a value")
-    }
-
-    fn visit_bool<E>(self, value: bool) -> Result<Self, E> {
-        Ok(Self::NumberOrBoolean(json!(value)))
-    }
-
-    fn visit_i64<E>(self, value: i64) -> Result<Self, E> {
-        Ok(Self::NumberOrBoolean(json!(value)))
-    }
-
-    fn visit_u64<E>(self, value: u64) -> Result<Self, E> {
-        Ok(Self::NumberOrBoolean(json!(value)))
-    }
-
-    fn visit_f64<E>(self, value: f64) -> Result<Self, E> {
-        Ok(Self::NumberOrBoolean(json!(value)))
-    }
-
-    fn visit_str<E>(self, _: &str) -> Result<Self, E> {
-        Ok(Self::Other)
-    }
-
-    fn visit_unit<E>(self) -> Result<Self, E> {
-        Ok(Self::Other)
-    }
-
-    fn visit_none<E>(self) -> Result<Self, E> {
-        Ok(Self::Other)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
-        let mut found = Vec::new();
-        while let Some(item) = items.next_element()? {
-            found.push((found.len().to_string(), item));
-        }
-        Ok(Self::Collection(found))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self, A::Error> {
-        let mut found = Vec::new();
-        while let Some(field) = fields.next_entry()? {
-            found.push(field);
-        }
-        Ok(Self::Collection(found))
-    }
-}
-
-fn source_of<'a>(node: &Spanned<Node>, text: &'a str) -> Option<&'a str> {
-    let span = node.defined.span();
-    let start = usize::try_from(span.byte_offset()?).ok()?;
-    let length = usize::try_from(span.byte_len()?).ok()?;
-    text.get(start..start + length)
-}
-
-fn collect(node: &Node, pointer: &str, text: &str, found: &mut Spellings) {
-    let Node::Collection(children) = node else { return };
-    for (name, child) in children {
-        match (&child.value, source_of(child, text)) {
-            (Node::NumberOrBoolean(value), Some(typed)) if typed != value.to_string().as_str() => {
-                found.insert(step(pointer, name), typed.to_owned());
-            }
-            (Node::Collection(_), _) => collect(&child.value, &step(pointer, name), text, found),
-            _ => {}
-        }
-    }
-}
-
-/// For each document of a YAML text, the numbers and booleans that JSON would spell otherwise.
-pub fn find(text: &str) -> anyhow::Result<Vec<Spellings>> {
-    let text = text.trim_start_matches('\u{feff}');
-    let mut all = Vec::new();
-    for document in files::parse_all::<Node>(text)? {
-        let mut found = Spellings::new();
-        collect(&document, "", text, &mut found);
-        all.push(found);
-    }
-    Ok(all)
-}
-
-/// Reads the value at `pointer` again from what was `typed`, if its place wants another type.
+/// Reads the value at `pointer` again from what was `typed`, if its place wants another type, or takes a number as text.
 pub fn respell(root: &mut Value, pointer: &str, typed: &str, schema: &Value) {
     let shape = Shape::of(schema).at_pointer(root, pointer);
+    let may_be_text = shape.types().contains("string");
     if let Some(value) = root.pointer_mut(pointer)
-        && !shape.admits(value)
+        && (!shape.admits(value) || (value.is_number() && may_be_text))
         && let Ok(fitting) = interpret(typed, &shape, &Value::Null)
     {
         *value = fitting;
     }
+}
+
+/// Reads a file with one object, whose values keep their spelling wherever `schema` takes text.
+pub fn load_as_typed(path: &Path, schema: &Value) -> anyhow::Result<Value> {
+    let (object, spellings) = spellings::load::<Properties>(path)?;
+    let mut object = Value::from(object);
+    for (pointer, typed) in &spellings {
+        respell(&mut object, pointer, typed, schema);
+    }
+    Ok(object)
 }

@@ -91,7 +91,7 @@ impl Terraform {
         }
         carry_over(&mut resource, stored.as_ref().map(|stored| &stored.resource), modules);
         let inputs = Inputs::of(&json!(resource), &self.config, declared, &modules.main).await?;
-        inputs.check_attributes(stored.as_ref().map(|stored| &stored.inputs), &modules.main)?;
+        inputs.check_values(stored.as_ref().map(|stored| &stored.inputs), &modules.main)?;
         let account = match stored {
             Some(stored) => Account { resource, inputs, is_dropped: false, ..stored },
             None => Account::new(resource, inputs),
@@ -99,14 +99,18 @@ impl Terraform {
         Ok((account, etag))
     }
 
-    /// Saves a task, and hands it to the workers.
+    /// Saves a task, and hands it to the workers. A dry run ends here.
     async fn begin(
         self: &Arc<Self>,
+        request: &Request,
         ledger: &mut Ledger,
         mut account: Account,
         task: Task,
         state: &str,
     ) -> Result<Resource, ApiError> {
+        if request.is_dry_run() {
+            return Ok(account.shown());
+        }
         account.resource.set_state(state);
         account.task = Some(task);
         account.has_begun = false;
@@ -141,7 +145,7 @@ impl Terraform {
             ledger.check_state(&request.id, &account.inputs)?;
             ledger.folder_of(&request.id)
         };
-        let _worker = self.previews.acquire().await.map_err(ApiError::internal)?;
+        let _worker = self.previews.take(&request.id).await.map_err(ApiError::internal)?;
         let scratch = tempfile::tempdir_in(self.config.previews_folder()).map_err(ApiError::internal)?;
         let run = self.new_run(&mut account, scratch.path().to_owned())?;
         let planned = self.runs.track_future(run.preview(&home, is_import)).await;
@@ -154,8 +158,11 @@ impl Terraform {
         let mut account = idle(&ledger, &request.id)?.ok_or_else(|| ApiError::not_found(&request.id))?.clone();
         let home = ledger.folder_of(&request.id);
         drop(ledger);
+        if request.is_dry_run() {
+            return Ok(());
+        }
 
-        let _worker = self.previews.acquire().await.map_err(ApiError::internal)?;
+        let _worker = self.previews.take(&request.id).await.map_err(ApiError::internal)?;
         let scratch = tempfile::tempdir_in(self.config.previews_folder()).map_err(ApiError::internal)?;
         let run = self.new_run(&mut account, scratch.path().to_owned())?;
         self.runs.track_future(run.unlock(&home, &lock_id, acl)).await.map_err(refusal)
@@ -165,6 +172,9 @@ impl Terraform {
     async fn forget_state(&self, request: &Request) -> Result<(), ApiError> {
         let mut ledger = self.ledger.lock().await;
         let account = idle(&ledger, &request.id)?.ok_or_else(|| ApiError::not_found(&request.id))?.clone();
+        if request.is_dry_run() {
+            return Ok(());
+        }
         let imported = Vec::new();
         ledger.save(Account { main_state: Held::Nothing, acl_state: Held::Nothing, imported, ..account }).await
     }
@@ -190,7 +200,7 @@ impl Terraform {
         if !account.has_been_applied() {
             return Err(ApiError::conflict("Conflict", "The resource has not been applied yet."));
         }
-        self.begin(&mut ledger, account, Task::Acl(given, translated), "Updating").await
+        self.begin(request, &mut ledger, account, Task::Acl(given, translated), "Updating").await
     }
 }
 
@@ -218,7 +228,7 @@ impl Provider for Arc<Terraform> {
         let task = Task::Apply { may_destroy: self.may_destroy(request)? };
         let is_new = etag.is_none();
         let state = if is_new { "Accepted" } else { "Updating" };
-        let resource = self.begin(&mut ledger, account, task, state).await?;
+        let resource = self.begin(request, &mut ledger, account, task, state).await?;
         Ok(Written { resource, is_new })
     }
 
@@ -228,14 +238,16 @@ impl Provider for Arc<Terraform> {
         let Some(account) = idle(&ledger, &request.id)?.cloned() else { return Ok(Deleted::Absent) };
         request.check(Some(&account.resource))?;
         if keeps_data {
-            ledger.save(Account { is_dropped: true, ..account }).await?;
+            if !request.is_dry_run() {
+                ledger.save(Account { is_dropped: true, ..account }).await?;
+            }
             return Ok(Deleted::Now);
         }
         if !self.may_destroy(request)? {
             let message = format!("{} is stateful. To confirm, add allowRemoval={{id}}.", request.id);
             return Err(ApiError::conflict(PROTECTED, message));
         }
-        let resource = self.begin(&mut ledger, account, Task::Destroy, "Deleting").await?;
+        let resource = self.begin(request, &mut ledger, account, Task::Destroy, "Deleting").await?;
         Ok(Deleted::Later(resource.into()))
     }
 

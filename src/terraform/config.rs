@@ -15,6 +15,7 @@ use crate::arm::ResourceId;
 use crate::arm::pointer::step;
 use crate::sdk::manifest::{Manifest, TypeManifest, VersionManifest};
 use crate::sdk::resource::Properties;
+use crate::sdk::spellings::{self, Spellings};
 
 /// A backend setting is secret if its name has one of these in it.
 const SECRET_WORDS: [&str; 6] = ["conn_str", "password", "secret", "token", "access_key", "private_key"];
@@ -37,6 +38,8 @@ pub struct Config {
     /// The folder of the file, which its paths are relative to.
     #[serde(skip)]
     pub folder: PathBuf,
+    #[serde(skip)]
+    pub spellings: Spellings,
 }
 
 #[derive(Default, Deserialize)]
@@ -166,7 +169,8 @@ impl<'de> Deserialize<'de> for Source {
 
 impl Config {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
-        let mut config: Self = crate::sdk::files::load(path)?;
+        let (config, spellings) = spellings::load(path)?;
+        let mut config = Self { spellings, ..config };
         let path = std::path::absolute(path)?;
         config.folder = path.parent().context("the config file has no folder")?.canonicalize()?;
         config.data_dir = config.folder.join(&config.data_dir);
@@ -234,6 +238,7 @@ impl TypeConfig {
             default_api_version: Some(self.api_version.clone()),
             stateful: Some(self.stateful),
             replaced_if,
+            dry_run: true,
             api_versions: [(self.api_version.clone(), version)].into(),
             ..TypeManifest::default()
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -13,6 +13,7 @@ use super::install::Modules;
 use super::ledger::{Account, Ledger, Task};
 use super::process::Tool;
 use super::runs::Run;
+use super::workers::Workers;
 use crate::arm::{ApiError, ResourceId};
 
 const WORKERS: usize = 16;
@@ -22,9 +23,9 @@ pub struct Terraform {
     /// By the type's name, in lower case.
     pub modules: BTreeMap<String, Modules>,
     pub ledger: Mutex<Ledger>,
-    workers: Semaphore,
+    workers: Workers,
     /// Previews have workers of their own, since their callers are waiting.
-    pub previews: Semaphore,
+    pub previews: Workers,
     pub runs: TaskTracker,
     pub stopping: CancellationToken,
 }
@@ -41,8 +42,8 @@ impl Terraform {
             config,
             modules,
             ledger: Mutex::new(ledger),
-            workers: Semaphore::new(workers),
-            previews: Semaphore::new(workers),
+            workers: Workers::new(workers),
+            previews: Workers::new(workers),
             runs: TaskTracker::new(),
             stopping,
         }
@@ -73,7 +74,7 @@ impl Terraform {
     }
 
     async fn perform_in_turn(&self, id: &ResourceId) {
-        let turn = self.stopping.run_until_cancelled(self.workers.acquire()).await;
+        let turn = self.stopping.run_until_cancelled(self.workers.take(id)).await;
         let Some(Ok(_worker)) = turn else { return };
         let Err(error) = self.perform_task(id).await else { return };
         tracing::error!(%id, %error, "the outcome of a run was not saved");

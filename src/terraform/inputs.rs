@@ -59,7 +59,8 @@ fn select(source: &Source, resource: &Value, variable: &Variable) -> Option<Valu
 /// Whether the variable is a list, and the value is one of its items rather than the whole of it.
 fn is_item_of(variable: &Variable, value: &Value) -> bool {
     match &variable.kind {
-        Type::List(item) => !value.is_array() || matches!(**item, Type::List(_)),
+        Type::List(item) => !value.is_array() || matches!(**item, Type::List(_) | Type::Tuple(_)),
+        Type::Tuple(_) => !value.is_array(),
         Type::Any => variable.has_list_default && !value.is_array(),
         _ => false,
     }
@@ -116,13 +117,13 @@ impl Inputs {
         Ok(inputs)
     }
 
-    /// Refuses a new value of which Terraform would drop a part.
-    pub fn check_attributes(&self, stored: Option<&Self>, module: &Module) -> Result<(), ApiError> {
+    /// Refuses a new value that does not fit its variable's type.
+    pub fn check_values(&self, stored: Option<&Self>, module: &Module) -> Result<(), ApiError> {
         for (name, variable) in &module.declared.variables {
             let Some(value) = self.variables.get(name) else { continue };
             let is_unchanged = stored.is_some_and(|stored| stored.variables.get(name) == Some(value));
-            if !is_unchanged && let Some(unknown) = variable.kind.unknown_attribute(value) {
-                return Err(invalid(format!("The variable '{name}' has no attribute '{unknown}'.")));
+            if !is_unchanged && let Some(misfit) = variable.kind.misfit(value) {
+                return Err(invalid(format!("The variable '{name}' {misfit}.")));
             }
         }
         Ok(())

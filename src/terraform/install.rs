@@ -10,8 +10,12 @@ use super::config::{Config, Source, TypeConfig, literals};
 use super::module::{Module, OWNERS_VARIABLE};
 use super::process::Tool;
 use super::properties::provider_properties;
+use super::types::Type;
 use super::workspace::write_variables;
+use crate::arm::is_within;
+use crate::arm::pointer::step;
 use crate::sdk::resource::Properties;
+use crate::sdk::spellings::Spellings;
 use crate::sdk::{crypto, files};
 
 pub struct Modules {
@@ -49,6 +53,7 @@ async fn install_type(config: &mut Config, name: &str, stopping: &CancellationTo
 
     let declared = config.types.get_mut(name).context("no such type")?;
     bind_variables(declared, &main)?;
+    respell_literals(declared, &main, &config.spellings, &(step("/types", name) + "/variables"));
     if let Some(backend) = &declared.backend {
         let has_type = backend.type_name.is_some() || main.declared.backend.is_some();
         ensure!(has_type, "backend: the module has no backend block; add one, or name its type here");
@@ -102,6 +107,21 @@ fn bind_variables(declared: &mut TypeConfig, module: &Module) -> anyhow::Result<
         }
     }
     Ok(())
+}
+
+/// Gives an unquoted `1.10` its spelling back where its variable is a string. `at` is the pointer of `variables`.
+fn respell_literals(declared: &mut TypeConfig, module: &Module, spellings: &Spellings, at: &str) {
+    for (name, source) in declared.variables.iter_mut().flatten() {
+        let (Source::Literal(value), Some(variable)) = (source, module.declared.variables.get(name)) else { continue };
+        let own = step(at, name);
+        for (pointer, typed) in spellings.iter().filter(|(pointer, _)| is_within(pointer, &own)) {
+            let inner = &pointer[own.len()..];
+            let is_text = variable.kind.at(inner) == Some(&Type::String);
+            if is_text && let Some(place) = value.pointer_mut(inner) {
+                *place = typed.as_str().into();
+            }
+        }
+    }
 }
 
 /// Each variable is taken from the property of the same name.

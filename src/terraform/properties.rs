@@ -101,6 +101,10 @@ pub fn schema(declared: &TypeConfig, modules: &Modules) -> Properties {
         if let Some(description) = &variable.description {
             property["description"] = json!(description);
         }
+        // Clients otherwise take a property of this name for the provider's own.
+        if at == "/status" {
+            property["readOnly"] = false.into();
+        }
         let may_be_kept = pointer::touches(&declared.write_only, &at);
         if !variable.is_optional && !may_be_kept {
             required.extend(names(&at).next());

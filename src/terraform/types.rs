@@ -12,8 +12,9 @@ pub enum Type {
     String,
     Number,
     Bool,
-    /// A set or a tuple too.
+    /// A set too.
     List(Box<Type>),
+    Tuple(Vec<Type>),
     Map(Box<Type>),
     Object(BTreeMap<String, Type>),
 }
@@ -26,6 +27,7 @@ impl Type {
             Value::Object(fields) => {
                 Self::Object(fields.iter().map(|(name, field)| (name.clone(), Self::from_json(field))).collect())
             }
+            Value::Array(items) if name == "tuple" => Self::Tuple(items.iter().map(Self::from_json).collect()),
             Value::Null => Self::named(name, Self::Any),
             inner => Self::named(name, Self::from_json(inner)),
         }
@@ -44,6 +46,7 @@ impl Type {
                 let inner = call.args.first().map_or(Self::Any, Self::from_expression);
                 Self::named(call.name.name.as_str(), inner)
             }
+            Expression::Array(items) => Self::Tuple(items.iter().map(Self::from_expression).collect()),
             Expression::Object(fields) => Self::Object(
                 fields.iter().map(|(name, field)| (name.to_string(), Self::from_expression(field))).collect(),
             ),
@@ -57,11 +60,20 @@ impl Type {
             "number" => Self::Number,
             "bool" => Self::Bool,
             "list" | "set" => Self::List(inner.into()),
-            "tuple" => Self::List(Self::Any.into()),
             "map" => Self::Map(inner.into()),
-            "object" | "optional" => inner,
+            "object" | "tuple" | "optional" => inner,
             _ => Self::Any,
         }
+    }
+
+    /// The type of the part of a value at a JSON pointer.
+    pub fn at(&self, pointer: &str) -> Option<&Self> {
+        crate::arm::pointer::names(pointer).try_fold(self, |outer, name| match outer {
+            Self::List(item) | Self::Map(item) => Some(&**item),
+            Self::Tuple(items) => items.get(name.parse::<usize>().ok()?),
+            Self::Object(fields) => fields.get(&name),
+            _ => None,
+        })
     }
 
     /// A JSON Schema of all that converts to this type: 5 is a string to Terraform, and "5" a number.
@@ -72,6 +84,7 @@ impl Type {
             Self::Number => json!({"type": ["number", "string", "null"]}),
             Self::Bool => json!({"type": ["boolean", "string", "null"]}),
             Self::List(item) => json!({"type": ["array", "null"], "items": item.schema()}),
+            Self::Tuple(_) => json!({"type": ["array", "null"]}),
             Self::Map(item) => json!({"type": ["object", "null"], "additionalProperties": item.schema()}),
             Self::Object(fields) => {
                 let fields: Map<_, _> = fields.iter().map(|(name, field)| (name.clone(), field.schema())).collect();
@@ -80,15 +93,23 @@ impl Type {
         }
     }
 
-    /// The name of an attribute in `value` that Terraform would drop without a word.
-    pub fn unknown_attribute<'a>(&self, value: &'a Value) -> Option<&'a str> {
+    /// What the schema lets through, but Terraform would refuse only during the run, or drop without a word.
+    /// It quotes no value, since that may be a secret.
+    pub fn misfit(&self, value: &Value) -> Option<String> {
         match (self, value) {
-            (Self::List(item), Value::Array(values)) => values.iter().find_map(|value| item.unknown_attribute(value)),
-            (Self::Map(item), Value::Object(values)) => values.values().find_map(|value| item.unknown_attribute(value)),
+            (Self::Number, Value::String(text)) if text.parse::<f64>().is_err() => Some("needs a number".into()),
+            (Self::Bool, Value::String(text)) if !matches!(text.as_str(), "true" | "false" | "1" | "0") => {
+                Some("needs true or false".into())
+            }
+            (Self::List(item), Value::Array(values)) => values.iter().find_map(|value| item.misfit(value)),
+            (Self::Tuple(items), Value::Array(values)) => {
+                items.iter().zip(values).find_map(|(item, value)| item.misfit(value))
+            }
+            (Self::Map(item), Value::Object(values)) => values.values().find_map(|value| item.misfit(value)),
             (Self::Object(fields), Value::Object(values)) => {
                 values.iter().find_map(|(name, value)| match fields.get(name) {
-                    Some(field) => field.unknown_attribute(value),
-                    None => Some(name.as_str()),
+                    Some(field) => field.misfit(value).map(|misfit| format!("{misfit} in '{name}'")),
+                    None => Some(format!("has no attribute '{name}'")),
                 })
             }
             _ => None,

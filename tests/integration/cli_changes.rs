@@ -29,6 +29,16 @@ async fn with_note() -> Stage {
 }
 
 #[tokio::test]
+async fn text_in_a_file_keeps_its_spelling() {
+    let stage = with_note().await;
+    let file = stage.file("n.yaml", "\u{feff}tags: {v: 2.50}\r\nproperties: {size: 0x10, version: 1.10}\r\n");
+    stage.cli(&format!("resource create {NOTE} -f {file}")).await.unwrap();
+    let Answer { body, .. } = stage.ucp.get(note()).await;
+    let properties = &body["properties"];
+    assert_eq!(json!([body["tags"]["v"], properties["version"], properties["size"]]), json!(["2.50", "1.10", 16]));
+}
+
+#[tokio::test]
 async fn create_names_what_it_would_erase_and_refuses_a_stale_file() {
     let stage = with_note().await;
     let refusal = stage.cli(&format!("resource create {NOTE} --tag owner=b")).await.unwrap_err();

@@ -34,7 +34,7 @@ impl Create {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let Self { target, body, properties, set, tags, writing } = self;
         let subject = Subject::find(&context.client, &target).await?;
-        let mut body = with_properties(body.read()?, properties)?;
+        let mut body = with_properties(body.read_with(|file| subject.load(file))?, properties)?;
         for assignment in &set {
             subject.assign(&mut body, assignment)?;
         }

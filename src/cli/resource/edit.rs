@@ -4,8 +4,8 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context as _, bail, ensure};
-use serde_json::{Value, json};
-use ucp::{Properties, Versioned};
+use serde_json::json;
+use ucp::Versioned;
 
 use super::subject::Subject;
 use super::writing::{Revision, Writing, Written};
@@ -45,7 +45,7 @@ impl Edit {
         file: &Path,
     ) -> anyhow::Result<Written> {
         let before = subject.writable(&original.body);
-        let mut after = Value::from(ucp::files::load::<Properties>(file)?);
+        let mut after = subject.load(file)?;
         ensure!(after["properties"].is_object(), "the file has no 'properties'; write `properties: {{}}` for none");
         if after["tags"].is_null() {
             after["tags"] = json!({});

@@ -1,5 +1,7 @@
 //! The resource that a command writes, with what its type says of it.
 
+use std::path::Path;
+
 use anyhow::{Context as _, ensure};
 use serde_json::{Value, json};
 use ucp::{Client, ResourceId, ServedBy, Versioned};
@@ -8,10 +10,9 @@ use crate::cli::arguments::Target;
 use crate::cli::assignment::{Assignment, FieldPath, Step, interpret};
 use crate::cli::shape::Shape;
 
-/// The fields of a body, and of its properties, that only a provider writes.
+/// The fields of a body that only a provider writes.
 const MANAGED: [&str; 9] =
     ["id", "name", "type", "etag", "systemData", "generation", "finalizers", "deletionTime", "provisioningError"];
-const MANAGED_PROPERTIES: [&str; 2] = ["provisioningState", "status"];
 
 pub struct Subject {
     pub id: ResourceId,
@@ -52,6 +53,17 @@ impl Subject {
         current.with_context(|| format!("{} was not found; see `ucp resource list`", self.id))
     }
 
+    /// Whether a property is the provider's by its name. A schema gives `status` to users with `readOnly: false`.
+    fn is_state(&self, name: &str) -> bool {
+        let is_given_to_users = self.schema["properties"]["properties"]["properties"][name]["readOnly"] == false;
+        name == "provisioningState" || (name == "status" && !is_given_to_users)
+    }
+
+    /// Reads a body from a file, in which `1.10` keeps its spelling if its field takes text.
+    pub fn load(&self, file: &Path) -> anyhow::Result<Value> {
+        ucp::stack::load_as_typed(file, &self.schema)
+    }
+
     /// The part of a resource that its users write.
     pub fn writable(&self, resource: &Value) -> Value {
         let mut fields = resource.as_object().cloned().unwrap_or_default();
@@ -59,7 +71,7 @@ impl Subject {
         fields.entry("tags").or_insert(json!({}));
         if let Some(properties) = fields.entry("properties").or_insert(json!({})).as_object_mut() {
             let shape = self.shape().field("properties");
-            properties.retain(|name, _| !MANAGED_PROPERTIES.contains(&name.as_str()));
+            properties.retain(|name, _| !self.is_state(name));
             properties.retain(|name, _| !shape.field(name).is("readOnly"));
         }
         fields.into()
@@ -85,7 +97,7 @@ impl Subject {
             let path = self.locate(path, body)?;
             let shape = self.shape().at(&path.0);
             let is_state = matches!(&path.0[..], [Step::Field(first), Step::Field(name), ..]
-                if first == "properties" && MANAGED_PROPERTIES.contains(&name.as_str()));
+                if first == "properties" && self.is_state(name));
             ensure!(!is_state && !shape.is("readOnly"), "only the provider writes it");
             let place = path.place_in(body)?;
             *place = interpret(text, &shape, place)?;

@@ -75,6 +75,49 @@ async fn a_property_is_used_or_refused_by_name() {
     assert!(!schema.is_valid(&json!({"days": []})));
 }
 
+const TYPED: &str = r#"
+variable "status" { type = string }
+variable "size" {
+  type    = number
+  default = 1
+}
+variable "pair" {
+  type    = tuple([bool, object({ a = string })])
+  default = [true, { a = "" }]
+}
+output "status" { value = var.status }
+"#;
+
+#[tokio::test]
+#[ignore = "needs OpenTofu"]
+async fn a_dry_run_refuses_what_the_write_would_and_changes_nothing() {
+    let stage = Stage::with(&["--provider-timeout", "60s"]).await;
+    let _provider = serve(&stage, TYPED, json!({})).await;
+    let (ucp, thing) = (&stage.ucp, format!("{THINGS}/a"));
+    let dry = format!("{thing}?dryRun=true");
+    for (name, value, words) in [
+        ("sise", json!(1), "sise"),
+        ("size", json!("big"), "needs a number"),
+        ("pair", json!(["yes", {"a": ""}]), "true or false"),
+        ("pair", json!([true, {"a": "", "b": ""}]), "no attribute 'b'"),
+    ] {
+        ucp.put(&dry, json!({"status": "x", name: value})).await.is(400).says(words);
+    }
+    ucp.put(&dry, json!({"status": "x"})).await.is(200);
+    ucp.get(&thing).await.is(404);
+
+    let file = stage.file("a.yaml", "properties: {status: 1.10}");
+    stage.cli(&format!("resource create {thing} -f {file}")).await.unwrap();
+    assert_eq!(outputs(ucp, "a").await["status"], "1.10");
+    stage.cli(&format!("resource update {thing} --set status=on")).await.unwrap();
+    let before = ucp.get(&thing).await.body;
+    ucp.put(&dry, json!({"status": "off"})).await.is(200);
+    ucp.delete(&dry).await.is(200);
+    ucp.delete(format!("{dry}&removeData=false")).await.is(200);
+    ucp.post(format!("{thing}/forgetState?dryRun=true")).await.is(200);
+    assert_eq!(ucp.get(&thing).await.body, before);
+}
+
 #[tokio::test]
 #[ignore = "needs OpenTofu"]
 async fn a_variable_cannot_come_from_a_property_that_the_provider_writes() {
@@ -101,4 +144,16 @@ async fn init_and_destroy_get_the_configs_present_literals() {
     drop(provider);
     let _provider = serve(&stage, &module("new"), json!({"variables": {"from": "./inner", "key": "new"}})).await;
     assert_eq!(destroy(&stage.ucp, "a").await.get("error"), None);
+}
+
+#[tokio::test]
+#[ignore = "needs OpenTofu"]
+async fn a_literal_keeps_its_spelling_where_its_variable_is_text() {
+    let stage = Stage::with(&["--provider-timeout", "60s"]).await;
+    stage.file("thing/main.tf", "variable \"v\" { type = tuple([string, number]) }\noutput \"v\" { value = var.v }");
+    let config = std::fs::read_to_string(configure(&stage, json!({"variables": {"v": "LITERAL"}}))).unwrap();
+    let config = stage.file("provider.json", config.replace("\"LITERAL\"", "[1.10, 1.10]"));
+    let _provider = start(&stage, &config).await;
+    succeeds(&stage.ucp, "a", json!({})).await;
+    assert_eq!(outputs(&stage.ucp, "a").await["v"], json!(["1.10", 1.1]));
 }
