@@ -122,7 +122,7 @@ impl Scope {
         }
         for scope in &above {
             if matches!(client.may(&format!("{record_type}/read"), scope).await, Ok(false)) {
-                note(format_args!("Those of {scope} hold here too, but you may not read them."));
+                note(format_args!("Not shown: any that are inherited from {scope}, which you may not read."));
             }
         }
         records.extend(own);
