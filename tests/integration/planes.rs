@@ -71,6 +71,9 @@ async fn the_far_sides_token_lends_no_caller_its_rights() {
     stranger.get(FAR_GROUP).await.is(403);
     owner.get(format!("{FAR}/resources")).await.is(403);
     owner.create(format!("{FAR_GROUP}/providers/System.Events/subscriptions/hook")).await.is(403);
+    let stack = format!("{FAR_GROUP}/providers/System.Resources/stacks/app");
+    contributor.delete(&stack).await.is(403);
+    owner.delete(&stack).await.is(204);
     contributor.post(format!("{FAR}/resources/forget?resourceId={FAR_WIDGETS}/a")).await.is(403);
     front.ucp.post(format!("{FAR}/providers/System.Authorization/tokens/x/issue")).await.is(400).says("local");
     assert!(!front.ucp.get(FAR).await.is(200).text.contains("ucp_"));

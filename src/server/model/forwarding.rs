@@ -100,13 +100,19 @@ impl FarRequest {
     pub fn check_rights(&self, catalog: &Catalog, caller: &Caller) -> Result<(), ApiError> {
         let Self { subject, right, .. } = self;
         let resource_type = subject.resource_type();
-        let is_teams_own = ["stacks", "leases"].contains(&subject.route_key().1);
+        let is_stack = subject.route_key() == ("system.resources", "stacks");
+        let is_lease = subject.route_key() == ("system.resources", "leases");
         match self.effect {
             None if self.is_understood => caller.require(catalog, subject, right),
             None if caller.reads_all(catalog, subject) => Ok(()),
             None => Err(caller.refusal("*/read", subject)),
             Some(_) if !self.is_understood => caller.require(catalog, &subject.plane(), "action"),
-            Some(_) if is_reserved_namespace(subject.namespace()) && !is_teams_own => {
+            // Adding a member takes the right to delete it, and a member may be a role assignment.
+            Some(_) if is_stack => {
+                caller.require_at(catalog, &subject.nearest_scope(), "System.Authorization/roleAssignments/delete")?;
+                caller.require(catalog, subject, right)
+            }
+            Some(_) if is_reserved_namespace(subject.namespace()) && !is_lease => {
                 caller.require_at(catalog, &subject.plane(), &format!("{resource_type}/{right}"))
             }
             Some(Verb::Delete) if subject.is_scope() => {
