@@ -57,4 +57,5 @@ mod terraform;
 mod tracking;
 mod upgrades;
 mod versions;
+mod walk_throughs;
 mod webhooks;

@@ -261,23 +261,6 @@ async fn the_cli_works_in_the_subscription_that_it_is_given_and_in_no_other() {
 }
 
 #[tokio::test]
-async fn the_walk_through_works_as_it_is_written() {
-    // A comment after a command is the code that it is refused with.
-    let checked = |line: &str| match line.split_once(" # ") {
-        Some((command, code)) => format!(
-            "said=$({command} 2>&1) && exit 1; grep '({code})' <<< \"$said\" || {{ echo \"$said\"; exit 1; }}\n"
-        ),
-        None => format!("{line}\n"),
-    };
-    let script: String = commands_of("docs/first-team.md", "# ").concat().lines().map(checked).collect();
-    let desk = Desk::new(&[]).await;
-    let printed = desk.shell(&script).await;
-    assert!(printed.contains("Tag it with owner=NAME."), "{printed}");
-    assert!(printed.lines().any(|row| row.starts_with("pay/dev ") && row.contains("orders")), "{printed}");
-    assert_eq!(desk.shell("ucp subscription list -o name").await, "");
-}
-
-#[tokio::test]
 async fn a_reference_between_teams_shows_neither_to_the_other() {
     let Stage { ucp, provider, .. } = &Stage::new().await;
     let pay = team(ucp, S, "Contributor").await;
