@@ -1,16 +1,8 @@
 //! No reply of a provider panics, and only a 404 proves a resource absent.
-#![no_main]
 
-#[path = "../../src"]
-#[allow(unused)]
-mod library {
-    pub mod arm;
-}
+use crate::arm::reply::{PollStyle, Progress, Verdict, classify, progress, retry_after, sighting};
 
-use library::arm::reply::{PollStyle, Progress, Verdict, classify, progress, retry_after, sighting};
-
-libfuzzer_sys::fuzz_target!(|input: (u8, [&[u8]; 4], &[u8])| {
-    let (choice, values, body) = input;
+pub fn check((choice, values, body): (u8, [&[u8]; 4], &[u8])) {
     let status = [200, 201, 202, 204, 302, 400, 404, 429, 500][usize::from(choice) % 9];
     let mut reply = http::Response::builder().status(status).body(body.to_vec().into()).unwrap();
     for (name, value) in ["location", "azure-asyncoperation", "retry-after", "date"].into_iter().zip(values) {
@@ -36,4 +28,4 @@ libfuzzer_sys::fuzz_target!(|input: (u8, [&[u8]; 4], &[u8])| {
     );
     assert!(status == 404 || sighting(&reply) != Ok(None));
     assert!(retry_after(reply.headers()).is_none_or(|wait| (1..=600_000).contains(&wait)));
-});
+}
