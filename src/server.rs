@@ -14,6 +14,7 @@ mod settings;
 mod shares;
 mod store;
 mod telemetry;
+mod turns;
 
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
@@ -236,6 +237,7 @@ fn proxy(settings: &Settings, store: Arc<Store>, url: &str) -> anyhow::Result<Pr
         kinds: kinds.clone(),
         schemas,
         built_in_turns: Default::default(),
+        tag_turns: Default::default(),
         deprecated_requests: Default::default(),
         upstream: Upstream::new(options, kinds, metrics.clone(), tracer.clone())?,
         store,

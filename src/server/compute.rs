@@ -2,13 +2,12 @@
 //!
 //! The turns belong to the process, as its cores do.
 
-use std::collections::HashMap;
 use std::num::NonZero;
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::LazyLock;
 
-use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use super::turns::Turns;
 use crate::arm::ApiError;
 use crate::arm::message::invalid;
 use crate::schema::budget::Budget;
@@ -16,25 +15,10 @@ use crate::schema::budget::Budget;
 /// Less input than this is parsed sooner than it is handed to another thread.
 const SMALL_INPUT: usize = 16 << 10;
 
-type Turn = tokio::sync::Mutex<()>;
-
-static TURNS: LazyLock<Mutex<HashMap<String, Weak<Turn>>>> = LazyLock::new(Mutex::default);
+static TURNS: LazyLock<Turns> = LazyLock::new(Turns::default);
 /// At least two, so that one principal never has them all.
 static THREADS: LazyLock<Semaphore> =
     LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(1, NonZero::get).max(2)));
-
-fn turn_of(principal: &str) -> Arc<Turn> {
-    let mut turns = TURNS.lock();
-    if let Some(turn) = turns.get(principal).and_then(Weak::upgrade) {
-        return turn;
-    }
-    if turns.len() == turns.capacity() {
-        turns.retain(|_, turn| turn.strong_count() > 0);
-    }
-    let turn = Arc::default();
-    turns.insert(principal.to_owned(), Arc::downgrade(&turn));
-    turn
-}
 
 /// Runs `work`, which reads about `input_bytes` and reports anything else that it costs to [`crate::schema::budget`].
 ///
@@ -52,7 +36,7 @@ pub async fn run<T: Send + 'static>(
         return result;
     }
     // Only the first of a principal's jobs waits for a thread, so another's is behind one of them at most.
-    let turn = turn_of(principal).lock_owned().await;
+    let turn = TURNS.of(principal).lock_owned().await;
     let thread = THREADS.acquire().await.map_err(|_| ApiError::internal("No thread is left to work on."))?;
     let job = tokio::task::spawn_blocking(move || {
         // A caller that hangs up gets no new turn while its work still runs.
@@ -65,7 +49,10 @@ pub async fn run<T: Send + 'static>(
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use futures_util::FutureExt;
+    use parking_lot::Mutex;
 
     use super::*;
 

@@ -35,6 +35,7 @@ use crate::server::model::access::Caller;
 use crate::server::model::tracking::Origin;
 use crate::server::store::Store;
 use crate::server::telemetry::{Metrics, Tracer};
+use crate::server::turns::Turns;
 
 /// What it takes to call a provider and to keep the inventory level with it.
 pub struct Proxy {
@@ -42,7 +43,10 @@ pub struct Proxy {
     pub upstream: upstream::Upstream,
     pub kinds: Kinds,
     pub schemas: Arc<Compiled>,
-    pub built_in_turns: built_in::Turns,
+    /// Writers of one built-in resource take turns, since all but one would otherwise decide in vain.
+    pub built_in_turns: Turns,
+    /// So do changes of one thing's tags, which would overwrite each other at a provider that has no ETags.
+    pub tag_turns: Turns,
     pub deprecated_requests: deprecation::Tally,
     pub metrics: Arc<Metrics>,
     pub tracer: Arc<Tracer>,

@@ -61,7 +61,9 @@ async fn changes_of_tags_pass_the_checks_of_a_write_and_lose_nothing_in_a_race()
     let note = format!("{SG}/providers/Acme.Notes/notes/n");
     pay.create(&note).await.ok();
     let change = |operation: &str, tags: Value| json!({"operation": operation, "properties": {"tags": tags}});
-    for scope in [SG, &note] {
+    let without_etags = widget_in(S, "plain");
+    pay.create(&without_etags).await.ok();
+    for scope in [SG, &note, &without_etags] {
         let tags = format!("{scope}{TAGS}");
         let merge =
             async |name: &'static str| pay.call("PATCH", &tags, change("Merge", json!({name: "1"}))).await.is(200);

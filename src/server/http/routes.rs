@@ -96,6 +96,7 @@ impl Endpoint {
         match self {
             Self::List(_) | Self::Summaries | Self::AzureLocks => &["$filter", "$top", "$skipToken"],
             Self::AzureProviders => &["$filter", "$top", "$skipToken", "$expand"],
+            Self::AzurePutLock | Self::AzureDeleteLock => &["dryRun"],
             Self::AzureProvider => &["$expand"],
             Self::AzureChangeTags | Self::AzureDeleteTags => &["dryRun", "allowRemoval"],
             Self::Resources => &["$filter", "$orderby", "$top", "$skipToken", "$expand"],

@@ -1,43 +1,22 @@
 //! A write to the built-in provider. It has no unknown outcome, so object, row and event are one commit.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::Request;
-use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::policies::{self, Proposal};
 use super::write::{Admitted, Write};
 use super::{Call, Proxy, settling};
+use crate::arm::ApiError;
 use crate::arm::json::off_reactor;
 use crate::arm::message::Reply;
 use crate::arm::reply::{Verdict, classify};
-use crate::arm::{ApiError, ResourceId};
 use crate::server::kinds::{self, Decided};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::tracking::Outcome;
 use crate::server::store::{ABSENT, Batch, Store};
-
-/// Writers of one resource on this replica take turns, since all but one would otherwise decide in vain.
-#[derive(Default)]
-pub struct Turns(Mutex<HashMap<ResourceId, Weak<tokio::sync::Mutex<()>>>>);
-
-impl Turns {
-    fn of(&self, id: &ResourceId) -> Arc<tokio::sync::Mutex<()>> {
-        let mut turns = self.0.lock();
-        if let Some(turn) = turns.get(id).and_then(Weak::upgrade) {
-            return turn;
-        }
-        if turns.len() == turns.capacity() {
-            turns.retain(|_, turn| turn.strong_count() > 0);
-        }
-        let turn = Arc::default();
-        turns.insert(id.clone(), Arc::downgrade(&turn));
-        turn
-    }
-}
 
 /// What a write is decided by.
 struct Current {
@@ -84,7 +63,7 @@ pub async fn write(
 ) -> Result<Reply, ApiError> {
     let key = kinds::object_key(&write.resource, write.resource.key())?;
     let deadline = proxy.deadline();
-    let turn = proxy.built_in_turns.of(&write.resource);
+    let turn = proxy.built_in_turns.of(write.resource.key());
     let turn = turn.lock().await;
     while Instant::now() < deadline {
         let current = read(&proxy.store, &write, &key).await?;

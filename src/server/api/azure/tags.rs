@@ -127,7 +127,7 @@ async fn patch(
     call: &Call,
     owner: &ResourceId,
     found: &Found,
-    tags: &Tags,
+    tags: Value,
 ) -> Result<Reply, ApiError> {
     let mut body = json!({"tags": tags});
     // A provider may replace a stateful resource whose PATCH leaves these out.
@@ -163,28 +163,59 @@ pub async fn get(proxy: &Proxy, call: &Call, owner: &ResourceId) -> Result<Reply
 pub async fn change(proxy: &Arc<Proxy>, call: &Call, owner: &ResourceId) -> Result<Reply, ApiError> {
     proxy.store.look_up(|catalog| call.caller.require(catalog, owner, "write")).await?;
     let wish = Wish::of(call)?;
+    let turn = tokio::time::timeout_at(proxy.deadline(), proxy.tag_turns.of(owner.key()).lock_owned()).await;
+    let _turn =
+        turn.map_err(|_| ApiError::unavailable("ServerBusy", "Other changes of these tags are still running."))?;
+    let mut does_provider_merge = false;
     for _ in 0..ATTEMPTS {
         let found = read(proxy, call, owner).await?;
-        precondition::check(
-            &call.headers,
-            Some(found.etag.as_ref().and_then(|etag| etag.to_str().ok()).unwrap_or_default()),
-        )?;
-        let tags = wish.apply(Tagged::deserialize(&found.resource).map_err(unreadable)?.tags);
-        let mut reply = patch(proxy, call, owner, &found, &tags).await.unwrap_or_else(Into::into);
+        if !does_provider_merge {
+            let etag = found.etag.as_ref().and_then(|etag| etag.to_str().ok());
+            precondition::check(&call.headers, Some(etag.unwrap_or_default()))?;
+        }
+        let earlier = Tagged::deserialize(&found.resource).map_err(unreadable)?.tags;
+        let wanted = wish.apply(earlier.clone());
+        let removed: Vec<_> = earlier.into_keys().filter(|name| !wanted.contains_key(name)).collect();
+        let mut sent = json!(wanted);
+        if does_provider_merge {
+            for name in &removed {
+                sent[name] = Value::Null;
+            }
+        }
+        let reply = patch(proxy, call, owner, &found, sent).await.unwrap_or_else(Into::into);
         if reply.status() == StatusCode::PRECONDITION_FAILED {
             continue;
         }
-        if reply.status().is_success() {
-            // The provider's poll headers stay, so that the client waits for a change that is still running.
-            let shown = crate::arm::json::decode::<Value>(reply.body()).unwrap_or_default();
-            let is_done = reply.status() != StatusCode::ACCEPTED;
-            let tags = Tags::deserialize(&shown["tags"]).ok().filter(|_| is_done).unwrap_or(tags);
-            *reply.status_mut() = if is_done { StatusCode::OK } else { StatusCode::ACCEPTED };
-            *reply.body_mut() = to_json(&view(owner, &tags)).into();
-            reply.headers_mut().remove(CONTENT_LENGTH);
-            reply.headers_mut().insert(CONTENT_TYPE, JSON);
+        if !reply.status().is_success() {
+            return Ok(reply);
         }
-        return Ok(reply);
+        let shown = tags_shown_by(&reply).unwrap_or(wanted);
+        // ARM's PATCH replaces the tags, but some providers merge them, and drop only those that are set to null.
+        let has_kept_some = removed.iter().any(|name| shown.contains_key(name));
+        if has_kept_some && !does_provider_merge {
+            does_provider_merge = true;
+            continue;
+        }
+        return Ok(with_view(reply, owner, &shown));
     }
     Err(ApiError::conflict("Conflict", format!("{owner} keeps changing. Try again.")).about(owner))
+}
+
+fn tags_shown_by(reply: &Reply) -> Option<Tags> {
+    if reply.status() == StatusCode::ACCEPTED {
+        return None;
+    }
+    let resource: Value = crate::arm::json::decode(reply.body()).ok()?;
+    Tags::deserialize(&resource["tags"]).ok()
+}
+
+/// The provider's poll headers stay, so that the client waits for a change that is still running.
+fn with_view(mut reply: Reply, owner: &ResourceId, tags: &Tags) -> Reply {
+    if reply.status() != StatusCode::ACCEPTED {
+        *reply.status_mut() = StatusCode::OK;
+    }
+    *reply.body_mut() = to_json(&view(owner, tags)).into();
+    reply.headers_mut().remove(CONTENT_LENGTH);
+    reply.headers_mut().insert(CONTENT_TYPE, JSON);
+    reply
 }
