@@ -3,6 +3,7 @@
 pub mod access;
 pub mod activity;
 pub mod catalog;
+pub mod ceiling;
 pub mod counting;
 pub mod documents;
 pub mod forwarding;

@@ -4,6 +4,7 @@ mod built_in;
 mod conformance;
 mod current;
 pub mod deprecation;
+mod far_groups;
 pub mod forwarded;
 pub mod gateway;
 pub mod guard;

@@ -20,6 +20,7 @@ mod crds;
 mod databases;
 mod deployments;
 mod dry_runs;
+mod far_teams;
 mod faults;
 mod feed;
 mod groups;

@@ -164,3 +164,60 @@ async fn a_stapled_resource_is_deleted_after_what_uses_it() {
     assert_eq!(ucp.outcome(&deleting).await["status"], "Failed");
     assert!(cloud.calls("DELETE", "").is_empty());
 }
+
+#[tokio::test]
+async fn a_readers_staple_does_not_get_in_the_way_of_the_resources_owners() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    cloud(ucp).await;
+    let team = ucp.principal("team", "Owner", G).await;
+    let owner = ucp.principal("owner", "Contributor", AWS).await;
+    let reader = json!({"principal": "token:team", "role": "Reader"});
+    ucp.put(format!("{AWS}/providers/System.Authorization/roleAssignments/team"), reader).await.is(201);
+    let asked = json!({"resourceId": BUCKET, "apiVersion": VERSION, "binds": true});
+    assert_eq!(team.put(staple_id(G, "logs"), asked).await.is(201).body["properties"]["binds"], false);
+    let lock = format!("{G}/providers/System.Authorization/locks/keep");
+    team.put(format!("{G}/providers/System.Authorization/quotas/none"), json!({"limit": 0})).await.is(201);
+    team.put(&lock, json!({"level": "CanNotDelete"})).await.is(201);
+
+    owner.create(BUCKET).await.is(201);
+    assert_eq!(team.states().await, "logs:Succeeded");
+    owner.delete(BUCKET).await.is(200);
+
+    staple(ucp, G, BUCKET, false).await.is(200);
+    staple(&team, G, BUCKET, false).await.is(200);
+    owner.create(BUCKET).await.refused(409, "QuotaExceeded");
+    owner.delete(BUCKET).await.refused(409, "ScopeLocked");
+}
+
+#[tokio::test]
+async fn a_staple_is_counted_as_it_is_listed_and_hidden_from_other_teams() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    cloud(ucp).await;
+    ucp.create(BUCKET).await.is(201);
+    staple(ucp, G, BUCKET, false).await.is(201);
+    for query in ["by=type".into(), format!("by=type&$filter={}", encode("name eq 'logs'"))] {
+        let counts = ucp.all(format!("{P}/resources/counts?{query}")).await;
+        assert_eq!(counts, [json!({"key": "AWS.S3/Bucket", "count": 1})]);
+    }
+
+    ucp.create(format!("{G}2")).await.is(200);
+    let rival = ucp.principal("rival", "Owner", &format!("{G}2")).await;
+    for question in ["references?resourceId", "history?resourceId", "resources/state?resourceId", "activity?id"] {
+        assert!(!rival.get(format!("{P}/{question}={BUCKET}")).await.is(400).text.contains("staples"));
+    }
+}
+
+#[tokio::test]
+async fn a_read_only_lock_stops_a_write_that_names_its_resource_in_the_body() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    cloud(ucp).await;
+    staple(ucp, G, BUCKET, false).await.is(201);
+    let put = BUCKET.replace("logs", ":put");
+    for scope in [BUCKET, G] {
+        let lock = format!("{scope}/providers/System.Authorization/locks/keep");
+        ucp.put(&lock, json!({"level": "ReadOnly"})).await.is(201);
+        ucp.post(&put).await.refused(409, "ScopeLocked");
+        ucp.put(&lock, json!({"level": "CanNotDelete"})).await.is(200);
+        ucp.post(&put).await.is(200);
+    }
+}

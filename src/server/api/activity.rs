@@ -49,10 +49,15 @@ fn sieve(query: Query, view: &View, oldest_kept: Millis) -> Result<Sieve, ApiErr
 }
 
 /// A stapled resource is known by its staple.
-fn subject(catalog: &Catalog, query: Query, scope: &ResourceId) -> Result<Option<ResourceId>, ApiError> {
+fn subject(
+    catalog: &Catalog,
+    caller: &Caller,
+    query: Query,
+    scope: &ResourceId,
+) -> Result<Option<ResourceId>, ApiError> {
     let Some(id) = query.get("id")? else { return Ok(None) };
     let id: ResourceId = id.parse()?;
-    let id = catalog.stapled.of(&id).unwrap_or(&id).clone();
+    let id = catalog.visible_staple(caller, &id).unwrap_or(&id).clone();
     if !is_within(id.key(), scope.key()) {
         return Err(ApiError::bad_request(format!("'id' must lie in {scope}.")));
     }
@@ -75,7 +80,8 @@ fn trails(view: &View, subject: Option<&ResourceId>, sieve: &Sieve) -> Vec<Trail
 fn may_know(catalog: &Catalog, caller: &Caller, id: &ResourceId, number: i64, time: Timestamp) -> bool {
     let plane = catalog.record(Kind::Plane, id.plane_key());
     let is_of_this_plane = plane.is_some_and(|plane| plane.was_there_for(number, time));
-    caller.is_admin() || (is_of_this_plane && (Kind::of(id).is_none() || caller.may(catalog, id, "read")))
+    let is_readable = Kind::of(id).is_none() || caller.may(catalog, id, "read");
+    is_readable && (is_of_this_plane || caller.is_admin())
 }
 
 pub async fn list(store: &Store, call: &Call, scope: &ResourceId) -> Result<Reply, ApiError> {
@@ -84,7 +90,7 @@ pub async fn list(store: &Store, call: &Call, scope: &ResourceId) -> Result<Repl
     let query = call.query();
     let top = query.top()?;
     let sieve = sieve(query, &view, store.activity_start())?;
-    let subject = subject(&store.catalog(), query, scope)?;
+    let subject = subject(&store.catalog(), &call.caller, query, scope)?;
     let position = query.position()?;
     let mut before = match &position {
         Some(position) => position.parse().map_err(|_| bad_skip_token())?,

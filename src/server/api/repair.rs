@@ -28,7 +28,9 @@ pub async fn named_resource(store: &Store, call: &Call, plane: &ResourceId) -> R
     store.look_up(|catalog| super::inventory::View::new(catalog, &call.caller, plane).map(drop)).await?;
     let id: ResourceId =
         call.query().get("resourceId")?.ok_or_else(|| ApiError::bad_request("Add ?resourceId={id}."))?.parse()?;
-    if let Some(staple) = store.catalog().stapled.of(&id).filter(|staple| staple.plane_key() == plane.key()) {
+    if let Some(staple) =
+        store.catalog().visible_staple(&call.caller, &id).filter(|staple| staple.plane_key() == plane.key())
+    {
         return Ok(staple.clone());
     }
     if id.plane_key() != plane.key() || id.is_scope() || id.is_collection() || is_reserved_namespace(id.namespace()) {

@@ -32,11 +32,12 @@ pub async fn change(proxy: &Arc<Proxy>, call: &Call, id: &ResourceId) -> Result<
     Ok(reply)
 }
 
-pub fn check(
+/// Checks a staple against the caller's rights and what it was, and decides whether it binds.
+pub fn complete(
     call: &Call,
     catalog: &Catalog,
     id: &ResourceId,
-    staple: &Staple,
+    staple: &mut Staple,
     old: Option<&Content>,
 ) -> Result<(), ApiError> {
     let refuse = |field: &str, rule: &str| Err(invalid(format!("{field} {rule}.")).about(field));
@@ -45,6 +46,8 @@ pub fn check(
     if staple.delete_with_group {
         call.caller.require(catalog, resource, "delete")?;
     }
+    let was_binding = matches!(old, Some(Content::Staple(old)) if old.binds);
+    staple.binds = was_binding || call.caller.may(catalog, resource, "delete");
     let is_resource = !resource.is_scope() && !resource.is_collection() && !resource.is_operation();
     if !is_resource || is_reserved_namespace(resource.namespace()) || !catalog.is_forwarded(resource.plane_key()) {
         return refuse("properties.resourceId", "must be the ID of a provider's resource in a forwarded plane");
@@ -61,7 +64,7 @@ pub fn check(
     }
     match catalog.stapled.of(resource) {
         Some(other) if other != id => {
-            let by = if call.caller.may(catalog, other, "read") { other.as_str() } else { "another group" };
+            let by = catalog.visible_staple(&call.caller, resource).map_or("another group", ResourceId::as_str);
             Err(ApiError::conflict("AlreadyStapled", format!("{resource} is stapled already, by {by}."))
                 .about(resource))
         }

@@ -201,7 +201,7 @@ pub fn complete(
     }
     match (&mut content, old) {
         (Content::Plane(plane), old) => super::planes::complete(id, plane, old)?,
-        (Content::Staple(staple), old) => super::staples::check(call, catalog, id, staple, old)?,
+        (Content::Staple(staple), old) => super::staples::complete(call, catalog, id, staple, old)?,
         (Content::Group(group), _) => group.deletion = None,
         (Content::ResourceType(new), Some(Content::ResourceType(old)))
             if !Confirmed::from_query(call.query()).names(id) =>

@@ -14,8 +14,6 @@ import { countsOf, sum } from "./totals.js";
  * @typedef {import("./totals.js").Count} Count
  */
 
-/** Counts know a stapled resource by its staple, and lists by its own type. */
-const STAPLES = "System.Resources/staples";
 const SHOWN = 10;
 const OPERATIONS_READ = 2000;
 const STUCK_AFTER = 15 * 60_000;
@@ -106,7 +104,7 @@ async function inventory(view, signal) {
       "div",
       { className: "breakdowns" },
       breakdown("By state", states, (key) => h("a", { href: listHref(view, { state: key }) }, state(key))),
-      breakdown("By type", types, (type) => link(type, type === STAPLES ? view.href("staples", view.name) : listHref(view, { type }))),
+      breakdown("By type", types, (type) => link(type, listHref(view, { type }))),
       groups.length > 0 && breakdown("By group", groups, groupLink),
     ),
   ];

@@ -20,6 +20,7 @@ use crate::server::api::{
 };
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
+use crate::server::model::ceiling::Ceiling;
 use crate::server::model::record::Kind;
 use crate::server::model::tracking::Origin;
 use crate::server::proxy::deprecation::Notice;
@@ -51,7 +52,7 @@ pub async fn metrics(proxy: &Proxy) -> Reply {
 impl Handlers {
     /// All but the plain read are boxed, to keep the future of the most common request small.
     pub async fn call(&self, request: Complete<'_>) -> Result<Streamed, ApiError> {
-        let (call, destination) = into_call(request);
+        let (call, destination) = into_call(request)?;
         match destination {
             Destination::Provider(id) => {
                 let notice = Notice::of(&self.proxy, &call, &id);
@@ -196,9 +197,11 @@ impl Handlers {
     }
 }
 
-fn into_call(request: Complete) -> (Call, Destination) {
+fn into_call(request: Complete) -> Result<(Call, Destination), ApiError> {
     let Accepted { arrived, caller, destination, root } = request.accepted;
     let headers = std::mem::take(arrived.headers);
+    let ceilings = Ceiling::read_all(&headers)?;
+    let caller = if ceilings.is_empty() { caller.clone() } else { Arc::new(caller.under(ceilings)) };
     let origin = Origin {
         principal: caller.name.clone(),
         correlation: arrived.trail.correlation.clone(),
@@ -210,11 +213,11 @@ fn into_call(request: Complete) -> (Call, Destination) {
         query: arrived.trail.query().0.to_owned(),
         headers,
         body: request.body,
-        caller: caller.clone(),
+        caller,
         origin: Arc::new(origin),
         root,
     };
-    (call, destination)
+    Ok((call, destination))
 }
 
 /// A record's ID must read as that kind, which a resource named like a keyword could upset.

@@ -328,7 +328,7 @@ schemas:
       token: {type: string, writeOnly: true}
       servedBy: {enum: [Address, DefaultProvider, BuiltIn], readOnly: true}
       resourceTypes: {type: object, additionalProperties: {type: object, properties: {apiVersions: {type: object, additionalProperties: {type: object}}}}}
-  Staple: {type: object, required: [resourceId, apiVersion], properties: {resourceId: *text, apiVersion: *text, deleteWithGroup: {type: boolean}}}
+  Staple: {type: object, required: [resourceId, apiVersion], properties: {resourceId: *text, apiVersion: *text, deleteWithGroup: {type: boolean}, binds: {type: boolean, readOnly: true}}}
   Lock: {type: object, required: [level], properties: {level: {enum: [CanNotDelete, ReadOnly]}, notes: *text}}
   Neighbours:
     type: object

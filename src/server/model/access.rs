@@ -7,6 +7,7 @@ use http::StatusCode;
 use jiff::Timestamp;
 
 use super::catalog::{Catalog, Grants, principal_key};
+use super::ceiling::Ceiling;
 use super::properties::{Assignment, Role, Token};
 use super::record::{Kind, Record};
 use super::wildcard::matches;
@@ -47,12 +48,24 @@ pub struct Caller {
     /// The names of the console sessions that it depends on: those that its own was made from, and then its own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     sessions: Vec<String>,
+    /// Each must allow what it does, even if it is the admin.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    ceilings: Vec<Ceiling>,
 }
 
 impl Caller {
     pub fn new(name: String, groups: impl IntoIterator<Item = String>, expires: Option<Timestamp>) -> Self {
         let principals = std::iter::once(principal_key(&name)).chain(groups).collect();
-        Self { name, principals, is_admin: false, plane: None, token_hash: None, expires, sessions: Vec::new() }
+        Self {
+            name,
+            principals,
+            is_admin: false,
+            plane: None,
+            token_hash: None,
+            expires,
+            sessions: Vec::new(),
+            ceilings: Vec::new(),
+        }
     }
 
     pub fn admin(name: &str) -> Self {
@@ -85,6 +98,30 @@ impl Caller {
     pub fn in_session(mut self, name: String) -> Self {
         self.sessions.push(name);
         self
+    }
+
+    /// The same caller, with no more rights than these allow.
+    pub fn under(&self, ceilings: Vec<Ceiling>) -> Self {
+        Self { ceilings: [self.ceilings.clone(), ceilings].concat(), ..self.clone() }
+    }
+
+    /// What holds a far `ucp` to this caller's rights, in a request that needs `verb` on `subject`.
+    pub fn ceilings_for(&self, catalog: &Catalog, subject: &ResourceId, verb: &str) -> Vec<Ceiling> {
+        let action = format!("{}/{verb}", subject.resource_type()).to_lowercase();
+        let as_built_in = |record: &Arc<Record>| {
+            let assignment = record.properties::<Assignment>()?;
+            if assignment.role_definition_id.is_none() {
+                return Some((assignment.role.clone(), record.id.scope_key().to_owned()));
+            }
+            // The far side knows no custom role, so it is told the least that lets this one request pass.
+            let weakest = BUILT_IN_ROLES.into_iter().find(|role| built_in_role_allows(role, &action))?;
+            allows(catalog, record, &action).then(|| (weakest.to_owned(), subject.key().to_owned()))
+        };
+        let mut ceilings = self.ceilings.clone();
+        if !self.is_admin {
+            ceilings.push(Ceiling::new(self.held_at(catalog, subject.key()).filter_map(as_built_in).collect()));
+        }
+        ceilings
     }
 
     pub fn groups(&self) -> &[String] {
@@ -124,13 +161,16 @@ impl Caller {
 
     /// Whether it may do `verb` (`read`, `write`, `delete` or `{name}/action`) to `id`.
     pub fn may(&self, catalog: &Catalog, id: &ResourceId, verb: &str) -> bool {
-        self.is_admin || self.may_at(catalog, id, &format!("{}/{verb}", id.resource_type()))
+        let has_every_right = self.is_admin && self.ceilings.is_empty();
+        has_every_right || self.may_at(catalog, id, &format!("{}/{verb}", id.resource_type()))
     }
 
     /// Whether it holds an action string at a scope.
     pub fn may_at(&self, catalog: &Catalog, scope: &ResourceId, action: &str) -> bool {
         let action = action.to_lowercase();
-        self.is_admin || self.held_at(catalog, scope.key()).any(|assignment| allows(catalog, assignment, &action))
+        let is_granted =
+            self.is_admin || self.held_at(catalog, scope.key()).any(|assignment| allows(catalog, assignment, &action));
+        is_granted && self.ceilings.iter().all(|ceiling| ceiling.allows(scope.key(), &action))
     }
 
     pub fn require(&self, catalog: &Catalog, id: &ResourceId, verb: &str) -> Result<(), ApiError> {
@@ -160,7 +200,8 @@ impl Caller {
     }
 
     pub fn reads_all_at(&self, catalog: &Catalog, key: &str) -> bool {
-        self.is_admin || self.held_at(catalog, key).any(|record| assigns_built_in_role(record))
+        let is_granted = self.is_admin || self.held_at(catalog, key).any(|record| assigns_built_in_role(record));
+        is_granted && self.ceilings.iter().all(|ceiling| ceiling.covers(key))
     }
 
     /// The outermost scopes within `scope` in which it holds any role, in the order of their rows' keys.
@@ -209,20 +250,30 @@ fn assigns_built_in_role(record: &Record) -> bool {
     record.properties::<Assignment>().is_some_and(|assignment| assignment.role_definition_id.is_none())
 }
 
+fn is_among(patterns: &[&str], action: &str) -> bool {
+    patterns.iter().any(|pattern| matches(pattern, action))
+}
+
+/// A webhook's URL is often a secret, so even reading one is for those who manage them.
+fn is_plain_read(action: &str) -> bool {
+    action.ends_with("/read") && !action.starts_with("system.events/")
+}
+
+pub fn built_in_role_allows(role: &str, action: &str) -> bool {
+    match role {
+        "Owner" => true,
+        "Contributor" => is_plain_read(action) || !is_among(&ADMINISTRATION, action),
+        _ => is_plain_read(action),
+    }
+}
+
 fn allows(catalog: &Catalog, record: &Record, action: &str) -> bool {
     let Some(assignment) = record.properties::<Assignment>() else { return false };
-    let is_among = |patterns: &[&str]| patterns.iter().any(|pattern| matches(pattern, action));
-    // A webhook's URL is often a secret, so even reading one is for those who manage them.
-    let is_plain_read = action.ends_with("/read") && !action.starts_with("system.events/");
     let Some(definition_id) = &assignment.role_definition_id else {
-        return match assignment.role.as_str() {
-            "Owner" => true,
-            "Contributor" => is_plain_read || !is_among(&ADMINISTRATION),
-            _ => is_plain_read,
-        };
+        return built_in_role_allows(&assignment.role, action);
     };
     let Some(role) = catalog.get::<Role>(definition_id.key()) else { return false };
     let is_listed = |patterns: &[String]| patterns.iter().any(|pattern| matches(&pattern.to_lowercase(), action));
-    let is_for_owners = !is_plain_read && is_among(&ACCESS);
+    let is_for_owners = !is_plain_read(action) && is_among(&ACCESS, action);
     is_listed(&role.actions) && !is_listed(&role.not_actions) && !is_for_owners
 }

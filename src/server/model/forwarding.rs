@@ -71,6 +71,8 @@ pub struct FarRequest {
     pub subject: ResourceId,
     /// Whether the path is an ID, or an action of one.
     pub is_understood: bool,
+    /// Whether it asks what a plane of type `radius` offers, which a client must know before it can create anything.
+    is_provider_summary: bool,
     pub right: String,
     /// Nothing if it only reads.
     pub effect: Option<Verb>,
@@ -92,7 +94,10 @@ impl FarRequest {
             Method::POST => (subject, "action".into(), Some(Verb::Action)),
             _ => return Err(ApiError::method_not_allowed(method, path.as_str())),
         };
-        Ok(Self { raw_path: raw_path.to_owned(), subject, is_understood, right, effect })
+        let parts: Vec<_> = path.key().split('/').collect();
+        let is_provider_summary =
+            matches!(parts[..], ["", "planes", "radius", _, "providers"] | ["", "planes", "radius", _, "providers", _]);
+        Ok(Self { raw_path: raw_path.to_owned(), subject, is_understood, is_provider_summary, right, effect })
     }
 
     /// The far side judges only the plane's token. So where it would look at more of a caller's rights than the path
@@ -104,6 +109,7 @@ impl FarRequest {
         let is_lease = subject.route_key() == ("system.resources", "leases");
         match self.effect {
             None if self.is_understood => caller.require(catalog, subject, right),
+            None if self.is_provider_summary && caller.is_known_in(catalog, subject) => Ok(()),
             None if caller.reads_all(catalog, subject) => Ok(()),
             None => Err(caller.refusal("*/read", subject)),
             Some(_) if !self.is_understood => caller.require(catalog, &subject.plane(), "action"),

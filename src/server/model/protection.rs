@@ -15,21 +15,24 @@ use crate::sdk::stateful::PROTECTED;
 const MAX_NAMED_LOCKS: usize = 20;
 
 impl Catalog {
-    /// The locks that forbid a write. A stapled resource is under its group's locks as well as its own.
+    /// The locks that forbid a write. A staple that binds puts its resource under its group's locks too.
     pub fn locks_against(&self, id: &ResourceId, verb: Verb) -> Vec<(&Record, &Lock)> {
         if !self.has_any(Kind::Lock) {
             return Vec::new();
         }
+        let mut staples: Vec<_> = self.stapled.at_or_above(id).collect();
+        if reaches_below(id, verb) {
+            staples.extend(self.stapled.below(id));
+        }
         let mut touched = vec![id.clone()];
-        touched.extend(self.stapled.at_or_above(id).map(|staple| staple.id.clone()));
+        touched.extend(staples.iter().map(|staple| &staple.id).filter(|id| self.is_bound_by_group(id)).cloned());
         if verb == Verb::Delete {
-            touched.extend(self.stapled.below(id).map(|staple| staple.id.clone()));
             touched.extend(self.staples_to_delete(id).iter().map(|staple| self.resource_behind(staple).clone()));
         }
         touched.iter().flat_map(|id| self.locks_in_line_with(id, verb)).collect()
     }
 
-    /// Those above it and, for a DELETE, those below it too.
+    /// Those above it and, if the write reaches there, those below it.
     fn locks_in_line_with(&self, id: &ResourceId, verb: Verb) -> Vec<(&Record, &Lock)> {
         let mut locks = Vec::new();
         for scope in id.lineage() {
@@ -44,8 +47,9 @@ impl Catalog {
                 }
             }
         }
-        if verb == Verb::Delete {
-            locks.extend(self.each::<Lock>(id.key()));
+        if reaches_below(id, verb) {
+            let below = self.each::<Lock>(id.key());
+            locks.extend(below.filter(|(_, lock)| verb == Verb::Delete || lock.level == LockLevel::ReadOnly));
         }
         locks
     }
@@ -77,6 +81,11 @@ impl Catalog {
     pub fn has_stateful_types(&self, plane_key: &str) -> bool {
         self.each::<ResourceType>(plane_key).any(|(_, declared)| declared.stateful == Some(true))
     }
+}
+
+/// A write of a whole collection, such as AWS's `:put`, may change any resource in it.
+fn reaches_below(id: &ResourceId, verb: Verb) -> bool {
+    verb == Verb::Delete || (verb == Verb::Put && id.is_collection())
 }
 
 pub fn locked(record: &Record, lock: &Lock) -> ErrorDetail {

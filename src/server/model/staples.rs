@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::access::Caller;
 use super::catalog::Catalog;
 use super::record::Record;
 use crate::arm::{ResourceId, is_within};
@@ -20,6 +21,10 @@ pub struct Staple {
     pub api_version: String,
     #[serde(default)]
     pub delete_with_group: bool,
+    /// Whether the group's locks and quotas hold for the resource. The server sets it if the staple's maker may delete
+    /// the resource, so that a mere reader cannot get in the way of its owners.
+    #[serde(default)]
+    pub binds: bool,
 }
 
 /// The records of staples, by the key of their resource.
@@ -59,6 +64,16 @@ impl Stapled {
 }
 
 impl Catalog {
+    /// The ID of a resource's staple, unless the caller may not know of it.
+    pub fn visible_staple(&self, caller: &Caller, resource: &ResourceId) -> Option<&ResourceId> {
+        self.stapled.of(resource).filter(|staple| caller.may(self, staple, "read"))
+    }
+
+    /// Whether what is tracked under `id` must obey its group: all but the resource of a staple that does not bind.
+    pub fn is_bound_by_group(&self, id: &ResourceId) -> bool {
+        self.get::<Staple>(id.key()).is_none_or(|staple| staple.binds)
+    }
+
     /// The ID by which a provider knows what is tracked under `id`.
     pub fn resource_behind<'a>(&'a self, id: &'a ResourceId) -> &'a ResourceId {
         self.get::<Staple>(id.key()).map_or(id, |staple| &staple.resource_id)

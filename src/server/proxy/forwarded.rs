@@ -13,9 +13,10 @@ use serde_json::{Value, json};
 use super::gateway::Write;
 use super::links::{Owner, Rewriter};
 use super::upstream::Failure;
-use super::{Call, Proxy, gateway, read, staples};
+use super::{Call, Proxy, far_groups, gateway, read, staples};
 use crate::arm::message::{self, Reply, Streamed, streamed};
-use crate::arm::{ApiError, Page, Path, header};
+use crate::arm::{ApiError, Page, Path, ResourceId, header};
+use crate::server::model::ceiling::Ceiling;
 use crate::server::model::forwarding::FarRequest;
 use crate::server::model::routing::Route;
 
@@ -41,6 +42,9 @@ pub async fn forward(proxy: &Arc<Proxy>, mut call: Call, far: &FarRequest) -> Re
         require_dry_runs(proxy, &call, &route).await?;
     }
     let has_effect = is_write && !call.query().is_dry_run()?;
+    if has_effect {
+        far_groups::prepare(proxy, &call, far, &route).await?;
+    }
     let staple = proxy.store.catalog().stapled.of(&far.subject).cloned();
     if let Some(staple) = staple.filter(|_| has_effect && far.is_understood) {
         let target = Path::decode(&far.raw_path)?.try_into()?;
@@ -49,7 +53,8 @@ pub async fn forward(proxy: &Arc<Proxy>, mut call: Call, far: &FarRequest) -> Re
     }
     let wants_events = header::text(&call.headers, &ACCEPT).is_some_and(|types| types.contains("text/event-stream"));
     let target = if call.query.is_empty() { far.raw_path.clone() } else { format!("{}?{}", far.raw_path, call.query) };
-    let request = call.forwarded(target)?;
+    let mut request = call.forwarded(target)?;
+    hold_to_callers_rights(proxy, &call, &far.subject, &far.right, &mut request);
     if wants_events && call.is_read() {
         let events = proxy.upstream.stream(&route, request, proxy.deadline()).await.map_err(explain)?;
         return Ok(while_allowed(proxy, call, far.clone(), events));
@@ -63,6 +68,20 @@ pub async fn forward(proxy: &Arc<Proxy>, mut call: Call, far: &FarRequest) -> Re
     let mut reply = outcome.map_err(explain)?;
     rewrite_links(proxy, &call, far, &route, &mut reply).await?;
     Ok(streamed(reply))
+}
+
+/// Keeps a far `ucp` from showing the caller all that the plane's token may see.
+pub(super) fn hold_to_callers_rights(
+    proxy: &Proxy,
+    call: &Call,
+    subject: &ResourceId,
+    right: &str,
+    request: &mut Request<Bytes>,
+) {
+    if subject.is_in_radius_plane() {
+        let ceilings = call.caller.ceilings_for(&proxy.store.catalog(), subject, right);
+        Ceiling::write_all(&ceilings, request.headers_mut());
+    }
 }
 
 async fn rewrite_links(

@@ -143,7 +143,11 @@ impl Write {
 
     pub(super) fn claim_place(&self, entry: &Entry, batch: &mut Batch, catalog: &Catalog) -> Result<(), ApiError> {
         let may_create = self.intent.verb == Verb::Put && !entry.is_counted();
-        if may_create { batch.claim_place(&self.resource, catalog) } else { Ok(()) }
+        if may_create && catalog.is_bound_by_group(&self.resource) {
+            batch.claim_place(&self.resource, catalog)
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn admit_but_for_quotas(&self, entry: &Entry, catalog: &Catalog) -> Result<Admitted, ApiError> {

@@ -174,8 +174,9 @@ impl Changes {
             return;
         }
         let pending = &loaded.entry.pending;
+        let called = loaded.entry.stapled.as_ref().unwrap_or(&pending.id);
         match pending.due() {
-            Some(due) => self.add_work(unit, key, provider_key(&pending.id), due, to_json(pending)),
+            Some(due) => self.add_work(unit, key, provider_key(called), due, to_json(pending)),
             None => self.gone_work.push(unit, [key.into()]),
         }
     }

@@ -210,7 +210,8 @@ test("staples show their resource, and what becomes of it with the group", async
   await stage.put(bucket);
   await stage.put(`${G}/providers/System.Resources/staples/logs`, { resourceId: bucket, apiVersion: "default", deleteWithGroup: true });
   const page = await stage.open("overview/g1");
-  await follow(page, "System.Resources/staples");
+  await page.see("AWS.S3/Bucket");
+  await follow(page, "Staples");
   await rowWith(page, bucket, "Succeeded", "Is deleted too");
   await page.picture("staples");
   await follow(page, bucket);

@@ -12,6 +12,7 @@ use crate::sdk::registration::REGISTRY;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::counting::{UNLISTED, counted_type};
 use crate::server::model::record::Kind;
+use crate::server::model::staples::Staple;
 use crate::server::proxy::Call;
 use crate::server::store::{Listed, Store};
 
@@ -45,7 +46,7 @@ impl By {
 
     fn key_of(&self, item: Item) -> Key {
         match self {
-            Self::Type => Some(counted_type(item.home())),
+            Self::Type => Some(counted_type(&item.id)),
             Self::State => Some(item.provisioning_state),
             Self::Group => item.home().group_key().map(str::to_owned),
             Self::Location => item.location,
@@ -64,9 +65,12 @@ impl By {
 }
 
 fn spell_type(catalog: &Catalog, scope: &ResourceId, resource_type: &str) -> Option<String> {
-    if resource_type.eq_ignore_ascii_case(Kind::Staple.resource_type()) {
-        return Some(Kind::Staple.resource_type().into());
-    }
+    let mut stapled = catalog.each::<Staple>(scope.key()).map(|(_, staple)| staple.resource_id.resource_type());
+    spell_registered_type(catalog, scope, resource_type)
+        .or_else(|| stapled.find(|own| own.to_lowercase() == resource_type))
+}
+
+fn spell_registered_type(catalog: &Catalog, scope: &ResourceId, resource_type: &str) -> Option<String> {
     let mut parts = resource_type.split('/');
     let provider = format!("{}/{}/{}", scope.plane_key(), REGISTRY.to_lowercase(), parts.next()?);
     let declared = catalog.record(Kind::ResourceType, &format!("{provider}/resourcetypes/{}", parts.next()?))?;
@@ -120,6 +124,9 @@ pub async fn get(store: &Store, call: &Call, scope: &ResourceId) -> Result<Reply
     if is_kept && view.footholds.iter().all(is_read_whole) {
         for foothold in &view.footholds {
             add_kept_counts(store, foothold, &by, &mut tally).await?;
+            if by == By::Type {
+                add_stapled_types(store, foothold, &mut tally).await?;
+            }
         }
     } else {
         add_rows(store, &view, filter.as_ref(), &by, &mut tally).await?;
@@ -147,6 +154,7 @@ async fn add_kept_counts(store: &Store, scope: &ResourceId, by: &By, tally: &mut
     let mut in_no_group = 0;
     for (key, count) in counts {
         match by {
+            By::Type if count.resource_type.eq_ignore_ascii_case(Kind::Staple.resource_type()) => {}
             By::Type => tally.add(Some(count.resource_type), count.total),
             By::State => tally.add(Some(count.state), count.total),
             _ => {
@@ -160,6 +168,17 @@ async fn add_kept_counts(store: &Store, scope: &ResourceId, by: &By, tally: &mut
     }
     if in_no_group > 0 {
         tally.add(None, in_no_group);
+    }
+    Ok(())
+}
+
+/// The kept numbers know a stapled resource by its staple's type, but lists show it with its own.
+async fn add_stapled_types(store: &Store, scope: &ResourceId, tally: &mut Tally) -> Result<(), ApiError> {
+    let staples: Vec<_> = store.catalog().below(Kind::Staple, scope.key(), "").map(|it| it.id.clone()).collect();
+    for ids in staples.chunks(SCAN_STEP) {
+        for row in store.slow_reader().await?.rows(ids).await?.into_values() {
+            tally.add(By::Type.key_of(row.item), 1);
+        }
     }
     Ok(())
 }
