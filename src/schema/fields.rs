@@ -21,7 +21,7 @@ const OBJECT_DEFAULT_STEPS: usize = 2000;
 const MAX_CACHED_PATTERN_BYTES: usize = 32 << 20;
 const CERTAIN: &[&str] = &["allOf"];
 /// A field that is secret, or declared, in any branch is taken to be so.
-const POSSIBLE: &[&str] = &["allOf", "anyOf", "oneOf", "then", "else"];
+pub(super) const POSSIBLE: &[&str] = &["allOf", "anyOf", "oneOf", "then", "else"];
 
 #[derive(Clone, Copy)]
 pub struct FieldRules<'a>(pub &'a Value);
@@ -85,11 +85,22 @@ impl<'a> FieldRules<'a> {
     }
 
     /// The schemas that the part of `value` at `pointer` must fit, or would have to if it were there.
-    pub fn at(self, mut value: &Value, pointer: &str) -> Vec<&'a Value> {
-        let mut schemas = self.top();
+    pub fn at(self, value: &Value, pointer: &str) -> Vec<&'a Value> {
+        self.follow(self.top(), value, pointer, CERTAIN)
+    }
+
+    /// Goes from the schemas of `value` to those of its part at `pointer`.
+    pub(super) fn follow(
+        self,
+        mut schemas: Vec<&'a Value>,
+        mut value: &Value,
+        pointer: &str,
+        combinators: &[&str],
+    ) -> Vec<&'a Value> {
         for name in names(pointer) {
             let index = name.parse::<usize>().ok().filter(|_| value.is_array());
-            schemas = self.inside(&schemas, index.map_or(Place::Field(&name), Place::Item));
+            let place = index.map_or(Place::Field(&name), Place::Item);
+            schemas = self.expand(applying_at(&schemas, place), combinators);
             value = index.map_or(&value[&name], |index| &value[index]);
         }
         schemas

@@ -1,75 +1,53 @@
-//! What a JSON Schema says of one field.
+//! What a JSON Schema says of one field. [`FieldRules`] finds the subschemas, and this reads their keywords.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use serde_json::Value;
 
 use super::assignment::{Step, type_name};
+use super::fields::{FieldRules, POSSIBLE, Place};
 
 /// Every subschema that may apply to a field.
 pub struct Shape<'a> {
-    root: &'a Value,
+    rules: FieldRules<'a>,
     schemas: Vec<&'a Value>,
 }
 
 impl<'a> Shape<'a> {
     pub fn of(root: &'a Value) -> Self {
-        Self::expanded(root, vec![root])
+        Self::of_part(root, root)
     }
 
-    fn expanded(root: &'a Value, mut open: Vec<&'a Value>) -> Self {
-        let mut schemas = Vec::new();
-        let mut seen = HashSet::new();
-        while let Some(schema) = open.pop() {
-            if !schema.is_object() || !seen.insert(std::ptr::from_ref(schema)) {
-                continue;
-            }
-            schemas.push(schema);
-            let pointer = schema["$ref"].as_str().and_then(|reference| reference.strip_prefix('#'));
-            open.extend(pointer.and_then(|pointer| root.pointer(pointer)));
-            for keyword in ["allOf", "anyOf", "oneOf"] {
-                open.extend(schema[keyword].as_array().into_iter().flatten());
-            }
-        }
-        Self { root, schemas }
+    /// The shape that one subschema of `root` gives.
+    pub fn of_part(root: &'a Value, part: &'a Value) -> Self {
+        let rules = FieldRules(root);
+        Self { rules, schemas: rules.with_alternatives(vec![part]) }
+    }
+
+    fn inside(&self, place: Place) -> Self {
+        let certain = self.rules.inside(&self.schemas, place);
+        Self { rules: self.rules, schemas: self.rules.with_alternatives(certain) }
     }
 
     pub fn field(&self, name: &str) -> Self {
-        let mut inner = Vec::new();
-        for schema in &self.schemas {
-            let declared = schema["properties"].get(name).or_else(|| by_pattern(schema, name));
-            inner.push(declared.unwrap_or(&schema["additionalProperties"]));
-        }
-        Self::expanded(self.root, inner)
-    }
-
-    fn item(&self, index: usize) -> Self {
-        let inner = self.schemas.iter().map(|schema| schema["prefixItems"].get(index).unwrap_or(&schema["items"]));
-        Self::expanded(self.root, inner.collect())
+        self.inside(Place::Field(name))
     }
 
     pub fn at(self, steps: &[Step]) -> Self {
         steps.iter().fold(self, |shape, step| match step {
             Step::Field(name) => shape.field(name),
-            Step::Index(index) => shape.item(*index),
+            Step::Index(index) => shape.inside(Place::Item(*index)),
         })
     }
 
     /// The shape of the part of `value` at a JSON pointer.
-    pub fn at_pointer(self, mut value: &Value, pointer: &str) -> Self {
-        let mut shape = self;
-        for name in crate::arm::pointer::names(pointer) {
-            (shape, value) = match name.parse::<usize>() {
-                Ok(index) if value.is_array() => (shape.item(index), &value[index]),
-                _ => (shape.field(&name), &value[&name]),
-            };
-        }
-        shape
+    pub fn at_pointer(self, value: &Value, pointer: &str) -> Self {
+        Self { rules: self.rules, schemas: self.rules.follow(self.schemas, value, pointer, POSSIBLE) }
     }
 
     /// Whether the schema speaks of this field at all.
     pub fn is_declared(&self) -> bool {
-        !self.schemas.is_empty()
+        self.schemas.iter().any(|schema| schema.is_object())
     }
 
     pub fn has(&self, keyword: &str, word: &str) -> bool {
@@ -101,6 +79,9 @@ impl<'a> Shape<'a> {
                 types.insert(type_name(value));
             }
         }
+        if types.contains("any") {
+            return BTreeSet::new();
+        }
         if self.is("x-kubernetes-int-or-string") {
             types.extend(["integer", "string"]);
         }
@@ -109,10 +90,4 @@ impl<'a> Shape<'a> {
         }
         types
     }
-}
-
-fn by_pattern<'a>(schema: &'a Value, name: &str) -> Option<&'a Value> {
-    let matches = |pattern: &str| regex::Regex::new(pattern).is_ok_and(|pattern| pattern.is_match(name));
-    let (_, inner) = schema["patternProperties"].as_object()?.iter().find(|(pattern, _)| matches(pattern))?;
-    Some(inner)
 }
