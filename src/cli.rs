@@ -192,7 +192,9 @@ fn only_prints(matches: &ArgMatches) -> bool {
 /// Refuses `--dry-run` where there is nothing to rehearse with.
 fn check_dry_run(command: &Command) -> anyhow::Result<()> {
     match command {
-        Command::Stack(_) => bail!("`ucp stack plan` is the dry run of a stack"),
+        Command::Stack(command) if matches!(**command, stack::Command::Import(_)) => {
+            bail!("`ucp stack import` has no --dry-run")
+        }
         Command::Serve(_)
         | Command::Demo(_)
         | Command::Env
@@ -228,8 +230,10 @@ async fn dispatch(
     }
     let output = Output { format: output, is_dry_run: dry_run };
     let context_name = context_name.as_deref();
-    let context =
-        || Context::from_environment(context_name, plane.as_deref(), output)?.in_subscription(subscription.as_deref());
+    let open = |output| {
+        Context::from_environment(context_name, plane.as_deref(), output)?.in_subscription(subscription.as_deref())
+    };
+    let context = || open(output);
     match command {
         Command::Serve(serve) => serve.run().await,
         Command::Demo(demo) => demo.run().await,
@@ -248,7 +252,11 @@ async fn dispatch(
         Command::Explain(command) => command.run(&context()?).await,
         Command::Plane(command) => command.run(&context()?).await,
         Command::Operation(command) => command.run(&context()?).await,
-        Command::Stack(command) => command.run(&context()?).await,
+        Command::Stack(command) => {
+            // A plan needs real answers to actions such as `listSecrets`. A stack's dry run ends after its plan.
+            let client = open(Output { is_dry_run: false, ..output })?.client;
+            command.run(&Context { client, output }).await
+        }
         Command::Package(command) => command.run(output).await,
         Command::Lock(command) => command.run(&context()?).await,
         Command::Policy(command) => command.run(&context()?).await,

@@ -45,6 +45,11 @@ async fn each_apply_is_a_revision_that_can_be_reused_compared_and_returned_to() 
     says(&drift, "is gone");
     assert_eq!(exit_code(&stage, "drift").await, 2);
 
+    for (command, step) in [("rollback", "5 -> 20"), ("destroy", "- delete db")] {
+        says(&ucp_stack(&stage, command, "--yes --dry-run").await.unwrap(), step);
+    }
+    assert_eq!(properties(&stage, DATABASE).await["size"], 5);
+
     says(&ucp_stack(&stage, "rollback", "--yes").await.unwrap(), "back to revision 1");
     assert_eq!(stage.ucp.states().await, "orders:Succeeded shop:Succeeded staff:Succeeded");
     assert_eq!(properties(&stage, DATABASE).await["size"], 20);

@@ -90,6 +90,7 @@ fn losses(plan: &Plan) -> Vec<Loss> {
 }
 
 /// Shows the plan, asks unless it `is_approved`, applies it, and prints `done` with the outputs.
+/// A dry run ends before the questions.
 pub async fn carry_out(
     context: &Context,
     plan: &Plan,
@@ -103,6 +104,9 @@ pub async fn carry_out(
         note(describe(plan));
     }
     plan.check()?;
+    if context.output.is_dry_run {
+        return context.output.done(&json!({"steps": plan.steps}), "Nothing was changed");
+    }
     let confirmed = consent.allow(&losses(plan))?;
     if count_changes(plan) > 0 && !is_approved {
         consent.ask("Go ahead?")?;
