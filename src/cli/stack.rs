@@ -104,7 +104,7 @@ pub struct Plan {
     named: Named,
     #[command(flatten)]
     input: Input,
-    /// Save the plan for `apply --plan`; it holds no sensitive value
+    /// Save the plan for `apply --plan`; it holds no secret
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
     #[command(flatten)]
@@ -116,9 +116,9 @@ impl Plan {
         let stack = self.named.open(client)?;
         let deployment = self.input.load(&stack, None).await?;
         let plan = stack.plan(&deployment).await?;
-        let mut saved = SavedPlan::new(&stack, &deployment, &plan, self.input.source.is_some())?;
+        let mut saved = SavedPlan::new(&stack, &deployment, &plan, self.input.source.is_some());
         if let Some(path) = &self.out {
-            saved.seal = deployment.seal(None)?;
+            saved.seal = plan.inputs(&deployment).seal(None);
             files::write_private(path, serde_json::to_vec_pretty(&saved)?)?;
             saved.seal = None;
         }
@@ -149,7 +149,7 @@ impl Apply {
         let deployment = self.input.load(&stack, saved.as_ref()).await?;
         let plan = stack.plan(&deployment).await?;
         if let Some(saved) = &saved {
-            saved.check_steps(&plan)?;
+            saved.check(&deployment, &plan)?;
         }
         let is_approved = saved.is_some();
         carry_out(context, &plan, &self.consent, is_approved, &format!("Applied stack {}", self.named.name)).await

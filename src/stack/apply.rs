@@ -15,10 +15,10 @@ use super::request::{Request, with_nulls};
 use super::resolve::Wanted;
 use super::rules::{Keeper, is_authorization, is_guard, is_record};
 use super::secrets::listed;
-use super::template::{Found, Reference, Rendered};
+use super::template::{Found, Reference, Rendered, pointer_of, text_of};
 use super::timeouts::limited;
 use super::{diff, graph};
-use crate::arm::pointer::{dotted, from_dotted, relative};
+use crate::arm::pointer::{dotted, relative};
 use crate::arm::{ResourceId, is_terminal};
 use crate::sdk::client::{Client, Operation, WriteOptions};
 use crate::sdk::redaction::HIDDEN;
@@ -108,16 +108,18 @@ impl Plan {
         let mut find = |reference: Reference| {
             // A resource may give back, in any field, a sensitive value that it was sent.
             let mut found = self.find(reference)?;
-            if let (Reference::Value(path), Some(draft)) = (reference, &self.draft) {
-                found.secrets = relative(&draft.secret_values, &from_dotted(path));
+            if let Reference::Value(path) = reference {
+                found.secrets = relative(&self.resolved.secret_pointers, &pointer_of(path));
             }
             Ok(Found { value: found.value.map(|value| redaction.value(&value)), ..found })
         };
         let mut outputs = Rendered::of(&self.resolved.outputs, &mut find)?;
-        for (pointer, typed) in &outputs.spellings {
-            let value = outputs.value.pointer_mut(pointer).filter(|value| value.is_f64());
-            if let Some(value) = value.filter(|value| value.to_string().as_str() != typed) {
-                *value = json!(typed);
+        for spelling in outputs.spellings.iter().filter(|spelling| !spelling.has_type) {
+            if let Some(value) = outputs.value.pointer_mut(&spelling.pointer)
+                && !value.is_string()
+                && text_of(value) != spelling.typed
+            {
+                *value = json!(spelling.typed);
             }
         }
         for pointer in &outputs.sensitive {

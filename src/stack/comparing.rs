@@ -92,6 +92,10 @@ impl Plan {
 
         let mut settled = body.left_out.clone();
         if is_sealed {
+            // A sensitive object around such a field is compared whole.
+            for field in &unreadable {
+                pointer::insert(&mut live, field, body.value.pointer(field).cloned().unwrap_or_default());
+            }
             settled.extend(unreadable);
         }
         if self.is_for_drift {

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::spelling;
+use super::spelling::{self, Spellings};
 use super::timeouts::Timeouts;
 use crate::arm::message::to_json;
 use crate::arm::null_as_default;
-use crate::arm::pointer::{dotted, names};
+use crate::arm::pointer::{dotted, names, step};
 use crate::schema::shape::Shape;
 use crate::sdk::crypto::sha256_hex;
 use crate::sdk::files;
@@ -82,29 +82,50 @@ pub(super) struct Declared {
     /// The key of the resource that a lock or a role is on, if not on the group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scope: Option<String>,
+    /// How properties such as `1.10` were typed, by pointers into the body. Only the type's schema can tell what they are.
+    #[serde(default, skip_serializing_if = "Spellings::is_empty")]
+    pub spellings: Spellings,
 }
 
-/// Whether something such as `1.10` stands where text does. Refuses it where it would change unnoticed.
-fn is_meant_as_text(document: &Value, pointer: &str, typed: &str) -> anyhow::Result<bool> {
+fn pointer_from(path: &[&str]) -> String {
+    path.iter().fold(String::new(), |pointer, name| step(&pointer, name))
+}
+
+/// Whether the values' schema wants text at `path`, which leads into it. Only a default or an allowed value can be.
+fn is_text_in_schema(schema: &Value, path: &[&str]) -> anyhow::Result<bool> {
+    let is_keyword = |at: &usize| *at == 0 || path[at - 1] != "properties";
+    let holds_values = |at: &usize| ["default", "const", "enum"].contains(&path[*at]);
+    let Some(keyword) = (0..path.len()).filter(is_keyword).find(holds_values) else { return Ok(false) };
+    let depth = if path[keyword] == "enum" { keyword + 2 } else { keyword + 1 };
+    let Some((to_value, in_value)) = path.split_at_checked(depth) else { return Ok(false) };
+    let part = schema.pointer(&pointer_from(&path[..keyword])).unwrap_or(&Value::Null);
+    let value = schema.pointer(&pointer_from(to_value)).unwrap_or(&Value::Null);
+    let types = Shape::of_part(schema, part).at_pointer(value, &pointer_from(in_value)).types();
+    ensure!(!types.is_empty(), "it would lose its spelling; quote it, or give it a type");
+    Ok(types.contains("string"))
+}
+
+/// Keeps the spelling of something such as `1.10` in a definition: as text, or beside the resource that has it.
+fn keep_spelling(document: &mut Value, pointer: &str, typed: String) -> anyhow::Result<()> {
     let path: Vec<_> = names(pointer).collect();
     let path: Vec<_> = path.iter().map(String::as_str).collect();
     let in_component = if let ["components", _, rest @ ..] = &path[..] { rest } else { &path[..] };
-    if matches!(in_component, ["resources", _, "tags", _] | ["outputs", _]) {
-        return Ok(true);
-    }
-    let Some(value) = document.pointer(pointer).filter(|value| value.is_number()) else { return Ok(false) };
-    if let ["valuesSchema", .., "default"] = path[..]
-        && let Some(schema) = document.pointer(pointer.trim_end_matches("/default"))
-    {
-        let shape = Shape::of(schema);
-        if shape.types().is_empty() && schema.get("$ref").is_none() {
-            bail!("{} could be text or a number; quote it, or give it a type", dotted(pointer));
+    let is_text = match in_component {
+        ["resources", _, "tags", _] | ["outputs", ..] => true,
+        ["valuesSchema", inner @ ..] => is_text_in_schema(&document["valuesSchema"], inner)?,
+        ["resources", _, in_body @ ..] if in_body.first() == Some(&"properties") => {
+            let resource = pointer_from(&path[..path.len() - in_body.len()]);
+            if let Some(declared) = document.pointer_mut(&resource) {
+                declared["spellings"][pointer_from(in_body)] = json!(typed);
+            }
+            false
         }
-        return Ok(shape.types().contains("string"));
+        _ => false,
+    };
+    if is_text && let Some(value) = document.pointer_mut(pointer) {
+        *value = typed.into();
     }
-    let has_lost_digits = value.is_f64() && typed.bytes().all(|byte| byte.is_ascii_digit());
-    ensure!(!has_lost_digits, "{} has too many digits for a number; quote it", dotted(pointer));
-    Ok(false)
+    Ok(())
 }
 
 impl Definition {
@@ -127,11 +148,7 @@ impl Definition {
         }
         let mut document = json!(definition);
         for (pointer, typed) in spellings {
-            if is_meant_as_text(&document, &pointer, &typed)?
-                && let Some(value) = document.pointer_mut(&pointer)
-            {
-                *value = typed.into();
-            }
+            keep_spelling(&mut document, &pointer, typed).with_context(|| dotted(&pointer))?;
         }
         Ok(serde_json::from_value(document)?)
     }
@@ -144,7 +161,10 @@ impl Definition {
 
     /// The same for the same content, however the file was laid out or saved.
     pub fn digest(&self) -> String {
-        format!("sha256:{}", sha256_hex(to_json(self)))
+        // Without the spellings, it is the digest that stacks and saved plans of release 0.1.0 have.
+        let mut content = self.clone();
+        content.declared_mut().for_each(|declared| declared.spellings.clear());
+        format!("sha256:{}", sha256_hex(to_json(&content)))
     }
 
     /// Each component's name, whether it is required, its description, and the keys of its resources.

@@ -1,12 +1,13 @@
 //! How a plan stands to earlier revisions: what it drops of the last, and what it may take on another's word.
 
 use anyhow::ensure;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::deployment::Deployment;
 use super::plan::{Action, Plan};
 use super::rules::is_record;
 use crate::arm::pointer::{dotted, step, touches};
+use crate::schema::shape::Shape;
 use crate::sdk::stack_record::may_hold;
 
 /// The pointers of the outermost fields of `old` that `is_given` does not find.
@@ -23,6 +24,18 @@ fn dropped(old: &Value, pointer: &str, is_given: &impl Fn(&str) -> bool) -> Vec<
     found
 }
 
+/// The pointers of the given values that the definition neither declares nor uses.
+fn unused(deployment: &Deployment) -> Vec<String> {
+    let schema = json!(deployment.definition.values_schema);
+    let used = deployment.used_values();
+    let mut found = Vec::new();
+    for given in [&deployment.values, &deployment.sensitive_values] {
+        let is_declared = |pointer: &str| Shape::of(&schema).at_pointer(given, pointer).is_declared();
+        found.extend(dropped(given, "", &|pointer| touches(&used, pointer) || is_declared(pointer)));
+    }
+    found
+}
+
 impl Plan {
     pub(super) fn add_notes(&self, deployment: &Deployment) {
         let notes = &mut self.remarks.lock().notes;
@@ -30,6 +43,10 @@ impl Plan {
             for field in &known.wanted.withheld {
                 notes.insert(format!("{}: {} is not recorded, and stays as it is", wanted.key, dotted(field)));
             }
+        }
+        // A file of values may serve several stacks, so this is no error.
+        for value in unused(deployment) {
+            notes.insert(format!("the stack neither declares nor uses the value {}", dotted(&value)));
         }
         let Some(last) = self.draft.as_ref().and_then(|draft| draft.last.as_ref()) else { return };
         let number = last.revision.number;

@@ -13,9 +13,10 @@ use super::request::Request;
 use super::resolve::{Resolved, Wanted};
 use super::revisions::Draft;
 use super::rules::{Keeper, is_record};
-use super::template::{Found, Reference, Rendered, text_of};
+use super::spelling::Spelling;
+use super::template::{Found, Reference, Rendered, pointer_of, text_of};
 use super::timeouts::Timeouts;
-use crate::arm::pointer::{covers, from_dotted, relative, step, touches};
+use crate::arm::pointer::{covers, relative, step, touches};
 use crate::arm::{Change, Item, ResourceId, is_within};
 use crate::sdk::redaction::Redaction;
 use crate::sdk::stack_record::{Member, Stack as StackRecord, StackStatus};
@@ -157,7 +158,7 @@ impl Plan {
 
     /// Whether the definition is another than the stack has.
     pub fn changes_source(&self) -> bool {
-        self.draft.as_ref().is_some_and(|draft| !draft.digests.contains(&self.before.digest))
+        self.draft.as_ref().is_some_and(|draft| !draft.has_digest(&self.before.digest))
     }
 
     /// What people should know besides the steps, such as a value of the last revision that is dropped.
@@ -201,7 +202,7 @@ impl Plan {
         };
         let id = &self.resolved.resources[index].id;
         let known = &self.known.lock()[index];
-        let pointer = from_dotted(path);
+        let pointer = pointer_of(path);
         if covers(&known.wanted.left_out, &pointer) {
             return Ok(Found::withheld());
         }
@@ -231,12 +232,17 @@ impl Plan {
     pub(super) fn render(&self, wanted: &Wanted) -> anyhow::Result<Rendered> {
         let mut body = Rendered::of(&wanted.template, &mut |reference| self.find(reference))?;
         body.check_sensitive_places()?;
-        for (pointer, typed) in &body.spellings {
-            wanted.rules.respell(&mut body.value, pointer, typed);
+        for (pointer, typed) in &wanted.spellings {
+            body.spellings.push(Spelling { pointer: pointer.clone(), typed: typed.clone(), has_type: false });
+        }
+        for spelling in &body.spellings {
+            wanted.rules.respell(&mut body.value, &spelling.pointer, &spelling.typed);
+            spelling.check(&body.value, &wanted.rules.shape(&body.value, &spelling.pointer))?;
         }
         for (name, value) in body.value["tags"].as_object_mut().into_iter().flatten() {
             let is_unknown = body.unknown.contains(&step("/tags", name));
             anyhow::ensure!(is_unknown || !value.is_null(), "tags.{name} has no value; write \"\" for an empty one");
+            anyhow::ensure!(!value.is_array() && !value.is_object(), "tags.{name} must be text; quote it");
             *value = text_of(value).into();
         }
         body.sensitive.extend(wanted.rules.write_only(&body.value));

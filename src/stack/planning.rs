@@ -26,10 +26,10 @@ impl Stack {
         for key in &deployment.allow_exposure {
             ensure!(resolved.indexes.contains_key(key), "--allow-exposure {key}: there is no resource with that key");
         }
-        let draft = Draft::new(self, deployment, &mut resolved, last).await?;
+        let draft = Draft::new(deployment, &mut resolved, last)?;
         let mut plan = self.blank_plan(before, resolved, deployment.timeouts).await?;
         plan.timeouts = deployment.timeouts.or(deployment.definition.timeouts);
-        plan.source = Some((deployment.source.clone(), draft.digests[0].clone()));
+        plan.source = Some((deployment.source.clone(), draft.snapshot.revision.digest.clone()));
         plan.draft = Some(draft);
         plan.allow_exposure.clone_from(&deployment.allow_exposure);
         plan.check_inherited_secrets(deployment)?;

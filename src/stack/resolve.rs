@@ -7,15 +7,16 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
-use super::definition::Declared;
+use super::definition::{Declared, Definition};
 use super::deployment::Deployment;
 use super::graph;
 use super::handle::Stack;
 use super::rules::{Keeper, RECORD_VERSION, Rules, is_authorization, is_record};
-use super::template::{Found, Reference, Rendered, sole_reference, text_of};
+use super::spelling::{Spelling, Spellings};
+use super::template::{Found, Reference, Rendered, pointer_of, sole_reference, text_of};
 use super::timeouts::Timeouts;
 use super::values::CheckedValues;
-use crate::arm::pointer::{from_dotted, relative};
+use crate::arm::pointer::relative;
 use crate::arm::{ResourceId, is_within};
 use crate::sdk::redaction::Redaction;
 use crate::sdk::stack_record::{Member, may_hold};
@@ -34,6 +35,8 @@ pub(super) struct Wanted {
     pub is_existing: bool,
     /// Its body, with references.
     pub template: Value,
+    /// Those of what was typed into its properties.
+    pub spellings: Spellings,
     /// Indexes of the resources that come before it.
     pub dependencies: Vec<usize>,
     /// Whether others refer to its secrets.
@@ -50,6 +53,10 @@ pub(super) struct Resolved {
     pub indexes: HashMap<String, usize>,
     pub outputs: Value,
     pub values: CheckedValues,
+    /// The values that are never shown or written down: the sensitive ones, and those for write-only fields.
+    pub secret_pointers: BTreeSet<String>,
+    /// The definition without the secrets that were typed into it; nothing if the stack is being destroyed.
+    pub public_definition: Option<Definition>,
     pub redaction: Redaction,
     /// By namespace, in lower case.
     pub providers: HashMap<String, ProviderSummary>,
@@ -66,6 +73,7 @@ impl Deployment {
         let selection = self.selected()?;
         let indexes = selection.resources.keys().enumerate().map(|(index, key)| (key.to_string(), index)).collect();
         let mut resolved = Resolved { values, indexes, outputs: selection.outputs.into(), ..Resolved::default() };
+        resolved.public_definition = Some(resolved.withhold(stack, &self.definition).await?);
         resolved.redaction = Redaction::of(&resolved.secret_values());
 
         let written_with: HashMap<_, _> = members.iter().map(|member| (&member.id, &member.api_version)).collect();
@@ -91,6 +99,7 @@ impl Deployment {
                 rules,
                 is_existing: declared.existing,
                 template,
+                spellings: declared.spellings.clone(),
                 dependencies,
                 shares_secrets: false,
                 timeouts: self.timeouts.or(file_timeouts),
@@ -201,10 +210,10 @@ impl Resolved {
         Ok(self.rules.entry(key).or_insert(rules.into()).clone())
     }
 
-    /// The sensitive values, also as they were typed.
+    /// The secret values, also as they were typed.
     pub fn secret_values(&self) -> Vec<Value> {
         let mut secrets = Vec::new();
-        for pointer in &self.values.sensitive {
+        for pointer in &self.secret_pointers {
             secrets.extend(self.values.values.pointer(pointer).cloned());
             secrets.extend(self.values.spellings.get(pointer).map(|typed| json!(typed)));
         }
@@ -212,15 +221,20 @@ impl Resolved {
     }
 
     pub fn value(&self, path: &str) -> anyhow::Result<Found> {
-        let CheckedValues { values, sensitive, withheld, spellings } = &self.values;
-        let pointer = from_dotted(path);
+        let CheckedValues { values, sensitive, withheld, spellings, with_type } = &self.values;
+        let pointer = pointer_of(path);
         let withheld = relative(withheld, &pointer);
         if withheld == [""] {
             return Ok(Found::withheld());
         }
         let value = values.pointer(&pointer).context("no such value was given; use --set or --values")?;
         let inside = spellings.iter().filter(|(other, _)| is_within(other, &pointer));
-        let spellings = inside.map(|(other, typed)| (other[pointer.len()..].to_owned(), typed.clone())).collect();
+        let spelling = |(other, typed): (&String, &String)| Spelling {
+            pointer: other[pointer.len()..].to_owned(),
+            typed: typed.clone(),
+            has_type: with_type.contains(other),
+        };
+        let spellings = inside.map(spelling).collect();
         Ok(Found { value: Some(value.clone()), secrets: relative(sensitive, &pointer), withheld, spellings })
     }
 
@@ -276,7 +290,7 @@ impl Resolved {
         name.check_sensitive_places()?;
         match (&name.value["name"], name.spellings.first()) {
             (Value::Null | Value::Array(_) | Value::Object(_), _) => bail!("{template} is not text, so it is no name"),
-            (_, Some((_, typed))) => Ok(typed.clone()),
+            (_, Some(spelling)) => Ok(spelling.typed.clone()),
             (value, None) => Ok(text_of(value)),
         }
     }

@@ -13,7 +13,7 @@ use super::deployment::{Deployment, Inheritance};
 use super::handle::Stack;
 use super::packing::{PLAIN_BYTES, pack, unpack};
 use super::resolve::Resolved;
-use super::withholding::{Withheld, strip_schema, take_out};
+use super::withholding::{strip_schema, take_out};
 use crate::Pages;
 use crate::arm::pointer::{self, covers};
 use crate::sdk::stack_record::{Revision, StackStatus};
@@ -51,28 +51,20 @@ pub(super) struct Draft {
     pub snapshot: Snapshot,
     /// The last that succeeded.
     pub last: Option<Snapshot>,
-    /// The digest to record, and then the deployment's own, from which a secret in the file could be guessed.
-    pub digests: [String; 2],
-    /// The pointers of the values that outputs must not repeat.
-    pub secret_values: BTreeSet<String>,
+    /// The deployment's own digest. The revision has another if a secret in the file could be guessed from this.
+    own_digest: String,
 }
 
 impl Draft {
-    pub async fn new(
-        stack: &Stack,
-        deployment: &Deployment,
-        resolved: &mut Resolved,
-        last: Option<Snapshot>,
-    ) -> anyhow::Result<Self> {
-        let Withheld { mut definition, values: secret_values } =
-            resolved.withhold(stack, &deployment.definition).await?;
+    pub fn new(deployment: &Deployment, resolved: &mut Resolved, last: Option<Snapshot>) -> anyhow::Result<Self> {
+        let mut definition = resolved.public_definition.take().context("there is no definition to record")?;
         let reveals_secrets =
             definition != deployment.definition && deployment.digest == deployment.definition.digest();
         let digest = if reveals_secrets { definition.digest() } else { deployment.digest.clone() };
         strip_schema(&mut definition, &["default", "examples"], |_| true);
 
         let mut completed_values = resolved.values.values.clone();
-        let missing = take_out(&mut completed_values, &secret_values);
+        let missing = take_out(&mut completed_values, &resolved.secret_pointers);
         let mut values = deployment.values.clone();
         for secret in &missing {
             pointer::remove(&mut values, secret);
@@ -89,7 +81,7 @@ impl Draft {
         };
         let source = deployment.source.clone();
         let snapshot = Snapshot {
-            revision: Revision { source, digest: digest.clone(), description, ..Revision::default() },
+            revision: Revision { source, digest, description, ..Revision::default() },
             definition,
             components: deployment.components.iter().cloned().collect(),
             values,
@@ -99,7 +91,12 @@ impl Draft {
             api_versions: resolved.resources.iter().map(|it| (it.key.clone(), it.version.clone())).collect(),
             outputs: Value::Null,
         };
-        Ok(Self { snapshot, last, digests: [digest, deployment.digest.clone()], secret_values })
+        Ok(Self { snapshot, last, own_digest: deployment.digest.clone() })
+    }
+
+    /// Whether a stack's record with this digest has the same definition. Release 0.1.0 recorded the deployment's own.
+    pub fn has_digest(&self, digest: &str) -> bool {
+        self.snapshot.revision.digest == digest || self.own_digest == digest
     }
 
     /// Whether it has the values and components of the last revision. A stack of release 0.1.0 has none to differ from.

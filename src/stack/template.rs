@@ -3,7 +3,9 @@
 use anyhow::{Context, bail, ensure};
 use serde_json::Value;
 
+use super::spelling::Spelling;
 use crate::arm::pointer::{dotted, from_dotted, step};
+use crate::schema::assignment::FieldPath;
 
 /// Stands in a revision for a write-only field that was typed into the file.
 pub const WITHHELD: &str = "${withheld}";
@@ -23,7 +25,7 @@ pub struct Found {
     pub secrets: Vec<String>,
     /// What a revision did not record.
     pub withheld: Vec<String>,
-    pub spellings: Vec<(String, String)>,
+    pub spellings: Vec<Spelling>,
 }
 
 /// A value with its references filled in, and the JSON pointers of the parts that are special.
@@ -39,7 +41,7 @@ pub struct Rendered {
     pub withheld: Vec<String>,
     /// Those of them that cannot be read either, and are therefore left out.
     pub left_out: Vec<String>,
-    pub spellings: Vec<(String, String)>,
+    pub spellings: Vec<Spelling>,
 }
 
 /// A reference to a value, as pointers into the template and into the values.
@@ -65,7 +67,7 @@ pub fn value_uses(template: &Value) -> Vec<ValueUse> {
             Value::String(text) => {
                 let _ = interpolate(text, &mut |reference| {
                     if let Reference::Value(path) = reference {
-                        uses.push(ValueUse { place: place(), value: from_dotted(path) });
+                        uses.push(ValueUse { place: place(), value: pointer_of(path) });
                     }
                     Ok(Found::default())
                 });
@@ -76,6 +78,11 @@ pub fn value_uses(template: &Value) -> Vec<ValueUse> {
     let mut uses = Vec::new();
     collect(template, &String::new, &mut uses);
     uses
+}
+
+/// The pointer of a reference's path, which is written as for `--set`.
+pub fn pointer_of(path: &str) -> String {
+    path.parse::<FieldPath>().map_or_else(|_| from_dotted(path), |path| path.pointer())
 }
 
 /// What is between the braces, if the text is one reference and nothing else.
@@ -91,14 +98,14 @@ impl Found {
 
     /// How it reads inside a longer text; nothing if that is not known yet.
     fn text(&self) -> anyhow::Result<Option<String>> {
-        let typed = self.spellings.iter().find(|(pointer, _)| pointer.is_empty());
+        let typed = self.spellings.iter().find(|spelling| spelling.pointer.is_empty());
         match (&self.value, typed) {
             (None, _) => Ok(None),
             _ if !self.withheld.is_empty() => Ok(Some(String::new())),
             (Some(Value::Object(_) | Value::Array(_) | Value::Null), _) => {
                 bail!("it is not text, so it must stand alone")
             }
-            (Some(_), Some((_, typed))) => Ok(Some(typed.clone())),
+            (Some(_), Some(spelling)) => Ok(Some(spelling.typed.clone())),
             (Some(value), None) => Ok(Some(text_of(value))),
         }
     }
@@ -129,7 +136,7 @@ impl Rendered {
     /// Only properties are kept out of logs and the inventory.
     pub fn check_sensitive_places(&self) -> anyhow::Result<()> {
         let are_in_properties = self.sensitive.iter().all(|pointer| pointer.starts_with("/properties"));
-        ensure!(are_in_properties, "a sensitive value may stand only in properties");
+        ensure!(are_in_properties, "a sensitive value, or one for a write-only field, may stand only in properties");
         Ok(())
     }
 
@@ -140,10 +147,16 @@ impl Rendered {
         find: &mut impl FnMut(Reference) -> anyhow::Result<Found>,
     ) -> anyhow::Result<Value> {
         match template {
-            Value::Object(fields) => fields
-                .iter()
-                .map(|(name, inner)| Ok((name.clone(), self.fill(inner, step(&pointer, name), find)?)))
-                .collect(),
+            Value::Object(fields) => {
+                let mut filled = serde_json::Map::new();
+                for (name, inner) in fields {
+                    let field = step(&pointer, name);
+                    let is_reference = name.contains("${values.") || name.contains("${resources.");
+                    ensure!(!is_reference, "{}: a reference cannot stand in a field's name", dotted(&field));
+                    filled.insert(name.clone(), self.fill(inner, field, find)?);
+                }
+                Ok(filled.into())
+            }
             Value::Array(items) => items
                 .iter()
                 .enumerate()
@@ -154,7 +167,7 @@ impl Rendered {
                 let placed = |part: &String| format!("{pointer}{part}");
                 self.secrets.extend(found.secrets.iter().map(placed));
                 self.withheld.extend(found.withheld.iter().map(placed));
-                self.spellings.extend(found.spellings.iter().map(|(part, typed)| (placed(part), typed.clone())));
+                self.spellings.extend(found.spellings.iter().map(|spelling| spelling.placed_at(&pointer)));
                 if !found.secrets.is_empty() {
                     self.sensitive.push(pointer.clone());
                 }

@@ -1,6 +1,6 @@
 //! Giving a deployment its values, and checking them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
@@ -11,13 +11,13 @@ use super::spelling::{self, Spellings, respell};
 use super::{diff, template};
 use crate::arm::is_within;
 use crate::arm::message::INVALID;
-use crate::arm::pointer::{self, covers, dotted, touches};
+use crate::arm::pointer::{covers, dotted, touches};
 use crate::schema::Schema;
 use crate::schema::assignment::{FieldPath, Step, interpret};
 use crate::schema::fields::FieldRules;
 use crate::schema::shape::Shape;
+use crate::sdk::files;
 use crate::sdk::resource::Properties;
-use crate::sdk::{crypto, files};
 
 /// A deployment's values with their defaults, which fit the schema.
 #[derive(Default)]
@@ -28,6 +28,8 @@ pub(super) struct CheckedValues {
     /// The pointers of the values that a revision did not record, and that were not given again.
     pub withheld: Vec<String>,
     pub spellings: Spellings,
+    /// The pointers of those spellings to which the schema gives a type.
+    pub with_type: BTreeSet<String>,
 }
 
 /// Unlike in a merge patch, `null` is a value.
@@ -81,7 +83,8 @@ impl Deployment {
 
         self.spellings.retain(|other, _| !is_within(other, &pointer));
         let could_be_either = matches!(serde_json::from_str(text), Ok(Value::Number(_) | Value::Bool(_)));
-        if could_be_either && shape.types().is_empty() {
+        let has_other_spelling = template::text_of(&value) != text;
+        if could_be_either && (shape.types().is_empty() || has_other_spelling) {
             self.spellings.insert(pointer, text.to_owned());
         }
         Ok(())
@@ -120,8 +123,12 @@ impl Deployment {
             .map_err(|error| anyhow!(error.detail.message.replacen(&format!("{INVALID}schema"), "valuesSchema", 1)))?;
         let mut values = self.given_over_inherited();
         overlay(&mut values, &self.sensitive_values);
+        let mut with_type = BTreeSet::new();
         for (pointer, typed) in &self.spellings {
             respell(&mut values, pointer, typed, schema.field_rules().0);
+            if !Shape::of(schema.field_rules().0).at_pointer(&values, pointer).types().is_empty() {
+                with_type.insert(pointer.clone());
+            }
         }
         let withheld = self.still_withheld(&values)?;
         schema.field_rules().apply_defaults(&mut values)?;
@@ -135,7 +142,7 @@ impl Deployment {
         if self.inheritance.is_whole {
             sensitive.extend(self.inheritance.withheld.iter().cloned());
         }
-        Ok(CheckedValues { values, sensitive, withheld, spellings: self.spellings.clone() })
+        Ok(CheckedValues { values, sensitive, withheld, spellings: self.spellings.clone(), with_type })
     }
 
     /// A revision's own definition can leave such fields as they are. Another might put a default in their place.
@@ -149,44 +156,5 @@ impl Deployment {
         let needed: Vec<_> = withheld.iter().filter(|at| touches(&used, at)).map(|at| dotted(at)).collect();
         ensure!(needed.is_empty(), "secrets are not recorded, so give these values again: {}", needed.join(", "));
         Ok(Vec::new())
-    }
-
-    /// The values that may be written down.
-    pub fn public_values(&self) -> anyhow::Result<Value> {
-        let mut values = self.values.clone();
-        for secret in self.checked_values()?.sensitive {
-            pointer::remove(&mut values, &secret);
-        }
-        Ok(values)
-    }
-
-    /// The spellings of those.
-    pub fn public_spellings(&self) -> anyhow::Result<BTreeMap<String, String>> {
-        let CheckedValues { sensitive, mut spellings, .. } = self.checked_values()?;
-        spellings.retain(|pointer, _| !covers(&sensitive, pointer));
-        Ok(spellings)
-    }
-
-    /// By pointer, the sensitive values that were given, rather than left to their defaults.
-    fn given_secrets(&self) -> anyhow::Result<BTreeMap<String, Value>> {
-        let CheckedValues { values, sensitive, spellings, .. } = self.checked_values()?;
-        let mut secrets = BTreeMap::new();
-        for secret in sensitive.into_iter().filter(|secret| self.is_given(secret)) {
-            let typed = spellings.get(&secret).map(|typed| json!(typed));
-            let value = typed.or_else(|| values.pointer(&secret).cloned()).unwrap_or_default();
-            secrets.insert(secret, value);
-        }
-        Ok(secrets)
-    }
-
-    /// Which sensitive values were given, rather than left to their defaults.
-    pub fn sensitive_paths(&self) -> anyhow::Result<BTreeSet<String>> {
-        Ok(self.given_secrets()?.keys().map(|pointer| dotted(pointer)).collect())
-    }
-
-    /// A salted, slow hash of those values, if there are any. `like` is an earlier one, whose salt is used again.
-    pub fn seal(&self, like: Option<&str>) -> anyhow::Result<Option<String>> {
-        let secrets = self.given_secrets()?;
-        Ok(if secrets.is_empty() { None } else { Some(crypto::seal(&json!(secrets).to_string(), like)) })
     }
 }

@@ -1,4 +1,4 @@
-//! What a revision must not hold: sensitive values, and whatever else is meant for a write-only field.
+//! What a revision or a saved plan must not hold: sensitive values, and whatever else is meant for a write-only field.
 
 use std::collections::BTreeSet;
 
@@ -8,14 +8,41 @@ use super::definition::{Declared, Definition};
 use super::handle::Stack;
 use super::resolve::{Resolved, resource_id, template_of};
 use super::template::{Found, Reference, Rendered, WITHHELD, sole_reference, value_uses};
-use crate::arm::pointer::{self, covers, relative, step};
+use crate::arm::pointer::{self, covers, relative, step, touches};
 use crate::schema::each_subschema;
 use crate::schema::fields::is_secret;
 
-/// A definition without its secrets, and the pointers of the values that are secret.
-pub struct Withheld {
-    pub definition: Definition,
-    pub values: BTreeSet<String>,
+/// The pointers of values, by where the resources put them.
+#[derive(Default)]
+struct Destinations {
+    /// Into a field that is not write-only, a tag or a name.
+    shown: BTreeSet<String>,
+    /// Into a field that is write-only, or whose type is unknown.
+    hidden: BTreeSet<String>,
+    /// Those hidden ones that are all of a write-only field, and not just a part of its text, such as a host in a URL.
+    whole: BTreeSet<String>,
+}
+
+impl Destinations {
+    fn add(&mut self, template: &Value, write_only: &[String], is_type_known: bool) {
+        for used in value_uses(template) {
+            let parts = relative(write_only, &used.place);
+            if parts.is_empty() {
+                self.shown.insert(used.value.clone());
+            }
+            let is_alone = template.pointer(&used.place).is_some_and(is_reference);
+            for value in parts.iter().map(|part| format!("{}{part}", used.value)) {
+                if is_alone && is_type_known {
+                    self.whole.insert(value.clone());
+                }
+                self.hidden.insert(value);
+            }
+        }
+    }
+}
+
+fn is_reference(template: &Value) -> bool {
+    template.as_str().and_then(sole_reference).is_some()
 }
 
 /// Takes keywords out of those parts of the values' schema that `applies` picks.
@@ -55,52 +82,55 @@ pub fn take_out(values: &mut Value, secrets: &BTreeSet<String>) -> Vec<String> {
 }
 
 impl Resolved {
-    pub async fn withhold(&mut self, stack: &Stack, definition: &Definition) -> anyhow::Result<Withheld> {
+    /// Finds the values that are secret, and returns the definition without the secrets that were typed into it.
+    pub async fn withhold(&mut self, stack: &Stack, definition: &Definition) -> anyhow::Result<Definition> {
         let mut definition = definition.clone();
-        let mut for_secrets = BTreeSet::new();
-        let mut shown = BTreeSet::new();
+        let mut destinations = Destinations::default();
         for declared in definition.declared_mut() {
             let mut template = template_of(declared);
             template["name"] = json!(declared.name);
-            let write_only = self.write_only_in(stack, declared, &template).await;
-            for used in value_uses(&template) {
-                let parts = relative(&write_only, &used.place);
-                if parts.is_empty() {
-                    shown.insert(used.value.clone());
-                }
-                for_secrets.extend(parts.iter().map(|part| format!("{}{part}", used.value)));
-            }
+            let known = self.write_only_in(stack, declared, &template).await;
+            let is_type_known = known.is_some();
+            let any_property = || declared.properties.keys().map(|name| step("/properties", name)).collect();
+            let write_only = known.unwrap_or_else(any_property);
+            destinations.add(&template, &write_only, is_type_known);
             for field in &write_only {
-                let typed =
-                    template.pointer_mut(field).filter(|typed| typed.as_str().and_then(sole_reference).is_none());
-                if let Some(typed) = typed {
+                if let Some(typed) = template.pointer_mut(field).filter(|typed| !is_reference(typed)) {
                     *typed = WITHHELD.into();
                 }
             }
             declared.properties = serde_json::from_value(template["properties"].take())?;
+            declared.spellings.retain(|pointer, _| !covers(&write_only, pointer));
         }
         strip_schema(&mut definition, &["default", "examples", "const", "enum"], is_secret);
-
-        // A value that also stands where everyone sees it is no secret.
-        for_secrets.retain(|value| !covers(&shown, value) && self.values.values.pointer(value).is_some());
-        for_secrets.extend(self.values.sensitive.iter().cloned());
-        Ok(Withheld { definition, values: for_secrets })
+        self.mark_secret_values(destinations);
+        Ok(definition)
     }
 
-    /// The resource may be of a component that was not asked for. If its type is unknown, any property may be secret.
-    async fn write_only_in(&mut self, stack: &Stack, declared: &Declared, template: &Value) -> Vec<String> {
+    fn mark_secret_values(&mut self, Destinations { shown, hidden, whole }: Destinations) {
+        for value in hidden {
+            if self.values.values.pointer(&value).is_none() {
+                continue;
+            }
+            if whole.contains(&value) && touches(&shown, &value) {
+                // As a sensitive value, it reaches those other places only if that is allowed.
+                self.values.sensitive.push(value);
+            } else if !covers(&shown, &value) {
+                self.secret_pointers.insert(value);
+            }
+        }
+        self.secret_pointers.extend(self.values.sensitive.iter().cloned());
+    }
+
+    /// Nothing if that cannot be told. The resource may be of a component that was not asked for.
+    async fn write_only_in(&mut self, stack: &Stack, declared: &Declared, template: &Value) -> Option<Vec<String>> {
         let any_name = vec!["x"; declared.resource_type.matches('/').count()].join("/");
-        let rules = match resource_id(&stack.group, &declared.resource_type, &any_name) {
-            Ok(id) => self.rules(stack, &id, "").await.ok(),
-            Err(_) => None,
-        };
+        let id = resource_id(&stack.group, &declared.resource_type, &any_name).ok()?;
+        let rules = self.rules(stack, &id, "").await.ok()?;
         let body = Rendered::of(template, &mut |reference| match reference {
             Reference::Value(path) => Ok(self.value(path).unwrap_or_default()),
             Reference::Resource { .. } => Ok(Found::default()),
         });
-        match (rules, body) {
-            (Some(rules), Ok(body)) => rules.write_only(&body.value),
-            _ => declared.properties.keys().map(|name| step("/properties", name)).collect(),
-        }
+        Some(rules.write_only(&body.ok()?.value))
     }
 }

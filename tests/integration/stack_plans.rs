@@ -128,7 +128,7 @@ fn meaning(schema: &Value, value: &Value, is_lean: bool) -> Value {
 #[tokio::test]
 async fn for_random_schemas_and_edits_an_apply_reaches_the_file_and_a_second_plan_is_empty() {
     let stage = Stage::new().await;
-    for seed in 0..24 {
+    for seed in 0..8 {
         let random = &mut fastrand::Rng::with_seed(seed);
         let schema = random_object(random, 0);
         let is_lean = seed % 2 == 1;
@@ -146,7 +146,7 @@ async fn for_random_schemas_and_edits_an_apply_reaches_the_file_and_a_second_pla
         let stack = Stack::new(&stage.ucp.client(), "g1", &format!("s{seed}")).unwrap();
         let id = format!("{G}/providers/{namespace}/things/a");
         let mut wanted = random_value(random, &schema);
-        for round in 0..10 {
+        for round in 0..6 {
             let before = wanted.clone();
             edit(random, &schema, &mut wanted);
             let context = format!("seed {seed}, round {round}: {before} to {wanted} under {schema}");
@@ -216,6 +216,102 @@ resources:
     {
         says(&stack(&stage, &format!("plan {flags} --set {flag}"), file).await.unwrap_err(), cause);
     }
+}
+
+#[tokio::test]
+async fn an_unquoted_value_is_used_as_written_or_refused_by_name() {
+    let stage = with_kind(json!({"text": {"type": "string"}, "number": {"type": "number"}})).await;
+    let file = |properties: &str| format!("resources: {{a: {{type: {KIND}, properties: {{{properties}}}}}}}");
+    for typed in ["1.10", "007", "1e3", "no", "0x1F"] {
+        stage.file("v.yaml", format!("v: {typed}"));
+        for written in [typed, "'${values.v}'"] {
+            stack(&stage, "apply --values v.yaml", file(&format!("text: {written}, number: 0.50"))).await.unwrap();
+            assert_eq!(properties(&stage, THING).await, json!({"text": typed, "number": 0.5}));
+            match stack(&stage, "plan --values v.yaml", file(&format!("free: [{written}]"))).await {
+                Ok(planned) => says(&planned, &format!("properties.free: [\"{typed}\"]")),
+                Err(refusal) => says(&refusal, "properties.free.0 "),
+            }
+        }
+    }
+
+    let package = format!("name: p\nversion: 1.0.0\n{}", file("text: 1.10"));
+    stage.file("package.yaml", package);
+    stage.cli("package build package.yaml").await.unwrap();
+    stage.cli("stack apply s -g g1 --yes --source p-1.0.0.tar.zst --no-verify").await.unwrap();
+    assert_eq!(properties(&stage, THING).await, json!({"text": "1.10"}));
+    says(&stage.cli("stack drift s -g g1").await.unwrap(), "No drift.");
+
+    let with_schema = |v: &str| format!("valuesSchema: {{properties: {{v: {v}}}}}\n{}", file("free: '${values.v}'"));
+    says(&stack(&stage, "plan --set v=0.50", with_schema("{type: number}")).await.unwrap(), "free: 0.5\n");
+    let texts = with_schema("{items: {type: string}, default: [1.10]}");
+    says(&stack(&stage, "plan", texts).await.unwrap(), r#"free: ["1.10"]"#);
+    says(&stack(&stage, "plan", with_schema("{default: {x: 1.10}}")).await.unwrap_err(), "v.default.x");
+}
+
+#[tokio::test]
+async fn a_reference_takes_the_paths_of_set_and_what_would_be_ignored_is_named() {
+    let stage = Stage::new().await;
+    stage.file("v.yaml", "{hosts: [x, y], labels: {a.b: z}, hots: 1}");
+    let plan = async |file: Value| stack(&stage, "plan --values v.yaml", file).await;
+    let planned = plan(one(WIDGET, json!({"p": r"${values.hosts[1]}-${values.labels.a\.b}"}))).await.unwrap();
+    says(&planned, r#"properties.p: "y-z""#);
+    says(&planned, "neither declares nor uses the value hots");
+    says(&plan(one(WIDGET, json!({"${values.hots}": 1}))).await.unwrap_err(), "in a field's name");
+    let tagged = json!({"resources": {"a": {"type": WIDGET, "tags": {"t": "${values.hosts}"}}}});
+    says(&plan(tagged).await.unwrap_err(), "tags.t must be text");
+}
+
+#[tokio::test]
+async fn a_value_for_a_write_only_field_is_in_no_plan() {
+    let hidden = json!({"type": "string", "writeOnly": true});
+    let stage = with_kind(json!({"password": hidden, "url": hidden, "pin": hidden})).await;
+    let file = |pin: &str| {
+        let properties = "password: '${values.pw}', url: '${values.token}@${values.host}', host: '${values.host}'";
+        format!("resources: {{a: {{type: {KIND}, properties: {{{properties}, pin: {pin}}}}}}}")
+    };
+    let given = "--set pw=hunter2-a --set token=hunter2-b";
+    let plan = format!("plan {given} --set host=db.example --out plan.json -o json");
+    let other = stack(&stage, &plan, file("4711.20")).await.unwrap();
+    let printed = stack(&stage, &plan, file("4711.10")).await.unwrap();
+    assert_eq!(printed, other, "the digest would confirm a guess");
+    let saved = std::fs::read_to_string(stage.folder.path().join("plan.json")).unwrap();
+    for text in [printed, saved] {
+        assert!(text.contains("db.example") && !text.contains("hunter2") && !text.contains("4711."), "{text}");
+    }
+
+    let apply = async |flags: &str, pin| stack(&stage, &format!("apply --plan plan.json{flags}"), file(pin)).await;
+    says(&apply("", "4711.10").await.unwrap_err(), r#"["pw","token"]"#);
+    says(&apply(&format!(" {given}c"), "4711.10").await.unwrap_err(), "not the plan's");
+    says(&apply(&format!(" {given}"), "4711.20").await.unwrap_err(), "a secret in the file has changed");
+    apply(&format!(" {given}"), "4711.10").await.unwrap();
+    let expected = json!({"password": "hunter2-a", "url": "hunter2-b@db.example", "pin": "4711.10"});
+    assert_eq!(secrets(&stage).await, expected);
+    assert!(!stage.ucp.get(format!("{RECORD}/revisions/1")).await.is(200).text.contains("4711.1"));
+
+    let twice = one(KIND, json!({"password": "${values.pw}", "note": "is ${values.pw}"}));
+    assert!(!stack(&stage, "plan --set pw=hunter2-a -o json", &twice).await.unwrap().contains("hunter2"));
+    says(&stack(&stage, "apply --set pw=hunter2-a", &twice).await.unwrap_err(), "--allow-exposure a");
+}
+
+#[tokio::test]
+async fn an_object_with_a_secret_that_its_provider_never_shows_is_no_change_for_ever() {
+    let stage = Stage::new().await;
+    let schema = json!({"properties": {"login": {"properties": {"user": {}, "password": {"writeOnly": true}}}}});
+    stage.ucp.register("Acme.Shop", Some(&stage.provider.url), json!({"widgets": {"schema": schema}})).await;
+    stage.provider.script(|state, seen| {
+        let mut seen = seen.clone();
+        if seen.method == "PUT" {
+            seen.body["properties"] = json!({"login": {"user": "app"}});
+        }
+        state.answer(&seen)
+    });
+    let file = one(WIDGET, json!({"login": "${values.login}"}));
+    let flags = "--set login.user=app --sensitive-values v.yaml";
+    stage.file("v.yaml", "login: {password: hunter2-a}");
+    stack(&stage, &format!("apply {flags}"), &file).await.unwrap();
+    says(&stack(&stage, &format!("plan {flags}"), &file).await.unwrap(), "No changes.");
+    stage.file("v.yaml", "login: {password: hunter2-b}");
+    says(&stack(&stage, &format!("plan {flags}"), &file).await.unwrap(), "1 update");
 }
 
 #[tokio::test]

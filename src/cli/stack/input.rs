@@ -8,7 +8,7 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use ucp::ResourceId;
-use ucp::stack::{Definition, Deployment, Package, Plan, Stack, Timeouts};
+use ucp::stack::{Definition, Deployment, Inputs, Package, Plan, Stack, Timeouts};
 
 use crate::cli::arguments::pair;
 use crate::cli::package::Trust;
@@ -70,9 +70,9 @@ pub struct SavedPlan {
     pub values: Value,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub spellings: BTreeMap<String, String>,
-    /// The names of those that must be given again.
+    /// The paths of the values that must be given again: the sensitive ones, and those for write-only fields.
     pub sensitive_values: BTreeSet<String>,
-    /// A salted, slow hash of those.
+    /// A salted, slow hash of those, and of the secrets that were typed into the definition.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seal: Option<String>,
     pub retain: Vec<String>,
@@ -86,7 +86,7 @@ pub struct SavedPlan {
 }
 
 impl Input {
-    /// With a saved plan, all but the sensitive values come from that.
+    /// With a saved plan, all but the secret values come from that.
     pub async fn load(&self, stack: &Stack, saved: Option<&SavedPlan>) -> anyhow::Result<Deployment> {
         let mut deployment = match saved {
             Some(saved) => self.reopen(stack, saved).await?,
@@ -95,7 +95,7 @@ impl Input {
         deployment.components.extend(self.components.iter().cloned());
         self.choices.add_to(&mut deployment)?;
         if let Some(saved) = saved {
-            saved.check_inputs(&deployment)?;
+            saved.check_secrets_are_given(&deployment)?;
         }
         Ok(deployment)
     }
@@ -159,47 +159,72 @@ impl Choices {
 
 impl SavedPlan {
     /// It has no seal yet, since that is only for the file.
-    pub fn new(stack: &Stack, deployment: &Deployment, plan: &Plan, is_package: bool) -> anyhow::Result<Self> {
-        Ok(Self {
+    pub fn new(stack: &Stack, deployment: &Deployment, plan: &Plan, is_package: bool) -> Self {
+        let inputs = plan.inputs(deployment);
+        Self {
             stack: stack.id().clone(),
             generation: plan.before.generation,
             source: deployment.source.clone(),
             is_package,
             revision: deployment.repeated_revision(),
-            digest: deployment.digest.clone(),
+            sensitive_values: inputs.secret_paths(),
+            digest: inputs.digest,
             components: deployment.components.clone(),
-            values: deployment.public_values()?,
-            spellings: deployment.public_spellings()?,
-            sensitive_values: deployment.sensitive_paths()?,
+            values: inputs.values,
+            spellings: inputs.spellings,
             seal: None,
             retain: deployment.retain.clone(),
             allow_exposure: deployment.allow_exposure.clone(),
             api_versions: plan.api_versions(),
             steps: json!(plan.steps),
             notes: [plan.notes(), plan.obstacles()].concat(),
-        })
+        }
     }
 
-    /// Checks that a deployment has the definition and the values that the plan was made with.
-    fn check_inputs(&self, deployment: &Deployment) -> anyhow::Result<()> {
-        ensure!(deployment.digest == self.digest, "{} has changed since the plan was made; plan again", self.source);
-        ensure!(
-            deployment.sensitive_paths()? == self.sensitive_values,
-            "give the sensitive values that the plan was made with, and no others: {}",
-            json!(self.sensitive_values)
-        );
-        // Plans of release 0.1.0 name no API versions, and have no seal.
-        let needs_seal = !self.api_versions.is_empty() && !self.sensitive_values.is_empty();
-        ensure!(!needs_seal || self.seal.is_some(), "a plan with sensitive values must be saved with --out");
-        let has_same_secrets = self.seal.is_none() || deployment.seal(self.seal.as_deref())? == self.seal;
-        ensure!(has_same_secrets, "these sensitive values are not the plan's; plan again");
-        ensure!(deployment.public_values()? == self.values, "these values are not the plan's; plan again");
+    /// Those of release 0.1.0 name no API versions, and have no seal.
+    fn is_of_first_release(&self) -> bool {
+        self.api_versions.is_empty() && self.seal.is_none()
+    }
+
+    fn ask_for_secrets(&self) -> String {
+        format!("give the secret values that the plan was made with, and no others: {}", json!(self.sensitive_values))
+    }
+
+    fn check_secrets_are_given(&self, deployment: &Deployment) -> anyhow::Result<()> {
+        ensure!(self.sensitive_values.iter().all(|path| deployment.has_value(path)), self.ask_for_secrets());
         Ok(())
     }
 
-    /// Checks that a new plan is this one. Those of release 0.1.0 name no API versions.
-    pub fn check_steps(&self, plan: &Plan) -> anyhow::Result<()> {
-        let keeps_versions = self.api_versions.is_empty() || self.api_versions == plan.api_versions();
+    /// Checks that a new plan is this one, and was made from the same definition and values.
+    pub fn check(&self, deployment: &Deployment, plan: &Plan) -> anyhow::Result<()> {
+        if self.is_of_first_release() {
+            self.check_inputs(&deployment.inputs_of_first_release()?)?;
+        } else {
+            let inputs = plan.inputs(deployment);
+            self.check_inputs(&inputs)?;
+            self.check_seal(&inputs)?;
+        }
+        self.check_steps(plan)
+    }
+
+    fn check_inputs(&self, inputs: &Inputs) -> anyhow::Result<()> {
+        ensure!(inputs.digest == self.digest, "{} has changed since the plan was made; plan again", self.source);
+        ensure!(inputs.secret_paths() == self.sensitive_values, self.ask_for_secrets());
+        ensure!(inputs.values == self.values, "these values are not the plan's; plan again");
+        Ok(())
+    }
+
+    fn check_seal(&self, inputs: &Inputs) -> anyhow::Result<()> {
+        ensure!(self.seal.is_some() || !inputs.has_secrets(), "a plan with secrets must be saved with --out");
+        ensure!(
+            inputs.seal(self.seal.as_deref()) == self.seal,
+            "these sensitive values are not the plan's, or a secret in the file has changed; plan again"
+        );
+        Ok(())
+    }
+
+    fn check_steps(&self, plan: &Plan) -> anyhow::Result<()> {
+        let keeps_versions = self.is_of_first_release() || self.api_versions == plan.api_versions();
         let is_same = self.generation == plan.before.generation
             && shows_the_same(&self.steps, &json!(plan.steps))
             && keeps_versions;
