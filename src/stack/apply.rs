@@ -1,27 +1,26 @@
 //! Carrying out a plan: record the members, write in the order of dependencies, then delete in the reverse.
 
-use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use super::phases::PHASES;
 use super::plan::{Action, Known, Plan, Step, creation_time};
 use super::record::{Holder, RENEW_EVERY, TRUSTED_FOR};
 use super::request::{Request, with_nulls};
 use super::resolve::Wanted;
-use super::rules::{Keeper, is_authorization, is_guard, is_record};
+use super::rules::{Keeper, is_record};
 use super::secrets::listed;
-use super::template::{Found, Reference, Rendered, pointer_of, text_of};
+use super::template::Rendered;
 use super::timeouts::limited;
 use super::{diff, graph};
-use crate::arm::pointer::{dotted, relative};
+use crate::arm::pointer::dotted;
 use crate::arm::{ResourceId, is_terminal};
 use crate::sdk::client::{Client, Operation, WriteOptions};
-use crate::sdk::redaction::HIDDEN;
 use crate::sdk::stack_record::{Member, StackStatus};
 
 const WAIT_STEP: Duration = Duration::from_millis(250);
@@ -34,29 +33,6 @@ pub enum Report<'a> {
     /// It is done.
     Ended(&'a Step),
 }
-
-/// When a step is made. Locks, and rules such as policies and quotas, go before or after what they could refuse.
-#[derive(Clone, Copy, PartialEq)]
-enum Phase {
-    UrgentLocks,
-    UrgentRules,
-    Writes,
-    LeavingLocks,
-    Deletions,
-    Rules,
-    Locks,
-}
-
-/// Each phase in order, with what its failure means.
-const PHASES: [(Phase, &str); 7] = [
-    (Phase::UrgentLocks, "these failed, so no resource was changed"),
-    (Phase::UrgentRules, "these failed, so no resource was changed"),
-    (Phase::Writes, "these failed, so what depends on them was not written, and nothing was deleted"),
-    (Phase::LeavingLocks, "these were not deleted, and are still members"),
-    (Phase::Deletions, "these were not deleted, and are still members"),
-    (Phase::Rules, "these failed, so no lock was written"),
-    (Phase::Locks, "these failed, and all else was applied"),
-];
 
 /// One run of a plan, from taking the stack's lock to its last write.
 struct Applying<'a, R> {
@@ -101,33 +77,6 @@ impl Plan {
             }
         }
         self.ensure_none_failed("nothing was changed, since this was not confirmed", unconfirmed)
-    }
-
-    fn outputs(&self) -> anyhow::Result<Value> {
-        let redaction = self.redaction();
-        let mut find = |reference: Reference| {
-            // A resource may give back, in any field, a sensitive value that it was sent.
-            let mut found = self.find(reference)?;
-            if let Reference::Value(path) = reference {
-                found.secrets = relative(&self.resolved.secret_pointers, &pointer_of(path));
-            }
-            Ok(Found { value: found.value.map(|value| redaction.value(&value)), ..found })
-        };
-        let mut outputs = Rendered::of(&self.resolved.outputs, &mut find)?;
-        for spelling in outputs.spellings.iter().filter(|spelling| !spelling.has_type) {
-            if let Some(value) = outputs.value.pointer_mut(&spelling.pointer)
-                && !value.is_string()
-                && text_of(value) != spelling.typed
-            {
-                *value = json!(spelling.typed);
-            }
-        }
-        for pointer in &outputs.sensitive {
-            if let Some(value) = outputs.value.pointer_mut(pointer) {
-                *value = json!(HIDDEN);
-            }
-        }
-        Ok(outputs.value)
     }
 
     async fn change(&self, report: impl Fn(Report)) -> anyhow::Result<()> {
@@ -220,51 +169,6 @@ impl Plan {
         }
         member
     }
-
-    /// For each step, the indexes of those that come before it in its phase.
-    fn order(&self) -> Vec<Vec<usize>> {
-        let mut order = self.resolved.dependencies();
-        let first_leaving = order.len();
-        for earlier in dependants(&self.leaving) {
-            order.push(earlier.into_iter().map(|index| first_leaving + index).collect());
-        }
-        order
-    }
-
-    fn phases(&self) -> Vec<Phase> {
-        let needed: HashSet<_> = self.resolved.dependencies().into_iter().flatten().collect();
-        let phase = |(index, step): (usize, &Step)| {
-            let is_urgent = self.urgent.contains(&index);
-            let is_leaving = index >= self.resolved.resources.len();
-            let can_wait = is_guard(&step.id) && !needed.contains(&index);
-            match is_authorization(&step.id, "locks") {
-                true if is_urgent => Phase::UrgentLocks,
-                false if is_urgent => Phase::UrgentRules,
-                true if is_leaving => Phase::LeavingLocks,
-                false if is_leaving => Phase::Deletions,
-                true if can_wait => Phase::Locks,
-                false if can_wait => Phase::Rules,
-                _ => Phase::Writes,
-            }
-        };
-        self.steps.iter().enumerate().map(phase).collect()
-    }
-}
-
-/// For each member, the indexes of those that depend on it, and so are deleted before it.
-fn dependants(leaving: &[Member]) -> Vec<Vec<usize>> {
-    let indexes: HashMap<_, _> = leaving.iter().enumerate().map(|(index, member)| (&member.key, index)).collect();
-    let mut dependants = vec![Vec::new(); leaving.len()];
-    for (index, member) in leaving.iter().enumerate() {
-        for key in &member.depends_on {
-            if let Some(&needed) = indexes.get(key) {
-                dependants[needed].push(index);
-            }
-        }
-    }
-    // Members from different versions of the file may depend on each other in a circle.
-    let has_cycle = graph::order(&dependants).is_err();
-    if has_cycle { vec![Vec::new(); leaving.len()] } else { dependants }
 }
 
 fn provisioning_state(resource: &Value) -> Option<&str> {
