@@ -73,7 +73,7 @@ impl Deployment {
         let selection = self.selected()?;
         let indexes = selection.resources.keys().enumerate().map(|(index, key)| (key.to_string(), index)).collect();
         let mut resolved = Resolved { values, indexes, outputs: selection.outputs.into(), ..Resolved::default() };
-        resolved.public_definition = Some(resolved.withhold(stack, &self.definition).await?);
+        resolved.public_definition = Some(resolved.withhold(stack, self).await?);
         resolved.redaction = Redaction::of(&resolved.secret_values());
 
         let written_with: HashMap<_, _> = members.iter().map(|member| (&member.id, &member.api_version)).collect();
@@ -137,6 +137,8 @@ fn check_fields(key: &str, declared: &Declared, rules: &Rules) -> anyhow::Result
     ensure!(is_record || declared.scope.is_none(), "only a lock or a role takes a scope");
     let is_global = declared.location.as_deref().is_none_or(|location| location == "global");
     ensure!(!is_record || is_global, "this type has no location");
+    let spells_properties = declared.spellings.keys().all(|pointer| pointer.starts_with("/properties/"));
+    ensure!(spells_properties, "spellings is for `ucp package build` to write; take it out");
     let sets_status = rules.has_reported_status() && declared.properties.contains_key("status");
     ensure!(!sets_status, "properties.status is for the type's operator to write; take it out");
     Ok(())

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::definition::{Declared, Definition};
+use super::deployment::Deployment;
 use super::handle::Stack;
 use super::resolve::{Resolved, resource_id, template_of};
 use super::template::{Found, Reference, Rendered, WITHHELD, sole_reference, value_uses};
@@ -83,8 +84,8 @@ pub fn take_out(values: &mut Value, secrets: &BTreeSet<String>) -> Vec<String> {
 
 impl Resolved {
     /// Finds the values that are secret, and returns the definition without the secrets that were typed into it.
-    pub async fn withhold(&mut self, stack: &Stack, definition: &Definition) -> anyhow::Result<Definition> {
-        let mut definition = definition.clone();
+    pub async fn withhold(&mut self, stack: &Stack, deployment: &Deployment) -> anyhow::Result<Definition> {
+        let mut definition = deployment.definition.clone();
         let mut destinations = Destinations::default();
         for declared in definition.declared_mut() {
             let mut template = template_of(declared);
@@ -104,6 +105,11 @@ impl Resolved {
         }
         strip_schema(&mut definition, &["default", "examples", "const", "enum"], is_secret);
         self.mark_secret_values(destinations);
+        // Such a default need not be marked, and may be a part of another.
+        let has_secret_default = self.secret_pointers.iter().any(|secret| !deployment.is_given(secret));
+        if has_secret_default {
+            strip_schema(&mut definition, &["default"], |_| true);
+        }
         Ok(definition)
     }
 

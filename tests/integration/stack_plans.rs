@@ -259,6 +259,8 @@ async fn a_reference_takes_the_paths_of_set_and_what_would_be_ignored_is_named()
     says(&plan(one(WIDGET, json!({"${values.hots}": 1}))).await.unwrap_err(), "in a field's name");
     let tagged = json!({"resources": {"a": {"type": WIDGET, "tags": {"t": "${values.hosts}"}}}});
     says(&plan(tagged).await.unwrap_err(), "tags.t must be text");
+    let spelled = json!({"resources": {"a": {"type": WIDGET, "spellings": {"": "x"}}}});
+    says(&plan(spelled).await.unwrap_err(), "spellings");
 }
 
 #[tokio::test]
@@ -287,6 +289,12 @@ async fn a_value_for_a_write_only_field_is_in_no_plan() {
     let expected = json!({"password": "hunter2-a", "url": "hunter2-b@db.example", "pin": "4711.10"});
     assert_eq!(secrets(&stage).await, expected);
     assert!(!stage.ucp.get(format!("{RECORD}/revisions/1")).await.is(200).text.contains("4711.1"));
+
+    let mut preset = one(KIND, json!({"password": "${values.pw}"}));
+    preset["valuesSchema"] = json!({"properties": {"pw": {"default": "hunter2-c"}}});
+    let printed = stack(&stage, "plan -o json", &preset).await.unwrap();
+    preset["valuesSchema"]["properties"]["pw"]["default"] = json!("hunter2-d");
+    assert_eq!(stack(&stage, "plan -o json", &preset).await.unwrap(), printed, "the digest would confirm a guess");
 
     let twice = one(KIND, json!({"password": "${values.pw}", "note": "is ${values.pw}"}));
     assert!(!stack(&stage, "plan --set pw=hunter2-a -o json", &twice).await.unwrap().contains("hunter2"));
