@@ -27,6 +27,7 @@ mod server_choice;
 mod signals;
 mod stack;
 mod subscription;
+mod target;
 mod webhook;
 
 use std::io::{self, Write};

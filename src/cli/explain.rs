@@ -5,7 +5,7 @@ use ucp::Explanation;
 
 use super::arguments::split_optional;
 use super::context::Context;
-use super::output::{Table, line};
+use super::output::{Table, abridged, line};
 
 /// A table's cell shows the start of what explaining that field shows whole.
 const CELL_WIDTH: usize = 70;
@@ -66,8 +66,5 @@ fn print(Explanation { description, rules, fields, .. }: &Explanation) -> anyhow
 
 fn start_of(text: &str) -> String {
     let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    match text.char_indices().nth(CELL_WIDTH) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text,
-    }
+    abridged(text, CELL_WIDTH)
 }

@@ -62,6 +62,14 @@ pub fn text(value: &Value) -> String {
     }
 }
 
+/// A text of at most this many characters, and an ellipsis if more were cut off.
+pub fn abridged(text: String, characters: usize) -> String {
+    match text.char_indices().nth(characters) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text,
+    }
+}
+
 /// One word for a POSIX shell.
 pub fn quoted(word: &str) -> String {
     let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c));

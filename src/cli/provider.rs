@@ -1,24 +1,25 @@
 //! `ucp provider`.
 
+mod check;
 mod plan;
+mod sweep;
 mod versions;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 use ucp::{
-    ApiVersion, CheckOptions, Client, ErrorDetail, Finding, Health, InstanceHealth, LocationSummary, Manifest,
-    ProviderSummary, ServedBy, SyncOptions, Tags, TerraformProvider,
+    ApiVersion, Client, ErrorDetail, Health, InstanceHealth, LocationSummary, Manifest, ProviderSummary, ServedBy,
+    TerraformProvider,
 };
 
-use super::arguments::{object, split_optional, version_or_default};
+use super::arguments::split_optional;
 use super::confirm::Consent;
 use super::context::Context;
 use super::log::Log;
-use super::output::{Format, Table, ago, follow, line, note, text};
-use super::scope::{group_id, group_or_default};
+use super::output::{Format, Table, ago, line, note};
 use super::signals::stop_signal;
 
 #[derive(clap::Subcommand)]
@@ -55,7 +56,7 @@ pub enum Command {
         yes: bool,
     },
     /// Sweep a provider now: adopt what it has, and drop what it has not
-    Sync(Sweep),
+    Sync(sweep::Sweep),
     /// Serve Terraform modules as resource types, until stopped
     Terraform {
         /// The provider's config file
@@ -65,7 +66,7 @@ pub enum Command {
         log: Box<Log>,
     },
     /// Take a scratch resource through its life, and name each rule of the contract that the provider breaks
-    Check(Check),
+    Check(check::Check),
 }
 
 pub fn read_token(path: &Path) -> anyhow::Result<String> {
@@ -253,100 +254,6 @@ impl Register {
     }
 }
 
-#[derive(clap::Args)]
-pub struct Sweep {
-    namespace: String,
-    /// Also adopt resources whose group does not exist, by creating it
-    #[arg(long)]
-    create_groups: bool,
-    /// Remove rows however many the provider no longer has
-    #[arg(long)]
-    force: bool,
-    /// Return once the sweep has been asked for
-    #[arg(long)]
-    no_wait: bool,
-}
-
-impl Sweep {
-    async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
-        let Self { namespace, create_groups, force, no_wait } = self;
-        if output.is_dry_run {
-            super::rights::require(client, "sync/action", &client.registration(&namespace)?).await?;
-            let summary = client.provider(&namespace).await?;
-            return output.done(&summary, format_args!("Asked for a sweep of {namespace}"));
-        }
-        let operation = client.sync(&namespace, SyncOptions { force, create_groups }).await?;
-        if no_wait {
-            return output.done(&json!({}), format_args!("Sweeping {namespace}; see `ucp provider list`"));
-        }
-        let result = follow(operation, &format!("Sweeping {namespace}")).await?;
-        let findings = &result["properties"];
-        output.done(findings, describe_sweep(findings))
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Check {
-    /// Such as Acme.Shop/carts
-    #[arg(value_name = "TYPE")]
-    resource_type: String,
-    /// Properties that the type requires, as JSON
-    #[arg(short, long, value_name = "JSON", default_value = "{}", value_parser = object)]
-    properties: Value,
-    /// Properties that its declared child types require, as JSON
-    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = object)]
-    child_properties: Value,
-    /// An action to invoke on the scratch resource, with its body if it needs one; repeat for each
-    #[arg(long, value_name = "NAME[=JSON]", value_parser = action)]
-    action: Vec<(String, Value)>,
-    /// The group to use [default: UCP_GROUP, or else a scratch group]
-    #[arg(short, long)]
-    group: Option<String>,
-    /// [default: the type's default version, or its only one]
-    #[arg(long, value_name = "VERSION")]
-    api_version: Option<String>,
-}
-
-fn action(text: &str) -> anyhow::Result<(String, Value)> {
-    let (name, body) = split_optional(text, '=');
-    ensure!(!name.is_empty() && !name.contains('/'), "'{name}' is not the name of an action");
-    Ok((name.into(), serde_json::from_str(body.unwrap_or("{}")).context("its body is not JSON")?))
-}
-
-impl Check {
-    async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
-        let Self { resource_type, properties, child_properties, action, group, api_version } = self;
-        let options = CheckOptions {
-            properties: serde_json::from_value(properties)?,
-            child_properties: serde_json::from_value(child_properties)?,
-            actions: action,
-        };
-        let scratch = format!("check-{:08x}", fastrand::u32(..));
-        let group = group_or_default(group.as_deref());
-        let needs_scratch_group = group.is_none();
-        let group_name = group.as_ref().unwrap_or(&scratch);
-        let group_id = group_id(client, group_name)?;
-        let id = group_id.resource(&resource_type, &scratch)?;
-        note(format_args!("Checking in group {group_name}."));
-        let version = version_or_default(client, &id, api_version.as_deref()).await?;
-        if needs_scratch_group {
-            client.create_group(&scratch, &Tags::new()).await?;
-        }
-        let findings = client.check_provider_with(&id, &version, &options).await;
-        if needs_scratch_group {
-            let removal = client.delete_record(&group_id).await;
-            if removal.is_err() {
-                note(format_args!("The scratch resource is still there; remove it with `ucp group delete {scratch}`."));
-            }
-        }
-        let findings = findings?;
-        output.list(["RESULT", "RULE", "WHAT HAPPENED"], &findings, finding_row)?;
-        let broken = findings.iter().filter(|finding| finding.required && finding.breach.is_some()).count();
-        ensure!(broken == 0, "{resource_type} breaks {broken} of the rules that the inventory depends on");
-        Ok(())
-    }
-}
-
 async fn list(Context { client, output }: &Context) -> anyhow::Result<()> {
     let header = ["NAMESPACE", "TYPES", "SERVED BY", "HEALTH", "LAST SUCCESS", "LAST SWEEP", "ERROR"];
     let hint = "No providers. Add one with `ucp provider register -f MANIFEST`.";
@@ -387,33 +294,4 @@ async fn serve_terraform(context: &Context, config: &Path, log: Log) -> anyhow::
     stop.await;
     provider.stop().await;
     Ok(())
-}
-
-fn describe_sweep(findings: &Value) -> String {
-    let counts = ["checked", "adopted", "repaired", "removed"];
-    let [checked, adopted, repaired, removed] = counts.map(|name| &findings[name]);
-    let items_of = |name| findings[name].as_array().into_iter().flatten();
-    let mut lines = vec![format!("Checked {checked}, adopted {adopted}, repaired {repaired}, removed {removed}.")];
-    for error in items_of("listingErrors") {
-        let target = text(&error["target"]);
-        let message = text(&error["message"]);
-        lines.push(format!("Could not list {target}, so nothing more of it was adopted: {message}"));
-    }
-    let without_group = &findings["withoutGroup"];
-    if without_group != 0 {
-        lines.push(format!("{without_group} have no group; adopt them with --create-groups:"));
-    }
-    for id in items_of("resourcesWithoutGroup") {
-        lines.push(format!("  {}", text(id)));
-    }
-    lines.join("\n")
-}
-
-fn finding_row(finding: &Finding) -> [String; 3] {
-    let result = match finding.breach {
-        None => "ok",
-        Some(_) if finding.required => "BROKEN",
-        Some(_) => "advised",
-    };
-    [result.into(), finding.rule.into(), finding.breach.clone().unwrap_or_default()]
 }

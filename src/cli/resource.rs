@@ -17,11 +17,12 @@ use list::{List, change_name};
 use serde_json::{Value, json};
 use ucp::{Client, Event, Item, WriteOptions};
 
-use super::arguments::{Body, Target, short};
+use super::arguments::{Body, short};
 use super::confirm::{Consent, ask};
 use super::context::Context;
 use super::output::{self, counted, follow};
 use super::rights;
+use super::target::Target;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

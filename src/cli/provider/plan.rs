@@ -3,17 +3,13 @@
 use serde_json::Value;
 use ucp::{RegistrationChange, RegistrationPlan};
 
-use crate::cli::output::{Output, counted, line};
+use crate::cli::output::{Output, abridged, counted, line};
 
 const MAX_VALUE_SHOWN: usize = 100;
 const MAX_MISFITS_SHOWN: usize = 50;
 
 fn shown(value: &Value) -> String {
-    let text = value.to_string();
-    match text.char_indices().nth(MAX_VALUE_SHOWN) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text,
-    }
+    abridged(value.to_string(), MAX_VALUE_SHOWN)
 }
 
 fn describe(RegistrationChange { subject, field, before, after }: &RegistrationChange) -> String {

@@ -6,10 +6,11 @@ use ucp::{ResourceId, Versioned, WriteOptions};
 
 use super::subject::{Subject, set_tags};
 use super::writing::{self, Writing};
-use crate::cli::arguments::{Body, Target, object, pair};
+use crate::cli::arguments::{Body, object, pair};
 use crate::cli::assignment::Assignment;
 use crate::cli::context::Context;
 use crate::cli::replacing::{confirm_erasing, left_out, unless_changed};
+use crate::cli::target::Target;
 
 #[derive(clap::Args)]
 pub struct Create {

@@ -9,10 +9,10 @@ use ucp::Versioned;
 
 use super::subject::Subject;
 use super::writing::{Revision, Writing, Written};
-use crate::cli::arguments::Target;
 use crate::cli::context::Context;
 use crate::cli::output::note;
 use crate::cli::replacing::unless_changed;
+use crate::cli::target::Target;
 
 #[derive(clap::Args)]
 pub struct Edit {

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use anyhow::ensure;
 use ucp::{Client, Graph, Reference, ResourceId};
 
-use crate::cli::arguments::{Target, short};
+use crate::cli::arguments::short;
 use crate::cli::context::Context;
 use crate::cli::output::{Format, counted, line, note};
 use crate::cli::scope::group_id;
+use crate::cli::target::Target;
 
 /// Each costs a request.
 const MAX_FOLLOWED: usize = 1000;

@@ -6,9 +6,9 @@ use anyhow::{Context as _, ensure};
 use serde_json::{Value, json};
 use ucp::{Client, ResourceId, ServedBy, Versioned};
 
-use crate::cli::arguments::Target;
 use crate::cli::assignment::{Assignment, FieldPath, Step, interpret};
 use crate::cli::shape::Shape;
+use crate::cli::target::Target;
 
 /// The fields of a body that only a provider writes.
 const MANAGED: [&str; 9] =

@@ -9,10 +9,11 @@ use ucp::Versioned;
 use super::create::has_etag;
 use super::subject::{Subject, remove_tag, set_tags};
 use super::writing::{Revision, Writing, status_of};
-use crate::cli::arguments::{Target, pair};
+use crate::cli::arguments::pair;
 use crate::cli::assignment::{Assignment, FieldPath};
 use crate::cli::context::Context;
 use crate::cli::replacing::unless_changed;
+use crate::cli::target::Target;
 
 /// How often a change is made anew when another write came first.
 const RETRIES: u32 = 20;

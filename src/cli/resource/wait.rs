@@ -8,10 +8,11 @@ use serde_json::{Value, json};
 use ucp::{Client, Error};
 
 use super::subject::Subject;
-use crate::cli::arguments::{Target, short};
+use crate::cli::arguments::short;
 use crate::cli::assignment::Assignment;
 use crate::cli::context::Context;
 use crate::cli::output::text;
+use crate::cli::target::Target;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
