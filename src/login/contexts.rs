@@ -4,13 +4,11 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::{Context as _, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::issuer::SignIn;
-use super::renewing::Renewing;
 use crate::sdk::client::{Client, is_loopback};
 use crate::sdk::files::{create_private_folder, write_private};
 use crate::sdk::local::Home;
@@ -137,24 +135,12 @@ impl Contexts {
     /// The name of the one that commands use.
     pub fn current(&self) -> anyhow::Result<Option<String>> {
         let name = if_present(std::fs::read_to_string(self.0.join("current")))?.unwrap_or_default();
-        Ok(Some(name.trim().to_owned()).filter(|name| !name.is_empty()))
+        let name = name.trim();
+        Ok(if name.is_empty() { None } else { Some(name.to_owned()) })
     }
 
     /// With none, commands use the server on this machine.
     pub fn set_current(&self, name: Option<&str>) -> anyhow::Result<()> {
         write_private(&self.0.join("current"), name.unwrap_or_default())
-    }
-
-    /// A client of a context's server, which renews its token when that is due.
-    pub fn client(&self, name: &str) -> anyhow::Result<Client> {
-        let saved = self.get(name)?;
-        let client = saved.client()?;
-        match saved.credential {
-            None => anyhow::bail!("you are signed out of the context '{name}'; run `ucp login --context {name}`"),
-            Some(Credential::Token(_)) => Ok(client),
-            Some(Credential::Oidc(sign_in)) => {
-                Ok(client.with_token_source(Arc::new(Renewing::new(self.clone(), name, &saved.url, *sign_in))))
-            }
-        }
     }
 }

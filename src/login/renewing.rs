@@ -1,5 +1,7 @@
 //! Renewing a context's token. Issuers end a sign-in whose refresh token is used twice, so processes take turns.
 
+use std::sync::Arc;
+
 use futures_util::future::BoxFuture;
 use http::StatusCode;
 use tokio::sync::Mutex;
@@ -7,9 +9,24 @@ use tokio::sync::Mutex;
 use super::contexts::{Contexts, Credential};
 use super::issuer::SignIn;
 use crate::arm::ApiError;
-use crate::sdk::client::{Error, TokenSource};
+use crate::sdk::client::{Client, Error, TokenSource};
 
-pub struct Renewing {
+impl Contexts {
+    /// A client of a context's server, which renews its token when that is due.
+    pub fn client(&self, name: &str) -> anyhow::Result<Client> {
+        let saved = self.get(name)?;
+        let client = saved.client()?;
+        match saved.credential {
+            None => anyhow::bail!("you are signed out of the context '{name}'; run `ucp login --context {name}`"),
+            Some(Credential::Token(_)) => Ok(client),
+            Some(Credential::Oidc(sign_in)) => {
+                Ok(client.with_token_source(Arc::new(Renewing::new(self.clone(), name, &saved.url, *sign_in))))
+            }
+        }
+    }
+}
+
+struct Renewing {
     contexts: Contexts,
     name: String,
     url: String,
@@ -17,7 +34,7 @@ pub struct Renewing {
 }
 
 impl Renewing {
-    pub fn new(contexts: Contexts, name: &str, url: &str, sign_in: SignIn) -> Self {
+    fn new(contexts: Contexts, name: &str, url: &str, sign_in: SignIn) -> Self {
         Self { contexts, name: name.into(), url: url.into(), latest: Mutex::new(sign_in) }
     }
 

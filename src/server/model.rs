@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod activity;
+pub mod built_in_roles;
 pub mod catalog;
 pub mod ceiling;
 pub mod counting;

@@ -11,6 +11,7 @@ pub mod guard;
 mod headers;
 pub mod links;
 pub mod listing;
+mod mixing;
 pub mod policies;
 pub mod read;
 mod references;

@@ -5,16 +5,10 @@ use std::sync::Arc;
 use http::Method;
 
 use super::records;
-use crate::arm::message::{Reply, invalid};
+use crate::arm::message::Reply;
 use crate::arm::{ApiError, ResourceId};
-use crate::server::model::catalog::Catalog;
-use crate::server::model::names::is_reserved_namespace;
-use crate::server::model::record::{Content, Kind};
-use crate::server::model::staples::Staple;
-use crate::server::proxy::gateway::being_deleted;
+use crate::server::model::record::Kind;
 use crate::server::proxy::{Call, Proxy, settling, staples};
-
-const MAX_VERSION: usize = 64;
 
 /// Changes a staple, and answers when the inventory shows that, unless its plane is slow.
 pub async fn change(proxy: &Arc<Proxy>, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
@@ -30,44 +24,4 @@ pub async fn change(proxy: &Arc<Proxy>, call: &Call, id: &ResourceId) -> Result<
         settling::wait_for(proxy, id, requery, false).await;
     }
     Ok(reply)
-}
-
-/// Checks a staple against the caller's rights and what it was, and decides whether it binds.
-pub fn complete(
-    call: &Call,
-    catalog: &Catalog,
-    id: &ResourceId,
-    staple: &mut Staple,
-    old: Option<&Content>,
-) -> Result<(), ApiError> {
-    let refuse = |field: &str, rule: &str| Err(invalid(format!("{field} {rule}.")).about(field));
-    let resource = &staple.resource_id;
-    call.caller.require(catalog, resource, "read")?;
-    if staple.delete_with_group {
-        call.caller.require(catalog, resource, "delete")?;
-    }
-    let was_binding = matches!(old, Some(Content::Staple(old)) if old.binds);
-    staple.binds = was_binding || call.caller.may(catalog, resource, "delete");
-    let is_resource = !resource.is_scope() && !resource.is_collection() && !resource.is_operation();
-    if !is_resource || is_reserved_namespace(resource.namespace()) || !catalog.is_forwarded(resource.plane_key()) {
-        return refuse("properties.resourceId", "must be the ID of a provider's resource in a forwarded plane");
-    }
-    if !(1..=MAX_VERSION).contains(&staple.api_version.len()) {
-        return refuse("properties.apiVersion", "must have 1 to 64 characters");
-    }
-    if catalog.require_scope(id)?.is_some_and(|group| group.deletion.is_some()) {
-        return Err(being_deleted(id));
-    }
-    if matches!(old, Some(Content::Staple(old)) if old.resource_id != *resource) {
-        let message = format!("The staple '{}' holds another resource. Choose another name, or delete it.", id.name());
-        return Err(ApiError::conflict("Conflict", message).about(id));
-    }
-    match catalog.stapled.of(resource) {
-        Some(other) if other != id => {
-            let by = catalog.visible_staple(&call.caller, resource).map_or("another group", ResourceId::as_str);
-            Err(ApiError::conflict("AlreadyStapled", format!("{resource} is stapled already, by {by}."))
-                .about(resource))
-        }
-        _ => Ok(()),
-    }
 }

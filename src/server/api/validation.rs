@@ -1,5 +1,8 @@
 //! What each kind of record must satisfy: by itself, and together with the others.
 
+mod plane;
+mod staple;
+
 use std::collections::HashSet;
 
 use super::icon;
@@ -9,7 +12,8 @@ use crate::sdk::crypto::sha256_hex;
 use crate::sdk::registration::{ApiVersion, ResourceType, ServedBy};
 use crate::sdk::stateful::loss;
 use crate::server::jobs::webhooks::{self, may_reach_private_networks, targets};
-use crate::server::model::access::{BUILT_IN_ROLES, PRINCIPAL_PREFIXES, UNAUTHENTICATED_PROVIDER};
+use crate::server::model::access::{PRINCIPAL_PREFIXES, UNAUTHENTICATED_PROVIDER};
+use crate::server::model::built_in_roles::BUILT_IN_ROLES;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::names::{check_name, is_address};
 use crate::server::model::properties::{Assignment, Group, Location};
@@ -200,8 +204,8 @@ pub fn complete(
         require_owner(catalog, content.kind(), &owner)?;
     }
     match (&mut content, old) {
-        (Content::Plane(plane), old) => super::planes::complete(id, plane, old)?,
-        (Content::Staple(staple), old) => super::staples::complete(call, catalog, id, staple, old)?,
+        (Content::Plane(plane), old) => plane::complete(id, plane, old)?,
+        (Content::Staple(staple), old) => staple::complete(call, catalog, id, staple, old)?,
         (Content::Group(group), _) => group.deletion = None,
         (Content::ResourceType(new), Some(Content::ResourceType(old)))
             if !Confirmed::from_query(call.query()).names(id) =>

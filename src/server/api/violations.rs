@@ -90,7 +90,9 @@ impl Review<'_> {
             message::to_json(item).into()
         };
         let subject = Subject::of(&proxy.store.catalog(), &item.id);
-        let (policy, deadline, bytes) = (self.policy.clone(), *deadline, body.len());
+        let policy = self.policy.clone();
+        let deadline = *deadline;
+        let bytes = body.len();
         let judge = move || {
             let facts = subject.facts(message::parse(&body)?, None);
             Ok((Instant::now() < deadline).then(|| policy.objection(&facts)))

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use http::StatusCode;
 use jiff::Timestamp;
 
+use super::built_in_roles::{BUILT_IN_ROLES, built_in_role_allows, is_for_owners};
 use super::catalog::{Catalog, Grants, principal_key};
 use super::ceiling::Ceiling;
 use super::properties::{Assignment, Role, Token};
@@ -13,27 +14,10 @@ use super::record::{Kind, Record};
 use super::wildcard::matches;
 use crate::arm::{ApiError, ResourceId, is_within, lineage};
 
-pub const BUILT_IN_ROLES: [&str; 3] = ["Reader", "Contributor", "Owner"];
 /// The principal of the listener for providers that send no token.
 pub const UNAUTHENTICATED_PROVIDER: &str = "listener:providers";
 /// Each source of identity has a prefix of its own, so that names from two sources never collide.
 pub const PRINCIPAL_PREFIXES: [&str; 5] = ["token:", "oidc:", "oidc-group:", "k8s:", "k8s-group:"];
-/// What only an Owner may change, whatever a custom role says: these grant rights, or bind everyone else.
-const ACCESS: [&str; 4] = [
-    "system.authorization/role*",
-    "system.authorization/tokens*",
-    "system.authorization/policies*",
-    "system.authorization/quotas*",
-];
-/// What a Contributor may not change.
-const ADMINISTRATION: [&str; 5] = [
-    "system.authorization/*",
-    "system.resources/subscriptions/*",
-    "system.resources/resourceproviders/*",
-    "system.events/*",
-    "system.radius/*",
-];
-
 /// An authenticated caller.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Caller {
@@ -250,23 +234,6 @@ fn assigns_built_in_role(record: &Record) -> bool {
     record.properties::<Assignment>().is_some_and(|assignment| assignment.role_definition_id.is_none())
 }
 
-fn is_among(patterns: &[&str], action: &str) -> bool {
-    patterns.iter().any(|pattern| matches(pattern, action))
-}
-
-/// A webhook's URL is often a secret, so even reading one is for those who manage them.
-fn is_plain_read(action: &str) -> bool {
-    action.ends_with("/read") && !action.starts_with("system.events/")
-}
-
-pub fn built_in_role_allows(role: &str, action: &str) -> bool {
-    match role {
-        "Owner" => true,
-        "Contributor" => is_plain_read(action) || !is_among(&ADMINISTRATION, action),
-        _ => is_plain_read(action),
-    }
-}
-
 fn allows(catalog: &Catalog, record: &Record, action: &str) -> bool {
     let Some(assignment) = record.properties::<Assignment>() else { return false };
     let Some(definition_id) = &assignment.role_definition_id else {
@@ -274,6 +241,5 @@ fn allows(catalog: &Catalog, record: &Record, action: &str) -> bool {
     };
     let Some(role) = catalog.get::<Role>(definition_id.key()) else { return false };
     let is_listed = |patterns: &[String]| patterns.iter().any(|pattern| matches(&pattern.to_lowercase(), action));
-    let is_for_owners = !is_plain_read(action) && is_among(&ACCESS, action);
-    is_listed(&role.actions) && !is_listed(&role.not_actions) && !is_for_owners
+    is_listed(&role.actions) && !is_listed(&role.not_actions) && !is_for_owners(action)
 }

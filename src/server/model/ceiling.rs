@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName};
 use serde::{Deserialize, Serialize};
 use url::form_urlencoded;
 
-use super::access::{BUILT_IN_ROLES, built_in_role_allows};
+use super::built_in_roles::{BUILT_IN_ROLES, built_in_role_allows};
 use crate::arm::message::set;
 use crate::arm::{ApiError, is_within};
 

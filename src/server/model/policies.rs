@@ -2,6 +2,7 @@
 
 mod rule;
 mod spelling;
+mod variables;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,8 +11,9 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use self::rule::{Compiled, FIELDS, Rule};
+use self::rule::{Compiled, Rule};
 use self::spelling::Misspelling;
+use self::variables::FIELDS;
 use super::access::Caller;
 use super::catalog::Catalog;
 use super::counting::counted_type;

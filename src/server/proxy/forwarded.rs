@@ -5,24 +5,20 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use http::header::{ACCEPT, VIA};
-use http::{HeaderValue, Request, StatusCode};
+use http::Request;
+use http::header::ACCEPT;
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use serde_json::{Value, json};
 
-use super::gateway::Write;
 use super::links::{Owner, Rewriter};
 use super::upstream::Failure;
+use super::write::Write;
 use super::{Call, Proxy, far_groups, gateway, read, staples};
 use crate::arm::message::{self, Reply, Streamed, streamed};
 use crate::arm::{ApiError, Page, Path, ResourceId, header};
 use crate::server::model::ceiling::Ceiling;
 use crate::server::model::forwarding::FarRequest;
 use crate::server::model::routing::Route;
-
-const HOP: &str = "1.1 ucp";
-/// Counting needs no name for each server, and so finds a loop through several replicas as surely.
-const MAX_HOPS: usize = 4;
 
 pub async fn forward(proxy: &Arc<Proxy>, mut call: Call, far: &FarRequest) -> Result<Streamed, ApiError> {
     let is_poll = call.is_read() && far.is_understood && far.subject.is_operation();
@@ -46,7 +42,10 @@ pub async fn forward(proxy: &Arc<Proxy>, mut call: Call, far: &FarRequest) -> Re
         far_groups::prepare(proxy, &call, far, &route).await?;
     }
     let staple = proxy.store.catalog().stapled.of(&far.subject).cloned();
-    if let Some(staple) = staple.filter(|_| has_effect && far.is_understood) {
+    if let Some(staple) = staple
+        && has_effect
+        && far.is_understood
+    {
         let target = Path::decode(&far.raw_path)?.try_into()?;
         let write = Write::new(&call, &target)?.under_staple(staple);
         return gateway::write(proxy, call, write).await.map(streamed);
@@ -137,21 +136,4 @@ fn explain(Failure { mut error, .. }: Failure) -> ApiError {
             .into();
     }
     error
-}
-
-/// Makes a request fit for the far side, unless it has been going round in a loop.
-pub(super) fn prepare(route: &Route, request: &mut Request<Bytes>) -> Result<(), ApiError> {
-    let passed = request.headers().get_all(VIA).iter().filter_map(|hops| hops.to_str().ok());
-    if passed.flat_map(|hops| hops.split(',')).filter(|hop| hop.trim() == HOP).count() >= MAX_HOPS {
-        let message = format!("{} has been forwarded {MAX_HOPS} times. Its URL leads in a loop.", route.0.id.plane());
-        return Err(ApiError::new(StatusCode::LOOP_DETECTED, "ForwardingLoop", message));
-    }
-    request.headers_mut().append(VIA, HeaderValue::from_static(HOP));
-    if route.drops_plane() {
-        let uri = request.uri();
-        let inside = uri.path().splitn(5, '/').nth(4).unwrap_or_default();
-        let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-        *request.uri_mut() = format!("/{inside}{query}").try_into().map_err(ApiError::internal)?;
-    }
-    Ok(())
 }

@@ -12,7 +12,7 @@ use super::conformance::{self, Conforming};
 use super::upstream::Failure;
 use super::write::{Admitted, Links};
 pub use super::write::{Write, being_deleted};
-use super::{Call, Proxy, built_in, forwarded, policies, settling};
+use super::{Call, Proxy, built_in, forwarded, mixing, policies, settling};
 use crate::arm::json::off_reactor;
 use crate::arm::message::{self, Reply};
 use crate::arm::reply::{Envelope, POLL_HEADERS, Verdict, classify};
@@ -101,7 +101,7 @@ async fn track(proxy: &Arc<Proxy>, call: Call, write: Arc<Write>, request: Reque
         match open(&proxy.store, write.clone(), conforming).await? {
             Ok(Some((admitted, ticket))) => break (admitted, passed, ticket, deadline),
             Ok(None) => {}
-            Err(refusal) => policies::wait_for_turn(refusal, began).await?,
+            Err(refusal) => mixing::wait_for_turn(refusal, began).await?,
         }
     };
 

@@ -1,7 +1,5 @@
 //! Judging a write by the policies above it.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use http::Request;
 use http::header::IF_MATCH;
@@ -9,18 +7,16 @@ use serde_json::{Map, Value};
 use tokio::time::Instant;
 
 use super::current::Shown;
+use super::mixing::overlap;
 use super::write::{Admitted, Write};
 use super::{Call, Proxy};
 use crate::arm::json::content;
 use crate::arm::message::{invalid, parse, parse_unambiguous, set};
-use crate::arm::{ApiError, ErrorDetail, ResourceId, Verb, precondition};
+use crate::arm::{ApiError, ResourceId, Verb, precondition};
 use crate::schema::sent::is_alike;
 use crate::server::compute;
 use crate::server::model::policies::{Effect, Policies};
-use crate::server::model::tracking::{Entry, Operation, Phase};
 
-const OVERLAP: &str = "AnotherOperationInProgress";
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
 const JUDGED_FIELDS: [&str; 3] = ["location", "tags", "properties"];
 
 /// What a write would leave.
@@ -88,7 +84,9 @@ pub async fn enforce(call: &Call, policies: &Policies, proposal: &Proposal) -> R
     if !policies.has(Effect::Deny) {
         return Ok(());
     }
-    let (policies, proposal, caller) = (policies.clone(), proposal.clone(), call.caller.clone());
+    let policies = policies.clone();
+    let proposal = proposal.clone();
+    let caller = call.caller.clone();
     let bytes = proposal.bytes();
     let judge = move || policies.enforce(&policies.subject.facts(proposal.result()?, Some(&caller)));
     compute::run(call.caller.identity(), bytes, judge).await
@@ -99,7 +97,9 @@ pub async fn audit(call: &Call, id: &ResourceId, policies: &Policies, proposal: 
     if !policies.has(Effect::Audit) || call.query().is_dry_run().unwrap_or(true) {
         return;
     }
-    let (policies, proposal, caller) = (policies.clone(), proposal.clone(), call.caller.clone());
+    let policies = policies.clone();
+    let proposal = proposal.clone();
+    let caller = call.caller.clone();
     let bytes = proposal.bytes();
     let judge =
         move || Ok(policies.broken_by(&policies.subject.facts(proposal.result()?, Some(&caller)), Effect::Audit));
@@ -136,40 +136,6 @@ pub(super) async fn screen(proxy: &Proxy, call: &Call, write: &Write) -> Result<
             return Err(refusal);
         }
     }
-}
-
-fn overlap(id: &ResourceId) -> ApiError {
-    let message = format!(
-        "Another write to {id} may still be running, so a policy cannot tell what this would leave. Retry later."
-    );
-    ApiError::conflict(OVERLAP, message).about(id)
-}
-
-/// Keeps a PATCH apart from other writes, where a rule could be broken by their mixture.
-pub(super) fn require_own_turn(policies: &Policies, entry: &Entry, verb: Verb) -> Result<(), ApiError> {
-    let mut forwarding = entry.pending.forwarding();
-    let would_mix = forwarding.any(|other| matches!((verb, other), (Verb::Patch, Verb::Put) | (_, Verb::Patch)));
-    let is_tied_to_etag = entry.row.as_ref().is_some_and(|row| row.provider_etag.is_some());
-    let may_be_overtaken = !is_tied_to_etag && entry.pending.operations.iter().any(is_unanswered_patch);
-    if (would_mix || may_be_overtaken) && policies.span_writes() { Err(overlap(entry.id())) } else { Ok(()) }
-}
-
-/// A provider that has answered with an error of its own is taken to be done.
-fn is_unanswered_patch(operation: &Operation) -> bool {
-    let is_silence = |error: &ErrorDetail| matches!(&*error.code, "GatewayTimeout" | "BadGateway" | "ReplyLost");
-    let may_still_land = matches!(operation.phase, Phase::Unknown { .. });
-    operation.intent.verb == Verb::Patch && may_still_land && operation.error.as_ref().is_some_and(is_silence)
-}
-
-/// Waits a little if the write was refused only for overlapping another, and otherwise gives the refusal back.
-/// The wait has an end, since the other write may be waiting for this one.
-pub(super) async fn wait_for_turn(refusal: ApiError, since: Instant) -> Result<(), ApiError> {
-    let waited = since.elapsed();
-    if refusal.detail.code != OVERLAP || waited >= LONGEST_WAIT {
-        return Err(refusal);
-    }
-    tokio::time::sleep(Duration::from_millis(5) + waited.mul_f32(fastrand::f32() / 4.0)).await;
-    Ok(())
 }
 
 /// Holds an admitted write to an outside provider to the `Deny` policies, unless it has `passed` the same ones already.

@@ -1,6 +1,7 @@
 //! All HTTP to providers, and how each has been answering.
 
 mod balancer;
+mod hop;
 mod instance;
 mod pool;
 mod remote;
@@ -213,7 +214,7 @@ impl Upstream {
         stream: bool,
     ) -> Result<Answer, Failure> {
         if route.is_forwarded() {
-            super::forwarded::prepare(route, &mut request)?;
+            hop::prepare(route, &mut request)?;
         }
         let provider = self.provider(route)?;
         let _of_principal = provider.calls.take_one(Party::served())?;

@@ -7,7 +7,7 @@ use http::{Method, Request, StatusCode};
 use tokio::time::Instant;
 
 use super::links::{Link, Owner, Rewriter};
-use super::{Call, Proxy, guard, policies};
+use super::{Call, Proxy, guard, mixing};
 use crate::arm::envelope::request::Asked;
 use crate::arm::json::off_reactor;
 use crate::arm::message::{Reply, set};
@@ -182,7 +182,7 @@ impl Write {
         }
         let policies = self.policies(catalog);
         if let Some(policies) = &policies {
-            policies::require_own_turn(policies, entry, verb)?;
+            mixing::require_own_turn(policies, entry, verb)?;
         }
         Ok(Admitted { route, policies, is_changing: operations.iter().any(Operation::is_changing) })
     }

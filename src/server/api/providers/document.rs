@@ -44,7 +44,9 @@ impl Registration {
             Some((owner.clone(), chosen?.clone()))
         };
         let types: Vec<_> = catalog.below(Kind::ResourceType, id.key(), "").filter_map(with_version).collect();
-        if let Some(version) = version.filter(|_| types.is_empty()) {
+        if let Some(version) = version
+            && types.is_empty()
+        {
             return Err(ApiError::bad_request(format!("No type of {} has the API version '{version}'.", id.name())));
         }
         Ok(Self { provider: provider.id.clone(), types })

@@ -153,7 +153,7 @@ impl Emptying<'_> {
         self.refusals.clear();
         loop {
             let mut order = Order::of(&occupants);
-            let mut ready = survey::ready(&occupants, &order, &tried);
+            let mut ready = order.ready(&occupants, &tried);
             if ready.is_empty() {
                 let is_at_rest = occupants.values().all(|occupant| !occupant.is_progressing);
                 if is_at_rest {

@@ -1,21 +1,8 @@
 //! The order that references give a cascade: users go before what they use, and a cycle goes together.
 
-use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hasher};
+use std::collections::{HashMap, HashSet};
 
-use super::survey::Occupants;
-
-/// Stands for a key, since all references of a group are in memory at once. A collision could only upset the order.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct KeyHash(u64);
-
-impl KeyHash {
-    pub fn of(key: &str) -> Self {
-        let mut hasher = DefaultHasher::new();
-        hasher.write(key.as_bytes());
-        Self(hasher.finish())
-    }
-}
+use super::survey::{KeyHash, Occupants};
 
 /// Resources are numbered by their place in `keys`.
 ///
@@ -100,6 +87,23 @@ impl Order {
 
     pub fn is_used(&self, key: &str) -> bool {
         self.index.get(&KeyHash::of(key)).is_some_and(|node| self.waits_for[self.knot_of[*node]] > 0)
+    }
+
+    /// The keys of those that have not been `tried`, and wait for no operation, child or user.
+    pub fn ready(&self, occupants: &Occupants, tried: &HashSet<String>) -> Vec<String> {
+        let mut ready = Vec::new();
+        let mut parents = HashSet::new();
+        for (key, occupant) in occupants {
+            let is_untried = occupant.is_listed && !tried.contains(key);
+            if occupant.is_busy || is_untried {
+                parents.extend(occupant.id.lineage().filter(|above| above != key));
+            }
+            if is_untried && !occupant.is_busy && !self.is_used(key) {
+                ready.push(key.clone());
+            }
+        }
+        ready.retain(|key| !parents.contains(key.as_str()));
+        ready
     }
 
     /// Notes that a resource is gone. Returns the keys of those that nothing uses any more.

@@ -1,10 +1,10 @@
 //! What a group still holds, and what can be deleted next.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{DefaultHasher, Hasher};
 
 use futures_util::TryStreamExt;
 
-use super::order::{KeyHash, Order};
 use crate::arm::time::{MINUTE, Millis};
 use crate::arm::{ErrorDetail, ResourceId, Verb, is_within};
 use crate::server::model::routing::provider_key;
@@ -13,6 +13,18 @@ use crate::server::store::{self, KeyRange, Store};
 
 /// How long a state such as `Creating` keeps the passes going, with no URL to poll.
 const TRANSITION: Millis = 30 * MINUTE;
+
+/// Stands for a key, since all references of a group are in memory at once. A collision could only upset the order.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct KeyHash(u64);
+
+impl KeyHash {
+    pub fn of(key: &str) -> Self {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(key.as_bytes());
+        Self(hasher.finish())
+    }
+}
 
 /// By key.
 pub type Occupants = BTreeMap<String, Occupant>;
@@ -111,23 +123,6 @@ pub async fn survey(store: &Store, group: &ResourceId) -> Result<Occupants, stor
         }
     }
     Ok(occupants)
-}
-
-/// The keys of those that have not been `tried`, and wait for no operation, child or user.
-pub fn ready(occupants: &Occupants, order: &Order, tried: &HashSet<String>) -> Vec<String> {
-    let mut ready = Vec::new();
-    let mut parents = HashSet::new();
-    for (key, occupant) in occupants {
-        let is_untried = occupant.is_listed && !tried.contains(key);
-        if occupant.is_busy || is_untried {
-            parents.extend(occupant.id.lineage().filter(|above| above != key));
-        }
-        if is_untried && !occupant.is_busy && !order.is_used(key) {
-            ready.push(key.clone());
-        }
-    }
-    ready.retain(|key| !parents.contains(key.as_str()));
-    ready
 }
 
 /// Whether a resource that nothing uses is sure to be ready, without a look at all the others.

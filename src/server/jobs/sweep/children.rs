@@ -57,7 +57,10 @@ fn collections(pass: &Pass<'_>, parent: &ResourceId, depth: usize) -> Vec<Resour
     let parent_type = parent.resource_type();
     let own_path: Vec<_> = parent_type.split('/').skip(2).collect();
     let catalog = pass.proxy.store.catalog();
-    let Some(declared) = catalog.declared(parent).filter(|_| own_path.len() == depth) else { return Vec::new() };
+    if own_path.len() != depth {
+        return Vec::new();
+    }
+    let Some(declared) = catalog.declared(parent) else { return Vec::new() };
     let own_path = own_path.join("/");
     let below = |path: &String| {
         let (above, name) = path.rsplit_once('/').unwrap_or(("", path));

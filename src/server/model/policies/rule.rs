@@ -4,15 +4,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::spelling::Names;
+use super::variables::FIELDS;
 use crate::schema::cel::Program;
 use crate::schema::costs::states;
-
-/// The variables of a rule, and their fields.
-pub const FIELDS: [(&str, &[&str]); 3] = [
-    ("resource", &["id", "name", "type", "location", "tags", "properties"]),
-    ("group", &["name", "tags"]),
-    ("caller", &["name", "groups"]),
-];
 
 /// The memory for all compiled rules. One that finds no room is compiled for each write, in its caller's turn.
 const MAX_KEPT_BYTES: usize = 256 << 20;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
-use super::rule::FIELDS;
+use super::variables::FIELDS;
 use crate::schema::budget::spend;
 use crate::schema::sent::is_alike;
 
