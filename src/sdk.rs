@@ -13,6 +13,7 @@ mod manifest_file;
 mod manifest_folder;
 pub mod oidc;
 pub mod operator;
+pub(crate) mod per_key;
 pub mod redaction;
 pub mod references;
 mod registering;

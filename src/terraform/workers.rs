@@ -1,18 +1,15 @@
 //! Who runs next. Each team queues by itself, so that its backlog stands in front of nobody else.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
-use parking_lot::Mutex;
 use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 use crate::arm::ResourceId;
+use crate::sdk::per_key::PerKey;
 
 pub struct Workers {
     count: usize,
     free: Semaphore,
     /// A team has no more runs at work, or waiting for `free`, than there are workers.
-    by_team: Mutex<HashMap<String, Arc<Semaphore>>>,
+    by_team: PerKey<String, Semaphore>,
 }
 
 pub struct Worker<'a> {
@@ -22,19 +19,14 @@ pub struct Worker<'a> {
 
 impl Workers {
     pub fn new(count: usize) -> Self {
-        Self { count, free: Semaphore::new(count), by_team: Mutex::default() }
+        Self { count, free: Semaphore::new(count), by_team: PerKey::default() }
     }
 
     /// Waits for a worker for this resource.
     pub async fn take(&self, id: &ResourceId) -> Result<Worker<'_>, AcquireError> {
-        let teams_place = self.queue_of(id.team_key()).acquire_owned().await?;
+        let queue = self.by_team.get_or_make(id.team_key(), || Semaphore::new(self.count));
+        let teams_place = queue.acquire_owned().await?;
         Ok(Worker { _place: self.free.acquire().await?, _teams_place: teams_place })
-    }
-
-    fn queue_of(&self, team: &str) -> Arc<Semaphore> {
-        let mut queues = self.by_team.lock();
-        queues.retain(|_, queue| Arc::strong_count(queue) > 1);
-        queues.entry(team.to_owned()).or_insert_with(|| Arc::new(Semaphore::new(self.count))).clone()
     }
 }
 
