@@ -2,6 +2,7 @@
 
 mod activity;
 pub(crate) mod deprecation;
+pub(crate) mod digest;
 pub(crate) mod envelope;
 mod error;
 pub(crate) mod filter;
@@ -16,6 +17,7 @@ pub(crate) mod precondition;
 pub(crate) mod query;
 pub mod references;
 pub(crate) mod reply;
+pub(crate) mod text;
 pub(crate) mod time;
 mod unambiguous;
 pub(crate) mod wildcard;
@@ -27,8 +29,8 @@ pub use id::ResourceId;
 pub(crate) use id::{LOCAL_PLANE, PATH_BASE, Path, is_within, lineage, spelled, split_at_id};
 pub use item::{Change, Event, Item, Page, Tags};
 pub(crate) use json::null_as_default;
-pub(crate) use operation::Verb;
 pub use operation::{OpenOperation, OperationStatus, is_terminal};
+pub(crate) use operation::{STATE, Verb};
 
 /// The settings of every property test: the same cases on each run.
 #[cfg(test)]

@@ -6,7 +6,6 @@ pub mod assignment;
 #[cfg(feature = "schema")]
 pub mod budget;
 #[cfg(feature = "schema")]
-#[allow(dead_code, unused_imports)]
 pub mod cel;
 #[cfg(feature = "schema")]
 mod chains;

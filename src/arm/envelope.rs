@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 
 use super::json::{each_field, string};
 use super::references::References;
+use super::text::start;
 use super::{Tags, is_terminal};
 
 #[cfg(feature = "server")]
@@ -151,18 +152,11 @@ fn tag_text(value: &RawValue) -> Option<Cow<'_, str>> {
 }
 
 fn short_etag(etag: &str) -> String {
-    if etag.len() > MAX_ETAG { crate::sdk::crypto::sha256_hex(etag) } else { etag.to_owned() }
+    if etag.len() > MAX_ETAG { super::digest::sha256_hex(etag) } else { etag.to_owned() }
 }
 
 fn is_longer(text: &str, characters: usize) -> bool {
     start(text, characters).len() < text.len()
-}
-
-fn start(text: &str, characters: usize) -> &str {
-    if text.len() <= characters {
-        return text;
-    }
-    text.char_indices().nth(characters).map_or(text, |(end, _)| &text[..end])
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::json::{each_field, null_as_default};
+use super::text;
 
 /// A field of an error with more bytes than this is left out, since its parsed form is many times as large.
 const MAX_FIELD: usize = 1 << 20;
@@ -86,8 +87,7 @@ impl ErrorDetail {
 
     /// The code and the start of the message: small enough to store with an operation.
     pub(crate) fn brief(&self) -> Self {
-        let start = |text: &str, length| text.chars().take(length).collect::<String>();
-        Self::new(start(&self.code, 100), start(&self.message, 1000))
+        Self::new(text::start(&self.code, 100), text::start(&self.message, 1000))
     }
 }
 

@@ -1,147 +1,23 @@
-//! Request paths and resource IDs.
+//! Resource IDs.
+
+mod path;
 
 use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
+pub use self::path::{LOCAL_PLANE, PATH_BASE, Path, is_within, lineage, spelled, split_at_id};
+use self::path::{first, names_type, slashes};
 use super::ApiError;
 
-/// Kubernetes API aggregation and `rad` put this in front of every route.
-pub const PATH_BASE: &str = "/apis/api.ucp.dev/v1alpha3";
-/// The plane that holds the subscriptions. Their IDs leave it out, but their keys begin with it, so that all of a
-/// plane lies in one range of keys.
-pub const LOCAL_PLANE: &str = "/planes/radius/local";
-const SUBSCRIPTIONS: &str = "/subscriptions";
 /// Keys are indexed, and PostgreSQL refuses index entries over about 2,700 bytes.
 const MAX_BYTES: usize = 2000;
 const MAX_SEGMENTS: usize = 64;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-
-/// Whether `key` is `scope` or lies below it. Both are in lower case.
-pub fn is_within(key: &str, scope: &str) -> bool {
-    key.strip_prefix(scope).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-}
-
-/// A key as people write it: that of anything in a subscription loses its plane.
-pub fn spelled(key: &str) -> &str {
-    key.strip_prefix(LOCAL_PLANE).filter(|rest| is_within(rest, SUBSCRIPTIONS)).unwrap_or(key)
-}
-
-/// Splits an absolute URL where the path of an ID begins, after its host and any path base.
-pub fn split_at_id(url: &str) -> Option<(&str, &str)> {
-    let host = url.find("://")? + "://".len();
-    let begins_id = |at: &usize| {
-        let segment = url[at + 1..].split(['/', '?']).next().unwrap_or_default();
-        ["planes", "subscriptions"].iter().any(|word| word.eq_ignore_ascii_case(segment))
-    };
-    slashes(url).filter(|at| *at >= host).find(begins_id).map(|at| url.split_at(at))
-}
-
-/// A decoded path that every parser reads alike, and its lower-case form.
-#[derive(Clone, Debug)]
-pub struct Path {
-    /// Like the key, it begins with the plane even in a subscription.
-    text: String,
-    key: String,
-}
-
-impl Path {
-    /// Decodes the path of a URL.
-    pub fn decode(raw: &str) -> Result<Self, ApiError> {
-        if raw.contains(';') {
-            return Err(ambiguous("a semicolon; send it as %3B"));
-        }
-        let text = percent_decode_str(raw).decode_utf8().map_err(|_| ambiguous("bytes that are not UTF-8"))?;
-        let was_encoded = matches!(text, Cow::Owned(_));
-        if was_encoded && text.matches('/').count() != raw.matches('/').count() {
-            return Err(ambiguous("an encoded slash"));
-        }
-        // Azure's clients leave a segment empty where a resource has no parent, and before an ID.
-        if is_in_subscriptions(&text) && text.contains("//") {
-            let segments = text.split('/').filter(|segment| !segment.is_empty());
-            return Self::new(&segments.flat_map(|segment| ["/", segment]).collect::<String>());
-        }
-        let path = Self::new(&text)?;
-        if path.is_in_subscriptions() && !is_in_subscriptions(&text) {
-            return Err(ApiError::bad_request(format!("Leave the plane out, and write {}.", path.as_str())));
-        }
-        Ok(path)
-    }
-
-    fn new(text: &str) -> Result<Self, ApiError> {
-        let text = text.strip_suffix('/').unwrap_or(text);
-        if !text.is_empty() && !text.starts_with('/') {
-            return Err(ApiError::bad_request("A path or resource ID begins with a slash."));
-        }
-        let mut segments = text.as_bytes().split(|byte| *byte == b'/').skip(1);
-        if segments.any(|segment| matches!(segment, b"" | b"." | b"..")) {
-            return Err(ambiguous("an empty, '.' or '..' segment"));
-        }
-        if text.chars().any(|c| c == '\\' || c.is_control()) {
-            return Err(ambiguous("a backslash or a control character"));
-        }
-        if text.contains('%') && percent_decode_str(text).count() != text.len() {
-            return Err(ambiguous("text that was percent-encoded twice"));
-        }
-        let text = if is_in_subscriptions(text) { [LOCAL_PLANE, text].concat() } else { text.to_owned() };
-        Ok(Self { key: text.to_lowercase(), text })
-    }
-
-    fn is_in_subscriptions(&self) -> bool {
-        spelled(&self.key).len() < self.key.len()
-    }
-
-    pub fn key(&self) -> &str {
-        &self.key
-    }
-
-    pub fn as_str(&self) -> &str {
-        if self.is_in_subscriptions() { &self.text[first(&self.text, 3).len()..] } else { &self.text }
-    }
-
-    /// What follows the last keyword `providers`, in lower case.
-    pub fn after_providers(&self) -> Option<&str> {
-        let (before, last) = self.key.rsplit_once("/providers/")?;
-        if let Some((_, between)) = before.rsplit_once("/providers/")
-            && names_type(&between.split('/').collect::<Vec<_>>(), last.split('/').next())
-        {
-            return Some(&self.key[before.len() - between.len()..]);
-        }
-        Some(last)
-    }
-
-    /// The ID made of the first `segments` segments of the key.
-    pub fn id_of_first(&self, segments: usize) -> Result<ResourceId, ApiError> {
-        first(&self.text, segments).parse()
-    }
-}
-
-fn is_in_subscriptions(text: &str) -> bool {
-    let first_segment = text.split('/').find(|segment| !segment.is_empty());
-    first_segment.is_some_and(|segment| segment.eq_ignore_ascii_case(&SUBSCRIPTIONS[1..]))
-}
-
-fn ambiguous(what: &str) -> ApiError {
-    ApiError::bad_request(format!("The path holds {what}, which servers read in different ways."))
-}
-
-fn first(path: &str, segments: usize) -> &str {
-    slashes(path).nth(segments).map_or(path, |end| &path[..end])
-}
-
-/// Segments are so short that this beats a search for each.
-fn slashes(path: &str) -> impl Iterator<Item = usize> {
-    path.bytes().enumerate().filter(|(_, byte)| *byte == b'/').map(|(at, _)| at)
-}
-
-/// The key of an ID, and those of everything that could be above it, outermost first.
-pub fn lineage(key: &str) -> impl Iterator<Item = &str> {
-    slashes(key).skip(3).step_by(2).map(|end| &key[..end]).chain([key])
-}
 
 /// The ID of a plane, a subscription, a group, a resource or a collection of resources. IDs compare without case.
 ///
@@ -179,11 +55,11 @@ fn ends_of_segments(key: &str) -> [u16; MAX_SEGMENTS + 1] {
     ends
 }
 
-/// Whether a segment `providers` is the name of a type, given those since the keyword, and the one after it.
-fn names_type(before: &[&str], next: Option<&str>) -> bool {
-    // Such a path could be taken for a route of `ucp`'s own.
-    let is_ambiguous = next.is_some_and(|next| next.starts_with("system.") || next.starts_with("microsoft."));
-    !is_ambiguous && matches!(before, [_] | ["system.resources", "resourceproviders", _, "resourcetypes"])
+impl Path {
+    /// The ID made of the first `segments` segments of the key.
+    pub fn id_of_first(&self, segments: usize) -> Result<ResourceId, ApiError> {
+        first(&self.text, segments).parse()
+    }
 }
 
 impl TryFrom<Path> for ResourceId {

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{ErrorDetail, ResourceId};
 
+/// The field of `properties` that holds the provisioning state.
+pub const STATE: &str = "provisioningState";
+
 /// Whether a provisioning state or an operation's status says that the work is over.
 pub fn is_terminal(state: &str) -> bool {
     ["Succeeded", "Failed", "Canceled"].iter().any(|terminal| terminal.eq_ignore_ascii_case(state))

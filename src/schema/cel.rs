@@ -3,6 +3,7 @@
 //! The `cel` crate parses and evaluates. It counts neither time nor memory, so each rule is rewritten to report both
 //! to [`super::budget`] before it uses them.
 
+mod calling;
 mod costs;
 mod library;
 mod lists;
@@ -24,6 +25,7 @@ use self::library::LIBRARY;
 use self::rewriting::Rewritten;
 pub use self::variables::Variables;
 use super::budget::{self, Budget};
+use crate::arm::text;
 
 /// The longest rule.
 pub const MAX_BYTES: usize = 16 << 10;
@@ -143,7 +145,7 @@ fn first_of(errors: ParseErrors) -> String {
 }
 
 fn shortened(message: &str) -> String {
-    message.chars().take(MAX_MESSAGE_CHARACTERS).collect()
+    text::start(message, MAX_MESSAGE_CHARACTERS).to_owned()
 }
 
 /// The crate's own messages quote values, which may be secrets.

@@ -8,7 +8,7 @@ use super::budget::spend;
 use super::fields::FieldRules;
 use super::subschemas::each_subschema;
 use super::validator::modernize;
-use crate::sdk::resource::STATE;
+use crate::arm::STATE;
 
 /// These say nothing of a value's shape, and generators stumble over them. The server still enforces them.
 const DROPPED: [&str; 12] = [

@@ -8,7 +8,6 @@ use super::faults::choices;
 use super::fields::{FieldRules, Place, is_secret};
 use super::ratchet::list_keys;
 use crate::arm::ApiError;
-use crate::sdk::registration::ApiVersion;
 
 /// Lists and maps may hold themselves.
 const MAX_NESTING: usize = 8;
@@ -47,15 +46,10 @@ pub struct Explanation {
     pub fields: Vec<Explanation>,
 }
 
-impl ApiVersion {
-    /// Explains the field at a path such as `network.ports`. Lists and maps are passed through, and an empty path
-    /// stands for all of the `properties`.
-    pub fn explain(&self, path: &str) -> Result<Explanation, ApiError> {
-        let root = Value::Object(self.schema.clone());
-        let explained =
-            Budget::FULL.run(|| Field::find(FieldRules(&root), path).map(|field| field.explain_with_fields()));
-        explained.ok_or_else(|| ApiError::bad_request("The schema is too large to explain."))?
-    }
+/// Explains the field of a schema that is at `path`.
+pub fn explain(schema: &Value, path: &str) -> Result<Explanation, ApiError> {
+    let explained = Budget::FULL.run(|| Field::find(FieldRules(schema), path).map(|field| field.explain_with_fields()));
+    explained.ok_or_else(|| ApiError::bad_request("The schema is too large to explain."))?
 }
 
 struct Field<'a> {

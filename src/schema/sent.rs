@@ -6,9 +6,8 @@ use super::Schema;
 use super::budget::spend;
 use super::faults::{Cause, Fault, MAX_FAULTS};
 use super::fields::{FieldRules, Place, is_secret};
-use crate::arm::ApiError;
 use crate::arm::pointer::step;
-use crate::sdk::resource::STATE;
+use crate::arm::{ApiError, STATE};
 
 /// Radius gives these to every type, and a schema need not declare them.
 const BASE_PROPERTIES: [&str; 5] = ["application", "environment", "connections", "codeReference", "status"];

@@ -5,6 +5,7 @@
 
 mod exporting;
 mod importing;
+mod keywords;
 
 use std::collections::BTreeMap;
 
@@ -18,8 +19,6 @@ use super::manifest::{Manifest, TypeManifest, VersionManifest};
 use super::resource::STATE;
 use super::summary::{ProviderSummary, TypeSummary};
 
-const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
-const INT_OR_STRING: &str = "x-kubernetes-int-or-string";
 const ANNOTATION: &str = "ucp.dev/resource-type";
 /// Kubernetes allows an object 256 KiB of annotations.
 const MAX_ANNOTATION_BYTES: usize = 200 << 10;
@@ -55,10 +54,6 @@ impl OriginalVersion {
         });
         patched.or(self.schema).filter(|schema| to_kubernetes(schema) == *given).unwrap_or(imported)
     }
-}
-
-fn open_object() -> Value {
-    json!({"type": "object", PRESERVE: true})
 }
 
 pub fn import(crd: Value) -> anyhow::Result<Manifest> {

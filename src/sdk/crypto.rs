@@ -4,15 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use aws_lc_rs::digest::{SHA256, digest};
 use aws_lc_rs::pbkdf2;
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-pub fn sha256_hex(data: impl AsRef<[u8]>) -> String {
-    hex::encode(digest(&SHA256, data.as_ref()))
-}
+pub use crate::arm::digest::sha256_hex;
 
 /// A new secret with 244 random bits from the operating system.
 pub fn new_token() -> String {

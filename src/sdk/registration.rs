@@ -5,6 +5,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::arm::null_as_default;
+#[cfg(feature = "schema")]
+use crate::schema::explain;
 
 /// The collection of providers, below a plane.
 pub const REGISTRY: &str = "providers/System.Resources/resourceproviders";
@@ -83,6 +85,15 @@ pub struct ApiVersion {
     /// When it was deprecated. Set by the server.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deprecated_since: Option<Timestamp>,
+}
+
+#[cfg(feature = "schema")]
+impl ApiVersion {
+    /// Explains the field at a path such as `network.ports`. Lists and maps are passed through, and an empty path
+    /// stands for all of the `properties`.
+    pub fn explain(&self, path: &str) -> Result<explain::Explanation, crate::arm::ApiError> {
+        explain::explain(&Value::Object(self.schema.clone()), path)
+    }
 }
 
 /// A date stands for its beginning in UTC.

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub(crate) use crate::arm::STATE;
 use crate::arm::{ErrorDetail, Item, ResourceId, Tags, is_terminal, null_as_default};
 
 /// A resource's `properties`, untyped.
@@ -49,7 +50,6 @@ pub struct Resource<P = Properties> {
     pub properties: P,
 }
 
-pub(crate) const STATE: &str = "provisioningState";
 /// The keyword of a type's schema that lists what its provider can do beyond ARM-RPC.
 pub(crate) const ABILITIES: &str = "x-ucp-abilities";
 pub(crate) const CAN_PLAN: &str = "plan";

@@ -4,7 +4,8 @@ use cel::common::types::{CelBool, CelBytes, CelInt, CelList, CelMap, CelOptional
 use cel::common::value::{CowVal, Val};
 use cel::{DeclarationError, Env, ExecutionError};
 
-use super::library::{Arguments, LIBRARY, Outcome};
+use super::calling::{Arguments, Outcome};
+use super::library::LIBRARY;
 use super::urls::Url;
 use crate::schema::budget::spend;
 

@@ -6,7 +6,7 @@ use cel::common::types::{CelBool, CelInt, CelList, DYN_TYPE, LIST_TYPE};
 use cel::common::value::{CowVal, Val};
 use cel::{DeclarationError, Env, ExecutionError};
 
-use super::library::{Arguments, Outcome};
+use super::calling::{Arguments, Outcome};
 use crate::schema::budget::spend;
 
 pub fn declare(library: &mut Env) -> Result<(), DeclarationError> {

@@ -4,7 +4,7 @@ use cel::common::types::{CelList, CelOptional, CelString, DYN_TYPE, STRING_TYPE}
 use cel::common::value::{CowVal, Val};
 use cel::{DeclarationError, Env, ExecutionError};
 
-use super::library::{Arguments, Outcome, opaque};
+use super::calling::{Arguments, Outcome, opaque};
 use crate::schema::formats::{Check, is_base64, is_date_time, is_request_uri};
 
 const MAX_LABEL: usize = 63;

@@ -8,7 +8,7 @@ use cel::common::value::{CowVal, Val};
 use cel::{DeclarationError, Env, ExecutionError};
 use regex::{Regex, RegexBuilder};
 
-use super::library::{Arguments, Outcome, opaque};
+use super::calling::{Arguments, Outcome, opaque};
 use crate::schema::budget::{spend, spend_much};
 use crate::schema::costs::{matching, states};
 

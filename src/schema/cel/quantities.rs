@@ -3,7 +3,7 @@
 use cel::common::types::{CelBool, CelDouble, CelInt, CelString};
 use cel::{DeclarationError, Env, ExecutionError, add_member_overload, add_overload};
 
-use super::library::opaque;
+use super::calling::opaque;
 
 const BILLION: i128 = 1_000_000_000;
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
@@ -82,8 +82,11 @@ fn sub_integer(this: &Quantity, other: &CelInt) -> Result<Quantity, ExecutionErr
 }
 
 fn as_integer(this: &Quantity) -> Result<CelInt, ExecutionError> {
-    let integer = i64::try_from(this.0 / BILLION).ok().filter(|_| this.0 % BILLION == 0);
-    integer.map(CelInt::from).ok_or_else(|| ExecutionError::function_error("asInteger", "it is no integer"))
+    let is_whole = this.0 % BILLION == 0;
+    match i64::try_from(this.0 / BILLION) {
+        Ok(integer) if is_whole => Ok(integer.into()),
+        _ => Err(ExecutionError::function_error("asInteger", "it is no integer")),
+    }
 }
 
 fn is_integer(this: &Quantity) -> CelBool {

@@ -238,7 +238,9 @@ impl Rewriter<'_> {
             return Err(format!("there is no function {name}() with {count} arguments"));
         }
         args.iter_mut().try_for_each(|argument| self.operand(argument))?;
-        if let Some(pattern) = args.get_mut(1).filter(|_| patterns::FUNCTIONS.contains(&name.as_str())) {
+        if let Some(pattern) = args.get_mut(1)
+            && patterns::FUNCTIONS.contains(&name.as_str())
+        {
             self.pattern(pattern)?;
         }
         args.insert(0, node(Expr::Literal(LiteralValue::String(name.into()))));

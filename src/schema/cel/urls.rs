@@ -7,7 +7,7 @@ use cel::common::value::Val;
 use cel::{DeclarationError, Env, ExecutionError, add_member_overload, add_overload};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::library::opaque;
+use super::calling::opaque;
 use crate::schema::budget::spend;
 
 const ESCAPED_IN_PATHS: &AsciiSet =

@@ -4,8 +4,10 @@ use http::Method;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::connection::{Client, Error, Pages, found};
+use super::connection::Client;
 use super::operation::Operation;
+use super::outcome::{Error, found};
+use super::pages::Pages;
 use super::questions::parameter;
 use crate::arm::query::escape;
 use crate::arm::{ApiError, OpenOperation, ResourceId, Tags};

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use http::Method;
 
-use super::connection::{Client, Error, successful};
+use super::connection::Client;
+use super::outcome::{Error, successful};
 use crate::arm::query::escape;
 use crate::arm::time::{backoff, duration};
 use crate::arm::{Event, ResourceId};

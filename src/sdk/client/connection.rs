@@ -1,4 +1,4 @@
-//! Sending requests to a server, and reading its replies and pages.
+//! Sending requests to a server, and reading its replies.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,45 +11,16 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 use url::{Host, Url};
 
-use super::identity::{TokenFile, TokenSource};
+use super::outcome::{Error, decode, successful};
+use super::token::{TokenFile, TokenSource};
 use crate::arm::message::Reply;
 use crate::arm::reply::retry_after;
 use crate::arm::time::duration;
-use crate::arm::{ApiError, ErrorDetail, Page, ResourceId, chain, deprecation, header};
+use crate::arm::{ApiError, ResourceId, chain, deprecation, header};
 use crate::sdk::local::{Home, LocalCertificate};
 
 const RETRIES: u32 = 4;
-const MAX_ERROR_TEXT: usize = 2000;
 pub(crate) const USER_AGENT: &str = concat!("ucp/", env!("CARGO_PKG_VERSION"));
-
-/// Why a call failed.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Error {
-    /// The server or the provider refused the request.
-    #[error(transparent)]
-    Api(#[from] ApiError),
-    /// The request was accepted, and its operation failed.
-    #[error("{0}")]
-    Failed(Box<ErrorDetail>),
-    /// No usable answer came. A write may still have been made.
-    #[error("{0}")]
-    Transport(String),
-}
-
-impl Error {
-    /// The HTTP status of a refusal.
-    pub fn status(&self) -> Option<u16> {
-        if let Self::Api(error) = self { Some(error.status.as_u16()) } else { None }
-    }
-
-    /// What the server or provider said.
-    pub fn detail(&self) -> Option<&ErrorDetail> {
-        match self {
-            Self::Api(ApiError { detail, .. }) | Self::Failed(detail) => Some(detail),
-            Self::Transport(_) => None,
-        }
-    }
-}
 
 /// A connection to one plane of a server. Clones share their connections.
 ///
@@ -334,82 +305,5 @@ impl Client {
         body: Option<&Value>,
     ) -> Result<T, Error> {
         decode(&self.send(method, target, body).await?)
-    }
-
-    /// The pages of any list.
-    pub fn pages<T: DeserializeOwned>(&self, target: String) -> Pages<T> {
-        Pages { client: self.clone(), next: Some(target), cursor: None, item: std::marker::PhantomData }
-    }
-}
-
-pub(crate) fn successful(reply: Reply) -> Result<Reply, Error> {
-    if reply.status().is_success() {
-        return Ok(reply);
-    }
-    let mut detail = ErrorDetail::from_reply(reply.status(), reply.body());
-    if reply.status().is_server_error() {
-        explain(&mut detail, &reply);
-    }
-    Err(Error::Api(ApiError { status: reply.status(), detail: detail.into() }))
-}
-
-/// Adds what helps to find the cause of a 5xx: its text if it has no envelope, and the ID that the logs have.
-fn explain(detail: &mut ErrorDetail, reply: &Reply) {
-    let has_envelope = detail.code != format!("Http{}", reply.status().as_u16());
-    let body = String::from_utf8_lossy(reply.body());
-    let text: String = body.trim().chars().take(MAX_ERROR_TEXT).collect();
-    if !has_envelope && !text.is_empty() {
-        detail.message = format!("The reply was {}: {text}", reply.status());
-    }
-    if let Some(id) = header::text(reply.headers(), &header::CORRELATION_ID) {
-        detail.message += &format!(" [correlation ID {id}]");
-    }
-}
-
-/// An empty body reads as `null`.
-pub(super) fn decode<T: DeserializeOwned>(reply: &Reply) -> Result<T, Error> {
-    let body = if reply.body().is_empty() { &b"null"[..] } else { reply.body() };
-    crate::arm::json::decode(body)
-        .map_err(|error| Error::Transport(format!("the reply is not what was expected: {error}")))
-}
-
-/// Turns a 404 into nothing.
-pub(super) fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
-    match result {
-        Err(error) if error.status() == Some(404) => Ok(None),
-        other => other.map(Some),
-    }
-}
-
-/// A list that is read page by page.
-pub struct Pages<T> {
-    client: Client,
-    next: Option<String>,
-    cursor: Option<String>,
-    item: std::marker::PhantomData<fn() -> T>,
-}
-
-impl<T: DeserializeOwned> Pages<T> {
-    /// The next page, which may be empty; nothing after the last. After an error, it may be called again.
-    pub async fn next(&mut self) -> Result<Option<Vec<T>>, Error> {
-        let Some(target) = &self.next else { return Ok(None) };
-        let page: Page<T> = self.client.call(Method::GET, target, None).await?;
-        self.next = page.next_link.filter(|link| !link.is_empty());
-        self.cursor = self.cursor.take().or(page.cursor);
-        Ok(Some(page.value))
-    }
-
-    /// The first page's cursor, from which the change feed has everything that the pages may lack.
-    pub fn cursor(&self) -> Option<&str> {
-        self.cursor.as_deref()
-    }
-
-    /// All that is left.
-    pub async fn all(&mut self) -> Result<Vec<T>, Error> {
-        let mut all = Vec::new();
-        while let Some(page) = self.next().await? {
-            all.extend(page);
-        }
-        Ok(all)
     }
 }

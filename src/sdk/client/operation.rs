@@ -3,7 +3,8 @@
 use http::Method;
 use serde_json::Value;
 
-use super::connection::{Client, Error, decode, found};
+use super::connection::Client;
+use super::outcome::{Error, decode, found};
 use crate::arm::message::Reply;
 use crate::arm::reply::{Envelope, Poll, PollStyle, Progress, Setback, Verdict, classify, progress};
 use crate::arm::time::{Millis, SECOND, backoff, duration};

@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
-use super::connection::{Client, Pages};
+use super::connection::Client;
+use super::pages::Pages;
 use crate::arm::query::escape;
 use crate::arm::{Activity, Change, Count, ResourceId};
 

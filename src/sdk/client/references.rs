@@ -2,7 +2,8 @@
 
 use http::Method;
 
-use super::connection::{Client, Error};
+use super::connection::Client;
+use super::outcome::Error;
 use crate::arm::ResourceId;
 use crate::arm::query::escape;
 use crate::sdk::references::{Graph, Neighbours};

@@ -4,8 +4,10 @@ use http::Method;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::connection::{Client, Error, Pages, decode, found, successful};
+use super::connection::Client;
 use super::operation::Operation;
+use super::outcome::{Error, decode, found, successful};
+use super::pages::Pages;
 use crate::arm::query::{ALLOW_REMOVAL, escape};
 use crate::arm::{ApiError, Event, Item, ResourceId, header};
 use crate::sdk::resource::{CAN_KEEP_DATA, has_ability};

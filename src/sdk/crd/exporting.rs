@@ -3,7 +3,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{INT_OR_STRING, PRESERVE, open_object};
+use super::keywords::{INT_OR_STRING, PRESERVE, open_object};
 use crate::schema::{OBJECT, VALIDATIONS, WRITABLE_STATUS};
 
 const LIST_TYPE: &str = "x-kubernetes-list-type";

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{INT_OR_STRING, PRESERVE, open_object};
+use super::keywords::{INT_OR_STRING, PRESERVE, open_object};
 use crate::schema::{OBJECT, VALIDATIONS, WRITABLE_STATUS, each_subschema};
 
 const OBJECT_FIELDS: [&str; 3] = ["apiVersion", "kind", "metadata"];

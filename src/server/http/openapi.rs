@@ -8,13 +8,10 @@ use serde_json::{Map, Value, json};
 
 use super::routes::{Endpoint, GROUP, PLANE, ROUTES, SUBSCRIPTION, SUBSCRIPTION_GROUP};
 use crate::arm::ApiError;
+use crate::schema::components::reference;
 use crate::server::model::record::Kind;
 
 const RESOURCE: &str = "/providers/{namespace}/{type}/{resource}";
-
-fn reference(name: &str) -> Value {
-    json!({"$ref": format!("#/components/schemas/{name}")})
-}
 
 /// A schema that adds to the one that it refers to, as one whole. Generators lose what stands beside a `$ref`.
 fn flattened(schema: &Value, schemas: &Value) -> Value {

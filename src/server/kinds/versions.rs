@@ -123,7 +123,9 @@ impl Versions {
         for field in &foreign {
             insert(&mut value, &field.pointer, field.value.clone());
         }
-        if let Some(status) = stored.get("status").filter(|_| !self.has_writable_status()) {
+        if let Some(status) = stored.get("status")
+            && !self.has_writable_status()
+        {
             insert(&mut value, "/status", status.clone());
         }
         *written = into_properties(value);
