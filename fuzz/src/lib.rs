@@ -24,6 +24,7 @@ mod library {
         pub mod budget;
         pub mod cel;
         pub mod costs;
+        pub mod fields;
         pub mod formats;
         pub mod shape;
         mod subschemas;
@@ -45,6 +46,21 @@ mod library {
 
     pub mod stack {
         pub mod template;
+
+        /// A template only passes these on, and the real module would bring in the reader of YAML.
+        pub mod spelling {
+            #[derive(Clone)]
+            pub struct Spelling {
+                pub pointer: String,
+                pub typed: String,
+            }
+
+            impl Spelling {
+                pub fn placed_at(&self, _holder: &str) -> Self {
+                    self.clone()
+                }
+            }
+        }
     }
 
     pub mod terraform {
