@@ -1,4 +1,4 @@
-//! What a JSON Schema says of one field. [`FieldRules`] finds the subschemas, and this reads their keywords.
+//! What a JSON Schema says of one field. `FieldRules` finds the subschemas, and this reads their keywords.
 
 use std::collections::BTreeSet;
 
