@@ -78,7 +78,7 @@ impl Terraform {
         let (declared, modules) = self.type_of(&request.id)?;
         let ledger = self.ledger.lock().await;
         let current = idle(&ledger, &request.id)?.map(|account| &account.resource);
-        let mut resource = request.apply(current)?;
+        let mut resource = request.apply_whole(current)?;
         let etag = current.and_then(|current| current.etag.clone());
         let stored = ledger.accounts.get(request.id.key()).cloned();
         drop(ledger);

@@ -231,3 +231,11 @@ async fn reads_that_share_a_query_each_get_their_own_latest_object() {
     };
     futures_util::future::join_all((0..40).map(write_then_read)).await;
 }
+
+#[tokio::test]
+async fn a_part_of_arms_envelope_that_would_be_dropped_is_refused() {
+    let stage = stage(json!({})).await;
+    let id = format!("{APPS}/a");
+    stage.ucp.call("PUT", &id, json!({"sku": {"name": "large"}})).await.is(400).says("'sku'");
+    stage.ucp.call("PUT", &id, json!({"sku": null, "kind": null})).await.is(201);
+}

@@ -9,24 +9,11 @@ use serde_json::{Value, json};
 use crate::arm::{ApiError, ResourceId, Tags, header, message, precondition};
 use crate::sdk::resource::{Properties, Resource, STATE};
 
-/// What clients send back from a GET, and the rest of ARM's envelope.
-const IGNORED: [&str; 15] = [
-    "id",
-    "name",
-    "type",
-    "etag",
-    "generation",
-    "finalizers",
-    "deletionTime",
-    "provisioningError",
-    "systemData",
-    "kind",
-    "sku",
-    "plan",
-    "identity",
-    "zones",
-    "managedBy",
-];
+/// What clients send back from a GET.
+const ECHOED: [&str; 9] =
+    ["id", "name", "type", "etag", "generation", "finalizers", "deletionTime", "provisioningError", "systemData"];
+/// The rest of ARM's envelope, for which a [`Resource`] has no room.
+const NOT_KEPT: [&str; 6] = ["kind", "sku", "plan", "identity", "zones", "managedBy"];
 
 /// One call to a provider.
 #[derive(Clone)]
@@ -90,8 +77,18 @@ impl Request {
     }
 
     /// The resource that this PUT or PATCH asks for, in the state `Succeeded`. It checks the preconditions,
-    /// so call it under the same lock as the write of the result.
+    /// so call it under the same lock as the write of the result. Read ARM's `sku`, `kind` and the like with
+    /// [`Self::json`], if you take them.
     pub fn apply(&self, current: Option<&Resource>) -> Result<Resource, ApiError> {
+        self.apply_but_for(&NOT_KEPT, current)
+    }
+
+    /// The same, for a provider that keeps nothing else of the body, and so refuses it.
+    pub(crate) fn apply_whole(&self, current: Option<&Resource>) -> Result<Resource, ApiError> {
+        self.apply_but_for(&[], current)
+    }
+
+    fn apply_but_for(&self, read_elsewhere: &[&str], current: Option<&Resource>) -> Result<Resource, ApiError> {
         #[derive(Deserialize)]
         struct Body {
             location: Option<String>,
@@ -107,7 +104,9 @@ impl Request {
         self.check(current)?;
         let Body { location, tags, properties, others } = message::convert(message::parse_exact(&self.body)?, "")?;
         // A misspelled `properties` would otherwise wipe them.
-        if let Some(unknown) = others.keys().find(|name| !IGNORED.contains(&name.as_str())) {
+        let is_unset = |name: &str| NOT_KEPT.contains(&name) && others[name].is_null();
+        let is_harmless = |name: &str| ECHOED.contains(&name) || read_elsewhere.contains(&name) || is_unset(name);
+        if let Some(unknown) = others.keys().find(|name| !is_harmless(name)) {
             return Err(message::invalid(format!(
                 "A resource has no field '{unknown}'; its own fields go under 'properties'."
             )));

@@ -165,7 +165,7 @@ impl Provider for Writing {
             if current.is_some_and(|current| current.deletion_time.is_some()) {
                 return Err(being_deleted(&request.id));
             }
-            let mut next = request.apply(current)?;
+            let mut next = request.apply_whole(current)?;
             let stored = current.map(|current| &current.properties);
             versions.complete(request.id.name(), &mut next.properties, stored, !request.is_patch())?;
             next.count_generation(current);
