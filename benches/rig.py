@@ -113,7 +113,7 @@ class Server:
 
     def call(self, method: str, target: str, body: object = None) -> tuple[int, Any, http.client.HTTPMessage]:
         """Status 0 means that no reply came."""
-        url, trusting = urlsplit(self.url), ssl.create_default_context()
+        url, trusting = urlsplit(self.url), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         trusting.check_hostname, trusting.verify_mode = False, ssl.CERT_NONE
         secure = url.scheme == "https"
         link = (

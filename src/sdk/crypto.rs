@@ -54,8 +54,7 @@ pub fn roots(certificates: impl IntoIterator<Item = CertificateDer<'static>>) ->
 
 /// FNV-1a of the parts. Stored in the database, so it must never change.
 pub fn fingerprint(parts: &[&str]) -> i64 {
-    let bytes = parts.iter().flat_map(|part| part.bytes().chain([0xff]));
-    bytes
-        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
-        .cast_signed()
+    let mix = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    let mix_part = |hash: u64, part: &&str| mix(part.bytes().fold(hash, mix), 0xff);
+    parts.iter().fold(0xcbf2_9ce4_8422_2325, mix_part).cast_signed()
 }

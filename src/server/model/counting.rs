@@ -20,5 +20,9 @@ pub fn counted_state(row: Option<&Row>, pending: Option<&Pending>) -> Option<Str
 }
 
 pub fn counted_type(id: &ResourceId) -> String {
-    id.resource_type().to_lowercase()
+    if id.is_child() || id.is_scope() {
+        return id.resource_type().to_lowercase();
+    }
+    let (namespace, type_name) = id.route_key();
+    [namespace, "/", type_name].concat()
 }

@@ -53,7 +53,7 @@ impl Catalog {
 
 impl Route {
     pub fn is_forwarded(&self) -> bool {
-        self.0.id.key().contains(REGISTRATIONS)
+        self.0.id.key()[self.0.id.plane_key().len()..].starts_with(REGISTRATIONS)
     }
 
     /// Azure's own paths begin at `/subscriptions`. The server of `--other-planes` drops the plane by itself.
