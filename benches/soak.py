@@ -20,6 +20,8 @@ QUOTA = 60
 NAMES = 200
 CONTESTED_NAMES = 5
 WRITES_PER_CASCADE = 2000
+SECONDS_OF_RACING = 5
+SECONDS_TO_DELETE = 600
 SECONDS_TO_SETTLE = 120
 FLAGS = ("--provider-timeout", "5s", "--sweep-interval", "0s")
 
@@ -52,6 +54,7 @@ class Soak:
         self.provider = Provider(self.rng)
         self.statuses: Counter[int] = Counter()
         self.cascades = 0
+        self.written_groups = list(GROUPS)
         self.followed: Picture = {}
         self.primary = Postgres(rig).start("-c synchronous_standby_names=*")
         self.standby = Postgres(rig, self.primary).start()
@@ -64,7 +67,7 @@ class Soak:
 
     def any_id(self) -> str:
         name = self.rng.randrange(self.rng.choice([CONTESTED_NAMES, NAMES, NAMES]))
-        return f"{group_id(self.rng.choice(GROUPS))}/providers/Acme.Shop/widgets/w{name}"
+        return f"{group_id(self.rng.choice(self.written_groups))}/providers/Acme.Shop/widgets/w{name}"
 
     async def progress(self, fraction: float) -> None:
         while self.statuses.total() < fraction * self.writes:
@@ -110,14 +113,22 @@ class Soak:
         caller = self.caller()
         while self.statuses.total() < self.writes:
             group = self.rng.choice(GROUPS[1:])
-            deadline = time.monotonic() + SECONDS_TO_SETTLE
+            began = time.monotonic()
             while (await caller.call("GET", group_id(group)))[0] != 404:
-                assert time.monotonic() < deadline, f"the deletion of {group} does not end"
+                waited = time.monotonic() - began
+                assert waited < SECONDS_TO_DELETE, f"the deletion of {group} does not end"
+                # A deletion that meets a failure gives up, and the writers would fill the group again for ever.
+                if waited > SECONDS_OF_RACING:
+                    self.written_groups = [other for other in GROUPS if other != group]
                 await caller.call("DELETE", group_id(group) + "?cascade=true")
                 await asyncio.sleep(0.5)
             assert self.provider.held[group] == 0, f"the deletion of {group} left orphans"
             self.cascades += 1
             await caller.insist("PUT", group_id(group), {})
+            self.written_groups = list(GROUPS)
+            print(
+                f"after {self.statuses.total():,} writes, {group} went in {time.monotonic() - began:.0f} s", flush=True
+            )
             await self.progress(min(1, (self.statuses.total() + WRITES_PER_CASCADE) / self.writes))
 
     async def follow(self, cursor: str) -> None:
