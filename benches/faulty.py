@@ -93,12 +93,16 @@ class Provider:
         self.outcomes: dict[str, str] = {}
         self.changes = 0
         self.has_faults = True
+        # asyncio lets go of a task whose connection is lost, even while it is still at work.
+        self.serving: set[object] = set()
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.serving.add(asyncio.current_task())
         with suppress(*BROKEN, asyncio.CancelledError):
             while reply := await self.answer(*await read_message(reader)):
                 writer.write(message(f"HTTP/1.1 {reply.status} Soak{reply.header}", reply.body))
         writer.close()
+        self.serving.remove(asyncio.current_task())
 
     def is_unlucky(self, one_in: int) -> bool:
         return self.has_faults and self.rng.randrange(one_in) == 0
