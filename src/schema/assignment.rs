@@ -7,14 +7,9 @@ use anyhow::{Context as _, bail, ensure};
 use serde_json::{Value, json};
 
 use super::shape::Shape;
+pub use super::shape::Step;
 
 const MAX_STEPS: usize = 64;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Step {
-    Field(String),
-    Index(usize),
-}
 
 /// A backslash makes the next character part of a name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -134,18 +129,6 @@ impl FromStr for Assignment {
     fn from_str(text: &str) -> anyhow::Result<Self> {
         let (path, text) = text.split_once('=').context("expected PATH=VALUE")?;
         Ok(Self { path: path.parse()?, text: text.into() })
-    }
-}
-
-pub fn type_name(value: &Value) -> &'static str {
-    match value {
-        Value::Null => "null",
-        Value::Bool(_) => "boolean",
-        Value::Number(number) if number.is_f64() => "number",
-        Value::Number(_) => "integer",
-        Value::String(_) => "string",
-        Value::Array(_) => "array",
-        Value::Object(_) => "object",
     }
 }
 

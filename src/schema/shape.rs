@@ -4,8 +4,26 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::assignment::{Step, type_name};
 use super::fields::{FieldRules, POSSIBLE, Place};
+
+/// One part of the way to a field.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Step {
+    Field(String),
+    Index(usize),
+}
+
+fn type_name(value: &Value) -> &'static str {
+    match value {
+        Value::Null => "null",
+        Value::Bool(_) => "boolean",
+        Value::Number(number) if number.is_f64() => "number",
+        Value::Number(_) => "integer",
+        Value::String(_) => "string",
+        Value::Array(_) => "array",
+        Value::Object(_) => "object",
+    }
+}
 
 /// Every subschema that may apply to a field.
 pub struct Shape<'a> {

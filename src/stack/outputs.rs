@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use super::plan::Plan;
-use super::template::{Found, Reference, Rendered, pointer_of, text_of};
+use super::template::{Found, Reference, Rendered, pointer_of};
 use crate::arm::pointer::relative;
+use crate::arm::text::text_of;
 use crate::sdk::redaction::HIDDEN;
 
 impl Plan {

@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::ensure;
 use serde_json::Value;
 
-use super::template::text_of;
 use crate::arm::pointer::dotted;
+use crate::arm::text::text_of;
 use crate::schema::assignment::interpret;
 use crate::schema::shape::Shape;
 use crate::sdk::resource::Properties;

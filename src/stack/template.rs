@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::spelling::Spelling;
 use crate::arm::pointer::{dotted, from_dotted, step};
+use crate::arm::text::text_of;
 use crate::schema::assignment::FieldPath;
 
 /// Stands in a revision for a write-only field that was typed into the file.
@@ -220,8 +221,4 @@ fn interpolate(text: &str, find: &mut impl FnMut(Reference) -> anyhow::Result<Fo
     let value = if is_known { Some(result.into()) } else { None };
     let secrets = if is_sensitive { vec![String::new()] } else { Vec::new() };
     Ok(Found { value, secrets, ..Found::default() })
-}
-
-pub fn text_of(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }

@@ -12,6 +12,7 @@ use super::{diff, template};
 use crate::arm::is_within;
 use crate::arm::message::INVALID;
 use crate::arm::pointer::{covers, dotted, touches};
+use crate::arm::text::text_of;
 use crate::schema::Schema;
 use crate::schema::assignment::{FieldPath, Step, interpret};
 use crate::schema::fields::FieldRules;
@@ -83,7 +84,7 @@ impl Deployment {
 
         self.spellings.retain(|other, _| !is_within(other, &pointer));
         let could_be_either = matches!(serde_json::from_str(text), Ok(Value::Number(_) | Value::Bool(_)));
-        let has_other_spelling = template::text_of(&value) != text;
+        let has_other_spelling = text_of(&value) != text;
         if could_be_either && (shape.types().is_empty() || has_other_spelling) {
             self.spellings.insert(pointer, text.to_owned());
         }

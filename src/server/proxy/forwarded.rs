@@ -3,20 +3,18 @@
 use std::future::ready;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::StreamExt;
-use http::Request;
 use http::header::ACCEPT;
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use serde_json::{Value, json};
 
+use super::headers::hold_to_callers_rights;
 use super::links::{Owner, Rewriter};
 use super::upstream::Failure;
 use super::write::Write;
 use super::{Call, Proxy, far_groups, gateway, read, staples};
 use crate::arm::message::{self, Reply, Streamed, streamed};
 use crate::arm::{ApiError, Page, Path, ResourceId, header};
-use crate::server::model::ceiling::Ceiling;
 use crate::server::model::forwarding::FarRequest;
 use crate::server::model::routing::Route;
 
@@ -67,20 +65,6 @@ pub async fn forward(proxy: &Arc<Proxy>, mut call: Call, far: &FarRequest) -> Re
     let mut reply = outcome.map_err(explain)?;
     rewrite_links(proxy, &call, far, &route, &mut reply).await?;
     Ok(streamed(reply))
-}
-
-/// Keeps a far `ucp` from showing the caller all that the plane's token may see.
-pub(super) fn hold_to_callers_rights(
-    proxy: &Proxy,
-    call: &Call,
-    subject: &ResourceId,
-    right: &str,
-    request: &mut Request<Bytes>,
-) {
-    if subject.is_in_radius_plane() {
-        let ceilings = call.caller.ceilings_for(&proxy.store.catalog(), subject, right);
-        Ceiling::write_all(&ceilings, request.headers_mut());
-    }
 }
 
 async fn rewrite_links(

@@ -12,7 +12,7 @@ use super::conformance::{self, Conforming};
 use super::upstream::Failure;
 use super::write::{Admitted, Links};
 pub use super::write::{Write, being_deleted};
-use super::{Call, Proxy, built_in, forwarded, mixing, policies, settling};
+use super::{Call, Proxy, built_in, headers, mixing, policies, settling};
 use crate::arm::json::off_reactor;
 use crate::arm::message::{self, Reply};
 use crate::arm::reply::{Envelope, POLL_HEADERS, Verdict, classify};
@@ -42,7 +42,7 @@ pub async fn write(proxy: &Arc<Proxy>, mut call: Call, write: Write) -> Result<R
     let mut request = call.forwarded(target)?;
     // A cascade acts by the rights of whoever made the staple.
     if write.stapled.is_some() && write.for_deletion.is_none() {
-        forwarded::hold_to_callers_rights(proxy, &call, write.subject(), &write.right, &mut request);
+        headers::hold_to_callers_rights(proxy, &call, write.subject(), &write.right, &mut request);
     }
     let route = proxy.store.look_up(|catalog| catalog.route(&write.resource, &write.intent.version)).await?;
     write.asked()?;

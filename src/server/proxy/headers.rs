@@ -8,6 +8,7 @@ use super::{Call, Proxy};
 use crate::arm::message::{JSON, set, to_json};
 use crate::arm::query::ALLOW_REMOVAL;
 use crate::arm::{ApiError, ResourceId, header};
+use crate::server::model::ceiling::Ceiling;
 use crate::server::model::tracking::Origin;
 
 fn is_hop_by_hop(name: &str) -> bool {
@@ -113,5 +114,19 @@ impl Proxy {
             set(&mut headers, header::CLIENT_REQUEST_ID, id);
         }
         request(http::Method::GET, target, headers, Bytes::new())
+    }
+}
+
+/// Keeps a far `ucp` from showing the caller all that the plane's token may see.
+pub(super) fn hold_to_callers_rights(
+    proxy: &Proxy,
+    call: &Call,
+    subject: &ResourceId,
+    right: &str,
+    request: &mut Request<Bytes>,
+) {
+    if subject.is_in_radius_plane() {
+        let ceilings = call.caller.ceilings_for(&proxy.store.catalog(), subject, right);
+        Ceiling::write_all(&ceilings, request.headers_mut());
     }
 }
