@@ -14,7 +14,7 @@ use super::upstream::Failure;
 use super::write::Write;
 use super::{Call, Proxy, far_groups, gateway, read, staples};
 use crate::arm::message::{self, Reply, Streamed, streamed};
-use crate::arm::{ApiError, Page, Path, ResourceId, header};
+use crate::arm::{ApiError, Page, Path, header};
 use crate::server::model::forwarding::FarRequest;
 use crate::server::model::routing::Route;
 
