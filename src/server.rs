@@ -67,6 +67,8 @@ impl Server {
         let tls = Tls::load(&settings)?;
         let manifests = settings.manifests.as_deref().map(Manifest::load).transpose()?.unwrap_or_default();
         let store = Store::open(&database, store_limits(&settings)).await?;
+        // So that the first read of an operation's end finds it listed. Very many are recalled in the background.
+        let _ = timeout(Duration::from_secs(1), store.follow_running()).await;
         store.set_other_planes(settings.other_planes.clone());
         let (admin_token, token_file) = admin_token(&settings)?;
         let sockets = bind_doors(&settings)?;

@@ -305,6 +305,25 @@ async fn a_client_that_reads_the_end_from_the_resource_finds_it_listed_even_afte
 }
 
 #[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_read_on_another_replica_lists_the_end_of_a_create_and_of_a_delete() {
+    let postgres = Postgres::start();
+    let stage = Stage::on(Some(&postgres.url()), &[], &[]).await;
+    let other = stage.another_replica().await;
+    let states_after_a_read = async || {
+        other.get(widget("a")).await;
+        other.states().await
+    };
+    stage.provider.asynchronous("azure-asyncoperation", "600");
+    stage.ucp.create(widget("a")).await.is(201);
+    stage.provider.state().finish("Succeeded");
+    eventually!(states_after_a_read().await == "a:Succeeded");
+    stage.ucp.delete(widget("a")).await.is(202);
+    stage.provider.state().finish("Succeeded");
+    eventually!(states_after_a_read().await.is_empty());
+}
+
+#[tokio::test]
 async fn a_byte_order_mark_or_a_null_message_loses_nothing_of_a_reply() {
     let Stage { ucp, provider, .. } = &Stage::new().await;
     ucp.create(widget("a")).await.ok();

@@ -49,13 +49,8 @@ async fn follow_catalog(proxy: &Proxy) {
 }
 
 async fn follow_running(proxy: &Proxy) {
-    let mut heard = None;
     loop {
-        let more = match heard {
-            Some(after) => proxy.store.hear_of_running(after).await,
-            None => proxy.store.recall_running().await,
-        };
-        heard = more.ok().or(heard);
+        proxy.store.follow_running().await;
         sleep(REFRESH_EVERY).await;
     }
 }

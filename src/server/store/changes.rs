@@ -10,6 +10,7 @@ use super::counts::Differences;
 use super::event_rows::{NewEvent, OF_RECORD, pack};
 use super::needs::Shelf;
 use super::resources::source_of;
+use super::running::RunningState;
 use super::sql::{Dialect, Table, Value};
 use super::values::{Job, JobState};
 use crate::arm::Change;
@@ -149,14 +150,25 @@ impl Changes {
 
     fn add_events(&mut self, unit: usize, loaded: &LoadedEntry, time: Millis) {
         let mut previous = loaded.stored_row.as_ref();
-        for Announcement { number, change, row, origin } in &loaded.entry.announcements {
+        for announcement in &loaded.entry.announcements {
+            let Announcement { number, change, row, origin } = announcement;
+            let running = RunningState::after(announcement);
             let before = previous.replace(row).filter(|_| *change == Change::Updated);
             let text = pack(&row.item, before.map(|before| &before.item), time);
             let number = self.written(*number);
             let born = self.written(row.number);
             let resource_type = &row.item.resource_type;
-            let event =
-                NewEvent { number, time, born, home: row.item.home(), resource_type, change: *change, origin, text };
+            let event = NewEvent {
+                number,
+                time,
+                born,
+                home: row.item.home(),
+                resource_type,
+                change: *change,
+                running,
+                origin,
+                text,
+            };
             self.events.push(unit, event.into_row());
         }
     }
@@ -165,7 +177,17 @@ impl Changes {
     fn add_record_event(&mut self, unit: usize, RecordEvent { id, change, origin, text }: RecordEvent, time: Millis) {
         let number = -(self.event_count() + 1);
         let resource_type = &id.resource_type();
-        let event = NewEvent { number, time, born: OF_RECORD, home: &id, resource_type, change, origin: &origin, text };
+        let event = NewEvent {
+            number,
+            time,
+            born: OF_RECORD,
+            home: &id,
+            resource_type,
+            change,
+            running: None,
+            origin: &origin,
+            text,
+        };
         self.events.push(unit, event.into_row());
     }
 

@@ -6,6 +6,7 @@
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::error::Error;
+use super::running::RunningState;
 use super::sql::{Fields, Value};
 use crate::arm::message::to_json;
 use crate::arm::time::{Millis, timestamp};
@@ -19,7 +20,7 @@ use crate::server::model::tracking::Origin;
 pub(super) const OF_RECORD: i64 = 0;
 /// In place of both hashes, in an event of release 0.1.0.
 pub(super) const UNHASHED: i64 = 0;
-/// The parts of the column `what`.
+/// The parts of the column `what`, beside the [`RunningState`].
 pub(super) const CHANGE_BITS: i64 = 0b11;
 pub(super) const TYPE_BITS: i64 = 0x7f_fffc;
 
@@ -46,13 +47,15 @@ pub(super) struct NewEvent<'a> {
     pub home: &'a ResourceId,
     pub resource_type: &'a str,
     pub change: Change,
+    pub running: Option<RunningState>,
     pub origin: &'a Origin,
     pub text: String,
 }
 
 impl NewEvent<'_> {
     pub fn into_row(self) -> [Value; 9] {
-        let Self { number, time, born, home, resource_type, change, origin, text } = self;
+        let Self { number, time, born, home, resource_type, change, running, origin, text } = self;
+        let running_bit = running.map_or(0, |state| state as i64);
         [
             number.into(),
             time.into(),
@@ -62,7 +65,7 @@ impl NewEvent<'_> {
             to_json(&(change.to_string(), &origin.principal, &origin.correlation)).into(),
             text.into(),
             who(&origin.principal).into(),
-            (type_bits(resource_type) | change as i64).into(),
+            (running_bit | type_bits(resource_type) | change as i64).into(),
         ]
     }
 }
