@@ -38,7 +38,6 @@ server {
   location /issuer/ { }
   location ~ /widgets/large$ { try_files /large.json =404; }
   location ~ /hot$ { access_log hot.log calls buffer=1m flush=200ms; return 200 $resource; }
-  location ~ /doomed/ { if ($request_method = GET) { return 404 '{}'; } return 200 $resource; }
   location ~ /slow/([^/]+)$ {
     access_log slow.log calls buffer=1m flush=200ms; add_header Retry-After 60;
     add_header Azure-AsyncOperation %(plane)s/providers/Acme.Shop/locations/global/operationStatuses/$1$is_args$args;
@@ -275,7 +274,7 @@ class Rig(ExitStack):
         return server
 
     def prepare(self, server: Server) -> Server:
-        server.register("Acme.Shop", self.provider.url, ["widgets", "gadgets", "doomed", "slow", "brief"])
+        server.register("Acme.Shop", self.provider.url, ["widgets", "gadgets", "slow", "brief"])
         server.put(GROUP, {})
         return server
 

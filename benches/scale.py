@@ -153,7 +153,8 @@ def idle(rig: Rig) -> Iterator[str]:
 
 def group_deletion(rig: Rig) -> Iterator[str]:
     ucp = rig.ucp()
-    rig.creates(ucp, GROUP + "/providers/Acme.Shop/doomed", count=10_000)
+    ucp.register("Acme.Kinds", None, ["apps"])
+    rig.creates(ucp, GROUP + "/providers/Acme.Kinds/apps", count=10_000)
     yield f"ucp group delete, 10,000 resources: {timed(lambda: rig.cli(ucp, 'group', 'delete', 'g0', '--yes')):.1f} s"
 
 
