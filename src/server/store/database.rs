@@ -27,14 +27,14 @@ const SQLITE: &[&str] = &[
     include_str!("../../../migrations/sqlite/0002_shared.sql"),
     include_str!("../../../migrations/sqlite/0003_counts.sql"),
     include_str!("../../../migrations/sqlite/0004_activity.sql"),
-    include_str!("../../../migrations/sqlite/0006_unvalidated.sql"),
+    include_str!("../../../migrations/sqlite/0005_unvalidated.sql"),
 ];
 const POSTGRES: &[&str] = &[
     include_str!("../../../migrations/postgres/0001_initial.sql"),
     include_str!("../../../migrations/postgres/0002_shared.sql"),
     include_str!("../../../migrations/postgres/0003_counts.sql"),
     include_str!("../../../migrations/postgres/0004_activity.sql"),
-    include_str!("../../../migrations/postgres/0006_unvalidated.sql"),
+    include_str!("../../../migrations/postgres/0005_unvalidated.sql"),
 ];
 
 pub fn is_postgres(url: &str) -> bool {
