@@ -8,6 +8,15 @@ async fn cascade(ucp: &Api) -> Answer {
 }
 
 #[tokio::test]
+async fn a_missing_group_is_named_alike_by_its_get_and_by_its_list() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    let missing = G.replace("g1", "none");
+    for target in [missing.clone(), format!("{missing}/resources")] {
+        assert_eq!(ucp.get(target).await.is(404).body["error"]["message"], "The resource group 'none' was not found.");
+    }
+}
+
+#[tokio::test]
 async fn children_go_first_and_everything_goes_despite_a_crash() {
     let Stage { ucp, provider, .. } = &mut Stage::new().await;
     ucp.register("Acme.Shop", Some(&provider.url), json!({"widgets": {}, "quiet": {"tracked": false}})).await;

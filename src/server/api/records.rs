@@ -61,6 +61,10 @@ pub async fn get(store: &Store, call: &Call, kind: Kind, id: &ResourceId) -> Res
     if !may_read(call, &store.catalog(), id) {
         call.caller.require(&store.catalog(), id, "read")?;
     }
+    // A missing scope is told in the same words as by a list of it.
+    if matches!(kind, Kind::Group | Kind::Subscription) {
+        store.catalog().require_scope(id)?;
+    }
     let record = match kind {
         Kind::Stack => stacks::load(store, id).await?.0.map(Arc::new),
         _ => store.catalog().record(kind, id.key()).cloned(),
