@@ -41,9 +41,10 @@ DELETE FROM work WHERE lane IN ('link', 'report', 'session');
 
 -- The first step of every commit, inside its one statement. It takes the lock that orders all commits, draws their
 -- numbers, and returns the units whose conditions no longer hold. Each query here sees every earlier commit.
+-- Each condition comes with the units that rely on it, as the text of an array.
 CREATE FUNCTION take_turn(
     drawn BIGINT, new_time BIGINT, new_skew BIGINT, has_records BIGINT,
-    units BIGINT[], kinds TEXT[], keys TEXT[], others TEXT[], numbers BIGINT[],
+    units TEXT[], kinds TEXT[], keys TEXT[], others TEXT[], numbers BIGINT[],
     OUT own_version BIGINT, OUT earlier_records BIGINT, OUT refused BIGINT[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
@@ -53,7 +54,7 @@ BEGIN
     own_version := old.number + 1;
     earlier_records := old.records;
     refused := ARRAY(
-        SELECT DISTINCT c.unit FROM unnest(units, kinds, keys, others, numbers) AS c(unit, kind, key, other, number)
+        SELECT unnest(c.units::bigint[]) FROM unnest(units, kinds, keys, others, numbers) AS c(units, kind, key, other, number)
         WHERE CASE c.kind
             WHEN 'resources' THEN c.number <> coalesce((SELECT version FROM resources WHERE key = c.key), -1)
             WHEN 'work'      THEN c.number <> coalesce((SELECT version FROM work      WHERE key = c.key), -1)
@@ -73,14 +74,14 @@ BEGIN
     IF 'quota' = ANY(kinds) THEN
         refused := refused || ARRAY(
             WITH wanted AS (
-                SELECT * FROM unnest(units, kinds, keys, others, numbers) AS c(unit, kind, key, other, number)
+                SELECT * FROM unnest(units, kinds, keys, others, numbers) AS c(units, kind, key, other, number)
                 WHERE c.kind = 'quota'
             ), used AS MATERIALIZED (
                 SELECT key, other, (SELECT sum(total) FROM counts
                                     WHERE scope = quota.key AND type LIKE ANY(string_to_array(quota.other, ' '))) AS total
                 FROM (SELECT DISTINCT key, other FROM wanted) AS quota
             )
-            SELECT DISTINCT unit FROM wanted JOIN used USING (key, other) WHERE total > number);
+            SELECT unnest(wanted.units::bigint[]) FROM wanted JOIN used USING (key, other) WHERE total > number);
     END IF;
     UPDATE counters SET
         number = own_version + drawn,

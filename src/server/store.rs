@@ -6,6 +6,7 @@ mod activity;
 mod batch;
 mod catalog;
 mod changes;
+mod checkpoints;
 mod clock;
 mod commit;
 mod committer;
@@ -18,6 +19,7 @@ mod database;
 mod error;
 mod event_rows;
 mod events;
+mod jsonb;
 mod load;
 mod lookups;
 mod needs;
@@ -36,15 +38,15 @@ mod values;
 mod waiting;
 mod work;
 
-use std::fs::File;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use activity::{Sieve, Trail};
 pub use batch::Batch;
+use checkpoints::Checkpoints;
 use committer::{Commands, Committer};
 pub use connection::Connection;
-use connection::Pool;
+use connection::{Pool, Target};
 pub use copy::copy;
 pub use database::is_postgres;
 pub use error::Error;
@@ -117,7 +119,8 @@ pub struct Store {
     pub clock: clock::Clock,
     pub limits: Limits,
     pub signals: Signals,
-    _sqlite_lock: Option<File>,
+    /// Only on SQLite.
+    checkpoints: Option<Arc<Checkpoints>>,
 }
 
 impl Store {
@@ -132,6 +135,10 @@ impl Store {
             committers.push(committer);
             record_commands = commands;
         }
+        let checkpoints = match (&target, lock) {
+            (Target::Sqlite(options), Some(lock)) => Some(Checkpoints::start(options, writer.clone(), lock).await?),
+            _ => None,
+        };
         let readers = Pool::new(target.clone(), READERS);
         let store = Arc::new(Self {
             writer,
@@ -149,7 +156,7 @@ impl Store {
             clock: Default::default(),
             limits,
             signals: Signals::default(),
-            _sqlite_lock: lock,
+            checkpoints,
         });
         store.count_once().await?;
         store.refresh().await?;
@@ -197,6 +204,9 @@ impl Store {
     }
 
     pub async fn close(&self) {
+        if let Some(checkpoints) = &self.checkpoints {
+            checkpoints.close().await;
+        }
         self.readers.close().await;
         self.slow_readers.close().await;
         self.writer.close().await;

@@ -2,6 +2,7 @@
 
 use super::tracking::{Pending, Row};
 use crate::arm::ResourceId;
+use crate::arm::text::start;
 
 /// The state of a resource that is not listed, but that a write may be about to create.
 pub const UNLISTED: &str = "";
@@ -14,8 +15,9 @@ pub fn counted_state(row: Option<&Row>, pending: Option<&Pending>) -> Option<Str
     let Some(row) = row else {
         return pending.is_some_and(Pending::may_create).then(|| UNLISTED.to_owned());
     };
-    let printable = row.item.provisioning_state.chars().filter(|c| !c.is_control());
-    let state: String = printable.take(MAX_STATE_CHARACTERS).collect();
+    let mut state = row.item.provisioning_state.clone();
+    state.retain(|c| !c.is_control());
+    state.truncate(start(&state, MAX_STATE_CHARACTERS).len());
     Some(if state == UNLISTED { ASSUMED.to_owned() } else { state })
 }
 

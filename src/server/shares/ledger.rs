@@ -3,9 +3,9 @@
 //! Anyone may use the common part of a limit. The rest is a reserve for those who hold little, and each gets only
 //! a fraction of what is left of it, so there is room for one more party.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::Party;

@@ -1,8 +1,9 @@
 //! What one turn has loaded, and what its decisions make of it. All in memory.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use serde::de::DeserializeOwned;
 
 use super::error::readable;
@@ -84,10 +85,18 @@ pub(super) struct LoadedEntry {
 }
 
 impl LoadedEntry {
-    pub fn absent(id: &ResourceId) -> Self {
+    /// It is boxed, as it is large and moves from map to map.
+    pub fn absent(id: &ResourceId) -> Box<Self> {
         let entry = Entry::new(None, Pending::new(id.clone()));
         let usage = Usage::default();
-        Self { entry, stored_row: None, stored_pending: None, row_version: ABSENT, work_version: ABSENT, usage }
+        Box::new(Self {
+            entry,
+            stored_row: None,
+            stored_pending: None,
+            row_version: ABSENT,
+            work_version: ABSENT,
+            usage,
+        })
     }
 
     /// What is to be stored in the queue.
@@ -154,7 +163,7 @@ pub struct Batch {
     pub at: Moment,
     /// A number that was committed before this batch, and no earlier than the catalog's last change.
     pub committed: i64,
-    pub(super) entries: HashMap<String, LoadedEntry>,
+    pub(super) entries: HashMap<String, Box<LoadedEntry>>,
     pub(super) values: HashMap<ValueKey, LoadedValue>,
     pub(super) records: BTreeMap<String, ChangedRecord>,
     /// In order, with the command that each belongs to.
@@ -174,11 +183,11 @@ impl Batch {
         Self {
             at,
             committed,
-            entries: HashMap::new(),
-            values: HashMap::new(),
+            entries: HashMap::default(),
+            values: HashMap::default(),
             records: BTreeMap::new(),
             record_events: Vec::new(),
-            child_checks: HashMap::new(),
+            child_checks: HashMap::default(),
             effects: Vec::new(),
             tallies: Tallies::default(),
             units: Units::default(),

@@ -3,7 +3,7 @@
 //! A commit's numbers are not known until its turn. Its version is the first of them, and a negative number in a
 //! row stands for one that many further on.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::batch::{Batch, LoadedEntry, LoadedValue};
 use super::counts::Differences;
@@ -21,6 +21,9 @@ use crate::server::model::counting::counted_state;
 use crate::server::model::routing::provider_key;
 use crate::server::model::search_index;
 use crate::server::model::tracking::{Announcement, ChildCheck, Row};
+
+/// For a row that stands whichever units fall.
+const NO_UNIT: usize = usize::MAX;
 
 /// Rows for one statement, each with the unit that it stands or falls with.
 #[derive(Default)]
@@ -57,7 +60,7 @@ impl UnitRows {
     }
 }
 
-fn count(counts: &mut Differences, loaded: &LoadedEntry) {
+fn count(counts: &mut Differences, loaded: &LoadedEntry, unit: Option<usize>) {
     let old = loaded.stored_state();
     let new = counted_state(loaded.entry.row.as_ref(), loaded.pending());
     if old == new {
@@ -65,7 +68,7 @@ fn count(counts: &mut Differences, loaded: &LoadedEntry) {
     }
     for (state, difference) in [(old, -1), (new, 1)] {
         if let Some(state) = state {
-            counts.add(loaded.entry.id(), &state, difference);
+            counts.add(loaded.entry.id(), state, difference, unit);
         }
     }
 }
@@ -81,20 +84,20 @@ impl Changes {
         changes.places = numbers.into_iter().zip(1..).collect();
 
         let time = batch.at.time().as_millisecond();
-        let mut counts: HashMap<usize, Differences> = HashMap::new();
-        for (key, loaded) in &batch.entries {
+        let mut counts = Differences::default();
+        // In the order of their numbers, new rows and events are appended, which moves no others.
+        let mut entries: Vec<_> = batch.entries.iter().collect();
+        entries.sort_unstable_by_key(|(key, loaded)| (loaded.entry.announcements.first().map(|it| it.number), *key));
+        for (key, loaded) in entries {
             let Some(unit) = unit_of(loaded.usage.user) else { continue };
             changes.add_row(unit, key, loaded);
             changes.add_events(unit, loaded, time);
             changes.add_pending(unit, key, loaded);
-            // SQLite refuses no unit, so all can be added up here.
-            let counted_with = if dialect == Dialect::Sqlite { 0 } else { unit };
-            count(counts.entry(counted_with).or_default(), loaded);
+            let may_be_refused = dialect == Dialect::Postgres;
+            count(&mut counts, loaded, may_be_refused.then_some(unit));
         }
-        for (unit, differences) in counts {
-            for row in differences.into_rows() {
-                changes.counts.push(unit, row);
-            }
+        for row in counts.rows() {
+            changes.counts.push(NO_UNIT, row);
         }
         for ((shelf, key), value) in batch.values.iter_mut().filter(|(_, value)| value.is_changed) {
             let Some(unit) = unit_of(value.usage.user) else { continue };
@@ -231,9 +234,10 @@ impl Changes {
         !self.records.units.is_empty()
     }
 
-    /// The statements that have rows. They touch different rows, as PostgreSQL runs them in no order.
+    /// They touch different rows, as PostgreSQL runs them in no order. A table's insert comes before its delete, since
+    /// SQLite would otherwise set the new rows aside first.
     /// `WHERE true` tells SQLite's parser that `ON CONFLICT` is no join.
-    pub fn into_statements(self, dialect: Dialect) -> Vec<(&'static str, UnitRows)> {
+    pub fn into_statements(self, dialect: Dialect) -> [(&'static str, UnitRows); 14] {
         let delete_terms = match dialect {
             // A join could be planned as a scan of all terms; a subquery for each row cannot.
             Dialect::Postgres => {
@@ -242,7 +246,7 @@ impl Changes {
             }
             Dialect::Sqlite => "DELETE FROM terms WHERE (term, grp, number) IN (SELECT a, b, c FROM {rows})",
         };
-        let statements = [
+        [
             (
                 "INSERT INTO records SELECT a, {version}, b, c FROM {rows} WHERE true ON CONFLICT (key)
                  DO UPDATE SET version = excluded.version, body = excluded.body, topic = excluded.topic",
@@ -258,17 +262,17 @@ impl Changes {
             ("INSERT INTO terms SELECT a, b, {number c} FROM {rows}", self.terms),
             (delete_terms, self.gone_terms),
             (
-                "INSERT INTO counts SELECT a, b, c, sum(d) FROM {rows} WHERE true GROUP BY a, b, c
+                "INSERT INTO counts SELECT a, b, c, sum(d - sign(d) * {refused in e}) FROM {rows} WHERE true GROUP BY a, b, c
                  ON CONFLICT (scope, type, state) DO UPDATE SET total = counts.total + excluded.total",
                 self.counts,
             ),
             ("INSERT INTO events SELECT {version} - a, b, c, d, {number e}, f, g, h, i FROM {rows}", self.events),
-            ("DELETE FROM work WHERE key {among}", self.gone_work),
             (
                 "INSERT INTO work SELECT a, b, c, d, {version} FROM {rows} WHERE true ON CONFLICT (key)
                  DO UPDATE SET due = excluded.due, state = excluded.state, version = excluded.version",
                 self.work,
             ),
+            ("DELETE FROM work WHERE key {among}", self.gone_work),
             (
                 // Most resources have no children, and are spared the job.
                 "INSERT INTO work SELECT a, b, c, d, {version} FROM {rows}
@@ -289,7 +293,6 @@ impl Changes {
                 self.objects,
             ),
             ("DELETE FROM objects WHERE key {among}", self.gone_objects),
-        ];
-        statements.into_iter().filter(|(_, rows)| !rows.units.is_empty()).collect()
+        ]
     }
 }

@@ -5,8 +5,10 @@ use std::fmt::Write;
 use super::changes::{Changes, UnitRows};
 use super::connection::Connection;
 use super::error::Error;
-use super::sql::{Dialect, Statement, Table, Value};
+use super::sql::{Dialect, MAX_COLUMNS, Statement, Table, Value, over_jsonb};
 use crate::server::model::tracking::Moment;
+
+const REFUSED_IN_LIST: &str = "(SELECT count(*) FROM turn, unnest(e::bigint[]) AS listed WHERE listed = ANY(refused))";
 
 pub(super) struct Committed {
     pub version: i64,
@@ -27,27 +29,48 @@ fn with_numbers(template: &str, version: &str) -> String {
     text.replace("{version}", version)
 }
 
+/// SQLite runs several changes as one statement only in a trigger. In a transaction of several statements it would
+/// copy every page that each touches, to be able to undo that one alone, and the driver would report on each.
+fn sqlite_trigger() -> String {
+    let mut columns = String::from("events, time, skew, has_records, version, earlier_records");
+    let mut body = String::new();
+    for (index, (template, _)) in Changes::default().into_statements(Dialect::Sqlite).into_iter().enumerate() {
+        let table = format!("table{index}");
+        let template = with_numbers(template, "NEW.version").replace("{refused in e}", "0");
+        let change = over_jsonb(&template, &format!("NEW.{table}"), MAX_COLUMNS);
+        let _ = write!(columns, ", {table}");
+        let _ = write!(body, "{change};");
+    }
+    let blanks = vec!["NULL"; columns.split(',').count()].join(", ");
+    format!(
+        "CREATE TEMP VIEW IF NOT EXISTS commits ({columns}) AS VALUES ({blanks});
+         CREATE TEMP TRIGGER IF NOT EXISTS on_commit INSTEAD OF INSERT ON commits BEGIN
+             {body}
+             UPDATE counters SET number = NEW.version + NEW.events, time = max(time, NEW.time), skew = max(skew, NEW.skew),
+                                 records = CASE WHEN NEW.has_records THEN NEW.version ELSE records END;
+         END"
+    )
+}
+
 /// Both statements begin with the same four arguments: the events, the time, the skew, and whether records change.
 fn for_sqlite(mut statement: Statement, changes: Changes) -> Statement {
-    statement.text += "BEGIN IMMEDIATE;";
-    for (template, rows) in changes.into_statements(Dialect::Sqlite) {
-        let change = statement.expand(&with_numbers(template, "(SELECT number + 1 FROM counters)"), rows.table);
-        let _ = write!(statement.text, "{change};");
+    statement.text +=
+        "INSERT INTO commits VALUES (?, ?, ?, ?, (SELECT number + 1 FROM counters), (SELECT records FROM counters)";
+    for (_, rows) in changes.into_statements(Dialect::Sqlite) {
+        statement.arguments.push(rows.table.to_jsonb());
+        statement.text += ", ?";
     }
-    statement.text += "SELECT (number + 1) || '\t' || records || '\t' FROM counters;
-        UPDATE counters SET number = number + 1 + $1, time = max(time, $2), skew = max(skew, $3),
-                            records = CASE WHEN $4 THEN number + 1 ELSE records END;
-        COMMIT";
+    statement.text += ") RETURNING version || '\t' || earlier_records || '\t'";
     statement
 }
 
 fn for_postgres(mut statement: Statement, changes: Changes, conditions: Table) -> Statement {
     statement.arguments.extend(conditions.into_columns());
     statement.text += "WITH turn AS MATERIALIZED (SELECT * FROM take_turn($1, $2, $3, $4, $5, $6, $7, $8, $9))";
-    for (index, (template, UnitRows { table, units })) in
-        changes.into_statements(Dialect::Postgres).into_iter().enumerate()
-    {
+    let statements = changes.into_statements(Dialect::Postgres).into_iter().filter(|(_, rows)| !rows.table.is_empty());
+    for (index, (template, UnitRows { table, units })) in statements.enumerate() {
         let template = with_numbers(template, "(SELECT own_version FROM turn)");
+        let template = template.replace("{refused in e}", REFUSED_IN_LIST);
         let change = statement.expand_unless(&template, table, units, "(SELECT refused FROM turn)");
         let _ = write!(statement.text, ", c{index} AS ({change})");
     }
@@ -57,6 +80,14 @@ fn for_postgres(mut statement: Statement, changes: Changes, conditions: Table) -
 }
 
 impl Connection {
+    /// Makes a new connection ready to commit. Returns what [`Self::skip_numbers`] does.
+    pub(super) async fn become_writer(&mut self) -> Result<(i64, i64), Error> {
+        if self.dialect() == Dialect::Sqlite {
+            self.run(sqlite_trigger(), &[]).await?;
+        }
+        self.skip_numbers().await
+    }
+
     pub(super) async fn commit_changes(
         &mut self,
         changes: Changes,

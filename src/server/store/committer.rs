@@ -14,6 +14,7 @@ mod turn;
 
 use std::collections::HashSet;
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
@@ -31,6 +32,10 @@ use crate::server::model::catalog::Catalog;
 use crate::server::model::tracking::{Entry, Serial};
 
 const MAX_COMMANDS: usize = 512;
+/// If the runtime comes back sooner than this, it had no request to work on.
+const QUIET_ROUND: Duration = Duration::from_micros(8);
+const QUIET_ROUNDS: usize = 2;
+const MAX_GATHERING: Duration = Duration::from_millis(2);
 
 /// Each of these returns once what `decide` did is durable. It may run several times, so it must do nothing but
 /// change the batch. After an error, the change may or may not have been committed.
@@ -70,6 +75,13 @@ impl Store {
 
 pub(super) type Commands = UnboundedSender<Command>;
 
+#[derive(Default)]
+struct LastTurn {
+    /// How many commands it took, or left waiting.
+    crowd: usize,
+    took: Duration,
+}
+
 pub(super) struct Committer {
     /// Holds its one connection.
     pool: Arc<Pool>,
@@ -79,6 +91,7 @@ pub(super) struct Committer {
     serial: Serial,
     /// How many commands the next turn takes. Fewer after one that was too heavy, so that little is loaded in vain.
     limit: usize,
+    last_turn: LastTurn,
     /// The topics of the records that the last turn changed.
     last_topics: HashSet<String>,
     /// How many connections the writer had opened when it last knew which database it has. Nothing after a failure.
@@ -88,7 +101,7 @@ pub(super) struct Committer {
 impl Committer {
     /// Also returns how to reach it.
     pub async fn new(pool: Arc<Pool>) -> Result<(Self, Commands), Error> {
-        let (number, starts) = pool.acquire().await?.skip_numbers().await?;
+        let (number, starts) = pool.acquire().await?.become_writer().await?;
         let (commands, incoming) = mpsc::unbounded_channel();
         let committer = Self {
             incoming,
@@ -96,6 +109,7 @@ impl Committer {
             kept: Kept::default(),
             serial: Serial::new(number, starts),
             limit: MAX_COMMANDS,
+            last_turn: LastTurn::default(),
             last_topics: HashSet::new(),
             trusted_connection: Some(pool.opened()),
             pool,
@@ -109,20 +123,41 @@ impl Committer {
                 let Some(command) = self.incoming.recv().await else { return };
                 self.waiting.push(command);
             }
-            // Requests that are ready to run get to join this turn, and a turn that needs no I/O starves nobody.
-            tokio::task::yield_now().await;
-            while let Ok(command) = self.incoming.try_recv() {
-                self.waiting.push(command);
-            }
+            self.gather().await;
             let Some(store): Option<Arc<Store>> = store.upgrade() else { return };
             let mut commands = self.waiting.take(self.limit);
             if commands.is_empty() {
                 continue;
             }
+            let taken = commands.len();
+            let began = Instant::now();
             let turn = std::panic::AssertUnwindSafe(self.take_turn(&store, &mut commands)).catch_unwind().await;
             if let Err(error) = turn.unwrap_or_else(|_| Err(Error::new("the writer panicked"))) {
                 self.fail(&store, commands, &error);
             }
+            let crowd = taken + self.waiting.len() + self.incoming.len();
+            self.last_turn = LastTurn { crowd, took: began.elapsed() };
+        }
+    }
+
+    /// Lets the requests that are being worked on join the next turn, since much of a commit costs the same for any
+    /// number. It never sleeps, and waits neither for more callers than the last turn saw nor for longer than that took.
+    async fn gather(&mut self) {
+        let deadline = Instant::now() + self.last_turn.took.min(MAX_GATHERING);
+        let mut quiet_rounds = 0;
+        while quiet_rounds < QUIET_ROUNDS {
+            let began = Instant::now();
+            // This is also why a turn that needs no I/O starves nobody.
+            tokio::task::yield_now().await;
+            while let Ok(command) = self.incoming.try_recv() {
+                self.waiting.push(command);
+            }
+            let now = Instant::now();
+            let has_everyone = self.waiting.len() >= self.last_turn.crowd.min(self.limit);
+            if has_everyone || now >= deadline {
+                return;
+            }
+            quiet_rounds = if now - began < QUIET_ROUND { quiet_rounds + 1 } else { 0 };
         }
     }
 

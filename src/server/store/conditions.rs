@@ -1,30 +1,48 @@
 //! What must still be true at a unit's commit. PostgreSQL checks it under the lock, in the function `take_turn`.
 //! SQLite has one writer, so only a vacancy, which was found before the turn, can have gone stale.
 
+use std::borrow::Cow;
+
+use foldhash::HashMap;
+
 use super::batch::Batch;
 use super::connection::Connection;
 use super::error::Error;
 use super::needs::Vacancy;
-use super::sql::{Table, Value};
+use super::sql::{Table, Value, unit_list};
 use super::tallies::Claim;
 use super::waiting::Command;
 use crate::server::model::quotas::Quota;
 
+#[derive(PartialEq, Eq, Hash)]
 struct Condition<'a> {
     kind: &'static str,
-    key: &'a str,
+    key: Cow<'a, str>,
     other: String,
     number: i64,
 }
 
-impl Condition<'_> {
-    fn add_to(self, table: &mut Table, unit: usize) {
-        table.push([unit.into(), self.kind.into(), self.key.into(), self.other.into(), Value::Int(self.number)]);
+/// Each with the units that rely on it. Most of a batch depends on the same few topics.
+#[derive(Default)]
+struct Conditions<'a>(HashMap<Condition<'a>, Vec<usize>>);
+
+impl<'a> Conditions<'a> {
+    fn add(&mut self, condition: Condition<'a>, unit: usize) {
+        self.0.entry(condition).or_default().push(unit);
+    }
+
+    fn into_table(self) -> Table {
+        let texts = || Value::Texts(Vec::new());
+        let mut table = Table::of_columns([texts(), texts(), texts(), texts(), Value::Ints(Vec::new())]);
+        for (Condition { kind, key, other, number }, units) in self.0 {
+            table.push([unit_list(&units).into(), kind.into(), key.into_owned().into(), other.into(), number.into()]);
+        }
+        table
     }
 }
 
 fn version_is<'a>(table: &'static str, key: &'a str, number: i64) -> Condition<'a> {
-    Condition { kind: table, key, other: String::new(), number }
+    Condition { kind: table, key: key.into(), other: String::new(), number }
 }
 
 impl Claim {
@@ -32,15 +50,19 @@ impl Claim {
         let patterns = self.quota.properties::<Quota>().into_iter().flat_map(|quota| quota.resource_types.iter());
         let patterns: Vec<_> = patterns.map(|it| it.to_lowercase().replace('_', "\\_").replace('*', "%")).collect();
         let other = if patterns.is_empty() { "%".to_owned() } else { patterns.join(" ") };
-        Condition { kind: "quota", key: self.quota.id.scope_key(), other, number: self.most }
+        Condition { kind: "quota", key: self.quota.id.scope_key().into(), other, number: self.most }
     }
 }
 
 impl Vacancy {
     /// Names may hold `_`, which matches any character. That can only make a change try again.
     fn conditions(&self) -> Vec<Condition<'_>> {
-        let unchanged =
-            |kind, key, pattern: &str| Condition { kind, key, other: pattern.to_owned(), number: self.since };
+        let unchanged = |kind, key, pattern: &str| Condition {
+            kind,
+            key: Cow::Borrowed(key),
+            other: pattern.to_owned(),
+            number: self.since,
+        };
         let Some((provider, parts)) = &self.of_provider else {
             let below = format!("{}/%", self.scope);
             return vec![unchanged("new rows", "", &below), unchanged("work in scope", &self.scope, "")];
@@ -61,7 +83,8 @@ impl Vacancy {
                 "work in scope" => "FROM work WHERE key > $1 || '/' AND key < $1 || '0' AND version > $3 LIMIT 1",
                 _ => "FROM work WHERE lane = $1 AND version > $3 AND key || '' LIKE $2 LIMIT 1",
             };
-            let found = connection.select(&["key"], source, &[key.into(), other.into(), number.into()]).await?;
+            let found =
+                connection.select(&["key"], source, &[key.into_owned().into(), other.into(), number.into()]).await?;
             if !found.0.is_empty() {
                 return Ok(false);
             }
@@ -77,36 +100,30 @@ pub(super) fn of(
     catalog_version: i64,
     is_included: impl Fn(usize) -> bool,
 ) -> Table {
-    let mut table = Table::of_columns([
-        Value::Ints(Vec::new()),
-        Value::Texts(Vec::new()),
-        Value::Texts(Vec::new()),
-        Value::Texts(Vec::new()),
-        Value::Ints(Vec::new()),
-    ]);
+    let mut conditions = Conditions::default();
     let unit_of = |user: Option<usize>| user.map(|user| batch.units.of(user)).filter(|unit| is_included(*unit));
     for (key, loaded) in &batch.entries {
         let Some(unit) = unit_of(loaded.usage.user) else { continue };
-        version_is("resources", key, loaded.row_version).add_to(&mut table, unit);
-        version_is("work", key, loaded.work_version).add_to(&mut table, unit);
+        conditions.add(version_is("resources", key, loaded.row_version), unit);
+        conditions.add(version_is("work", key, loaded.work_version), unit);
     }
     for ((shelf, key), loaded) in &batch.values {
         let Some((unit, version)) = unit_of(loaded.usage.user).zip(loaded.version) else { continue };
-        version_is(shelf.table(), key, version).add_to(&mut table, unit);
+        conditions.add(version_is(shelf.table(), key, version), unit);
     }
     for claim in &batch.tallies.claims {
         let Some(unit) = unit_of(Some(claim.command)) else { continue };
-        claim.condition().add_to(&mut table, unit);
+        conditions.add(claim.condition(), unit);
     }
     for Command { needs, unit, .. } in commands.iter().filter(|command| is_included(command.unit)) {
         let unit = *unit;
         for topics in needs.topics() {
             let (first, last) = topics.into_inner();
-            Condition { kind: "topic", key: &first, other: last, number: catalog_version }.add_to(&mut table, unit);
+            conditions.add(Condition { kind: "topic", key: first.into(), other: last, number: catalog_version }, unit);
         }
         for condition in needs.vacancy.iter().flat_map(Vacancy::conditions) {
-            condition.add_to(&mut table, unit);
+            conditions.add(condition, unit);
         }
     }
-    table
+    conditions.into_table()
 }

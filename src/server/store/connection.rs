@@ -120,7 +120,7 @@ impl Raw {
                 let query = arguments.iter().fold(sqlx::query(text), |query, argument| match argument {
                     Value::Int(value) => query.bind(value),
                     Value::Text(value) => query.bind(value),
-                    Value::Jsonb(value) => query.bind(value),
+                    Value::Jsonb(value) => query.bind(value.clone()),
                     Value::Ints(_) | Value::Texts(_) => query,
                 });
                 last!(query, connection)

@@ -1,7 +1,6 @@
 //! How many resources each scope has, by type and state. Every commit keeps the numbers exact.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use futures_util::TryStreamExt;
 
 use super::Store;
@@ -10,7 +9,7 @@ use super::error::{Error, readable};
 use super::pages::KeyRange;
 use super::resources::read_row;
 use super::scan::{ByKey, RESOURCES, next_chunk};
-use super::sql::{Dialect, Fields, Statement, Table, Value};
+use super::sql::{Dialect, Fields, Statement, Table, Value, unit_list};
 use crate::arm::{ResourceId, is_within};
 use crate::server::model::counting::{ASSUMED, UNLISTED, counted_state, counted_type};
 
@@ -30,21 +29,52 @@ impl Count {
     }
 }
 
-/// What is to be added, by scope, type and state.
+/// What is to be added to the counts.
 #[derive(Default)]
-pub(super) struct Differences(HashMap<[String; 3], i64>);
+pub(super) struct Differences(HashMap<Counted, Difference>);
+
+#[derive(PartialEq, Eq, Hash)]
+struct Counted {
+    nearest_scope: String,
+    resource_type: String,
+    state: String,
+    /// 1 or -1.
+    step: i64,
+}
+
+struct Difference {
+    /// One of the resources.
+    id: ResourceId,
+    total: i64,
+    /// The unit behind each step that might yet be refused.
+    units: Vec<usize>,
+}
 
 impl Differences {
-    pub fn add(&mut self, id: &ResourceId, state: &str, difference: i64) {
-        let resource_type = counted_type(id);
-        for scope in id.scope_keys() {
-            *self.0.entry([scope.to_owned(), resource_type.clone(), state.to_owned()]).or_default() += difference;
-        }
+    pub fn add(&mut self, id: &ResourceId, state: String, step: i64, unit: Option<usize>) {
+        let counted =
+            Counted { nearest_scope: id.nearest_scope_key().to_owned(), resource_type: counted_type(id), state, step };
+        let difference =
+            self.0.entry(counted).or_insert_with(|| Difference { id: id.clone(), total: 0, units: Vec::new() });
+        difference.total += step;
+        difference.units.extend(unit);
     }
 
-    pub fn into_rows(self) -> impl Iterator<Item = [Value; 4]> {
-        let changed = self.0.into_iter().filter(|(_, difference)| *difference != 0);
-        changed.map(|([scope, of_type, state], total)| [scope.into(), of_type.into(), state.into(), total.into()])
+    /// The scope, type, state, total and units. Several rows may be for the same count.
+    pub fn rows(&self) -> impl Iterator<Item = [Value; 5]> {
+        self.0.iter().flat_map(|(Counted { resource_type, state, .. }, Difference { id, total, units })| {
+            let units = unit_list(units);
+            let row = move |scope: &str| {
+                [
+                    scope.into(),
+                    resource_type.as_str().into(),
+                    state.as_str().into(),
+                    (*total).into(),
+                    units.as_str().into(),
+                ]
+            };
+            id.scope_keys().map(row)
+        })
     }
 }
 
@@ -81,7 +111,7 @@ impl Store {
         self.count_rows(&mut counts).await?;
         self.count_creates(&mut counts).await?;
         let mut table = Table::default();
-        for row in counts.into_rows() {
+        for row in counts.rows() {
             table.push(row);
         }
         let mut writer = self.writer.acquire().await?;
@@ -90,10 +120,12 @@ impl Store {
             return writer.run(mark, &[]).await.map(drop);
         }
         let mut statement = Statement::new(writer.dialect());
-        let insert = statement.expand("INSERT INTO counts SELECT a, b, c, d FROM {rows}", table);
+        let insert = statement.expand("INSERT INTO counts SELECT a, b, c, sum(d) FROM {rows}", table);
         let text = match writer.dialect() {
-            Dialect::Sqlite => format!("BEGIN IMMEDIATE; {insert}; {mark}; COMMIT"),
-            Dialect::Postgres => format!("WITH first AS ({mark}) {insert} WHERE EXISTS (SELECT FROM first)"),
+            Dialect::Sqlite => format!("BEGIN IMMEDIATE; {insert} GROUP BY a, b, c; {mark}; COMMIT"),
+            Dialect::Postgres => {
+                format!("WITH first AS ({mark}) {insert} WHERE EXISTS (SELECT FROM first) GROUP BY a, b, c")
+            }
         };
         writer.run(text, &statement.arguments).await.map(drop)
     }
@@ -109,7 +141,7 @@ impl Store {
         let columns = &["key", "key", "number", "source", "{large}"];
         let mut rows = self.scan_by_key(ByKey { source: RESOURCES, columns, large: "item", read }, KeyRange::below(""));
         while let Some((state, id)) = rows.try_next().await? {
-            counts.add(&id, state.as_deref().unwrap_or(ASSUMED), 1);
+            counts.add(&id, state.unwrap_or(ASSUMED.into()), 1, None);
         }
         Ok(())
     }
@@ -125,7 +157,7 @@ impl Store {
             let listed = self.reader().await?.rows(&ids).await?;
             for pending in chunk {
                 if pending.may_create() && !listed.contains_key(pending.id.key()) {
-                    counts.add(&pending.id, UNLISTED, 1);
+                    counts.add(&pending.id, UNLISTED.into(), 1, None);
                 }
             }
         }

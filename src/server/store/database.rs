@@ -17,6 +17,7 @@ use sqlx::{ConnectOptions, Connection};
 
 pub use self::cluster::{Cluster, Session};
 use self::url::PostgresUrl;
+use super::checkpoints::LOG_PAGES;
 use super::connection::Target;
 
 /// How long a server that is starting waits for PostgreSQL.
@@ -91,8 +92,8 @@ async fn open_sqlite(path: &Path) -> anyhow::Result<(Target, Option<File>)> {
         .journal_mode(SqliteJournalMode::Wal)
         .synchronous(SqliteSynchronous::Full)
         .pragma("fullfsync", "on")
-        // A page that is written again before the checkpoint is copied only once.
-        .pragma("wal_autocheckpoint", "16000")
+        // In case the checkpoints beside the writer fall behind.
+        .pragma("wal_autocheckpoint", (2 * LOG_PAGES).to_string())
         .pragma("cache_size", "-8000")
         .pragma("temp_store", "memory")
         .disable_statement_logging();

@@ -1,6 +1,6 @@
 //! Filling a batch with what its commands need: from the last turns if that was kept, and otherwise in one query.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::batch::{Batch, LoadedEntry, LoadedValue, Usage};
 use super::connection::Connection;
@@ -19,14 +19,14 @@ const MAX_KEPT_BYTES: usize = 16 << 20;
 /// Rows that are about to be needed again, such as an entry between the opening of a write and its answer.
 #[derive(Default)]
 pub(super) struct Kept {
-    entries: HashMap<String, LoadedEntry>,
+    entries: HashMap<String, Box<LoadedEntry>>,
     values: HashMap<ValueKey, LoadedValue>,
     /// Of all that was put in since it was last empty.
     bytes: usize,
 }
 
 impl Kept {
-    pub fn keep_entry(&mut self, key: String, mut loaded: LoadedEntry) {
+    pub fn keep_entry(&mut self, key: String, mut loaded: Box<LoadedEntry>) {
         self.make_room(key.len() + loaded.weight());
         loaded.usage = Usage { is_remembered: true, ..Usage::default() };
         self.entries.insert(key, loaded);

@@ -4,11 +4,16 @@
 //! each row and parameter is several times the database's. No value that we store holds a raw tab or line
 //! break: keys have no control characters, and the rest is numbers and compact JSON.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 
 use super::error::Error;
+use super::jsonb::Jsonb;
+use crate::arm::message::to_json;
 
-const NAMES: [&str; 12] = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l"];
+pub const MAX_COLUMNS: usize = 10;
+const NAMES: [&str; MAX_COLUMNS] = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dialect {
@@ -59,7 +64,17 @@ pub enum Value {
     Ints(Vec<i64>),
     Texts(Vec<String>),
     /// Only for SQLite.
-    Jsonb(Vec<u8>),
+    Jsonb(Arc<Vec<u8>>),
+}
+
+impl Value {
+    fn write_cell(&self, row: usize, jsonb: &mut Jsonb) {
+        match self {
+            Self::Ints(column) => jsonb.int(column.get(row).copied().unwrap_or_default()),
+            Self::Texts(column) => jsonb.text(column.get(row).map_or("", String::as_str)),
+            _ => {}
+        }
+    }
 }
 
 impl From<i64> for Value {
@@ -119,30 +134,40 @@ impl Table {
         self.0.is_empty()
     }
 
-    /// SQLite's binary JSON needs no escapes, which would cost a seventh of a write.
-    fn to_jsonb(&self) -> Vec<u8> {
-        let length = |column: &Value| match column {
-            Value::Ints(values) => values.len(),
-            Value::Texts(values) => values.len(),
+    fn len(&self) -> usize {
+        match self.0.first() {
+            Some(Value::Ints(values)) => values.len(),
+            Some(Value::Texts(values)) => values.len(),
             _ => 0,
-        };
-        #[derive(serde::Serialize)]
-        #[serde(untagged)]
-        enum Cell<'a> {
-            Int(i64),
-            Text(&'a str),
         }
-        let cells = |row: usize| {
-            self.0.iter().filter_map(move |column| match column {
-                Value::Ints(values) => values.get(row).copied().map(Cell::Int),
-                Value::Texts(values) => values.get(row).map(|text| Cell::Text(text)),
-                _ => None,
-            })
-        };
-        let rows = 0..self.0.first().map_or(0, length);
-        let rows: Vec<Vec<_>> = rows.map(|row| cells(row).collect()).collect();
-        serde_sqlite_jsonb::to_vec(&rows).unwrap_or_default()
     }
+
+    /// An array of rows, each an array. SQLite's binary JSON needs no escapes, which would cost a seventh of a write.
+    pub fn to_jsonb(&self) -> Value {
+        let mut jsonb = Jsonb::default();
+        jsonb.array(|jsonb| {
+            for row in 0..self.len() {
+                jsonb.array(|jsonb| self.0.iter().for_each(|column| column.write_cell(row, jsonb)));
+            }
+        });
+        Value::Jsonb(jsonb.finish().into())
+    }
+}
+
+/// `template` for SQLite, where the expression `jsonb` is a table of up to `width` columns. The offset keeps the
+/// subquery apart, so that a column which is used twice is taken out once.
+pub fn over_jsonb(template: &str, jsonb: &str, width: usize) -> String {
+    let names = NAMES.iter().take(width).enumerate();
+    let columns: Vec<_> = names.map(|(index, name)| format!("value->>'$[{index}]' AS {name}")).collect();
+    fill(
+        Dialect::Sqlite,
+        template,
+        &format!("(SELECT {} FROM jsonb_each({jsonb}) LIMIT -1 OFFSET 0) AS r", columns.join(", ")),
+    )
+}
+
+fn fill(dialect: Dialect, template: &str, rows: &str) -> String {
+    template.replace("{among}", &dialect.among("SELECT a FROM {rows}")).replace("{rows}", rows)
 }
 
 pub struct Statement {
@@ -165,10 +190,8 @@ impl Statement {
             let rows = self.unnest(table, names);
             return template.replace("{rows}", &rows).replace("{among}", &format!("= ANY(${first})"));
         }
-        self.arguments.push(Value::Jsonb(table.to_jsonb()));
-        let columns: Vec<_> =
-            names.iter().enumerate().map(|(index, name)| format!("value->>{index} AS {name}")).collect();
-        self.fill(template, &format!("(SELECT {} FROM jsonb_each(${first})) AS r", columns.join(", ")))
+        self.arguments.push(table.to_jsonb());
+        over_jsonb(template, &format!("${first}"), names.len())
     }
 
     /// The same on PostgreSQL, less the rows whose unit is in the array `refused`.
@@ -177,7 +200,7 @@ impl Statement {
         names.push("unit");
         table.0.push(Value::Ints(units));
         let all = self.unnest(table, &names);
-        self.fill(template, &format!("(SELECT * FROM {all} WHERE unit <> ALL({refused}::bigint[])) AS r"))
+        fill(self.dialect, template, &format!("(SELECT * FROM {all} WHERE unit <> ALL({refused}::bigint[])) AS r"))
     }
 
     fn unnest(&mut self, table: Table, names: &[&str]) -> String {
@@ -186,10 +209,12 @@ impl Statement {
         let arrays: Vec<_> = (first..=self.arguments.len()).map(|number| format!("${number}")).collect();
         format!("unnest({}) AS r({})", arrays.join(", "), names.join(", "))
     }
+}
 
-    fn fill(&self, template: &str, rows: &str) -> String {
-        template.replace("{among}", &self.dialect.among("SELECT a FROM {rows}")).replace("{rows}", rows)
-    }
+/// A literal for an array of units.
+pub fn unit_list(units: &[usize]) -> String {
+    let list = to_json(&units);
+    ["{", list.trim_matches(['[', ']']), "}"].concat()
 }
 
 /// Reads what was stored. Release 0.1.0 took records that nest a little deeper than the library reads by default.
@@ -201,8 +226,11 @@ pub fn read_stored<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, Erro
 
 /// An expression that gathers `columns` of each row of `source` into one string.
 pub fn gather(columns: &[&str], source: &str) -> String {
-    let line = columns.join(" || '\t' || ");
-    format!("coalesce((SELECT string_agg(line, '\n') FROM (SELECT '' || {line} AS line {source}) AS lines), '')")
+    let line = match columns {
+        [only] => format!("'' || {only}"),
+        _ => columns.join(" || '\t' || "),
+    };
+    format!("coalesce((SELECT string_agg(line, '\n') FROM (SELECT {line} AS line {source}) AS lines), '')")
 }
 
 /// The result of a [`gather`].

@@ -1,7 +1,8 @@
 //! The changes that wait for a commit. Callers are taken in turn, so many changes of one do not delay another's.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 
+use foldhash::HashMap;
 use tokio::sync::oneshot;
 
 use super::batch::Batch;
@@ -76,6 +77,10 @@ pub(super) struct Waiting {
 impl Waiting {
     pub fn is_empty(&self) -> bool {
         self.turns.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_share.values().map(VecDeque::len).sum()
     }
 
     pub fn push(&mut self, command: Command) {

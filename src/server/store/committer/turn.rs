@@ -74,7 +74,7 @@ impl Committer {
         connection.make_usable().await?;
         if self.trusted_connection != Some(self.pool.opened()) {
             self.kept = Kept::default();
-            connection.skip_numbers().await?;
+            connection.become_writer().await?;
             store.refresh().await?;
             self.trusted_connection = Some(self.pool.opened());
             *store.write_failure.lock() = None;
@@ -195,6 +195,9 @@ impl Committer {
             let _ = store.refresh().await;
         }
         store.signals.commits.notify_waiters();
+        if let Some(checkpoints) = &store.checkpoints {
+            checkpoints.note_commit();
+        }
         if done.number > done.version {
             store.signals.announce_events(done.number);
         }

@@ -15,10 +15,13 @@ const SETTINGS: [(&str, &str); 6] = [
 ];
 const DURABLE_COMMITS: &str =
     "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+/// Once glibc has freed a block this large, it keeps twice as much (see `mallopt`). Otherwise the backend would give
+/// its memory back after each page of rows, and spend a quarter of the next on getting it again.
+const KEEP_MEMORY: &str = "SELECT length(repeat('x', 1000000)); ";
 
 pub async fn configure(connection: &mut PgConnection) -> Result<(), sqlx::Error> {
     let settings = SETTINGS.map(|(name, value)| format!("SET {name} = '{value}'; ")).concat();
-    sqlx::raw_sql(AssertSqlSafe(settings + DURABLE_COMMITS)).execute(connection).await?;
+    sqlx::raw_sql(AssertSqlSafe(settings + KEEP_MEMORY + DURABLE_COMMITS)).execute(connection).await?;
     Ok(())
 }
 
