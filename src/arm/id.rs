@@ -11,12 +11,13 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 pub use self::path::{LOCAL_PLANE, PATH_BASE, Path, is_within, lineage, spelled, split_at_id};
-use self::path::{first, names_type, slashes};
+use self::path::{first, names_type, segments as segments_of};
 use super::ApiError;
 
 /// Keys are indexed, and PostgreSQL refuses index entries over about 2,700 bytes.
 const MAX_BYTES: usize = 2000;
 const MAX_SEGMENTS: usize = 64;
+const USUAL_SEGMENTS: usize = 16;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// The ID of a plane, a subscription, a group, a resource or a collection of resources. IDs compare without case.
@@ -30,8 +31,8 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'
 /// assert_eq!((id.subscription_name(), id.plane().name()), (Some("pay"), "local"));
 /// # Ok::<(), ucp::ApiError>(())
 /// ```
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
 pub struct ResourceId(Arc<Parsed>);
 
 /// Segments are counted in the key.
@@ -47,10 +48,12 @@ struct Parsed {
 }
 
 /// Those past the last segment lie beyond the key.
-fn ends_of_segments(key: &str) -> [u16; MAX_SEGMENTS + 1] {
+fn ends_of<'a>(segments: impl IntoIterator<Item = &'a str>) -> [u16; MAX_SEGMENTS + 1] {
     let mut ends = [u16::MAX; MAX_SEGMENTS + 1];
-    for (end, slash) in ends.iter_mut().zip(slashes(key)) {
-        *end = u16::try_from(slash).unwrap_or(u16::MAX);
+    let mut length = 0;
+    for (end, segment) in ends.iter_mut().zip(segments) {
+        *end = u16::try_from(length).unwrap_or(u16::MAX);
+        length += 1 + segment.len();
     }
     ends
 }
@@ -66,7 +69,8 @@ impl TryFrom<Path> for ResourceId {
     type Error = ApiError;
 
     fn try_from(mut path: Path) -> Result<Self, ApiError> {
-        let parts: Vec<&str> = path.key.split('/').skip(1).take(MAX_SEGMENTS + 1).collect();
+        let mut parts = Vec::with_capacity(USUAL_SEGMENTS);
+        parts.extend(segments_of(&path.key).take(MAX_SEGMENTS + 1));
         if parts.len() > MAX_SEGMENTS || path.key.len() > MAX_BYTES {
             let message = format!("A resource ID may have {MAX_BYTES} bytes and {MAX_SEGMENTS} segments.");
             return Err(ApiError::bad_request(message));
@@ -82,7 +86,7 @@ impl TryFrom<Path> for ResourceId {
         if matches!(parts[..], ["planes", plane_type, _, ..] if plane_type != "radius") {
             let segments = parts.len();
             let scope = foreign_scope(&parts).ok_or_else(malformed)?;
-            let ends = ends_of_segments(&path.key);
+            let ends = ends_of(parts);
             return Ok(Self(Arc::new(Parsed { path, segments, ends, in_subscription: false, in_group: false, scope })));
         }
         let ["planes", "radius", _, ..] = parts[..] else { return Err(malformed()) };
@@ -90,7 +94,8 @@ impl TryFrom<Path> for ResourceId {
         let above_group = if in_subscription { 5 } else { 3 };
         let in_group = matches!(parts[above_group..], ["resourcegroups", _, ..]);
         let root = if in_group { above_group + 2 } else { above_group };
-        let mut keywords = vec![(0, "planes"), (1, "radius")];
+        let mut keywords = Vec::with_capacity(USUAL_SEGMENTS);
+        keywords.extend([(0, "planes"), (1, "radius")]);
         if in_subscription {
             keywords.push((3, "subscriptions"));
         }
@@ -115,14 +120,14 @@ impl TryFrom<Path> for ResourceId {
         if scope == segments && segments != root {
             return Err(malformed());
         }
+        let ends = ends_of(parts);
         // Providers match the keywords with exact case: Radius's in lower case, and Azure's as Azure spells them.
         let keyword_at = |at| keywords.iter().find(|keyword| keyword.0 == at).map(|keyword| keyword.1);
-        let written = || path.text.split('/').skip(1).enumerate();
+        let written = || segments_of(&path.text).enumerate();
         let may_be_misspelled = in_subscription || path.text != path.key;
         if may_be_misspelled && written().any(|(at, text)| keyword_at(at).is_some_and(|keyword| keyword != text)) {
             path.text = written().flat_map(|(at, text)| ["/", keyword_at(at).unwrap_or(text)]).collect();
         }
-        let ends = ends_of_segments(&path.key);
         Ok(Self(Arc::new(Parsed { path, segments, ends, in_subscription, in_group, scope })))
     }
 }
@@ -184,7 +189,11 @@ impl ResourceId {
             (true, true, false) => "System.Resources/subscriptions".into(),
             (true, false, false) if self.0.segments > 3 => "System.Resources/scopes".into(),
             (true, false, false) => "System.Radius/planes".into(),
-            _ => self.types().fold(self.namespace().to_owned(), |path, part| path + "/" + part),
+            _ => {
+                let mut parts = self.parts().skip(self.0.scope + 1);
+                let namespace = parts.next();
+                namespace.into_iter().chain(parts.step_by(2)).collect::<Vec<_>>().join("/")
+            }
         }
     }
 
@@ -247,7 +256,7 @@ impl ResourceId {
     fn scope_of(&self, segments: usize, in_subscription: bool, in_group: bool) -> Self {
         let Path { text, key } = &self.0.path;
         let path = Path { text: first(text, segments).to_owned(), key: first(key, segments).to_owned() };
-        let ends = ends_of_segments(&path.key);
+        let ends = ends_of(segments_of(&path.key));
         Self(Arc::new(Parsed { path, segments, ends, in_subscription, in_group, scope: segments }))
     }
 
@@ -269,8 +278,7 @@ impl ResourceId {
 
     /// The segments of the key, as they were spelled.
     fn parts(&self) -> impl Iterator<Item = &str> {
-        // As a pattern, a list is tested character by character, which suits short segments.
-        self.0.path.text.split(['/']).skip(1)
+        segments_of(&self.0.path.text)
     }
 
     pub(crate) fn is_scope(&self) -> bool {
@@ -360,6 +368,12 @@ impl TryFrom<String> for ResourceId {
 impl From<ResourceId> for String {
     fn from(id: ResourceId) -> Self {
         id.as_str().to_owned()
+    }
+}
+
+impl Serialize for ResourceId {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(self.as_str())
     }
 }
 

@@ -44,7 +44,10 @@ pub fn ok(body: &impl Serialize) -> Reply {
 
 /// Compact JSON, which holds no raw tab or line break. Our types have string keys, so this cannot fail.
 pub fn to_json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).unwrap_or_default()
+    // With room for a usual row, so that the text is not moved as it grows.
+    let mut json = Vec::with_capacity(512);
+    let written = serde_json::to_writer(&mut json, value);
+    written.ok().and_then(|()| String::from_utf8(json).ok()).unwrap_or_default()
 }
 
 /// Sets a header, unless the value is one that HTTP cannot carry.

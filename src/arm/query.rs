@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use url::form_urlencoded;
 
 use super::filter::Filter;
@@ -20,6 +20,14 @@ pub fn escape(value: &str) -> impl std::fmt::Display {
     utf8_percent_encode(value, ESCAPED)
 }
 
+/// As a form is decoded. Most names and values have nothing to decode, and are read several times.
+fn unescape(text: &str) -> Cow<'_, str> {
+    if memchr::memchr2(b'%', b'+', text.as_bytes()).is_none() {
+        return text.into();
+    }
+    percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned().into()
+}
+
 impl ResourceId {
     /// The path and query that read this resource or collection.
     pub(crate) fn target(&self, version: &str) -> String {
@@ -32,8 +40,9 @@ pub struct Query<'a>(pub &'a str);
 
 impl<'a> Query<'a> {
     pub fn all(self, name: &str) -> impl Iterator<Item = Cow<'a, str>> {
-        let pairs = form_urlencoded::parse(self.0.as_bytes());
-        pairs.filter(move |(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+        let pairs =
+            self.0.split('&').filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        pairs.filter(move |(key, _)| unescape(key).eq_ignore_ascii_case(name)).map(|(_, value)| unescape(value))
     }
 
     /// The one value of a parameter. Two different ones are refused, as readers disagree on which counts.
@@ -122,4 +131,24 @@ impl<'a> Query<'a> {
 
 pub fn bad_skip_token() -> ApiError {
     ApiError::bad_request("'$skipToken' is not from this list. Use the nextLink of the previous page as it is.")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::arm::seeded())]
+
+        #[test]
+        fn values_are_those_of_the_standard_parser(query in "(a|A|b|é|&|=|\\+|%|%61|%2B|%26|%FF){0,12}") {
+            for name in ["a", "a b"] {
+                let named = form_urlencoded::parse(query.as_bytes()).filter(|(key, _)| key.eq_ignore_ascii_case(name));
+                let expected: Vec<_> = named.map(|(_, value)| value).collect();
+                prop_assert_eq!(Query(&query).all(name).collect::<Vec<_>>(), expected);
+            }
+        }
+    }
 }

@@ -1,7 +1,9 @@
 //! Request paths, and the keys that they are compared by.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
+use memchr::memmem::FinderRev;
 use percent_encoding::percent_decode_str;
 
 use crate::arm::ApiError;
@@ -47,11 +49,7 @@ impl Path {
         if raw.contains(';') {
             return Err(ambiguous("a semicolon; send it as %3B"));
         }
-        let text = percent_decode_str(raw).decode_utf8().map_err(|_| ambiguous("bytes that are not UTF-8"))?;
-        let was_encoded = matches!(text, Cow::Owned(_));
-        if was_encoded && text.matches('/').count() != raw.matches('/').count() {
-            return Err(ambiguous("an encoded slash"));
-        }
+        let text = if raw.contains('%') { unescape(raw)? } else { raw.into() };
         // Azure's clients leave a segment empty where a resource has no parent, and before an ID.
         if is_in_subscriptions(&text) && text.contains("//") {
             let segments = text.split('/').filter(|segment| !segment.is_empty());
@@ -69,11 +67,13 @@ impl Path {
         if !text.is_empty() && !text.starts_with('/') {
             return Err(ApiError::bad_request("A path or resource ID begins with a slash."));
         }
-        let mut segments = text.as_bytes().split(|byte| *byte == b'/').skip(1);
-        if segments.any(|segment| matches!(segment, b"" | b"." | b"..")) {
+        let has_empty_segment = text.contains("//") || text.ends_with('/');
+        let has_dot_segment = text.contains("/.") && segments(text).any(|segment| matches!(segment, "." | ".."));
+        if has_empty_segment || has_dot_segment {
             return Err(ambiguous("an empty, '.' or '..' segment"));
         }
-        if text.chars().any(|c| c == '\\' || c.is_control()) {
+        let has_control = !is_visible_ascii(text) && text.chars().any(char::is_control);
+        if has_control || text.contains('\\') {
             return Err(ambiguous("a backslash or a control character"));
         }
         if text.contains('%') && percent_decode_str(text).count() != text.len() {
@@ -97,8 +97,8 @@ impl Path {
 
     /// What follows the last keyword `providers`, in lower case.
     pub fn after_providers(&self) -> Option<&str> {
-        let (before, last) = self.key.rsplit_once("/providers/")?;
-        if let Some((_, between)) = before.rsplit_once("/providers/")
+        let (before, last) = split_at_last_providers(&self.key)?;
+        if let Some((_, between)) = split_at_last_providers(before)
             && names_type(&between.split('/').collect::<Vec<_>>(), last.split('/').next())
         {
             return Some(&self.key[before.len() - between.len()..]);
@@ -107,9 +107,29 @@ impl Path {
     }
 }
 
+fn unescape(raw: &str) -> Result<Cow<'_, str>, ApiError> {
+    let text = percent_decode_str(raw).decode_utf8().map_err(|_| ambiguous("bytes that are not UTF-8"))?;
+    if slashes(&text).count() != slashes(raw).count() {
+        return Err(ambiguous("an encoded slash"));
+    }
+    Ok(text)
+}
+
+/// With no early end, the compiler tests many bytes at a time.
+fn is_visible_ascii(text: &str) -> bool {
+    text.bytes().fold(true, |all, byte| all & byte.is_ascii_graphic())
+}
+
+fn split_at_last_providers(key: &str) -> Option<(&str, &str)> {
+    const KEYWORD: &str = "/providers/";
+    static FINDER: LazyLock<FinderRev> = LazyLock::new(|| FinderRev::new(KEYWORD));
+    let at = FINDER.rfind(key)?;
+    Some((&key[..at], &key[at + KEYWORD.len()..]))
+}
+
 fn is_in_subscriptions(text: &str) -> bool {
-    let first_segment = text.split('/').find(|segment| !segment.is_empty());
-    first_segment.is_some_and(|segment| segment.eq_ignore_ascii_case(&SUBSCRIPTIONS[1..]))
+    let first_segment = text.as_bytes().split(|byte| *byte == b'/').find(|segment| !segment.is_empty());
+    first_segment.is_some_and(|segment| segment.eq_ignore_ascii_case(&SUBSCRIPTIONS.as_bytes()[1..]))
 }
 
 fn ambiguous(what: &str) -> ApiError {
@@ -120,9 +140,15 @@ pub(super) fn first(path: &str, segments: usize) -> &str {
     slashes(path).nth(segments).map_or(path, |end| &path[..end])
 }
 
-/// Segments are so short that this beats a search for each.
 pub(super) fn slashes(path: &str) -> impl Iterator<Item = usize> {
-    path.bytes().enumerate().filter(|(_, byte)| *byte == b'/').map(|(at, _)| at)
+    memchr::memchr_iter(b'/', path.as_bytes())
+}
+
+/// What follows each slash, up to the next.
+pub(super) fn segments(path: &str) -> impl Iterator<Item = &str> {
+    let mut ends = slashes(path).chain([path.len()]);
+    let mut slash = ends.next().unwrap_or_default();
+    ends.map(move |end| &path[std::mem::replace(&mut slash, end) + 1..end])
 }
 
 /// The key of an ID, and those of everything that could be above it, outermost first.

@@ -8,16 +8,18 @@ use super::record::{Kind, Record};
 use crate::arm::{ApiError, ResourceId};
 use crate::sdk::registration::{ApiVersion, ResourceType, ServedBy};
 
+pub const REGISTRATIONS: &str = "/providers/system.resources/resourceproviders/";
+
 /// The key of the record of the provider that serves `id`.
 pub fn provider_key(id: &ResourceId) -> String {
     let (namespace, _) = id.route_key();
-    [id.plane_key(), "/providers/system.resources/resourceproviders/", namespace].concat()
+    [id.plane_key(), REGISTRATIONS, namespace].concat()
 }
 
 /// The key of the record of the top-level type of `id`.
 pub fn type_key(id: &ResourceId) -> String {
-    let (_, type_name) = id.route_key();
-    provider_key(id) + "/resourcetypes/" + type_name
+    let (namespace, type_name) = id.route_key();
+    [id.plane_key(), REGISTRATIONS, namespace, "/resourcetypes/", type_name].concat()
 }
 
 /// A provider's `global` location, the only one that is routed to.
@@ -141,15 +143,16 @@ impl Catalog {
         if route.is_forwarded() {
             return Ok(route);
         }
-        let namespace = id.namespace();
         let (_, type_name) = id.route_key();
         let refuse = |message: String| Err(ApiError::bad_request(message).about(id));
         if self.declared(id).is_none() {
             let types = name_some(self.each::<ResourceType>(route.provider_key()).map(|(record, _)| record.id.name()));
+            let namespace = id.namespace();
             return refuse(format!("{namespace} has no resource type '{type_name}'. Registered types: {types}."));
         }
         if !route.offers(type_name, version) {
             let versions = name_some(route.versions(type_name));
+            let namespace = id.namespace();
             return refuse(format!(
                 "The location 'global' of {namespace} does not offer '{type_name}' in API version '{version}'. \
                  Registered versions: {versions}."

@@ -5,12 +5,10 @@
 
 use std::ops::RangeInclusive;
 
-use super::routing::provider_key;
+use super::routing::{REGISTRATIONS, provider_key};
 use crate::arm::ResourceId;
 
 pub type TopicRange = RangeInclusive<String>;
-
-const REGISTRATIONS: &str = "/providers/system.resources/resourceproviders/";
 
 pub fn of_record(id: &ResourceId) -> &str {
     let is_registration = id.key()[id.plane_key().len()..].starts_with(REGISTRATIONS);

@@ -11,6 +11,15 @@ use crate::arm::{ApiError, ResourceId, header};
 use crate::server::model::ceiling::Ceiling;
 use crate::server::model::tracking::Origin;
 
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+struct SystemData<'a> {
+    created_at: &'a str,
+    created_by: &'a str,
+    last_modified_at: &'a str,
+    last_modified_by: &'a str,
+}
+
 fn is_hop_by_hop(name: &str) -> bool {
     matches!(name, "connection" | "keep-alive" | "te" | "trailer" | "transfer-encoding" | "upgrade")
         || name.starts_with("proxy-")
@@ -60,7 +69,8 @@ pub fn clean_reply(headers: &mut HeaderMap) {
 fn identify(headers: &mut HeaderMap, root: &str, target: &str, origin: &Origin) {
     const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
     const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
-    let (scheme, rest) = root.split_once("://").unwrap_or_default();
+    let (scheme, rest) = root.split_once(':').unwrap_or_default();
+    let rest = rest.trim_start_matches('/');
     set(headers, REFERER, [root, target].concat());
     set(headers, PROTO, http::HeaderValue::from_static(if scheme == "https" { "https" } else { "http" }));
     set(headers, HOST, rest.split('/').next().unwrap_or_default());
@@ -96,9 +106,9 @@ impl Call {
             // Radius's providers fill `systemData` from this, and keep the creator that they have.
             let who = self.origin.principal.as_str();
             let now = jiff::Timestamp::now().to_string();
-            let data = [("createdBy", who), ("createdAt", &now), ("lastModifiedBy", who), ("lastModifiedAt", &now)];
+            let data = SystemData { created_at: &now, created_by: who, last_modified_at: &now, last_modified_by: who };
             let name = HeaderName::from_static("x-ms-arm-resource-system-data");
-            set(&mut headers, name, to_json(&std::collections::BTreeMap::from(data)).into_bytes());
+            set(&mut headers, name, to_json(&data).into_bytes());
         }
         request(self.method.clone(), target, headers, self.body.clone())
     }

@@ -86,7 +86,7 @@ struct Provider {
 }
 
 pub struct Upstream {
-    providers: RwLock<HashMap<String, Arc<Provider>>>,
+    providers: RwLock<foldhash::HashMap<String, Arc<Provider>>>,
     pub default_provider: Option<String>,
     built_in: Kinds,
     max_calls: usize,

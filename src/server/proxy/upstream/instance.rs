@@ -1,5 +1,6 @@
 //! One address of a provider: an attempt at a call, and what that shows of its health.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -98,8 +99,8 @@ impl Instance {
     pub async fn attempt(&self, request: Request<Bytes>, terms: Terms<'_>, connect_by: Instant) -> Attempt {
         let _in_flight = InFlight::begin(&self.calls);
         let mut was_sent = false;
-        let exchange = self.exchange(request, terms, connect_by, &mut was_sent);
-        let in_time = timeout_at(terms.deadline, exchange).await;
+        // Pinned here, so that its kilobyte is not copied.
+        let in_time = timeout_at(terms.deadline, pin!(self.exchange(request, terms, connect_by, &mut was_sent))).await;
         let outcome = in_time.unwrap_or_else(|_| Err(Failure::timed_out(was_sent)));
         let sign = sign(&outcome, was_sent);
         let has_failed = !matches!(sign, Sign::Answered);
