@@ -24,7 +24,7 @@ pub fn check(input: &[u8]) {
         assert!(!is_admitted || envelope.state.is_some() || !envelope.truncated);
 
         let Ok(Value::Object(fields)) = parse_exact(&body) else { continue };
-        let references = References::find(fields.get("properties").unwrap_or(&Value::Null), |_| true);
+        let references = References::find(fields.get("properties"), |_| true);
         assert!(references.ids.is_sorted_by(|a, b| a.key() < b.key()));
         // No encoder writes a plain letter as an escape.
         let has_escape = body.windows(2).any(|pair| pair == br"\u");

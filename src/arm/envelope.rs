@@ -95,6 +95,14 @@ impl Shortlist {
         list
     }
 
+    pub fn of(tags: &Tags) -> Self {
+        let mut list = Self::default();
+        for (name, value) in tags {
+            list.offer(name, value);
+        }
+        list
+    }
+
     pub fn offer(&mut self, name: &str, value: &str) {
         let is_policy = is_removal_policy(name);
         if is_longer(name, MAX_NAME) || is_longer(value, MAX_VALUE) {

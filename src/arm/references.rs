@@ -29,9 +29,9 @@ pub fn may_refer(json: &str) -> bool {
 
 impl References {
     /// The strings in `properties` that are IDs which `counts` accepts. Past the limits, the lowest keys are kept.
-    pub fn find(properties: &Value, counts: impl Fn(&ResourceId) -> bool) -> Self {
+    pub fn find<'a>(properties: impl IntoIterator<Item = &'a Value>, counts: impl Fn(&ResourceId) -> bool) -> Self {
         let mut found = BTreeMap::new();
-        let mut open = vec![properties];
+        let mut open = Vec::from_iter(properties);
         while let Some(value) = open.pop() {
             match value {
                 Value::Object(fields) => open.extend(fields.values()),

@@ -126,6 +126,21 @@ impl Verdict {
 }
 
 pub fn classify(method: &Method, id: &ResourceId, reply: &Reply) -> Verdict {
+    classify_with(method, reply, || {
+        let fields = object::<Fields>(reply.body())?;
+        Some(Shown { is_own: fields.describe(id), resource: fields.envelope(reply.headers()) })
+    })
+}
+
+/// The body of the reply to a PUT or PATCH.
+pub struct Shown {
+    pub resource: Envelope,
+    /// Whether it is the resource that was written.
+    pub is_own: bool,
+}
+
+/// The same, where `read_body` knows the body.
+pub fn classify_with(method: &Method, reply: &Reply, read_body: impl FnOnce() -> Option<Shown>) -> Verdict {
     let status = reply.status();
     let headers = reply.headers();
     match status.as_u16() {
@@ -135,9 +150,7 @@ pub fn classify(method: &Method, id: &ResourceId, reply: &Reply) -> Verdict {
         _ => return Verdict::Unknown(ErrorDetail::from_reply(status, reply.body())),
     }
     let stores = matches!(*method, Method::PUT | Method::PATCH);
-    let fields = if stores { object::<Fields>(reply.body()) } else { None };
-    let described = fields.as_ref().is_some_and(|fields| fields.describe(id));
-    let body = fields.map(|fields| fields.envelope(headers));
+    let body = if stores { read_body() } else { None };
     let has_poll_header = POLL_HEADERS.iter().any(|(name, _)| header::text(headers, name).is_some());
     let poll = POLL_HEADERS.iter().find_map(|(name, style)| {
         let url = header::text(headers, name).filter(|url| url.len() <= MAX_URL)?;
@@ -147,8 +160,9 @@ pub fn classify(method: &Method, id: &ResourceId, reply: &Reply) -> Verdict {
         return Verdict::Unknown(overlong_url());
     }
     let accepted = status == StatusCode::ACCEPTED;
-    let running = poll.is_some() || (stores && accepted) || body.as_ref().is_some_and(Envelope::is_running);
-    let resource = if described { body } else { None };
+    let running =
+        poll.is_some() || (stores && accepted) || body.as_ref().is_some_and(|body| body.resource.is_running());
+    let resource = body.filter(|body| body.is_own).map(|body| body.resource);
     match resource {
         resource if running => Verdict::Running { poll, resource, retry_after: retry_after(headers) },
         _ if accepted => Verdict::Unknown(ErrorDetail::new("NoPollUrl", "The reply was 202, with nothing to poll.")),

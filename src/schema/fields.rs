@@ -48,6 +48,15 @@ pub fn is_secret(schema: &Value) -> bool {
     schema["writeOnly"] == true || schema["x-radius-sensitive"] == true
 }
 
+/// Whether any part of a schema is write-only. Most have none, and their resources need no search.
+pub fn may_have_secrets(schema: &Value) -> bool {
+    match schema {
+        Value::Object(fields) => is_secret(schema) || fields.values().any(may_have_secrets),
+        Value::Array(items) => items.iter().any(may_have_secrets),
+        _ => false,
+    }
+}
+
 fn is_container(value: &Value) -> bool {
     value.is_object() || value.is_array()
 }

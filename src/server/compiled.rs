@@ -1,8 +1,8 @@
 //! The schemas of API versions, each compiled when a write first needs it.
 
-use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
+use foldhash::HashMap;
 use parking_lot::RwLock;
 use serde_json::Value;
 
@@ -10,7 +10,7 @@ use crate::arm::ApiError;
 use crate::schema::Schema;
 use crate::schema::budget::{spend, spend_much};
 use crate::schema::costs::Costs;
-use crate::schema::fields::FieldRules;
+use crate::schema::fields::{FieldRules, may_have_secrets};
 use crate::sdk::registration::ApiVersion;
 use crate::server::model::record::Record;
 
@@ -26,6 +26,7 @@ pub struct Version {
     etag: i64,
     weight: usize,
     source: Value,
+    may_have_secrets: bool,
     schema: OnceLock<Result<Schema, ApiError>>,
 }
 
@@ -33,6 +34,11 @@ impl Version {
     /// These need no compiling, so a resource can be read and deleted even if its schema is past the limits.
     pub fn field_rules(&self) -> FieldRules<'_> {
         FieldRules(&self.source)
+    }
+
+    /// The pointers of the write-only fields in `properties`.
+    pub fn secrets(&self, properties: &Value) -> Vec<String> {
+        if self.may_have_secrets { self.field_rules().secrets(properties) } else { Vec::new() }
     }
 
     pub fn schema(&self) -> Result<&Schema, ApiError> {
@@ -56,7 +62,8 @@ impl Compiled {
         spend(record.bytes);
         let source = Value::Object(version.schema.clone());
         let weight = Costs::of(&source).pattern_states.saturating_add(record.bytes).clamp(LEAST_WEIGHT, MAX_WEIGHT);
-        let fresh = Arc::new(Version { etag: record.etag, weight, source, schema: OnceLock::new() });
+        let may_have_secrets = may_have_secrets(&source);
+        let fresh = Arc::new(Version { etag: record.etag, weight, source, may_have_secrets, schema: OnceLock::new() });
         let evicted = self.insert(key, fresh.clone());
         if !evicted.is_empty() {
             // Freeing a large schema takes long, and this may be the reactor's thread.

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use self::reading::Reading;
 use self::versions::Versions;
-use self::writing::Writing;
+use self::writing::{Stored, Writing};
 use crate::arm::message::Reply;
 use crate::arm::reply::Envelope;
 use crate::arm::{ApiError, ErrorDetail, ResourceId};
@@ -106,7 +106,7 @@ impl Kinds {
         let reply = Service::<Writing>::without_token(writing.clone()).route(request).now_or_never();
         let reply = reply.ok_or_else(|| ApiError::internal("A write waited while it was decided."))??;
         let stored = writing.stored.lock().take().ok_or_else(|| ApiError::internal("A write decided nothing."))?;
-        let resource = stored.body.as_ref().and_then(|body| Envelope::parse(body.as_bytes()));
-        Ok(Decided { reply, body: stored.body, resource, error: stored.error, schemas: stored.schemas })
+        let Stored { body, resource, error, schemas } = stored;
+        Ok(Decided { reply, body, resource, error, schemas })
     }
 }

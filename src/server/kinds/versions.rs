@@ -47,7 +47,7 @@ impl Versions {
 
     /// A field that is write-only in any version is hidden in all.
     fn secret_pointers(&self, value: &Value) -> Vec<String> {
-        self.all.iter().flat_map(|schema| schema.field_rules().secrets(value)).collect()
+        self.all.iter().flat_map(|schema| schema.secrets(value)).collect()
     }
 
     pub fn hide_secrets(&self, properties: &mut Properties) {

@@ -8,10 +8,13 @@ use serde_json::{Value, json};
 
 use super::versions::Versions;
 use super::{Kinds, MAX_STORED, read, schemas_of};
+use crate::arm::envelope::{Envelope, Shortlist};
 use crate::arm::message::{invalid, to_json};
+use crate::arm::references::References;
 use crate::arm::{ApiError, ErrorDetail, ResourceId};
 use crate::sdk::kit::{Acted, Deleted, Provider, Request, Written, no_such_action};
 use crate::sdk::resource::Resource;
+use crate::server::model::references::is_usable;
 
 const MAX_FINALIZERS: usize = 32;
 const MAX_DEPTH: usize = 64;
@@ -25,6 +28,7 @@ pub struct Writing {
 
 pub struct Stored {
     pub body: Option<String>,
+    pub resource: Option<Envelope>,
     pub error: Option<ErrorDetail>,
     pub schemas: Vec<i64>,
 }
@@ -63,6 +67,11 @@ fn depth(value: &Value) -> usize {
 
 fn error_depth(error: &ErrorDetail) -> usize {
     2 + error.details.iter().map(error_depth).max().unwrap_or(0)
+}
+
+fn envelope_of(resource: &Resource) -> Envelope {
+    let location = resource.location.as_deref().filter(|location| !location.is_empty());
+    Envelope::fit(location, Shortlist::of(&resource.tags), Some(resource.state()), resource.etag.as_deref())
 }
 
 fn being_deleted(id: &ResourceId) -> ApiError {
@@ -114,7 +123,7 @@ impl Writing {
         let versions = self.kinds.versions(&request.id, &request.api_version);
         let current = self.current.as_deref().map(read).transpose()?;
         let Some(mut next) = change(&versions, current)? else {
-            *self.stored.lock() = Some(Stored { body: None, error: None, schemas });
+            *self.stored.lock() = Some(Stored { body: None, resource: None, error: None, schemas });
             return Ok(None);
         };
         let body = to_json(&next);
@@ -123,8 +132,10 @@ impl Writing {
             return Err(invalid("A resource may have 5 MiB, nested 64 deep."));
         }
         let error = next.provisioning_error.as_ref().map(ErrorDetail::brief);
-        *self.stored.lock() = Some(Stored { body: Some(body), error, schemas });
+        let mut envelope = envelope_of(&next);
         versions.hide_secrets(&mut next.properties);
+        envelope.references = References::find(next.properties.values(), |id| is_usable(id, &next.id));
+        *self.stored.lock() = Some(Stored { body: Some(body), resource: Some(envelope), error, schemas });
         Ok(Some(next))
     }
 

@@ -10,9 +10,8 @@ use super::policies::{self, Proposal};
 use super::write::{Admitted, Write};
 use super::{Call, Proxy, settling};
 use crate::arm::ApiError;
-use crate::arm::json::off_reactor;
 use crate::arm::message::Reply;
-use crate::arm::reply::{Verdict, classify};
+use crate::arm::reply::{Shown, Verdict, classify_with};
 use crate::server::kinds::{self, Decided};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::tracking::Outcome;
@@ -109,15 +108,10 @@ struct Attempt<'a> {
 impl Attempt<'_> {
     /// Returns the reply and whether the resource is gone; or nothing, if it has changed since it was read.
     async fn commit(self, decided: Decided) -> Result<Option<(Reply, bool)>, ApiError> {
-        let Decided { mut reply, body, mut resource, error, schemas } = decided;
+        let Decided { mut reply, body, resource, error, schemas } = decided;
         let write = self.write.clone();
-        let mut verdict = off_reactor(reply.body(), || classify(&self.call.method, &write.resource, &reply));
-        self.proxy
-            .add_references(&write.resource, body.as_deref().unwrap_or_default().as_bytes(), resource.as_mut())
-            .await;
-        if let Some((shown, stored)) = verdict.resource_mut().zip(resource.as_ref()) {
-            shown.references.clone_from(&stored.references);
-        }
+        let shown = || Some(Shown { resource: resource.clone()?, is_own: true });
+        let mut verdict = classify_with(&self.call.method, &reply, shown);
         let links = write.rewrite(self.proxy, &self.admitted.route, self.call, &mut reply, &mut verdict);
         let is_deleted = body.is_none() && !matches!(verdict, Verdict::Running { .. });
         let outcome = Outcome { verdict, resource, error };

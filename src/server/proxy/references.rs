@@ -47,11 +47,11 @@ impl Proxy {
             // A field that is write-only in any version is a secret in all.
             for record in &versions {
                 let Some(declared) = record.properties::<ApiVersion>() else { continue };
-                for pointer in schemas.version(record, declared).field_rules().secrets(properties) {
+                for pointer in schemas.version(record, declared).secrets(properties) {
                     properties.pointer_mut(&pointer).map(Value::take);
                 }
             }
-            Ok(References::find(properties, |id| is_usable(id, &user)))
+            Ok(References::find([&*properties], |id| is_usable(id, &user)))
         };
         compute::run(id.team_key(), bytes, find).await
     }

@@ -21,10 +21,7 @@ impl Row {
 
     /// What is listed, less the state. Release 0.1.0 stored rows of any size, so it is fitted again.
     fn envelope(&self) -> Envelope {
-        let mut tags = Shortlist::default();
-        for (name, value) in &self.item.tags {
-            tags.offer(name, value);
-        }
+        let tags = Shortlist::of(&self.item.tags);
         let mut envelope = Envelope::fit(self.item.location.as_deref(), tags, None, self.provider_etag.as_deref());
         envelope.truncated |= self.item.truncated;
         envelope.references.clone_from(&self.references);
