@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::{FutureExt, TryFutureExt};
 use http::{HeaderValue, Method, StatusCode};
 use serde_json::json;
 
 use super::auth::Authenticator;
+use super::layers::{Answering, at_once};
 use super::openapi;
 use super::request::{Accepted, Complete, short_id};
 use super::routes::{Destination, Endpoint};
@@ -50,46 +52,45 @@ pub async fn metrics(proxy: &Proxy) -> Reply {
 }
 
 impl Handlers {
-    /// All but the plain read are boxed, to keep the future of the most common request small.
-    pub async fn call(&self, request: Complete<'_>) -> Result<Streamed, ApiError> {
-        let (call, destination) = into_call(request)?;
+    /// Each kind of request has a future of its own, so that the most common one is small.
+    pub fn call<'a>(&'a self, request: Complete) -> Answering<'a> {
+        let (call, destination) = match into_call(request) {
+            Ok(parts) => parts,
+            Err(refusal) => return at_once(Err(refusal)),
+        };
         match destination {
-            Destination::Provider(id) => {
-                let notice = Notice::of(&self.proxy, &call, &id);
-                let answer = if azure::is_existence_check(&call.method, &id) && !id.is_operation() {
-                    let call = Call { method: Method::GET, ..call };
-                    Box::pin(read::read(&self.proxy, call, &id, &id, "read")).await.map(azure::existence)
-                } else if call.is_read() && !id.is_operation() {
-                    read::read(&self.proxy, call, &id, &id, "read").await
-                } else {
-                    Box::pin(self.provider(call, &id)).await
-                };
-                match notice {
-                    Some(notice) => notice.serve(&self.proxy, answer),
-                    None => answer,
-                }
-            }
-            Destination::Forwarded(far) => Box::pin(forwarded::forward(&self.proxy, call, &far)).await,
-            Destination::Own(endpoint, path) => Box::pin(self.own(call, endpoint, &path)).await,
+            Destination::Provider(id) => match Notice::of(&self.proxy, &call, &id) {
+                Some(notice) => Box::pin(self.provider(call, id).map(|answer| notice.serve(&self.proxy, answer))),
+                None => self.provider(call, id),
+            },
+            Destination::Forwarded(far) => Box::pin(async move { forwarded::forward(&self.proxy, call, &far).await }),
+            Destination::Own(endpoint, path) => Box::pin(async move { self.own(call, endpoint, &path).await }),
         }
     }
 
-    /// Anything for a provider but a plain read.
-    async fn provider(&self, call: Call, id: &ResourceId) -> Result<Streamed, ApiError> {
+    fn provider(&self, call: Call, id: ResourceId) -> Answering<'_> {
         let proxy = &self.proxy;
-        if call.is_read() {
-            return read::poll(proxy, call, id).await;
+        if call.is_read() && id.is_operation() {
+            return Box::pin(async move { read::poll(proxy, call, &id).await });
         }
-        if read::is_loose_operation(proxy, id) {
-            return read::steer(proxy, call, id).await;
+        if azure::is_existence_check(&call.method, &id) {
+            let call = Call { method: Method::GET, ..call };
+            return Box::pin(read::read(proxy, call, id.clone(), id, "read".into()).map_ok(azure::existence));
+        }
+        if call.is_read() {
+            return Box::pin(read::read(proxy, call, id.clone(), id, "read".into()));
+        }
+        if read::is_loose_operation(proxy, &id) {
+            return Box::pin(async move { read::steer(proxy, call, &id).await });
         }
         if call.method == Method::POST
             && let Some((resource, action)) = id.split_action()
             && action.to_lowercase().starts_with("list")
         {
-            return read::read(proxy, call, id, &resource, &format!("{action}/action")).await;
+            let right = format!("{action}/action");
+            return Box::pin(read::read(proxy, call, id, resource, right.into()));
         }
-        gateway::write_as_caller(proxy, call, id).await.map(streamed)
+        Box::pin(async move { gateway::write_as_caller(proxy, call, &id).await.map(streamed) })
     }
 
     async fn own(&self, call: Call, endpoint: Endpoint, path: &Path) -> Result<Streamed, ApiError> {

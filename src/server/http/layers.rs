@@ -17,21 +17,32 @@ pub mod sign_in;
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
-use tower::{Service, ServiceExt};
+use tower::Service;
 
 use crate::arm::ApiError;
 use crate::arm::message::Streamed;
 
 pub type Answer<E = ApiError> = Result<Streamed, E>;
 
-/// The rest of the stack, which takes a request of type `R`.
-pub trait Next<R, E = ApiError>: Service<R, Response = Streamed, Error = E, Future: Send> + Send + Copy {}
+/// An answer on its way. A layer with nothing to wait for hands on that of the next, and so allocates nothing.
+pub type Answering<'a, E = ApiError> = BoxFuture<'a, Answer<E>>;
 
-impl<S, R, E> Next<R, E> for S where S: Service<R, Response = Streamed, Error = E, Future: Send> + Send + Copy {}
+/// The rest of the stack, which takes a request of type `R`. It is always ready: a layer that is full refuses.
+pub trait Next<'a, R, E = ApiError>:
+    Service<R, Response = Streamed, Error = E, Future = Answering<'a, E>> + Send + Copy + 'a
+{
+    fn pass(mut self, request: R) -> Answering<'a, E> {
+        self.call(request)
+    }
+}
 
-/// This is `oneshot`. The compiler cannot prove that to be `Send` across an `await` when the request borrows.
-pub fn pass_on<R: Send, E>(request: R, next: impl Next<R, E>) -> impl Future<Output = Answer<E>> + Send {
-    next.oneshot(request)
+impl<'a, S, R, E> Next<'a, R, E> for S where
+    S: Service<R, Response = Streamed, Error = E, Future = Answering<'a, E>> + Send + Copy + 'a
+{
+}
+
+pub fn at_once<'a>(answer: Answer) -> Answering<'a> {
+    Box::pin(std::future::ready(answer))
 }
 
 /// One layer's service. With a closure in place of `call`, compile time would triple with each layer, and an unboxed
@@ -39,7 +50,7 @@ pub fn pass_on<R: Send, E>(request: R, next: impl Next<R, E>) -> impl Future<Out
 pub struct Layered<'a, State, Rest, R, E> {
     state: State,
     next: Rest,
-    call: fn(State, R, Rest) -> BoxFuture<'a, Answer<E>>,
+    call: fn(State, R, Rest) -> Answering<'a, E>,
 }
 
 impl<State: Copy, Rest: Copy, R, E> Copy for Layered<'_, State, Rest, R, E> {}
@@ -53,7 +64,7 @@ impl<State: Copy, Rest: Copy, R, E> Clone for Layered<'_, State, Rest, R, E> {
 impl<'a, State: Copy, Rest: Copy, R, E> Service<R> for Layered<'a, State, Rest, R, E> {
     type Response = Streamed;
     type Error = E;
-    type Future = BoxFuture<'a, Answer<E>>;
+    type Future = Answering<'a, E>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), E>> {
         Poll::Ready(Ok(()))

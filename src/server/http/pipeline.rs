@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use futures_util::FutureExt;
 use http::Request;
 use hyper::body::Incoming;
 use tokio_util::task::TaskTracker;
@@ -20,7 +19,7 @@ use super::layers::public::Public;
 use super::layers::rate::RateLimit;
 use super::layers::shed::Shed;
 use super::layers::sign_in::{SignIn, TOKENS_PER_SECOND};
-use super::layers::{Answer, audit, pass_on, respond, route};
+use super::layers::{Answering, Next, audit, respond, route};
 use super::peer::Peer;
 use super::request::{Arrived, Trail};
 use crate::arm::ApiError;
@@ -44,7 +43,7 @@ pub struct Pipeline {
 
 impl Pipeline {
     /// A request passes from top to bottom. The stack holds only references, so each request gets its own.
-    fn run<'a>(&'a self, request: Arrived<'a>) -> impl Future<Output = Answer<Infallible>> + Send {
+    fn run<'a>(&'a self, request: Arrived<'a>) -> Answering<'a, Infallible> {
         let stack = ServiceBuilder::new()
             // These two are above `respond`, so that they see refusals as the client does.
             .layer_fn(audit::layer)
@@ -62,8 +61,8 @@ impl Pipeline {
             .layer_fn(move |next| self.accept.layer(next))
             // The body comes last, so that a request that is refused above takes no memory.
             .layer_fn(move |next| self.bodies.layer(next))
-            .service_fn(move |request| self.handlers.call(request).boxed());
-        pass_on(request, stack)
+            .service_fn(move |request| self.handlers.call(request));
+        stack.pass(request)
     }
 
     pub fn new(settings: &Settings, proxy: &Arc<Proxy>, auth: Authenticator) -> Self {

@@ -1,5 +1,6 @@
 //! The one path of every write: check the body, admit and record, guard, forward, settle, reply.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -52,7 +53,7 @@ pub async fn write(proxy: &Arc<Proxy>, mut call: Call, write: Write) -> Result<R
     } else if is_dry_run {
         Box::pin(rehearse(proxy, &call, write, request)).await?
     } else {
-        track(proxy, call, write, request).await?
+        Box::pin(track(proxy, call, write, request)).await?
     };
     if is_dry_run {
         if reply.status().is_success() {
@@ -188,7 +189,7 @@ async fn forward(
             policies::audit(call, &write.resource, policies, proposal).await;
         }
     };
-    let (outcome, ()) = join(proxy.upstream.call(&admitted.route, request, deadline), audit).await;
+    let (outcome, ()) = join(pin!(proxy.upstream.call(&admitted.route, request, deadline)), pin!(audit)).await;
     outcome
 }
 

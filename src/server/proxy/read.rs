@@ -1,5 +1,6 @@
 //! Proxied calls that change nothing: reads, `list…` actions and clients' polls.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,10 +23,11 @@ const LINK_PATIENCE: Duration = Duration::from_secs(1);
 pub async fn read(
     proxy: &Arc<Proxy>,
     mut call: Call,
-    target: &ResourceId,
-    subject: &ResourceId,
-    verb: &str,
+    target: ResourceId,
+    subject: ResourceId,
+    verb: Cow<'_, str>,
 ) -> Result<Streamed, ApiError> {
+    let (target, subject, verb) = (&target, &subject, &*verb);
     let route = proxy.store.look_up(|catalog| {
         call.caller.require(catalog, subject, verb)?;
         catalog.route(subject, &call.version(subject)?)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::uri::Authority;
 
 use super::route::without_base;
-use super::{Answer, Layered, Next, pass_on};
+use super::{Answering, Layered, Next, at_once};
 use crate::arm::ApiError;
 use crate::server::http::peer::{Door, Peer};
 use crate::server::http::request::{Accepted, Authenticated, Routed};
@@ -18,24 +18,34 @@ pub struct Accept {
 }
 
 impl Accept {
-    pub fn layer<'a>(&'a self, next: impl Next<Accepted<'a>> + 'a) -> impl Next<Authenticated<'a>> {
-        Layered { state: self, next, call: |own, request, next| Box::pin(own.call(request, next)) }
+    pub fn layer<'a>(&'a self, next: impl Next<'a, Accepted<'a>>) -> impl Next<'a, Authenticated<'a>> {
+        Layered { state: self, next, call: Self::call }
     }
 
-    async fn call<'a>(&self, mut request: Authenticated<'a>, next: impl Next<Accepted<'a>>) -> Answer {
-        if !forwarding::is_surely_served_here(&request.routed.destination) {
+    fn call<'a>(&'a self, mut request: Authenticated<'a>, next: impl Next<'a, Accepted<'a>>) -> Answering<'a> {
+        if forwarding::is_surely_served_here(&request.routed.destination) {
+            return self.pass_if_accepted(request, next);
+        }
+        Box::pin(async move {
             let trail = request.routed.arrived.trail;
             let raw_path = without_base(trail.uri.path());
-            let resolving = forwarding::resolve(&self.store, trail, raw_path, request.routed.destination);
-            request.routed.destination = Box::pin(resolving).await;
-        }
-        let accepted = self.accept(request)?;
-        let aggregated_root = accepted.caller.name.starts_with("k8s:").then(|| accepted.root.clone());
-        let response = pass_on(accepted, next).await?;
-        Ok(match aggregated_root {
-            Some(root) => aggregation::with_relative_next_link(response, root),
-            None => response,
+            request.routed.destination =
+                forwarding::resolve(&self.store, trail, raw_path, request.routed.destination).await;
+            self.pass_if_accepted(request, next).await
         })
+    }
+
+    fn pass_if_accepted<'a>(&self, request: Authenticated<'a>, next: impl Next<'a, Accepted<'a>>) -> Answering<'a> {
+        let accepted = match self.accept(request) {
+            Ok(accepted) => accepted,
+            Err(refusal) => return at_once(Err(refusal)),
+        };
+        let is_aggregated = accepted.caller.name.starts_with("k8s:");
+        if !is_aggregated {
+            return next.pass(accepted);
+        }
+        let root = accepted.root.clone();
+        Box::pin(async move { Ok(aggregation::with_relative_next_link(next.pass(accepted).await?, root)) })
     }
 
     fn accept<'a>(&self, request: Authenticated<'a>) -> Result<Accepted<'a>, ApiError> {

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use http::StatusCode;
 
-use super::{Answer, Layered, Next, pass_on};
+use super::{Answer, Layered, Next};
 use crate::arm::header;
 use crate::arm::message::Streamed;
 use crate::arm::query::ALLOW_REMOVAL;
@@ -13,17 +13,19 @@ use crate::server::http::request::{Arrived, Trail};
 
 const MAX_LOGGED_PATH: usize = 4 << 10;
 
-pub fn layer<'a>(next: impl Next<Arrived<'a>, Infallible> + 'a) -> impl Next<Arrived<'a>, Infallible> {
+pub fn layer<'a>(next: impl Next<'a, Arrived<'a>, Infallible>) -> impl Next<'a, Arrived<'a>, Infallible> {
     Layered { state: (), next, call: |(), request, next| Box::pin(call(request, next)) }
 }
 
-async fn call<'a>(request: Arrived<'a>, next: impl Next<Arrived<'a>, Infallible>) -> Answer<Infallible> {
+async fn call<'a>(request: Arrived<'a>, next: impl Next<'a, Arrived<'a>, Infallible>) -> Answer<Infallible> {
     let Arrived { peer, trail, .. } = request;
-    let response = pass_on(request, next).await?;
+    let response = next.pass(request).await?;
     let is_write = !trail.method.is_safe();
     let is_refused = matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
     if is_write || is_refused {
         log(peer, trail, &response);
+        // Lines may be written together, once the tasks that are ready have run. This one is out before its reply.
+        tokio::task::yield_now().await;
     }
     Ok(response)
 }

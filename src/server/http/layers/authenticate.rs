@@ -8,7 +8,7 @@ use http::HeaderMap;
 use http::header::HOST;
 use http::uri::Authority;
 
-use super::{Answer, Layered, Next, pass_on};
+use super::{Answer, Layered, Next};
 use crate::arm::{ApiError, header};
 use crate::server::api::sessions;
 use crate::server::http::auth::Authenticator;
@@ -25,17 +25,17 @@ pub struct Authenticate {
 }
 
 impl Authenticate {
-    pub fn layer<'a>(&'a self, next: impl Next<Authenticated<'a>> + 'a) -> impl Next<Routed<'a>> {
+    pub fn layer<'a>(&'a self, next: impl Next<'a, Authenticated<'a>>) -> impl Next<'a, Routed<'a>> {
         Layered { state: self, next, call: |own, request, next| Box::pin(own.call(request, next)) }
     }
 
-    async fn call<'a>(&self, routed: Routed<'a>, next: impl Next<Authenticated<'a>>) -> Answer {
+    async fn call<'a>(&self, routed: Routed<'a>, next: impl Next<'a, Authenticated<'a>>) -> Answer {
         let Arrived { peer, trail, .. } = routed.arrived;
         let host = host(&routed.arrived)?;
         let caller = self.identify_within_share(peer, &host, routed.arrived.headers).await?;
         let caller = trail.caller.get_or_init(|| caller);
         self.store.require_fresh_access(caller)?;
-        pass_on(Authenticated { routed, caller, host }, next).await
+        next.pass(Authenticated { routed, caller, host }).await
     }
 
     /// Most tokens are known at once. Only a check that must wait takes a place, so forged tokens delay no others.

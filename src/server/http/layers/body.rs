@@ -10,7 +10,7 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Body;
 use tokio::time::timeout;
 
-use super::{Answer, Layered, Next, pass_on};
+use super::{Answering, Layered, Next};
 use crate::arm::ApiError;
 use crate::sdk::body_budget::MAX_REQUEST;
 use crate::server::http::body_rights::{self, BodyUse};
@@ -30,14 +30,18 @@ pub struct BodyReader {
 }
 
 impl BodyReader {
-    pub fn layer<'a>(&'a self, next: impl Next<Complete<'a>> + 'a) -> impl Next<Accepted<'a>> {
-        Layered { state: self, next, call: |own, request, next| Box::pin(own.call(request, next)) }
+    pub fn layer<'a>(&'a self, next: impl Next<'a, Complete<'a>>) -> impl Next<'a, Accepted<'a>> {
+        Layered { state: self, next, call: Self::call }
     }
 
-    async fn call<'a>(&self, mut accepted: Accepted<'a>, next: impl Next<Complete<'a>>) -> Answer {
-        let has_body = !accepted.arrived.body.is_end_stream();
-        let body = if has_body { Box::pin(self.read_if_allowed(&mut accepted)).await? } else { Bytes::new() };
-        pass_on(Complete { accepted, body }, next).await
+    fn call<'a>(&'a self, mut accepted: Accepted<'a>, next: impl Next<'a, Complete<'a>>) -> Answering<'a> {
+        if accepted.arrived.body.is_end_stream() {
+            return next.pass(Complete { accepted, body: Bytes::new() });
+        }
+        Box::pin(async move {
+            let body = self.read_if_allowed(&mut accepted).await?;
+            next.pass(Complete { accepted, body }).await
+        })
     }
 
     async fn read_if_allowed(&self, accepted: &mut Accepted<'_>) -> Result<Bytes, ApiError> {

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Answer, Layered, Next, pass_on};
+use super::{Answer, Layered, Next};
 use crate::server::http::request::Arrived;
 use crate::server::telemetry::{Metrics, Tracer};
 
@@ -14,18 +14,18 @@ pub struct Observe {
 }
 
 impl Observe {
-    pub fn layer<'a>(&'a self, next: impl Next<Arrived<'a>, Infallible> + 'a) -> impl Next<Arrived<'a>, Infallible> {
+    pub fn layer<'a>(&'a self, next: impl Next<'a, Arrived<'a>, Infallible>) -> impl Next<'a, Arrived<'a>, Infallible> {
         Layered { state: self, next, call: |own, request, next| Box::pin(own.call(request, next)) }
     }
 
-    async fn call<'a>(&self, request: Arrived<'a>, next: impl Next<Arrived<'a>, Infallible>) -> Answer<Infallible> {
+    async fn call<'a>(&self, request: Arrived<'a>, next: impl Next<'a, Arrived<'a>, Infallible>) -> Answer<Infallible> {
         let began = Instant::now();
         let trail = request.trail;
         let path = trail.uri.path();
         let is_probe = matches!(path, "/healthz" | "/readyz" | "/metrics");
         let span = if is_probe { None } else { Some(self.tracer.serve(&trail.method, path, request.headers)) };
 
-        let response = pass_on(request, next).await?;
+        let response = next.pass(request).await?;
 
         let route = trail.route.get().unwrap_or(&"none");
         self.metrics.request(route, response.status(), began.elapsed());

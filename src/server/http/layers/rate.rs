@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use http::StatusCode;
 use parking_lot::Mutex;
 
-use super::{Answer, Layered, Next, pass_on};
+use super::{Answering, Layered, Next, at_once};
 use crate::arm::ApiError;
 use crate::server::http::request::Authenticated;
 use crate::server::telemetry::Metrics;
@@ -26,13 +26,15 @@ impl RateLimit {
         Self { per_second, metrics, whole_at: Mutex::default() }
     }
 
-    pub fn layer<'a>(&'a self, next: impl Next<Authenticated<'a>> + 'a) -> impl Next<Authenticated<'a>> {
-        Layered { state: self, next, call: |own, request, next| Box::pin(own.call(request, next)) }
+    pub fn layer<'a>(&'a self, next: impl Next<'a, Authenticated<'a>>) -> impl Next<'a, Authenticated<'a>> {
+        Layered { state: self, next, call: Self::call }
     }
 
-    async fn call<'a>(&self, request: Authenticated<'a>, next: impl Next<Authenticated<'a>>) -> Answer {
-        self.admit(request.caller.identity(), &request.caller.name)?;
-        pass_on(request, next).await
+    fn call<'a>(&self, request: Authenticated<'a>, next: impl Next<'a, Authenticated<'a>>) -> Answering<'a> {
+        match self.admit(request.caller.identity(), &request.caller.name) {
+            Ok(()) => next.pass(request),
+            Err(refusal) => at_once(Err(refusal)),
+        }
     }
 
     /// Counts a request of whoever `identity` stands for. A refusal calls them `name`.

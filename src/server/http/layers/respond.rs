@@ -2,21 +2,21 @@
 
 use std::convert::Infallible;
 
-use super::{Answer, Layered, Next, pass_on};
+use super::{Answer, Layered, Next};
 use crate::arm::header;
 use crate::arm::message::{set, streamed};
 use crate::server::http::request::Arrived;
 
-pub fn layer<'a>(next: impl Next<Arrived<'a>> + 'a) -> impl Next<Arrived<'a>, Infallible> {
+pub fn layer<'a>(next: impl Next<'a, Arrived<'a>>) -> impl Next<'a, Arrived<'a>, Infallible> {
     Layered { state: (), next, call: |(), request, next| Box::pin(call(request, next)) }
 }
 
-async fn call<'a>(request: Arrived<'a>, next: impl Next<Arrived<'a>>) -> Answer<Infallible> {
+async fn call<'a>(request: Arrived<'a>, next: impl Next<'a, Arrived<'a>>) -> Answer<Infallible> {
     let trail = request.trail;
     let wants_echo = request.headers.contains_key("x-ms-return-client-request-id");
     let echoed = if wants_echo { request.headers.get(header::CLIENT_REQUEST_ID).cloned() } else { None };
 
-    let mut response = pass_on(request, next).await.unwrap_or_else(|error| streamed(error.into()));
+    let mut response = next.pass(request).await.unwrap_or_else(|error| streamed(error.into()));
 
     set(response.headers_mut(), header::CORRELATION_ID, &trail.correlation);
     if let Some(id) = echoed {

@@ -2,19 +2,22 @@
 
 use http::StatusCode;
 
-use super::{Answer, Layered, Next, pass_on};
+use super::{Answering, Layered, Next, at_once};
 use crate::arm::{ApiError, PATH_BASE, Path};
 use crate::server::http::request::{Arrived, Routed};
 use crate::server::http::routes::Destination;
 
 const MAX_URL: usize = 16 << 10;
 
-pub fn layer<'a>(next: impl Next<Routed<'a>> + 'a) -> impl Next<Arrived<'a>> {
-    Layered { state: (), next, call: |(), request, next| Box::pin(call(request, next)) }
+pub fn layer<'a>(next: impl Next<'a, Routed<'a>>) -> impl Next<'a, Arrived<'a>> {
+    Layered { state: (), next, call: |(), request, next| call(request, next) }
 }
 
-async fn call<'a>(request: Arrived<'a>, next: impl Next<Routed<'a>>) -> Answer {
-    pass_on(route(request)?, next).await
+fn call<'a>(request: Arrived<'a>, next: impl Next<'a, Routed<'a>>) -> Answering<'a> {
+    match route(request) {
+        Ok(routed) => next.pass(routed),
+        Err(refusal) => at_once(Err(refusal)),
+    }
 }
 
 fn route(arrived: Arrived<'_>) -> Result<Routed<'_>, ApiError> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http_body_util::BodyExt;
 use hyper::body::Body;
 
-use super::{Answer, Layered, Next, pass_on};
+use super::{Answer, Layered, Next};
 use crate::arm::message::Streamed;
 use crate::server::http::request::{Arrived, Authenticated};
 use crate::server::shares::{Party, SERVED, Share, Shares};
@@ -18,17 +18,17 @@ pub struct Shed {
 }
 
 impl Shed {
-    pub fn layer<'a>(&'a self, next: impl Next<Authenticated<'a>> + 'a) -> impl Next<Authenticated<'a>> {
+    pub fn layer<'a>(&'a self, next: impl Next<'a, Authenticated<'a>>) -> impl Next<'a, Authenticated<'a>> {
         Layered { state: self, next, call: |own, request, next| Box::pin(own.call(request, next)) }
     }
 
-    async fn call<'a>(&self, request: Authenticated<'a>, next: impl Next<Authenticated<'a>>) -> Answer {
+    async fn call<'a>(&self, request: Authenticated<'a>, next: impl Next<'a, Authenticated<'a>>) -> Answer {
         let Arrived { peer, trail, .. } = request.routed.arrived;
         let party = Party::named(request.caller.identity());
         peer.seat.claim(party)?;
         let _place = self.shares.requests.take_one(party)?;
 
-        let response = SERVED.scope(party, pass_on(request, next)).await?;
+        let response = SERVED.scope(party, next.pass(request)).await?;
 
         // A write has been made by now, so its reply is never refused.
         let is_small = response.body().size_hint().exact().is_some_and(|size| size <= SMALL_REPLY);

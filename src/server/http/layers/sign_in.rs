@@ -10,7 +10,7 @@ use tokio::sync::SemaphorePermit;
 
 use super::body::BodyReader;
 use super::rate::RateLimit;
-use super::{Answer, Layered, Next, accept, authenticate, pass_on};
+use super::{Answering, Layered, Next, accept, at_once, authenticate};
 use crate::arm::ApiError;
 use crate::arm::message::{Reply, streamed};
 use crate::server::api::azure::sign_in::{self as azure, Credentials};
@@ -34,20 +34,21 @@ pub struct SignIn {
 }
 
 impl SignIn {
-    pub fn layer<'a>(&'a self, next: impl Next<Routed<'a>> + 'a) -> impl Next<Routed<'a>> {
-        Layered { state: self, next, call: |own, request, next| Box::pin(own.call(request, next)) }
+    pub fn layer<'a>(&'a self, next: impl Next<'a, Routed<'a>>) -> impl Next<'a, Routed<'a>> {
+        Layered { state: self, next, call: Self::call }
     }
 
-    async fn call<'a>(&self, request: Routed<'a>, next: impl Next<Routed<'a>>) -> Answer {
-        let Ok(Destination::Own(endpoint, _)) = &request.destination else { return pass_on(request, next).await };
-        let reply = match endpoint {
-            Endpoint::SignIn => Box::pin(self.redeem(request.arrived)).await?,
-            Endpoint::AzureCloud => azure::cloud(&self.root(&request)?),
-            Endpoint::AzureDiscovery => azure::discovery(&self.root(&request)?),
-            Endpoint::AzureToken => Box::pin(self.grant(request.arrived)).await.unwrap_or_else(azure::refusal),
-            _ => return pass_on(request, next).await,
-        };
-        Ok(streamed(reply))
+    fn call<'a>(&'a self, request: Routed<'a>, next: impl Next<'a, Routed<'a>>) -> Answering<'a> {
+        let Ok(Destination::Own(endpoint, _)) = &request.destination else { return next.pass(request) };
+        match endpoint {
+            Endpoint::SignIn => Box::pin(async { self.redeem(request.arrived).await.map(streamed) }),
+            Endpoint::AzureCloud => at_once(self.root(&request).map(|root| streamed(azure::cloud(&root)))),
+            Endpoint::AzureDiscovery => at_once(self.root(&request).map(|root| streamed(azure::discovery(&root)))),
+            Endpoint::AzureToken => {
+                Box::pin(async { Ok(streamed(self.grant(request.arrived).await.unwrap_or_else(azure::refusal))) })
+            }
+            _ => next.pass(request),
+        }
     }
 
     fn root(&self, request: &Routed) -> Result<String, ApiError> {
