@@ -1,5 +1,7 @@
 //! The log of the commands that serve.
 
+mod lines;
+
 use std::io::IsTerminal;
 
 use anyhow::{Context as _, bail, ensure};
@@ -36,7 +38,7 @@ impl Log {
 
     pub fn start(self) {
         let layer =
-            tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
+            tracing_subscriber::fmt::layer().with_writer(lines::Lines).with_ansi(std::io::stderr().is_terminal());
         let layer = match self.log_format {
             LogFormat::Text => layer.boxed(),
             LogFormat::Json => layer.json().flatten_event(true).boxed(),

@@ -60,3 +60,4 @@ mod upgrades;
 mod versions;
 mod walk_throughs;
 mod webhooks;
+mod writer;

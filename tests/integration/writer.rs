@@ -1,0 +1,50 @@
+//! What the writer does beside and after its commits.
+
+use futures_util::future::join_all;
+
+use crate::eventually;
+use crate::harness::*;
+
+#[tokio::test]
+async fn a_long_sqlite_log_is_copied_while_writes_go_on_and_nothing_is_lost() {
+    let Stage { ucp, folder, .. } = &mut Stage::on(None, &[], &[]).await;
+    ucp.register("Acme.Notes", None, json!({"notes": {"schema": {}}})).await;
+    let note = |number: usize| format!("{G}/providers/Acme.Notes/notes/n{number}");
+    let text = "x".repeat(3 << 20);
+    // Past the 64 MB at which the copy begins, and short of the 128 MB at which a commit would make it.
+    for number in 0..24 {
+        let (large, bystander) = tokio::join!(ucp.put(note(number), json!({"text": text})), ucp.create(widget("w")));
+        large.is(201);
+        bystander.ok();
+    }
+    eventually!(folder.path().join("ucp.db").metadata().unwrap().len() > 60 << 20);
+    ucp.create(widget("last")).await.ok();
+    ucp.restart().await;
+    assert_eq!(ucp.items().await.len(), 26);
+    for number in [0, 23] {
+        assert!(ucp.get(note(number)).await.is(200).body["properties"]["text"] == text);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs taskset"]
+async fn on_one_core_each_audit_line_is_whole_and_written_before_its_reply() {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let cores = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap().trim();
+    let address = format!("127.0.0.1:{}", free_port());
+    let mut command = std::process::Command::new("taskset");
+    command.args(["-c", cores.split([',', '-']).next().unwrap(), env!("CARGO_BIN_EXE_ucp")]);
+    command.args(["serve", "--listen", &address, "--log-format", "json"]).env("UCP_ADMIN_TOKEN", TOKEN);
+    let server = Process::start(command);
+    server.prints("serving").await;
+    let ucp = Api::new(&format!("http://{address}"));
+    let write = async |number: usize| {
+        let group = format!("{G}-{number}");
+        let caller = if number.is_multiple_of(2) { ucp.clone() } else { ucp.anonymous() };
+        caller.create(&group).await;
+        assert!(server.log().contains(&format!("\"{group}\"")), "{group} was answered before it was logged");
+    };
+    join_all((0..64).map(write)).await;
+    let lines: Vec<Value> = server.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(lines.iter().filter(|line| line["target"] == "audit").count(), 64);
+}
