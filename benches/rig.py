@@ -337,7 +337,7 @@ class Rig(ExitStack):
             rate=float(figure(r"Requests/sec:\s+(\S+)")),
             count=int(figure(r"(\d+) requests in")),
             slowest=figure(r"Latency\s+\S+\s+\S+\s+(\S+)"),
-            percentile_99=figure(r"99%\s+(\S+)"),
+            percentile_99=figure(r"\s99%\s+(\S+)"),
         )
 
     def reads(self, server: Server, target: str = WIDGETS + "/a" + VERSION, connections: int = 64) -> float:
