@@ -267,7 +267,8 @@ class Rig(ExitStack):
             *flags,
             UCP_ADMIN_TOKEN=TOKEN,
         )
-        server = Server(f"{'https' if '--tls-cert' in flags else 'http'}://127.0.0.1:{port}", process=process)
+        has_tls = any(flag.startswith("--tls") for flag in flags)
+        server = Server(f"{'https' if has_tls else 'http'}://127.0.0.1:{port}", process=process)
         wait_until(
             lambda: socket.socket().connect_ex(("127.0.0.1", port)) == 0 and server.call("GET", "/readyz")[0] == 200
         )

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 
 import compare
 import features
+import interfaces
 import scale
 from rig import ROOT, Rig
 
@@ -17,6 +18,7 @@ BENCHMARKS: list[Callable[[Rig], Iterator[str]]] = [
     compare.variants,
     compare.kubernetes,
     features.admission,
+    interfaces.interfaces,
     scale.idle,
     scale.asynchronous_writes,
     scale.contention,
