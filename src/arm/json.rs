@@ -22,6 +22,10 @@ pub fn null_as_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>
 
 /// The text of a JSON string, copied only if it has escapes.
 pub fn string(value: &RawValue) -> Option<Cow<'_, str>> {
+    let quoted = value.get().strip_prefix('"')?.strip_suffix('"')?;
+    if !quoted.contains('\\') {
+        return Some(quoted.into());
+    }
     serde_json::from_str::<Text>(value.get()).ok().map(|text| text.0)
 }
 

@@ -32,6 +32,7 @@ mod running;
 mod scan;
 mod search;
 mod sql;
+mod statements;
 mod tallies;
 mod users;
 mod values;

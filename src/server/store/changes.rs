@@ -9,9 +9,11 @@ use super::batch::{Batch, LoadedEntry, LoadedValue};
 use super::counts::Differences;
 use super::event_rows::{NewEvent, OF_RECORD, pack};
 use super::needs::Shelf;
+use super::objects::ABSENT;
 use super::resources::source_of;
 use super::running::RunningState;
-use super::sql::{Dialect, Table, Value};
+use super::sql::{Dialect, Value};
+use super::statements::{NO_UNIT, Tables};
 use super::values::{Job, JobState};
 use crate::arm::Change;
 use crate::arm::message::to_json;
@@ -22,42 +24,12 @@ use crate::server::model::routing::provider_key;
 use crate::server::model::search_index;
 use crate::server::model::tracking::{Announcement, ChildCheck, Row};
 
-/// For a row that stands whichever units fall.
-const NO_UNIT: usize = usize::MAX;
-
-/// Rows for one statement, each with the unit that it stands or falls with.
-#[derive(Default)]
-pub(super) struct UnitRows {
-    pub table: Table,
-    pub units: Vec<i64>,
-}
-
 #[derive(Default)]
 pub(super) struct Changes {
-    records: UnitRows,
-    rows: UnitRows,
-    gone_rows: UnitRows,
-    terms: UnitRows,
-    gone_terms: UnitRows,
-    counts: UnitRows,
-    events: UnitRows,
-    work: UnitRows,
-    gone_work: UnitRows,
-    child_checks: UnitRows,
-    values: UnitRows,
-    gone_values: UnitRows,
-    objects: UnitRows,
-    gone_objects: UnitRows,
+    tables: Tables,
     /// The place of each event in the commit, by the number that it had in the batch.
     places: HashMap<i64, i64>,
     earliest_due: Option<Millis>,
-}
-
-impl UnitRows {
-    fn push(&mut self, unit: usize, row: impl IntoIterator<Item = Value>) {
-        self.table.push(row);
-        self.units.push(unit as i64);
-    }
 }
 
 fn count(counts: &mut Differences, loaded: &LoadedEntry, unit: Option<usize>) {
@@ -97,7 +69,7 @@ impl Changes {
             count(&mut counts, loaded, may_be_refused.then_some(unit));
         }
         for row in counts.rows() {
-            changes.counts.push(NO_UNIT, row);
+            changes.tables.counts.push(NO_UNIT, row);
         }
         for ((shelf, key), value) in batch.values.iter_mut().filter(|(_, value)| value.is_changed) {
             let Some(unit) = unit_of(value.usage.user) else { continue };
@@ -106,6 +78,7 @@ impl Changes {
         for (key, changed) in &batch.records {
             let Some(unit) = unit_of(changed.user) else { continue };
             changes
+                .tables
                 .records
                 .push(unit, [key.as_str().into(), to_json(&changed.record).into(), changed.topic.as_str().into()]);
         }
@@ -117,7 +90,7 @@ impl Changes {
             let Some(unit) = unit_of(Some(*user)) else { continue };
             let state = to_json(&Job::new(batch.at.now, check));
             let row = [ChildCheck::key(parent).into(), ChildCheck::LANE.into(), batch.at.now.into(), state.into()];
-            changes.child_checks.push(unit, row.into_iter().chain([parent.as_str().into()]));
+            changes.tables.child_checks.push(unit, row.into_iter().chain([parent.as_str().into()]));
         }
         changes
     }
@@ -127,28 +100,34 @@ impl Changes {
         self.places.get(&number).map_or(number, |place| -place)
     }
 
-    fn terms_of(&self, row: Option<&Row>) -> Vec<(i64, i64)> {
-        let Some(row) = row else { return Vec::new() };
-        let number = self.written(row.number);
-        search_index::of_row(row).into_iter().map(|term| (term, number)).collect()
+    /// The number under which a row is indexed, and its terms.
+    fn terms_of(&self, row: Option<&Row>) -> (i64, Vec<i64>) {
+        row.map(|row| (self.written(row.number), search_index::of_row(row))).unwrap_or_default()
+    }
+
+    fn add_terms(&mut self, unit: usize, loaded: &LoadedEntry) {
+        let group = search_index::group(&loaded.entry.pending.id);
+        let (old_number, old) = self.terms_of(loaded.stored_row.as_ref());
+        let (number, mut new) = self.terms_of(loaded.entry.row.as_ref());
+        let is_among = |terms: &[i64], term: &i64| old_number == number && terms.binary_search(term).is_ok();
+        for term in old.iter().filter(|term| !is_among(&new, term)) {
+            self.tables.gone_terms.push(unit, [*term, group, old_number].map(Value::Int));
+        }
+        new.retain(|term| !is_among(&old, term));
+        if !new.is_empty() {
+            self.tables.terms.push(unit, [to_json(&new).into(), group.into(), number.into()]);
+        }
     }
 
     fn add_row(&mut self, unit: usize, key: &str, loaded: &LoadedEntry) {
         if !loaded.is_row_changed() {
             return;
         }
-        let group = search_index::group(&loaded.entry.pending.id);
-        let old = self.terms_of(loaded.stored_row.as_ref());
-        let new = self.terms_of(loaded.entry.row.as_ref());
-        for (rows, terms, others) in [(&mut self.gone_terms, &old, &new), (&mut self.terms, &new, &old)] {
-            for (term, number) in terms.iter().filter(|term| others.binary_search(term).is_err()) {
-                rows.push(unit, [*term, group, *number].map(Value::Int));
-            }
-        }
-        let Some(row) = &loaded.entry.row else { return self.gone_rows.push(unit, [key.into()]) };
-        let source = source_of(row);
+        self.add_terms(unit, loaded);
+        let Some(row) = &loaded.entry.row else { return self.tables.gone_rows.push(unit, [key.into()]) };
         let number = self.written(row.number);
-        self.rows.push(unit, [number.into(), key.into(), source.into(), to_json(&row.item).into()]);
+        let columns = [number.into(), key.into(), source_of(row).into(), to_json(&row.item).into()];
+        self.tables.rows.by_novelty(loaded.row_version == ABSENT).push(unit, columns);
     }
 
     fn add_events(&mut self, unit: usize, loaded: &LoadedEntry, time: Millis) {
@@ -172,7 +151,7 @@ impl Changes {
                 origin,
                 text,
             };
-            self.events.push(unit, event.into_row());
+            self.tables.events.push(unit, event.into_row());
         }
     }
 
@@ -191,7 +170,7 @@ impl Changes {
             origin: &origin,
             text,
         };
-        self.events.push(unit, event.into_row());
+        self.tables.events.push(unit, event.into_row());
     }
 
     fn add_pending(&mut self, unit: usize, key: &str, loaded: &LoadedEntry) {
@@ -201,24 +180,31 @@ impl Changes {
         let pending = &loaded.entry.pending;
         let called = loaded.entry.stapled.as_ref().unwrap_or(&pending.id);
         match pending.due() {
-            Some(due) => self.add_work(unit, key, provider_key(called), due, to_json(pending)),
-            None => self.gone_work.push(unit, [key.into()]),
+            Some(due) => {
+                self.add_work(unit, key, loaded.work_version == ABSENT, provider_key(called), due, to_json(pending))
+            }
+            None => self.tables.gone_work.push(unit, [key.into()]),
         }
     }
 
-    fn add_work(&mut self, unit: usize, key: &str, lane: String, due: Millis, state: String) {
+    fn add_work(&mut self, unit: usize, key: &str, is_new: bool, lane: String, due: Millis, state: String) {
         self.earliest_due = Some(due.min(self.earliest_due()));
-        self.work.push(unit, [key.into(), lane.into(), due.into(), state.into()]);
+        self.tables.work.by_novelty(is_new).push(unit, [key.into(), lane.into(), due.into(), state.into()]);
     }
 
     fn add_value(&mut self, unit: usize, shelf: Shelf, key: &str, value: &mut LoadedValue) {
+        let is_new = value.version == Some(ABSENT);
         match (shelf, value.text.take()) {
-            (Shelf::Work, Some(state)) => self.add_work(unit, key, value.lane.into(), value.due, state),
-            (Shelf::Work, None) => self.gone_work.push(unit, [key.into()]),
-            (Shelf::Expiring, Some(state)) => self.values.push(unit, [key.into(), value.due.into(), state.into()]),
-            (Shelf::Expiring, None) => self.gone_values.push(unit, [key.into()]),
-            (Shelf::Objects, Some(body)) => self.objects.push(unit, [key.into(), body.into()]),
-            (Shelf::Objects, None) => self.gone_objects.push(unit, [key.into()]),
+            (Shelf::Work, Some(state)) => self.add_work(unit, key, is_new, value.lane.into(), value.due, state),
+            (Shelf::Work, None) => self.tables.gone_work.push(unit, [key.into()]),
+            (Shelf::Expiring, Some(state)) => {
+                self.tables.values.push(unit, [key.into(), value.due.into(), state.into()])
+            }
+            (Shelf::Expiring, None) => self.tables.gone_values.push(unit, [key.into()]),
+            (Shelf::Objects, Some(body)) => {
+                self.tables.objects.by_novelty(is_new).push(unit, [key.into(), body.into()])
+            }
+            (Shelf::Objects, None) => self.tables.gone_objects.push(unit, [key.into()]),
         }
     }
 
@@ -227,72 +213,14 @@ impl Changes {
     }
 
     pub fn event_count(&self) -> i64 {
-        self.events.units.len() as i64
+        self.tables.events.units.len() as i64
     }
 
     pub fn has_records(&self) -> bool {
-        !self.records.units.is_empty()
+        !self.tables.records.units.is_empty()
     }
 
-    /// They touch different rows, as PostgreSQL runs them in no order. A table's insert comes before its delete, since
-    /// SQLite would otherwise set the new rows aside first.
-    /// `WHERE true` tells SQLite's parser that `ON CONFLICT` is no join.
-    pub fn into_statements(self, dialect: Dialect) -> [(&'static str, UnitRows); 14] {
-        let delete_terms = match dialect {
-            // A join could be planned as a scan of all terms; a subquery for each row cannot.
-            Dialect::Postgres => {
-                "DELETE FROM terms WHERE ctid = ANY(ARRAY(
-                 SELECT (SELECT ctid FROM terms WHERE (term, grp, number) = (a, b, c)) FROM {rows}))"
-            }
-            Dialect::Sqlite => "DELETE FROM terms WHERE (term, grp, number) IN (SELECT a, b, c FROM {rows})",
-        };
-        [
-            (
-                "INSERT INTO records SELECT a, {version}, b, c FROM {rows} WHERE true ON CONFLICT (key)
-                 DO UPDATE SET version = excluded.version, body = excluded.body, topic = excluded.topic",
-                self.records,
-            ),
-            (
-                "INSERT INTO resources SELECT {number a}, b, c, d, {version} FROM {rows} WHERE true ON CONFLICT (key)
-                 DO UPDATE SET number = excluded.number, source = excluded.source, item = excluded.item,
-                               version = excluded.version",
-                self.rows,
-            ),
-            ("DELETE FROM resources WHERE key {among}", self.gone_rows),
-            ("INSERT INTO terms SELECT a, b, {number c} FROM {rows}", self.terms),
-            (delete_terms, self.gone_terms),
-            (
-                "INSERT INTO counts SELECT a, b, c, sum(d - sign(d) * {refused in e}) FROM {rows} WHERE true GROUP BY a, b, c
-                 ON CONFLICT (scope, type, state) DO UPDATE SET total = counts.total + excluded.total",
-                self.counts,
-            ),
-            ("INSERT INTO events SELECT {version} - a, b, c, d, {number e}, f, g, h, i FROM {rows}", self.events),
-            (
-                "INSERT INTO work SELECT a, b, c, d, {version} FROM {rows} WHERE true ON CONFLICT (key)
-                 DO UPDATE SET due = excluded.due, state = excluded.state, version = excluded.version",
-                self.work,
-            ),
-            ("DELETE FROM work WHERE key {among}", self.gone_work),
-            (
-                // Most resources have no children, and are spared the job.
-                "INSERT INTO work SELECT a, b, c, d, {version} FROM {rows}
-                 WHERE (SELECT 1 FROM resources WHERE key > e || '/' AND key < e || '0' LIMIT 1) = 1
-                    OR (SELECT 1 FROM work WHERE key > e || '/' AND key < e || '0' LIMIT 1) = 1
-                 ON CONFLICT (key) DO UPDATE SET due = excluded.due, state = excluded.state, version = excluded.version",
-                self.child_checks,
-            ),
-            (
-                "INSERT INTO expiring SELECT a, {version}, b, c FROM {rows} WHERE true ON CONFLICT (key)
-                 DO UPDATE SET version = excluded.version, due = excluded.due, state = excluded.state",
-                self.values,
-            ),
-            ("DELETE FROM expiring WHERE key {among}", self.gone_values),
-            (
-                "INSERT INTO objects SELECT a, b, {version} FROM {rows} WHERE true ON CONFLICT (key)
-                 DO UPDATE SET body = excluded.body, version = excluded.version",
-                self.objects,
-            ),
-            ("DELETE FROM objects WHERE key {among}", self.gone_objects),
-        ]
+    pub fn into_tables(self) -> Tables {
+        self.tables
     }
 }

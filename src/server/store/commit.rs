@@ -2,10 +2,11 @@
 
 use std::fmt::Write;
 
-use super::changes::{Changes, UnitRows};
+use super::changes::Changes;
 use super::connection::Connection;
 use super::error::Error;
 use super::sql::{Dialect, MAX_COLUMNS, Statement, Table, Value, over_jsonb};
+use super::statements::{Tables, UnitRows};
 use crate::server::model::tracking::Moment;
 
 const REFUSED_IN_LIST: &str = "(SELECT count(*) FROM turn, unnest(e::bigint[]) AS listed WHERE listed = ANY(refused))";
@@ -34,9 +35,9 @@ fn with_numbers(template: &str, version: &str) -> String {
 fn sqlite_trigger() -> String {
     let mut columns = String::from("events, time, skew, has_records, version, earlier_records");
     let mut body = String::new();
-    for (index, (template, _)) in Changes::default().into_statements(Dialect::Sqlite).into_iter().enumerate() {
+    for (index, (template, _)) in Tables::default().into_statements(Dialect::Sqlite).into_iter().enumerate() {
         let table = format!("table{index}");
-        let template = with_numbers(template, "NEW.version").replace("{refused in e}", "0");
+        let template = with_numbers(&template, "NEW.version").replace("{refused in e}", "0");
         let change = over_jsonb(&template, &format!("NEW.{table}"), MAX_COLUMNS);
         let _ = write!(columns, ", {table}");
         let _ = write!(body, "{change};");
@@ -56,7 +57,7 @@ fn sqlite_trigger() -> String {
 fn for_sqlite(mut statement: Statement, changes: Changes) -> Statement {
     statement.text +=
         "INSERT INTO commits VALUES (?, ?, ?, ?, (SELECT number + 1 FROM counters), (SELECT records FROM counters)";
-    for (_, rows) in changes.into_statements(Dialect::Sqlite) {
+    for (_, rows) in changes.into_tables().into_statements(Dialect::Sqlite) {
         statement.arguments.push(rows.table.to_jsonb());
         statement.text += ", ?";
     }
@@ -67,9 +68,10 @@ fn for_sqlite(mut statement: Statement, changes: Changes) -> Statement {
 fn for_postgres(mut statement: Statement, changes: Changes, conditions: Table) -> Statement {
     statement.arguments.extend(conditions.into_columns());
     statement.text += "WITH turn AS MATERIALIZED (SELECT * FROM take_turn($1, $2, $3, $4, $5, $6, $7, $8, $9))";
-    let statements = changes.into_statements(Dialect::Postgres).into_iter().filter(|(_, rows)| !rows.table.is_empty());
+    let statements =
+        changes.into_tables().into_statements(Dialect::Postgres).into_iter().filter(|(_, rows)| !rows.table.is_empty());
     for (index, (template, UnitRows { table, units })) in statements.enumerate() {
-        let template = with_numbers(template, "(SELECT own_version FROM turn)");
+        let template = with_numbers(&template, "(SELECT own_version FROM turn)");
         let template = template.replace("{refused in e}", REFUSED_IN_LIST);
         let change = statement.expand_unless(&template, table, units, "(SELECT refused FROM turn)");
         let _ = write!(statement.text, ", c{index} AS ({change})");

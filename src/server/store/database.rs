@@ -94,7 +94,8 @@ async fn open_sqlite(path: &Path) -> anyhow::Result<(Target, Option<File>)> {
         .pragma("fullfsync", "on")
         // In case the checkpoints beside the writer fall behind.
         .pragma("wal_autocheckpoint", (2 * LOG_PAGES).to_string())
-        .pragma("cache_size", "-8000")
+        // Each of seven connections has one, and the system caches the file too.
+        .pragma("cache_size", "-4000")
         .pragma("temp_store", "memory")
         .disable_statement_logging();
     let mut connection = options.connect().await.with_context(|| format!("opening {}", path.display()))?;
