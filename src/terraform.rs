@@ -8,6 +8,7 @@ mod inputs;
 mod install;
 mod ledger;
 mod locks;
+mod manifest;
 mod module;
 mod outline;
 mod principals;
@@ -64,7 +65,7 @@ impl TerraformProvider {
 
         let (listener, address) = listen(&config).await?;
         let token = token(&config.data_dir.join("token"))?;
-        let manifest = Manifest { token: Some(token.clone()), ..config.manifest(&modules).at(&address) };
+        let manifest = Manifest { token: Some(token.clone()), ..manifest::of(&config, &modules).at(&address) };
         let provider = Arc::new(Terraform::new(config, modules, ledger, stopping));
         let service = Service::<Arc<Terraform>>::new(provider.clone(), &token);
         let serving = AbortOnDropHandle::new(tokio::spawn(service.serve(listener)));

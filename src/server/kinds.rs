@@ -25,8 +25,8 @@ use crate::sdk::resource::Resource;
 use crate::server::compiled::Compiled;
 use crate::server::compute;
 use crate::server::model::catalog::Catalog;
+use crate::server::model::keys::type_key;
 use crate::server::model::record::Kind;
-use crate::server::model::routing::type_key;
 use crate::server::shares::Shares;
 use crate::server::store::Store;
 

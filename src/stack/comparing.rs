@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::diff::{self, Comparison, FieldChange};
+use super::diff::{self, Comparison, Difference, FieldChange};
 use super::likeness::restate;
 use super::plan::Plan;
 use super::resolve::Wanted;
@@ -11,16 +11,6 @@ use super::secrets::Revealed;
 use super::template::Rendered;
 use crate::arm::pointer::{self, covers};
 use crate::sdk::stack_record::Member;
-
-#[derive(Clone, Default)]
-pub struct Difference {
-    /// The fields of the body that differ.
-    pub pointers: Vec<String>,
-    /// The same, and a change of API version, for people.
-    pub changes: Vec<FieldChange>,
-    /// The write-only fields that are to go, which leaving them out of a PUT may not bring about.
-    pub removed_secrets: Vec<String>,
-}
 
 impl Wanted {
     /// The fields that the provider shows in another form than they were just written in.

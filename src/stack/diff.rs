@@ -234,3 +234,13 @@ impl Comparison<'_> {
         FieldChange { field: dotted(pointer), before, after }
     }
 }
+
+#[derive(Clone, Default)]
+pub struct Difference {
+    /// The fields of the body that differ.
+    pub pointers: Vec<String>,
+    /// The same, and a change of API version, for people.
+    pub changes: Vec<FieldChange>,
+    /// The write-only fields that are to go, which leaving them out of a PUT may not bring about.
+    pub removed_secrets: Vec<String>,
+}

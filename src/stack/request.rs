@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::comparing::Difference;
 use super::diff;
+use super::diff::Difference;
 use super::resolve::Wanted;
 use super::rules::Keeper;
 use super::secrets::{item_around, listed};

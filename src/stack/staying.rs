@@ -3,8 +3,7 @@
 use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
-use super::comparing::Difference;
-use super::diff::FieldChange;
+use super::diff::{Difference, FieldChange};
 use super::plan::{Action, Known, Plan, Risk, Step};
 use super::resolve::Wanted;
 use super::rules::Keeper;

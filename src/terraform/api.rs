@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 use super::config::TypeConfig;
 use super::engine::Terraform;
-use super::inputs::Inputs;
-use super::install::Modules;
+use super::inputs::{INSTRUCTIONS, Inputs};
 use super::ledger::{Account, Ledger, Task};
+use super::module::Modules;
 use super::principals::translate;
-use super::properties::{INSTRUCTIONS, check_known, keep_secrets, provider_properties};
+use super::properties::{check_known, keep_secrets, provider_properties};
 use super::state::Held;
 use crate::arm::message::{convert, invalid};
 use crate::arm::{ApiError, ErrorDetail, ResourceId};

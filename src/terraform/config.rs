@@ -9,11 +9,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json_path::JsonPath;
 
-use super::install::Modules;
-use super::properties::schema;
 use crate::arm::ResourceId;
 use crate::arm::pointer::step;
-use crate::sdk::manifest::{Manifest, TypeManifest, VersionManifest};
 use crate::sdk::resource::Properties;
 use crate::sdk::spellings::{self, Spellings};
 
@@ -206,14 +203,6 @@ impl Config {
         let (_, declared) = self.types.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))?;
         Some(declared)
     }
-
-    pub fn manifest(&self, modules: &BTreeMap<String, Modules>) -> Manifest {
-        let mut types = BTreeMap::new();
-        for (name, declared) in &self.types {
-            types.insert(name.clone(), declared.manifest(&modules[&name.to_lowercase()]));
-        }
-        Manifest { namespace: self.namespace.clone(), types, ..Manifest::default() }
-    }
 }
 
 impl TypeConfig {
@@ -228,19 +217,5 @@ impl TypeConfig {
     pub fn reads(&self, name: &str) -> bool {
         let mut read = self.sources().filter_map(Source::property);
         read.any(|pointer| crate::arm::is_within(&pointer, &step("", name)))
-    }
-
-    fn manifest(&self, modules: &Modules) -> TypeManifest {
-        let replaced_if = if self.stateful { Some(self.replaced_if.clone().unwrap_or_default()) } else { None };
-        let version = VersionManifest { schema: schema(self, modules), ..Default::default() };
-        TypeManifest {
-            description: self.description.clone(),
-            default_api_version: Some(self.api_version.clone()),
-            stateful: Some(self.stateful),
-            replaced_if,
-            dry_run: true,
-            api_versions: [(self.api_version.clone(), version)].into(),
-            ..TypeManifest::default()
-        }
     }
 }

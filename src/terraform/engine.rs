@@ -9,8 +9,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::config::{Config, TypeConfig};
-use super::install::Modules;
 use super::ledger::{Account, Ledger, Task};
+use super::module::Modules;
 use super::process::Tool;
 use super::runs::Run;
 use super::workers::Workers;

@@ -7,7 +7,6 @@ use super::config::{Backend, Config, Source, TypeConfig};
 use super::declarations::Variable;
 use super::module::{Module, OWNERS_VARIABLE};
 use super::principals::translate;
-use super::properties::INSTRUCTIONS;
 use super::syntax::is_address;
 use super::types::Type;
 use crate::arm::ApiError;
@@ -15,6 +14,8 @@ use crate::arm::message::{convert, invalid};
 use crate::sdk::crypto::sha256_hex;
 use crate::sdk::resource::Properties;
 
+/// What a caller may say to the provider itself, unless a variable has the name.
+pub const INSTRUCTIONS: [&str; 2] = ["imports", "skipSafetyChecks"];
 pub const ACL_SUFFIX: &str = ".acl";
 /// PostgreSQL cuts a schema's name at 63 bytes, silently.
 const MAX_SCHEMA_NAME: usize = 63 - ACL_SUFFIX.len();

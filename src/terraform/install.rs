@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use tokio_util::sync::CancellationToken;
 
 use super::config::{Config, Source, TypeConfig, literals};
-use super::module::{Module, OWNERS_VARIABLE};
+use super::module::{Module, Modules, OWNERS_VARIABLE};
 use super::process::Tool;
 use super::properties::provider_properties;
 use super::types::Type;
@@ -17,11 +17,6 @@ use crate::arm::pointer::step;
 use crate::sdk::resource::Properties;
 use crate::sdk::spellings::Spellings;
 use crate::sdk::{crypto, files};
-
-pub struct Modules {
-    pub main: Module,
-    pub acl: Option<Module>,
-}
 
 /// The modules of every type, by its name in lower case.
 pub async fn install_all(

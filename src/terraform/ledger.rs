@@ -8,8 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::inputs::{ACL_SUFFIX, Import, Inputs};
-use super::state::Held;
-use super::workspace::{Output, Outputs};
+use super::state::{Held, Output, Outputs};
 use crate::arm::message::to_json;
 use crate::arm::{ApiError, ResourceId};
 use crate::sdk::crypto::sha256_hex;

@@ -117,3 +117,9 @@ fn relink(target: &Path, link: &Path) -> std::io::Result<()> {
     }
     if target.exists() && !link.exists() { std::os::unix::fs::symlink(target, link) } else { Ok(()) }
 }
+
+/// Those of one type.
+pub struct Modules {
+    pub main: Module,
+    pub acl: Option<Module>,
+}

@@ -3,15 +3,13 @@
 use serde_json::{Value, json};
 
 use super::config::{Source, TypeConfig};
-use super::install::Modules;
+use super::inputs::INSTRUCTIONS;
 use super::ledger::Account;
+use super::module::Modules;
 use crate::arm::message::invalid;
 use crate::arm::pointer::{self, dotted, names, step};
 use crate::arm::{ApiError, is_within};
 use crate::sdk::resource::{ABILITIES, CAN_KEEP_DATA, CAN_PLAN, Properties, STATE};
-
-/// What a caller may say to the provider itself, unless a variable has the name.
-pub const INSTRUCTIONS: [&str; 2] = ["imports", "skipSafetyChecks"];
 
 /// The properties that only the provider writes.
 pub fn provider_properties(modules: &Modules) -> Vec<&'static str> {

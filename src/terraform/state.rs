@@ -1,13 +1,13 @@
 //! Where a state is kept, and telling one that was lost from one that is empty.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::declarations::BackendBlock;
-use super::workspace::Outputs;
 use crate::arm::ErrorDetail;
 use crate::sdk::resource::Properties;
 
@@ -74,3 +74,13 @@ impl Held {
         }
     }
 }
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Output {
+    #[serde(default)]
+    pub value: Value,
+    #[serde(default)]
+    pub sensitive: bool,
+}
+
+pub type Outputs = BTreeMap<String, Output>;

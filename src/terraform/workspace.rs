@@ -1,6 +1,5 @@
 //! One module, in one resource's working directory, with one state.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +9,7 @@ use super::inputs::Import;
 use super::locks::{Lock, Unreleased};
 use super::module::Module;
 use super::process::{Tool, messages};
-use super::state::{Location, Snapshot};
+use super::state::{Location, Outputs, Snapshot};
 use super::syntax::literal;
 use crate::arm::ErrorDetail;
 use crate::sdk::resource::Properties;
@@ -81,16 +80,6 @@ fn output_changes(outputs: &Value) -> Vec<PlannedChange> {
     }
     changes
 }
-
-#[derive(Clone, Deserialize, Serialize)]
-pub struct Output {
-    #[serde(default)]
-    pub value: Value,
-    #[serde(default)]
-    pub sensitive: bool,
-}
-
-pub type Outputs = BTreeMap<String, Output>;
 
 pub struct Workspace<'a> {
     tool: &'a Tool,

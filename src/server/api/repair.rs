@@ -12,10 +12,9 @@ use crate::arm::message::{self, Reply};
 use crate::arm::reply::sighting;
 use crate::arm::{ApiError, ResourceId, Verb};
 use crate::sdk::stateful::loss;
-use crate::server::model::names::is_reserved_namespace;
+use crate::server::model::keys::{is_reserved_namespace, provider_key};
 use crate::server::model::protection::{Confirmed, refuse};
 use crate::server::model::record::Kind;
-use crate::server::model::routing::provider_key;
 use crate::server::proxy::{Call, Proxy, settling};
 use crate::server::store::{self, KeyRange, Scan, Store, next_chunk};
 

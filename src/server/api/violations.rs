@@ -12,7 +12,8 @@ use crate::sdk::violation::Violation;
 use crate::server::compute;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::counting::counted_type;
-use crate::server::model::policies::{Policy, Subject};
+use crate::server::model::policies::Subject;
+use crate::server::model::policy::Policy;
 use crate::server::model::record::Kind;
 use crate::server::proxy::{Call, Proxy};
 

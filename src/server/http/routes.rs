@@ -9,7 +9,7 @@ use http::Method;
 use crate::arm::query::Query;
 use crate::arm::{ApiError, Path, ResourceId};
 use crate::server::model::forwarding::FarRequest;
-use crate::server::model::names::is_reserved_namespace;
+use crate::server::model::keys::is_reserved_namespace;
 use crate::server::model::record::Kind;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::properties::{Assignment, Group, Plane, Subscription, Token};
 use super::record::{Content, Kind, Properties, Record};
 use super::room::Rooms;
-use super::staples::Stapled;
+use super::stapled::Stapled;
 use crate::arm::{ApiError, ResourceId};
 
 /// What one principal has been assigned, by the scope's key.

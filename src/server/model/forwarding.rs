@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::access::Caller;
 use super::catalog::Catalog;
-use super::names::is_reserved_namespace;
+use super::keys::is_reserved_namespace;
 use super::properties::{Location, Plane};
 use super::record::{Content, Kind, Record};
 use super::routing::Route;

@@ -1,13 +1,8 @@
 //! The names and addresses that records may have.
 
+use super::keys::is_reserved_namespace;
 use super::record::Kind;
 use crate::arm::ApiError;
-
-pub fn is_reserved_namespace(namespace: &str) -> bool {
-    ["system.resources", "system.authorization", "system.events", "system.radius"]
-        .iter()
-        .any(|own| own.eq_ignore_ascii_case(namespace))
-}
 
 pub fn check_name(kind: Kind, name: &str) -> Result<(), ApiError> {
     let is_word = |word: &str| {

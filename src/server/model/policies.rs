@@ -1,179 +1,25 @@
-//! Rules that every resource in a scope must satisfy.
-
-mod rule;
-mod spelling;
-mod variables;
+//! Judging a resource by all the policies above it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use self::rule::{Compiled, Rule};
-use self::spelling::Misspelling;
-use self::variables::FIELDS;
 use super::access::Caller;
 use super::catalog::Catalog;
 use super::counting::counted_type;
-use super::names::is_reserved_namespace;
+use super::keys::{provider_key, type_key};
+use super::policy::{Effect, Facts, Objection, Policy};
 use super::record::{Kind, Record};
-use super::routing::{provider_key, type_key};
-use super::wildcard::TypePatterns;
-use crate::arm::message::invalid;
 use crate::arm::{ApiError, ErrorDetail, ResourceId, spelled};
-use crate::schema::budget::{Budget, spend};
-use crate::schema::cel::{Failure, Variables};
+use crate::schema::budget::Budget;
+use crate::schema::cel::Failure;
 
 const DISALLOWED: &str = "RequestDisallowedByPolicy";
 /// Less than a request has, so that the policy at which it ran out can still be named.
 const ALL_RULES: Budget = Budget { steps: Budget::FULL.steps / 10 * 9, time: Duration::from_secs(8) };
-const MAX_MESSAGE_CHARACTERS: usize = 1000;
 const MAX_REPORTED: usize = 20;
-const QUOTED_CHARACTERS: usize = 300;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Effect {
-    #[default]
-    Deny,
-    Audit,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Policy {
-    rule: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    message: Option<String>,
-    #[serde(default)]
-    effect: Effect,
-    #[serde(default)]
-    pub resource_types: TypePatterns,
-    #[serde(skip)]
-    compiled: Compiled,
-}
-
-/// Why a resource does not pass a rule.
-enum Objection {
-    False,
-    Failed(Failure),
-    /// It passes only for a provider that tells letter case apart.
-    Misspelled(Misspelling),
-}
-
-fn names_groups(pattern: &str) -> bool {
-    pattern.eq_ignore_ascii_case(Kind::Group.resource_type())
-}
-
-impl Policy {
-    pub fn check(&self) -> Result<(), ApiError> {
-        let refuse = |field: &str, reason: String| Err(invalid(format!("{field} {reason}.")).about(field));
-        if self.message.as_ref().is_some_and(|message| message.chars().count() > MAX_MESSAGE_CHARACTERS) {
-            return refuse("properties.message", format!("may have {MAX_MESSAGE_CHARACTERS} characters"));
-        }
-        let names_records = |pattern: &&str| pattern.split('/').next().is_some_and(is_reserved_namespace);
-        if let Some(pattern) = self.resource_types.iter().filter(|it| !names_groups(it)).find(names_records) {
-            let groups = Kind::Group.resource_type();
-            return refuse(
-                "properties.resourceTypes",
-                format!("may name providers' types and {groups}, not {pattern}"),
-            );
-        }
-        self.resource_types.check()?;
-        let program = match Rule::compile(&self.rule) {
-            Ok(rule) => rule.program,
-            Err(reason) => return refuse("properties.rule", format!("does not compile: {reason}")),
-        };
-        for (variable, fields) in FIELDS {
-            if let Some(unknown) = program.fields_of(variable).flatten().find(|field| !fields.contains(field)) {
-                let known = fields.join(", ");
-                return refuse(
-                    "properties.rule",
-                    format!("reads {variable}.{unknown}, but {variable} has only {known}"),
-                );
-            }
-        }
-        Ok(())
-    }
-
-    fn compile(&self) -> Result<Arc<Rule>, Failure> {
-        self.compiled.rule(&self.rule).map_err(Failure::Error)
-    }
-
-    pub fn judges_groups(&self) -> bool {
-        self.resource_types.iter().any(names_groups)
-    }
-
-    pub fn judges_resources(&self) -> bool {
-        self.resource_types.is_empty() || !self.resource_types.iter().all(names_groups)
-    }
-
-    /// The type is in lower case.
-    pub fn judges(&self, resource_type: &str) -> bool {
-        if names_groups(resource_type) { self.judges_groups() } else { self.resource_types.cover(resource_type) }
-    }
-
-    /// Compiles the rule, so call it within a budget.
-    pub fn reads_properties(&self) -> bool {
-        self.compile().is_ok() && self.compiled.reach().is_some_and(|reach| reach.reads_properties)
-    }
-
-    /// `variables` are those of `facts`.
-    fn judge(&self, facts: &Facts, variables: &Variables) -> Result<(), Objection> {
-        let rule = self.compile().map_err(Objection::Failed)?;
-        if !rule.program.holds(variables).map_err(Objection::Failed)? {
-            return Err(Objection::False);
-        }
-        let properties = &facts.resource["properties"];
-        let Some(misspelling) = rule.names.misspelling(properties) else { return Ok(()) };
-        let respelled = rule.names.respelled(properties).map(|properties| facts.with_properties(properties));
-        let holds_too = respelled.is_some_and(|facts| rule.program.holds(&facts.variables()) == Ok(true));
-        if holds_too { Ok(()) } else { Err(Objection::Misspelled(misspelling)) }
-    }
-
-    /// Why `facts` break it, if they do.
-    pub fn objection(&self, facts: &Facts) -> Option<String> {
-        self.judge(facts, &facts.variables()).err().map(|objection| self.explain(&objection))
-    }
-
-    fn explain(&self, objection: &Objection) -> String {
-        let message = self.message.as_deref().unwrap_or_default();
-        let words: Vec<_> = self.rule.split_whitespace().collect();
-        let mut rule = words.join(" ");
-        if let Some((end, _)) = rule.char_indices().nth(QUOTED_CHARACTERS) {
-            rule.replace_range(end.., "…");
-        }
-        let verdict = match objection {
-            Objection::False => "is false".to_owned(),
-            Objection::Failed(failure) => format!("cannot be evaluated: {failure}"),
-            Objection::Misspelled(Misspelling { sent, meant }) => {
-                format!("does not hold if the property '{sent}' is read as '{meant}', as many providers read it")
-            }
-        };
-        format!("{message} The rule `{rule}` {verdict}.").trim_start().to_owned()
-    }
-}
-
-/// What a rule sees.
-pub struct Facts {
-    resource: Value,
-    group: Value,
-    caller: Value,
-}
-
-impl Facts {
-    fn variables(&self) -> Variables<'_> {
-        Variables::default().with("resource", &self.resource).with("group", &self.group).with("caller", &self.caller)
-    }
-
-    fn with_properties(&self, properties: Value) -> Self {
-        spend(properties.to_string().len());
-        let mut resource = self.resource.clone();
-        resource["properties"] = properties;
-        Self { resource, group: self.group.clone(), caller: self.caller.clone() }
-    }
-}
 
 /// A resource, with the records that say where it is and how its ID is spelled.
 #[derive(Clone)]

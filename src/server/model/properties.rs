@@ -6,7 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::arm::{Change, ResourceId, null_as_default};
+use super::keys::is_reserved_namespace;
+use super::wildcard::TypePatterns;
+use crate::arm::message::invalid;
+use crate::arm::{ApiError, Change, ResourceId, null_as_default};
 use crate::sdk::registration::ServedBy;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -143,4 +146,41 @@ pub struct Webhook {
     /// Whether it may deliver to loopback and private networks, since an Owner of the plane saved it. Set by the server.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub private_networks: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Staple {
+    pub resource_id: ResourceId,
+    /// For the calls that `ucp` makes by itself.
+    pub api_version: String,
+    #[serde(default)]
+    pub delete_with_group: bool,
+    /// Whether the group's locks and quotas hold for the resource. The server sets it if the staple's maker may delete
+    /// the resource, so that a mere reader cannot get in the way of its owners.
+    #[serde(default)]
+    pub binds: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Quota {
+    pub limit: u32,
+    #[serde(default)]
+    pub resource_types: TypePatterns,
+    /// Added to replies, which may be sent back.
+    #[serde(default, skip_serializing)]
+    used: Option<i64>,
+}
+
+impl Quota {
+    pub fn check(&mut self) -> Result<(), ApiError> {
+        self.used = None;
+        let names_records = |pattern: &&str| pattern.split('/').next().is_some_and(is_reserved_namespace);
+        if let Some(pattern) = self.resource_types.iter().find(names_records) {
+            let message = format!("A quota counts providers' resources, and cannot count {pattern}.");
+            return Err(invalid(message).about("properties.resourceTypes"));
+        }
+        self.resource_types.check()
+    }
 }

@@ -2,38 +2,11 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::catalog::Catalog;
 use super::counting::counted_type;
-use super::names::is_reserved_namespace;
+use super::properties::Quota;
 use super::record::{Kind, Record};
-use super::wildcard::TypePatterns;
-use crate::arm::message::invalid;
 use crate::arm::{ApiError, ResourceId, is_within};
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Quota {
-    pub limit: u32,
-    #[serde(default)]
-    pub resource_types: TypePatterns,
-    /// Added to replies, which may be sent back.
-    #[serde(default, skip_serializing)]
-    used: Option<i64>,
-}
-
-impl Quota {
-    pub fn check(&mut self) -> Result<(), ApiError> {
-        self.used = None;
-        let names_records = |pattern: &&str| pattern.split('/').next().is_some_and(is_reserved_namespace);
-        if let Some(pattern) = self.resource_types.iter().find(names_records) {
-            let message = format!("A quota counts providers' resources, and cannot count {pattern}.");
-            return Err(invalid(message).about("properties.resourceTypes"));
-        }
-        self.resource_types.check()
-    }
-}
 
 impl Catalog {
     /// The quotas that count a resource, outermost first.

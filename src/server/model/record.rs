@@ -4,12 +4,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::policies::Policy;
+use super::keys::GROUP_TYPE;
+use super::policy::Policy;
 use super::properties::{
-    Assignment, FeedStart, Group, Location, Lock, Plane, Provider, Role, Subscription, Token, Webhook,
+    Assignment, FeedStart, Group, Location, Lock, Plane, Provider, Quota, Role, Staple, Subscription, Token, Webhook,
 };
-use super::quotas::Quota;
-use super::staples::Staple;
 use crate::arm::message::convert_exactly;
 use crate::arm::{ApiError, Item, ResourceId, Tags};
 use crate::sdk::registration::{ApiVersion, ResourceType};
@@ -27,7 +26,7 @@ pub trait Properties: Sized {
 }
 
 macro_rules! kinds {
-    ($($(#[$stored:meta])* $kind:ident => $resource_type:literal,)*) => {
+    ($($(#[$stored:meta])* $kind:ident => $resource_type:expr,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq)]
         pub enum Kind { $($kind,)* }
 
@@ -71,7 +70,7 @@ kinds! {
     // Release 0.1.0 stored webhooks as `Subscription`.
     #[serde(rename = "Team")]
     Subscription => "System.Resources/subscriptions",
-    Group => "System.Resources/resourceGroups",
+    Group => GROUP_TYPE,
     Provider => "System.Resources/resourceProviders",
     ResourceType => "System.Resources/resourceProviders/resourceTypes",
     ApiVersion => "System.Resources/resourceProviders/resourceTypes/apiVersions",

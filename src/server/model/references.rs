@@ -2,7 +2,7 @@
 
 use super::access::Caller;
 use super::catalog::Catalog;
-use super::names::is_reserved_namespace;
+use super::keys::is_reserved_namespace;
 use crate::arm::{ErrorDetail, ResourceId};
 use crate::sdk::references::{Graph, Reference};
 use crate::sdk::registration::ResourceType;

@@ -3,24 +3,11 @@
 use std::sync::Arc;
 
 use super::catalog::Catalog;
+use super::keys::{provider_key, type_key};
 use super::properties::{Location, Provider};
 use super::record::{Kind, Record};
 use crate::arm::{ApiError, ResourceId};
 use crate::sdk::registration::{ApiVersion, ResourceType, ServedBy};
-
-pub const REGISTRATIONS: &str = "/providers/system.resources/resourceproviders/";
-
-/// The key of the record of the provider that serves `id`.
-pub fn provider_key(id: &ResourceId) -> String {
-    let (namespace, _) = id.route_key();
-    [id.plane_key(), REGISTRATIONS, namespace].concat()
-}
-
-/// The key of the record of the top-level type of `id`.
-pub fn type_key(id: &ResourceId) -> String {
-    let (namespace, type_name) = id.route_key();
-    [id.plane_key(), REGISTRATIONS, namespace, "/resourcetypes/", type_name].concat()
-}
 
 /// A provider's `global` location, the only one that is routed to.
 #[derive(Clone)]

@@ -5,7 +5,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::routing::{REGISTRATIONS, provider_key};
+use super::keys::{REGISTRATIONS, provider_key};
 use crate::arm::ResourceId;
 
 pub type TopicRange = RangeInclusive<String>;

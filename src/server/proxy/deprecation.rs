@@ -15,8 +15,8 @@ use crate::sdk::registration::ApiVersion;
 use crate::sdk::usage::Requests;
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
+use crate::server::model::keys::type_key;
 use crate::server::model::record::{Kind, Record};
-use crate::server::model::routing::type_key;
 use crate::server::store::{self, Batch, Expiring, Needs, Store};
 
 /// How long a count outlives the last request.

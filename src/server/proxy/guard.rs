@@ -21,8 +21,8 @@ use crate::sdk::stateful::{
     DELETION_REASON, PROTECTED, UNSEEN_REASON, is_retained, is_retained_by, loss, omission_reason, removal_reason,
 };
 use crate::server::model::catalog::Catalog;
+use crate::server::model::keys::type_key;
 use crate::server::model::protection::{Confirmed, refuse};
-use crate::server::model::routing::type_key;
 use crate::server::model::tracking::{Intent, Origin};
 use crate::server::store::KeyRange;
 

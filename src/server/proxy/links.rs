@@ -17,7 +17,8 @@ use crate::arm::reply::{POLL_HEADERS, PollStyle};
 use crate::arm::time::DAY;
 use crate::arm::{PATH_BASE, Path, ResourceId, header};
 use crate::sdk::crypto::sha256_hex;
-use crate::server::model::routing::{Route, provider_key};
+use crate::server::model::keys::provider_key;
+use crate::server::model::routing::Route;
 use crate::server::store::{Batch, Expiring};
 
 /// The collection, below a plane, of the URLs that stand in for those that would not route back.

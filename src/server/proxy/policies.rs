@@ -15,7 +15,8 @@ use crate::arm::message::{invalid, parse, parse_unambiguous, set};
 use crate::arm::{ApiError, ResourceId, Verb, precondition};
 use crate::schema::sent::is_alike;
 use crate::server::compute;
-use crate::server::model::policies::{Effect, Policies};
+use crate::server::model::policies::Policies;
+use crate::server::model::policy::Effect;
 
 const JUDGED_FIELDS: [&str; 3] = ["location", "tags", "properties"];
 

@@ -13,9 +13,9 @@ use crate::arm::{ApiError, ErrorDetail, ResourceId};
 use crate::sdk::registration::ApiVersion;
 use crate::server::compute;
 use crate::server::model::access::Caller;
+use crate::server::model::keys::type_key;
 use crate::server::model::record::Kind;
 use crate::server::model::references::{in_use, is_usable};
-use crate::server::model::routing::type_key;
 use crate::server::shares::Party;
 
 const ENOUGH_TO_EXPLAIN: usize = 100;

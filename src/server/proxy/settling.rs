@@ -14,8 +14,9 @@ use crate::arm::message::Reply;
 use crate::arm::reply::{Progress, Setback, Sighting, progress};
 use crate::arm::{ApiError, ErrorDetail, Item, ResourceId, Verb};
 use crate::server::model::catalog::Catalog;
-use crate::server::model::routing::{Route, provider_key};
-use crate::server::model::staples::Staple;
+use crate::server::model::keys::provider_key;
+use crate::server::model::properties::Staple;
+use crate::server::model::routing::Route;
 use crate::server::model::tracking::{ChildCheck, Entry, Operation, Origin, Phase, Task, Ticket};
 use crate::server::store::{self, Batch};
 

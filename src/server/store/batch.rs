@@ -17,8 +17,8 @@ use crate::arm::{ApiError, Change, ResourceId};
 use crate::server::model::activity::RecordEvent;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::counting::{ASSUMED, counted_state};
+use crate::server::model::properties::Staple;
 use crate::server::model::record::{Kind, Record};
-use crate::server::model::staples::Staple;
 use crate::server::model::tracking::{ChildCheck, Entry, Moment, Origin, Pending, Row};
 use crate::server::model::{removal, topics};
 

@@ -20,7 +20,7 @@ use crate::arm::message::to_json;
 use crate::arm::time::{Millis, NEVER};
 use crate::server::model::activity::RecordEvent;
 use crate::server::model::counting::counted_state;
-use crate::server::model::routing::provider_key;
+use crate::server::model::keys::provider_key;
 use crate::server::model::search_index;
 use crate::server::model::tracking::{Announcement, ChildCheck, Row};
 

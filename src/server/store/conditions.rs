@@ -12,7 +12,7 @@ use super::needs::Vacancy;
 use super::sql::{Table, Value, unit_list};
 use super::tallies::Claim;
 use super::waiting::Command;
-use crate::server::model::quotas::Quota;
+use crate::server::model::properties::Quota;
 
 #[derive(PartialEq, Eq, Hash)]
 struct Condition<'a> {

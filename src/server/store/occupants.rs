@@ -10,7 +10,7 @@ use super::resources::FIRST_OF_TERM;
 use super::scan::{Scan, next_chunk};
 use crate::arm::{Item, ResourceId};
 use crate::sdk::registration::ResourceType;
-use crate::server::model::routing::provider_key;
+use crate::server::model::keys::provider_key;
 use crate::server::model::search_index;
 use crate::server::model::stranding::{Stranded, registration_parts};
 

@@ -8,7 +8,8 @@ use super::needs::Needs;
 use crate::arm::{ApiError, ResourceId};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::counting::counted_type;
-use crate::server::model::quotas::{Quota, Tally};
+use crate::server::model::properties::Quota;
+use crate::server::model::quotas::Tally;
 use crate::server::model::record::Record;
 
 /// A place in a quota, which holds if the stored use is no more than `most` at the commit.

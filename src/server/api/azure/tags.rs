@@ -13,9 +13,8 @@ use crate::arm::message::{self, JSON, Reply, to_json};
 use crate::arm::query::{API_VERSION, escape};
 use crate::arm::{ApiError, ErrorDetail, Path, ResourceId, Tags, null_as_default, precondition};
 use crate::server::api::records;
-use crate::server::model::names::is_reserved_namespace;
+use crate::server::model::keys::{is_reserved_namespace, provider_key};
 use crate::server::model::record::Kind;
-use crate::server::model::routing::provider_key;
 use crate::server::proxy::{Call, Proxy, gateway};
 
 const TYPE: &str = "Microsoft.Resources/tags";

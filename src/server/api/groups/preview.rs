@@ -10,10 +10,10 @@ use crate::arm::{ApiError, ResourceId, Verb};
 use crate::sdk::summary::DeletionPreview;
 use crate::server::jobs::deletion::coverage::{Coverage, life, records_in, stacks_in};
 use crate::server::model::catalog::Catalog;
+use crate::server::model::keys::provider_key;
 use crate::server::model::protection::{Confirmed, locked};
 use crate::server::model::record::Record;
 use crate::server::model::references::add_visible;
-use crate::server::model::routing::provider_key;
 use crate::server::proxy::{Call, Proxy, guard, listing};
 use crate::server::store::KeyRange;
 

@@ -11,8 +11,8 @@ use crate::arm::{ApiError, Count, Item, Page, ResourceId};
 use crate::sdk::registration::REGISTRY;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::counting::{UNLISTED, counted_type};
+use crate::server::model::properties::Staple;
 use crate::server::model::record::Kind;
-use crate::server::model::staples::Staple;
 use crate::server::proxy::Call;
 use crate::server::store::{Listed, Store};
 

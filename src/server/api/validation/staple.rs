@@ -3,9 +3,9 @@
 use crate::arm::message::invalid;
 use crate::arm::{ApiError, ResourceId};
 use crate::server::model::catalog::Catalog;
-use crate::server::model::names::is_reserved_namespace;
+use crate::server::model::keys::is_reserved_namespace;
+use crate::server::model::properties::Staple;
 use crate::server::model::record::Content;
-use crate::server::model::staples::Staple;
 use crate::server::proxy::Call;
 use crate::server::proxy::gateway::being_deleted;
 

@@ -7,7 +7,7 @@ use futures_util::TryStreamExt;
 
 use crate::arm::time::{MINUTE, Millis};
 use crate::arm::{ErrorDetail, ResourceId, Verb, is_within};
-use crate::server::model::routing::provider_key;
+use crate::server::model::keys::provider_key;
 use crate::server::model::tracking::{Pending, Phase, Row};
 use crate::server::store::{self, KeyRange, Store};
 

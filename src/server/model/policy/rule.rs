@@ -1,6 +1,7 @@
 //! A policy's rule, compiled when it is first needed, so that those of idle scopes cost nothing.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use super::spelling::Names;
