@@ -5,5 +5,6 @@ ALTER TABLE events ADD COLUMN who INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE events ADD COLUMN what INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX events_by_principal ON events (who);
 
--- An item ends with its `changedTime`. Without the `Z`, such times sort as text.
-CREATE INDEX resources_by_change ON resources (trim(substr(item, -26), 'e":Z}'));
+-- An item ends with its `changedTime`. Without the `Z`, such times sort as text. A blob's end is found without
+-- counting its characters.
+CREATE INDEX resources_by_change ON resources (trim(substr(CAST(item AS BLOB), -26), 'e":Z}'));

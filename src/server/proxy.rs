@@ -23,6 +23,7 @@ mod write;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use http::uri::PathAndQuery;
 use http::{HeaderMap, Method};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -70,6 +71,8 @@ impl Proxy {
 #[derive(Clone)]
 pub struct Call {
     pub method: Method,
+    /// The path and query as a client sent them.
+    pub written_target: Option<PathAndQuery>,
     pub query: String,
     pub headers: HeaderMap,
     pub body: Bytes,

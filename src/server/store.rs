@@ -127,7 +127,7 @@ pub struct Store {
 impl Store {
     pub async fn open(url: &str, limits: Limits) -> anyhow::Result<Arc<Self>> {
         let (target, lock) = database::open(url).await?;
-        let writer = Pool::new(target.clone(), 1);
+        let writer = Pool::with_sqlite_setup(target.clone(), 1, &commit::sqlite_procedures());
         let (committer, commands) = Committer::new(writer.clone()).await?;
         let mut committers = vec![committer];
         let mut record_commands = commands.clone();

@@ -38,14 +38,14 @@ impl Write for Line {
         let mut unwritten = UNWRITTEN.lock();
         let is_first = unwritten.is_empty();
         unwritten.extend_from_slice(line);
+        let Some(runtime) = &self.shared_on else {
+            write_out(&mut unwritten);
+            return Ok(line.len());
+        };
         drop(unwritten);
-        match &self.shared_on {
-            Some(runtime) if is_first => {
-                let flush = Flush;
-                runtime.spawn(async move { drop(flush) });
-            }
-            Some(_) => {}
-            None => drop(Flush),
+        if is_first {
+            let flush = Flush;
+            runtime.spawn(async move { drop(flush) });
         }
         Ok(line.len())
     }
@@ -57,8 +57,11 @@ impl Write for Line {
 
 impl Drop for Flush {
     fn drop(&mut self) {
-        let mut unwritten = UNWRITTEN.lock();
-        let _ = std::io::stderr().write_all(&unwritten);
-        unwritten.clear();
+        write_out(&mut UNWRITTEN.lock());
     }
+}
+
+fn write_out(unwritten: &mut Vec<u8>) {
+    let _ = std::io::stderr().write_all(unwritten);
+    unwritten.clear();
 }

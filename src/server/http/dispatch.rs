@@ -211,6 +211,7 @@ fn into_call(request: Complete) -> Result<(Call, Destination), ApiError> {
     };
     let call = Call {
         method: arrived.trail.method.clone(),
+        written_target: arrived.trail.uri.path_and_query().cloned(),
         query: arrived.trail.query().0.to_owned(),
         headers,
         body: request.body,

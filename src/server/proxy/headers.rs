@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use http::header::{ACCEPT, CONNECTION, REFERER};
-use http::{HeaderMap, HeaderName, Request};
+use http::{HeaderMap, HeaderName, Request, Uri};
 
 use super::{Call, Proxy};
 use crate::arm::message::{JSON, set, to_json};
@@ -78,13 +78,16 @@ fn identify(headers: &mut HeaderMap, root: &str, target: &str, origin: &Origin) 
     set(headers, header::CORRELATION_ID, &origin.correlation);
 }
 
-fn request(method: http::Method, target: String, headers: HeaderMap, body: Bytes) -> Result<Request<Bytes>, ApiError> {
+fn parse(target: String) -> Result<Uri, ApiError> {
+    target.try_into().map_err(|error| ApiError::bad_request(format!("The URL is not valid: {error}.")))
+}
+
+fn request(method: http::Method, uri: Uri, headers: HeaderMap, body: Bytes) -> Request<Bytes> {
     let mut request = Request::new(body);
-    *request.uri_mut() =
-        target.try_into().map_err(|error| ApiError::bad_request(format!("The URL is not valid: {error}.")))?;
+    *request.uri_mut() = uri;
     *request.method_mut() = method;
     *request.headers_mut() = headers;
-    Ok(request)
+    request
 }
 
 impl Call {
@@ -110,7 +113,10 @@ impl Call {
             let name = HeaderName::from_static("x-ms-arm-resource-system-data");
             set(&mut headers, name, to_json(&data).into_bytes());
         }
-        request(self.method.clone(), target, headers, self.body.clone())
+        // Most requests go on as they were written, and need not be parsed again.
+        let as_written = self.written_target.take().filter(|written| written.as_str() == target);
+        let uri = as_written.map_or_else(|| parse(target), |written| Ok(written.into()))?;
+        Ok(request(self.method.clone(), uri, headers, self.body.clone()))
     }
 }
 
@@ -123,7 +129,7 @@ impl Proxy {
         if let Some(id) = &origin.client_request {
             set(&mut headers, header::CLIENT_REQUEST_ID, id);
         }
-        request(http::Method::GET, target, headers, Bytes::new())
+        Ok(request(http::Method::GET, parse(target)?, headers, Bytes::new()))
     }
 }
 

@@ -30,27 +30,35 @@ fn with_numbers(template: &str, version: &str) -> String {
     text.replace("{version}", version)
 }
 
-/// SQLite runs several changes as one statement only in a trigger. In a transaction of several statements it would
+/// A view that holds nothing, and runs `body` for each row that is inserted and meets the `condition`.
+fn procedure(name: &str, parameters: &[String], condition: &str, body: &str) -> String {
+    let blanks = vec!["NULL"; parameters.len()].join(", ");
+    let parameters = parameters.join(", ");
+    format!(
+        "CREATE TEMP VIEW IF NOT EXISTS {name} ({parameters}) AS VALUES ({blanks});
+         CREATE TEMP TRIGGER IF NOT EXISTS on_{name} INSTEAD OF INSERT ON {name} WHEN {condition} BEGIN {body} END;"
+    )
+}
+
+/// SQLite runs several changes as one statement only in triggers. In a transaction of several statements it would
 /// copy every page that each touches, to be able to undo that one alone, and the driver would report on each.
-fn sqlite_trigger() -> String {
-    let mut columns = String::from("events, time, skew, has_records, version, earlier_records");
+pub(super) fn sqlite_procedures() -> String {
+    let mut parameters =
+        ["events", "time", "skew", "has_records", "version", "earlier_records"].map(String::from).to_vec();
+    let mut text = String::new();
     let mut body = String::new();
     for (index, (template, _)) in Tables::default().into_statements(Dialect::Sqlite).into_iter().enumerate() {
-        let table = format!("table{index}");
+        let step = format!("step{index}");
         let template = with_numbers(&template, "NEW.version").replace("{refused in e}", "0");
-        let change = over_jsonb(&template, &format!("NEW.{table}"), MAX_COLUMNS);
-        let _ = write!(columns, ", {table}");
-        let _ = write!(body, "{change};");
+        let change = over_jsonb(&template, "NEW.given", MAX_COLUMNS) + ";";
+        text += &procedure(&step, &["version".into(), "given".into()], "length(NEW.given) > 0", &change);
+        let _ = write!(body, "INSERT INTO {step} VALUES (NEW.version, NEW.{step});");
+        parameters.push(step);
     }
-    let blanks = vec!["NULL"; columns.split(',').count()].join(", ");
-    format!(
-        "CREATE TEMP VIEW IF NOT EXISTS commits ({columns}) AS VALUES ({blanks});
-         CREATE TEMP TRIGGER IF NOT EXISTS on_commit INSTEAD OF INSERT ON commits BEGIN
-             {body}
-             UPDATE counters SET number = NEW.version + NEW.events, time = max(time, NEW.time), skew = max(skew, NEW.skew),
-                                 records = CASE WHEN NEW.has_records THEN NEW.version ELSE records END;
-         END"
-    )
+    body +=
+        "UPDATE counters SET number = NEW.version + NEW.events, time = max(time, NEW.time), skew = max(skew, NEW.skew),
+                                 records = CASE WHEN NEW.has_records THEN NEW.version ELSE records END;";
+    text + &procedure("commits", &parameters, "true", &body)
 }
 
 /// Both statements begin with the same four arguments: the events, the time, the skew, and whether records change.
@@ -58,7 +66,7 @@ fn for_sqlite(mut statement: Statement, changes: Changes) -> Statement {
     statement.text +=
         "INSERT INTO commits VALUES (?, ?, ?, ?, (SELECT number + 1 FROM counters), (SELECT records FROM counters)";
     for (_, rows) in changes.into_tables().into_statements(Dialect::Sqlite) {
-        statement.arguments.push(rows.table.to_jsonb());
+        statement.arguments.push(if rows.table.is_empty() { "".into() } else { rows.table.to_jsonb() });
         statement.text += ", ?";
     }
     statement.text += ") RETURNING version || '\t' || earlier_records || '\t'";
@@ -82,14 +90,6 @@ fn for_postgres(mut statement: Statement, changes: Changes, conditions: Table) -
 }
 
 impl Connection {
-    /// Makes a new connection ready to commit. Returns what [`Self::skip_numbers`] does.
-    pub(super) async fn become_writer(&mut self) -> Result<(i64, i64), Error> {
-        if self.dialect() == Dialect::Sqlite {
-            self.run(sqlite_trigger(), &[]).await?;
-        }
-        self.skip_numbers().await
-    }
-
     pub(super) async fn commit_changes(
         &mut self,
         changes: Changes,

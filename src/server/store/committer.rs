@@ -101,7 +101,7 @@ pub(super) struct Committer {
 impl Committer {
     /// Also returns how to reach it.
     pub async fn new(pool: Arc<Pool>) -> Result<(Self, Commands), Error> {
-        let (number, starts) = pool.acquire().await?.become_writer().await?;
+        let (number, starts) = pool.acquire().await?.skip_numbers().await?;
         let (commands, incoming) = mpsc::unbounded_channel();
         let committer = Self {
             incoming,

@@ -32,6 +32,8 @@ enum Raw {
 
 pub struct Pool {
     target: Target,
+    /// What each new connection to SQLite runs first.
+    sqlite_setup: Arc<str>,
     idle: Mutex<Vec<Raw>>,
     permits: Arc<Semaphore>,
     opened: AtomicUsize,
@@ -39,8 +41,13 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(target: Target, size: usize) -> Arc<Self> {
+        Self::with_sqlite_setup(target, size, "")
+    }
+
+    pub fn with_sqlite_setup(target: Target, size: usize, setup: &str) -> Arc<Self> {
         Arc::new(Self {
             target,
+            sqlite_setup: setup.into(),
             idle: Mutex::default(),
             permits: Arc::new(Semaphore::new(size)),
             opened: AtomicUsize::new(0),
@@ -78,7 +85,11 @@ impl Pool {
     async fn connect(&self) -> Result<Raw, Error> {
         self.opened.fetch_add(1, Ordering::Relaxed);
         match &self.target {
-            Target::Sqlite(options) => Ok(Raw::Sqlite(options.connect().await?)),
+            Target::Sqlite(options) => {
+                let mut connection = options.connect().await?;
+                Box::pin(sqlx::raw_sql(AssertSqlSafe(self.sqlite_setup.clone())).execute(&mut connection)).await?;
+                Ok(Raw::Sqlite(connection))
+            }
             Target::Postgres(cluster) => Ok(Raw::Postgres(Box::pin(cluster.session()).await?)),
         }
     }

@@ -27,7 +27,7 @@ pub struct ByChange {
 /// As in the index `resources_by_change`.
 fn changed_time(dialect: Dialect) -> &'static str {
     match dialect {
-        Dialect::Sqlite => r#"trim(substr(item, -26), 'e":Z}')"#,
+        Dialect::Sqlite => r#"trim(substr(CAST(item AS BLOB), -26), 'e":Z}')"#,
         Dialect::Postgres => r#"(btrim(right(item, 26), 'e":Z}') COLLATE "C")"#,
     }
 }

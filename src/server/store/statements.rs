@@ -75,8 +75,8 @@ fn delete_terms(dialect: Dialect) -> &'static str {
 }
 
 impl Tables {
-    /// They touch different rows, as PostgreSQL runs them in no order. A table's inserts come before its delete, since
-    /// SQLite would otherwise set the new rows aside first. `WHERE true` tells its parser that `ON CONFLICT` is no join.
+    /// They touch different rows, as PostgreSQL runs them in no order.
+    /// `WHERE true` tells SQLite's parser that `ON CONFLICT` is no join.
     pub fn into_statements(self, dialect: Dialect) -> Vec<(String, UnitRows)> {
         let mut statements = Vec::new();
         let mut add = |parts: &[&str], rows| statements.push((parts.join(" "), rows));

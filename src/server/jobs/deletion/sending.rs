@@ -134,6 +134,7 @@ impl Sender<'_> {
         let version = route.version_for(id, stapled_version.as_deref().unwrap_or_default());
         let call = Call {
             method: Method::DELETE,
+            written_target: None,
             query: format!("{API_VERSION}={}", escape(version)),
             headers: HeaderMap::new(),
             body: Bytes::new(),

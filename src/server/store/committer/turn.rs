@@ -74,7 +74,7 @@ impl Committer {
         connection.make_usable().await?;
         if self.trusted_connection != Some(self.pool.opened()) {
             self.kept = Kept::default();
-            connection.become_writer().await?;
+            connection.skip_numbers().await?;
             store.refresh().await?;
             self.trusted_connection = Some(self.pool.opened());
             *store.write_failure.lock() = None;
