@@ -94,12 +94,12 @@ async fn open_sqlite(path: &Path) -> anyhow::Result<(Target, Option<File>)> {
         .pragma("fullfsync", "on")
         // In case the checkpoints beside the writer fall behind.
         .pragma("wal_autocheckpoint", (2 * LOG_PAGES).to_string())
-        // Each of seven connections has one, and the system caches the file too.
-        .pragma("cache_size", "-4000")
+        .pragma("cache_size", "-8000")
         .pragma("temp_store", "memory")
         .disable_statement_logging();
     let mut connection = options.connect().await.with_context(|| format!("opening {}", path.display()))?;
     schema::migrate(&mut connection, SQLITE).await?;
+    sqlx::query(session::KEEP_MEMORY).execute(&mut connection).await?;
     connection.close().await?;
     Ok((Target::Sqlite(Box::new(options)), Some(lock)))
 }

@@ -15,9 +15,10 @@ const SETTINGS: [(&str, &str); 6] = [
 ];
 const DURABLE_COMMITS: &str =
     "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
-/// Once glibc has freed a block this large, it keeps twice as much (see `mallopt`). Otherwise the backend would give
-/// its memory back after each page of rows, and spend a quarter of the next on getting it again.
-const KEEP_MEMORY: &str = "SELECT length(repeat('x', 1000000)); ";
+
+/// Once glibc has freed a block this large, it keeps twice as much (see `mallopt`). Otherwise either database would give
+/// its memory back after each page of rows, and spend a fifth of the next on getting it again.
+pub const KEEP_MEMORY: &str = "SELECT length(format('%1000000s', ''));";
 
 pub async fn configure(connection: &mut PgConnection) -> Result<(), sqlx::Error> {
     let settings = SETTINGS.map(|(name, value)| format!("SET {name} = '{value}'; ")).concat();
