@@ -48,13 +48,17 @@ pub fn is_secret(schema: &Value) -> bool {
     schema["writeOnly"] == true || schema["x-radius-sensitive"] == true
 }
 
-/// Whether any part of a schema is write-only. Most have none, and their resources need no search.
-pub fn may_have_secrets(schema: &Value) -> bool {
+/// Whether any part of a schema passes `test`. If none does, values need no search for the fields that it stands for.
+pub fn has_part(schema: &Value, test: fn(&Value) -> bool) -> bool {
     match schema {
-        Value::Object(fields) => is_secret(schema) || fields.values().any(may_have_secrets),
-        Value::Array(items) => items.iter().any(may_have_secrets),
+        Value::Object(fields) => test(schema) || fields.values().any(|inner| has_part(inner, test)),
+        Value::Array(items) => items.iter().any(|inner| has_part(inner, test)),
         _ => false,
     }
+}
+
+pub(super) fn is_read_only(schema: &Value) -> bool {
+    schema["readOnly"] == true
 }
 
 fn is_container(value: &Value) -> bool {

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::Schema;
 use super::budget::spend;
 use super::faults::{Cause, Fault, MAX_FAULTS};
-use super::fields::{FieldRules, Place, is_secret};
+use super::fields::{FieldRules, Place, is_read_only, is_secret};
 use crate::arm::pointer::step;
 use crate::arm::{ApiError, STATE};
 
@@ -18,10 +18,6 @@ pub struct Sent<'a> {
     pub name: &'a str,
     pub properties: Value,
     pub is_patch: bool,
-}
-
-fn is_read_only(schema: &&Value) -> bool {
-    schema["readOnly"] == true
 }
 
 fn declared_names<'a>(schemas: &[&'a Value]) -> impl Iterator<Item = &'a String> {
@@ -50,7 +46,8 @@ pub fn is_alike(one: &str, other: &str) -> bool {
 
 /// What the client answers for: `value` without what the provider sets, and with the defaults that it will apply.
 /// Also returns the fields that are spelled in the wrong case.
-fn clients_part(rules: FieldRules, mut value: Value) -> Result<(Value, Vec<Fault>), ApiError> {
+fn clients_part(schema: &Schema, mut value: Value) -> Result<(Value, Vec<Fault>), ApiError> {
+    let rules = schema.field_rules();
     let mut misspelled = Vec::new();
     rules.drop_nulls(&mut value);
     rules.edit_objects(&mut value, &mut |pointer, schemas, fields| {
@@ -65,10 +62,14 @@ fn clients_part(rules: FieldRules, mut value: Value) -> Result<(Value, Vec<Fault
                 let demand = format!("must be spelled {declared}");
                 misspelled.push(Fault { pointer: step(pointer, name), cause: Cause::Misspelled, demand });
             }
-            !rules.inside(schemas, Place::Field(name)).iter().any(is_read_only)
+            let is_providers =
+                schema.has_read_only_fields && rules.inside(schemas, Place::Field(name)).into_iter().any(is_read_only);
+            !is_providers
         });
     });
-    rules.apply_defaults(&mut value)?;
+    if schema.has_defaults {
+        rules.apply_defaults(&mut value)?;
+    }
     Ok((value, misspelled))
 }
 
@@ -76,8 +77,8 @@ impl Sent<'_> {
     /// What is wrong with it. `shown` is the resource's `properties` as a GET gives them, if they were read.
     pub fn faults(&self, schema: &Schema, shown: Option<&Value>) -> Result<Vec<Fault>, ApiError> {
         let rules = schema.field_rules();
-        let (new, mut faults) = clients_part(rules, self.outcome(shown))?;
-        let old = shown.map(|shown| clients_part(rules, shown.clone())).transpose()?.map(|(old, _)| old);
+        let (new, mut faults) = clients_part(schema, self.outcome(shown))?;
+        let old = shown.map(|shown| clients_part(schema, shown.clone())).transpose()?.map(|(old, _)| old);
         faults.retain(|fault| shown.is_none_or(|shown| shown.pointer(&fault.pointer) != new.pointer(&fault.pointer)));
         let counts = |fault: &Fault| {
             fault.cause != Cause::Missing || self.must_send(&fault.pointer, rules, &new, shown.is_some())
@@ -98,7 +99,7 @@ impl Sent<'_> {
     /// Whether the client had to send a required field.
     fn must_send(&self, pointer: &str, rules: FieldRules, new: &Value, exists: bool) -> bool {
         let schemas = rules.at(new, pointer);
-        let is_providers = pointer.strip_prefix('/') == Some(STATE) || schemas.iter().any(is_read_only);
+        let is_providers = pointer.strip_prefix('/') == Some(STATE) || schemas.iter().copied().any(is_read_only);
         if is_providers {
             return false;
         }

@@ -8,7 +8,7 @@ use super::chains::{self, MAX_LINKS};
 use super::costs::Costs;
 use super::extensions::{Change, Inspection, object_types};
 use super::faults::{Fault, MAX_FAULTS};
-use super::fields::{FieldRules, is_secret};
+use super::fields::{FieldRules, has_part, is_read_only, is_secret};
 use super::formats::FORMATS;
 use super::metered::{Metered, Pass};
 use super::ratchet::{is_inherited, same};
@@ -39,6 +39,8 @@ pub struct Schema {
     rules: Rules,
     /// Null unless there are rules about the whole Kubernetes object.
     object_types: Value,
+    pub(super) has_read_only_fields: bool,
+    pub(super) has_defaults: bool,
 }
 
 /// Rewrites the OpenAPI 3.0 forms that Radius and Kubernetes use.
@@ -182,7 +184,9 @@ impl Schema {
         })?;
         let rules = Rules::compile(&root);
         let object_types = if root.get(OBJECT).is_some() { object_types(&root) } else { Value::Null };
-        Ok(Self { root, costs, validator, rules, object_types })
+        let has_read_only_fields = has_part(&root, is_read_only);
+        let has_defaults = has_part(&root, |part| part.get("default").is_some());
+        Ok(Self { root, costs, validator, rules, object_types, has_read_only_fields, has_defaults })
     }
 
     /// The errors at the pointers that `count`. Each names its field below `prefix`.

@@ -10,7 +10,7 @@ use crate::arm::ApiError;
 use crate::schema::Schema;
 use crate::schema::budget::{spend, spend_much};
 use crate::schema::costs::Costs;
-use crate::schema::fields::{FieldRules, may_have_secrets};
+use crate::schema::fields::{FieldRules, has_part, is_secret};
 use crate::sdk::registration::ApiVersion;
 use crate::server::model::record::Record;
 
@@ -62,7 +62,7 @@ impl Compiled {
         spend(record.bytes);
         let source = Value::Object(version.schema.clone());
         let weight = Costs::of(&source).pattern_states.saturating_add(record.bytes).clamp(LEAST_WEIGHT, MAX_WEIGHT);
-        let may_have_secrets = may_have_secrets(&source);
+        let may_have_secrets = has_part(&source, is_secret);
         let fresh = Arc::new(Version { etag: record.etag, weight, source, may_have_secrets, schema: OnceLock::new() });
         let evicted = self.insert(key, fresh.clone());
         if !evicted.is_empty() {

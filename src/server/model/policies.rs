@@ -148,6 +148,17 @@ impl Policies {
         ALL_RULES.run(|| self.uncompiled().for_each(|policy| drop(policy.compile())));
     }
 
+    /// What these policies see of `body`. Its properties are costly to convert, and most rules read only tags.
+    pub fn facts(&self, body: Value, caller: &Caller) -> Facts {
+        let mut facts = self.subject.facts(body, Some(caller));
+        let mut all = self.records.iter().filter_map(|record| record.properties::<Policy>());
+        let are_properties_read = all.any(|policy| policy.compiled.reach().is_none_or(|reach| reach.reads_properties));
+        if !are_properties_read && let Some(resource) = facts.resource.as_object_mut() {
+            resource.remove("properties");
+        }
+        facts
+    }
+
     /// An error for each policy of this effect that `facts` break. Call it within a budget.
     ///
     /// The outermost are judged first, so a narrower scope's rules cannot use up the budget of a wider one's.

@@ -89,7 +89,7 @@ pub async fn enforce(call: &Call, policies: &Policies, proposal: &Proposal) -> R
     let proposal = proposal.clone();
     let caller = call.caller.clone();
     let bytes = proposal.bytes();
-    let judge = move || policies.enforce(&policies.subject.facts(proposal.result()?, Some(&caller)));
+    let judge = move || policies.enforce(&policies.facts(proposal.result()?, &caller));
     compute::run(call.caller.identity(), bytes, judge).await
 }
 
@@ -102,8 +102,7 @@ pub async fn audit(call: &Call, id: &ResourceId, policies: &Policies, proposal: 
     let proposal = proposal.clone();
     let caller = call.caller.clone();
     let bytes = proposal.bytes();
-    let judge =
-        move || Ok(policies.broken_by(&policies.subject.facts(proposal.result()?, Some(&caller)), Effect::Audit));
+    let judge = move || Ok(policies.broken_by(&policies.facts(proposal.result()?, &caller), Effect::Audit));
     for broken in compute::run(call.caller.identity(), bytes, judge).await.unwrap_or_default() {
         let (principal, correlation) = (&call.caller.name, &call.origin.correlation);
         tracing::warn!(target: "audit", principal, policy = broken.target, path = &*id.url_path(), correlation, "violation");
