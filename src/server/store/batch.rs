@@ -226,7 +226,7 @@ impl Batch {
         entry.is_stateful = catalog.stateful(id).is_some();
         let earlier_events = entry.announcements.len();
         let was_counted = entry.is_counted();
-        let before = entry.begin_step(&mut self.at);
+        let before = entry.begin_step(id, &mut self.at);
         let result = work(entry, self);
         entry.end_step(before, &self.at);
         if entry.is_counted() && !was_counted {

@@ -161,7 +161,12 @@ impl Entry {
     }
 
     /// Comes before each step, on whichever replica. Returns what [`Self::end_step`] takes.
-    pub fn begin_step(&mut self, at: &mut Moment) -> BeforeStep {
+    pub fn begin_step(&mut self, spelled: &ResourceId, at: &mut Moment) -> BeforeStep {
+        // An earlier step that left nothing behind may have had another spelling, such as the queue's key.
+        let is_vacant = self.row.is_none() && self.pending.operations.is_empty();
+        if is_vacant {
+            self.pending.id = spelled.clone();
+        }
         at.serial.pass(self.pending.last_number);
         let before = BeforeStep { serial: at.serial, deleter: self.deleter() };
         if std::mem::take(&mut self.is_damaged) {

@@ -175,3 +175,20 @@ fn a_lost_write_that_nothing_shows_is_announced_once() {
         [Change::Created, Change::Updated]
     );
 }
+
+#[test]
+fn a_resource_is_asked_for_and_listed_as_its_put_spelled_it() {
+    let other: ResourceId = id().key().parse().unwrap();
+    // A claim of the queue that finds nothing, then a DELETE that is still on its way.
+    for spelling_of_delete in [id(), other.clone()] {
+        let mut entry = Entry::new(None, Pending::new(other.clone()));
+        let mut at = moment();
+        entry.begin_step(&spelling_of_delete, &mut at);
+        entry.open(&spelling_of_delete, intent(Verb::Delete), &mut at);
+        assert_eq!(entry.id().as_str(), spelling_of_delete.as_str());
+
+        let mut bench = Bench(entry, at);
+        bench.write(Verb::Put, Verdict::Stored(resource("x", "Succeeded")));
+        assert_eq!(bench.0.row.unwrap().item.id.as_str(), id().as_str());
+    }
+}

@@ -11,7 +11,6 @@ impl Entry {
     /// Records a write before it is forwarded.
     pub fn open(&mut self, spelled: &ResourceId, intent: Intent, at: &mut Moment) -> Ticket {
         let verb = intent.verb;
-        let has_fixed_spelling = |op: &Operation| op.holds() && !matches!(op.phase, Phase::Unknown { .. });
         if verb == Verb::Put && !self.pending.operations.iter().any(has_fixed_spelling) {
             self.pending.id = spelled.clone();
         }
@@ -129,6 +128,12 @@ impl Entry {
         self.overtake(ticket, at);
         self.store(ticket, seen, at);
     }
+}
+
+/// Whether it is a PUT that may be creating the resource, so that the provider will keep its spelling.
+fn has_fixed_spelling(operation: &Operation) -> bool {
+    let is_lost = matches!(operation.phase, Phase::Unknown { .. });
+    operation.intent.verb == Verb::Put && operation.holds() && !is_lost
 }
 
 /// Whether one verb makes the resource exist, and the other removes it.

@@ -50,7 +50,9 @@ impl Rows {
     }
 
     pub fn entry(&self, target: usize) -> Entry {
-        let pending = self.pending().cloned().unwrap_or_else(|| Pending::new(id_of(target)));
+        // The queue, which knows only the key, may be the first of a turn to ask for it.
+        let id = self.row().map_or_else(|| id_of(target).key().parse().unwrap(), |row| row.item.id.clone());
+        let pending = self.pending().cloned().unwrap_or_else(|| Pending::new(id));
         Entry::new(self.row().cloned(), pending)
     }
 
@@ -77,6 +79,9 @@ impl Database {
 
     /// Writes what differs between `entry` and the rows that it was made from.
     pub fn write(&mut self, target: usize, read: &Rows, entry: &Entry) -> Checked {
+        if entry.id().as_str() != id_of(target).as_str() {
+            return Err(format!("{} is misspelled", entry.id()));
+        }
         let version = self.next_number();
         if read.is_row_changed_in(entry) {
             check_events(self.resources[target].row(), entry)?;

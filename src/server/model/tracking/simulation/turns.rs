@@ -100,7 +100,7 @@ impl World {
         if self.shortcut == Some(Shortcut::IgnoreOthersNumbers) {
             entry.pending.last_number = 0;
         }
-        let before = entry.begin_step(at);
+        let before = entry.begin_step(&id_of(command.target), at);
         let sequel = take_step(&mut entry, &command, self.shortcut, at);
         entry.end_step(before, at);
         spoil(&mut entry, &read.rows, self.shortcut);
