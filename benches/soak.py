@@ -17,8 +17,11 @@ WRITERS = 64
 GROUPS = [f"g{number}" for number in range(8)]
 # The first group has a quota. Its writers use more names than fit.
 QUOTA = 60
-NAMES = 200
-CONTESTED_NAMES = 5
+QUOTA_NAMES = 200
+DELETED_GROUPS = GROUPS[1:4]
+# Only a resource's last writes show at the end. So elsewhere a few names are fought over, and then left for good.
+CONTESTED_NAMES = 3
+WRITES_PER_NEW_NAME = 100
 WRITES_PER_CASCADE = 2000
 SECONDS_OF_RACING = 5
 SECONDS_TO_DELETE = 600
@@ -66,8 +69,12 @@ class Soak:
         return Caller(self.ports, self.rng)
 
     def any_id(self) -> str:
-        name = self.rng.randrange(self.rng.choice([CONTESTED_NAMES, NAMES, NAMES]))
-        return f"{group_id(self.rng.choice(self.written_groups))}/providers/Acme.Shop/widgets/w{name}"
+        group = self.rng.choice(self.written_groups)
+        if group == GROUPS[0]:
+            name = self.rng.randrange(QUOTA_NAMES)
+        else:
+            name = self.statuses.total() // WRITES_PER_NEW_NAME + self.rng.randrange(CONTESTED_NAMES)
+        return f"{group_id(group)}/providers/Acme.Shop/widgets/w{name}"
 
     async def progress(self, fraction: float) -> None:
         while self.statuses.total() < fraction * self.writes:
@@ -112,7 +119,7 @@ class Soak:
         """Deletes groups under their writers, and checks that each goes empty."""
         caller = self.caller()
         while self.statuses.total() < self.writes:
-            group = self.rng.choice(GROUPS[1:])
+            group = self.rng.choice(DELETED_GROUPS)
             began = time.monotonic()
             while (await caller.call("GET", group_id(group)))[0] != 404:
                 waited = time.monotonic() - began
@@ -137,6 +144,7 @@ class Soak:
             page = await caller.insist("GET", f"{PLANE}/changes?after={cursor}&$top=1000")
             for event in page["value"]:
                 key = event["subject"]
+                assert "/Acme.Shop/" in key, f"misspelled: {event}"
                 assert event["type"].endswith("created") != (key in self.followed), f"out of order: {event}"
                 self.followed[key] = as_listed(event["data"])
                 if event["type"].endswith("deleted"):
