@@ -214,8 +214,11 @@ fn check_dry_run(command: &Command) -> anyhow::Result<()> {
 fn new_runtime() -> std::io::Result<Runtime> {
     // On one core, handing tasks between threads is pure cost.
     let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
-    let mut builder = if has_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    builder.enable_all().build()
+    if !has_one_core {
+        return Builder::new_multi_thread().enable_all().build();
+    }
+    // Longer runs of one kind of task, of about a millisecond, keep the processor's caches warm.
+    Builder::new_current_thread().event_interval(255).enable_all().build()
 }
 
 async fn dispatch(

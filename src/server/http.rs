@@ -14,4 +14,5 @@ pub mod pipeline;
 mod request;
 mod routes;
 pub mod seats;
+mod socket;
 pub mod tls;

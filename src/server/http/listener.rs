@@ -21,6 +21,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use super::peer::{Door, Peer, Waiting, Watched};
 use super::pipeline::Pipeline;
 use super::seats::Seats;
+use super::socket::Socket;
 use super::tls::{Tls, client_name};
 
 /// Room for a 16 KiB URL to be told that it is too long, and for large JWTs.
@@ -70,6 +71,7 @@ impl Listener {
 
     async fn handshake(self: Arc<Self>, stream: TcpStream, mut peer: Peer) {
         let _ = stream.set_nodelay(true);
+        let stream = Socket(stream);
         let Some(tls) = &self.tls else { return Box::pin(self.serve(stream, peer)).await };
         let handshake = Box::pin(tls.acceptor().accept(stream));
         let Ok(Ok(stream)) = timeout(self.client_timeout, handshake).await else { return };
