@@ -1,20 +1,26 @@
 //! The headers that ARM-RPC and `ucp` add to HTTP.
 
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 pub const ASYNC_OPERATION: HeaderName = HeaderName::from_static("azure-asyncoperation");
 pub const OPERATION_LOCATION: HeaderName = HeaderName::from_static("operation-location");
 pub const CORRELATION_ID: HeaderName = HeaderName::from_static("x-ms-correlation-request-id");
 pub const CLIENT_REQUEST_ID: HeaderName = HeaderName::from_static("x-ms-client-request-id");
+pub const RETURN_CLIENT_REQUEST_ID: HeaderName = HeaderName::from_static("x-ms-return-client-request-id");
 pub const PRINCIPAL: HeaderName = HeaderName::from_static("x-ms-client-principal-name");
 pub const ERROR_CODE: HeaderName = HeaderName::from_static("x-ms-error-code");
 pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 /// Tells a provider that the caller confirmed the removal of this resource. Never taken from a client.
 pub const REMOVAL_ALLOWED: HeaderName = HeaderName::from_static("x-ucp-removal-allowed");
 
+/// The same as `headers.get`. A message has so few headers that comparing each is quicker than hashing a long name.
+pub fn find<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a HeaderValue> {
+    headers.iter().find_map(|(own, value)| (own == name).then_some(value))
+}
+
 /// The header's value, unless it is missing, empty or not text.
 pub fn text<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
-    let value = std::str::from_utf8(headers.get(name)?.as_bytes()).ok()?.trim();
+    let value = std::str::from_utf8(find(headers, name)?.as_bytes()).ok()?.trim();
     (!value.is_empty()).then_some(value)
 }
 

@@ -122,11 +122,13 @@ impl TryFrom<Path> for ResourceId {
         }
         let ends = ends_of(parts);
         // Providers match the keywords with exact case: Radius's in lower case, and Azure's as Azure spells them.
-        let keyword_at = |at| keywords.iter().find(|keyword| keyword.0 == at).map(|keyword| keyword.1);
-        let written = || segments_of(&path.text).enumerate();
-        let may_be_misspelled = in_subscription || path.text != path.key;
-        if may_be_misspelled && written().any(|(at, text)| keyword_at(at).is_some_and(|keyword| keyword != text)) {
-            path.text = written().flat_map(|(at, text)| ["/", keyword_at(at).unwrap_or(text)]).collect();
+        let is_in_place = |(at, keyword): &(usize, &str)| path.text[usize::from(ends[*at]) + 1..].starts_with(keyword);
+        // Only in ASCII is each segment as long as its key.
+        let is_well_spelled = path.text.is_ascii() && keywords.iter().all(is_in_place);
+        if !is_well_spelled {
+            let keyword_at = |at| keywords.iter().find(|keyword| keyword.0 == at).map(|keyword| keyword.1);
+            let written = segments_of(&path.text).enumerate();
+            path.text = written.flat_map(|(at, text)| ["/", keyword_at(at).unwrap_or(text)]).collect();
         }
         Ok(Self(Arc::new(Parsed { path, segments, ends, in_subscription, in_group, scope })))
     }
@@ -159,7 +161,11 @@ impl ResourceId {
 
     /// The ID as the path of a URL.
     pub fn url_path(&self) -> Cow<'_, str> {
-        utf8_percent_encode(self.as_str(), ESCAPED).into()
+        let text = self.as_str();
+        // With no early end, the compiler tests many bytes at a time.
+        let is_plain =
+            text.bytes().fold(true, |all, byte| all & (byte.is_ascii_alphanumeric() | matches!(byte, b'-'..=b'/')));
+        if is_plain { text.into() } else { utf8_percent_encode(text, ESCAPED).into() }
     }
 
     /// The last segment.

@@ -6,6 +6,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 use url::form_urlencoded;
 
 use super::filter::Filter;
+use super::text::pieces;
 use super::{ApiError, ResourceId};
 
 pub const API_VERSION: &str = "api-version";
@@ -28,6 +29,13 @@ fn unescape(text: &str) -> Cow<'_, str> {
     percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned().into()
 }
 
+fn name_and_value(pair: &str) -> (&str, &str) {
+    match memchr::memchr(b'=', pair.as_bytes()) {
+        Some(at) => (&pair[..at], &pair[at + 1..]),
+        None => (pair, ""),
+    }
+}
+
 impl ResourceId {
     /// The path and query that read this resource or collection.
     pub(crate) fn target(&self, version: &str) -> String {
@@ -40,8 +48,7 @@ pub struct Query<'a>(pub &'a str);
 
 impl<'a> Query<'a> {
     pub fn all(self, name: &str) -> impl Iterator<Item = Cow<'a, str>> {
-        let pairs =
-            self.0.split('&').filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        let pairs = pieces(self.0, b'&').filter(|pair| !pair.is_empty()).map(name_and_value);
         pairs.filter(move |(key, _)| unescape(key).eq_ignore_ascii_case(name)).map(|(_, value)| unescape(value))
     }
 

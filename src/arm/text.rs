@@ -1,4 +1,4 @@
-//! Values as text, and text cut to a limit.
+//! Values as text, and text cut to a limit or into pieces.
 
 use serde_json::Value;
 
@@ -13,4 +13,26 @@ pub fn start(text: &str, characters: usize) -> &str {
         return text;
     }
     text.char_indices().nth(characters).map_or(text, |(end, _)| &text[..end])
+}
+
+/// This is `str::split`, with a search that is several times as fast.
+pub struct Pieces<'a> {
+    rest: Option<&'a str>,
+    separator: u8,
+}
+
+/// The separator must be ASCII.
+pub fn pieces(text: &str, separator: u8) -> Pieces<'_> {
+    Pieces { rest: Some(text), separator }
+}
+
+impl<'a> Iterator for Pieces<'a> {
+    type Item = &'a str;
+
+    fn next(&mut self) -> Option<&'a str> {
+        let rest = self.rest?;
+        let end = memchr::memchr(self.separator, rest.as_bytes()).unwrap_or(rest.len());
+        self.rest = rest.get(end + 1..);
+        rest.get(..end)
+    }
 }

@@ -3,5 +3,5 @@
 mod metrics;
 mod traces;
 
-pub use metrics::{Metrics, render_addresses};
+pub use metrics::{Metrics, RouteLabel, render_addresses};
 pub use traces::Tracer;

@@ -6,6 +6,7 @@ use crate::arm::{ApiError, LOCAL_PLANE, Path};
 use crate::server::model::forwarding::FarRequest;
 use crate::server::model::record::Kind;
 use crate::server::store::Store;
+use crate::server::telemetry::RouteLabel;
 
 /// Spares the most common requests a look at their plane.
 pub fn is_surely_served_here(destination: &Result<Destination, ApiError>) -> bool {
@@ -40,7 +41,7 @@ pub async fn resolve(
             _ => {}
         }
     }
-    trail.route.get_or_init(|| "forwarded");
+    trail.route.get_or_init(|| RouteLabel::Forwarded);
     Ok(Destination::Forwarded(FarRequest::of(&trail.method, raw_path, &path)?.into()))
 }
 

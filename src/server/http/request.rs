@@ -12,13 +12,14 @@ use super::routes::Destination;
 use crate::arm::query::Query;
 use crate::arm::{ApiError, header};
 use crate::server::model::access::Caller;
+use crate::server::telemetry::RouteLabel;
 
 /// What the audit log and the metrics say about a request. Inner layers fill it in, and outer ones read it.
 pub struct Trail {
     pub method: Method,
     pub uri: Uri,
     pub correlation: String,
-    pub route: OnceLock<&'static str>,
+    pub route: OnceLock<RouteLabel>,
     pub caller: OnceLock<Arc<Caller>>,
 }
 

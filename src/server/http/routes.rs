@@ -11,6 +11,7 @@ use crate::arm::{ApiError, Path, ResourceId};
 use crate::server::model::forwarding::FarRequest;
 use crate::server::model::keys::is_reserved_namespace;
 use crate::server::model::record::Kind;
+use crate::server::telemetry::RouteLabel;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Endpoint {
@@ -321,15 +322,15 @@ impl Destination {
     }
 
     /// The `route` label of the metrics.
-    pub fn label(&self, method: &Method) -> &'static str {
+    pub fn label(&self, method: &Method) -> RouteLabel {
         match self {
-            Self::Provider(_) if method.is_safe() => "proxy_read",
-            Self::Provider(_) => "proxy_write",
-            Self::Own(Endpoint::Resources | Endpoint::Counts, _) => "inventory",
-            Self::Own(Endpoint::Changes | Endpoint::History | Endpoint::Activity, _) => "feed",
-            Self::Own(Endpoint::Alive | Endpoint::Ready | Endpoint::Metrics, _) => "probe",
-            Self::Own(..) => "admin",
-            Self::Forwarded(_) => "forwarded",
+            Self::Provider(_) if method.is_safe() => RouteLabel::ProxyRead,
+            Self::Provider(_) => RouteLabel::ProxyWrite,
+            Self::Own(Endpoint::Resources | Endpoint::Counts, _) => RouteLabel::Inventory,
+            Self::Own(Endpoint::Changes | Endpoint::History | Endpoint::Activity, _) => RouteLabel::Feed,
+            Self::Own(Endpoint::Alive | Endpoint::Ready | Endpoint::Metrics, _) => RouteLabel::Probe,
+            Self::Own(..) => RouteLabel::Admin,
+            Self::Forwarded(_) => RouteLabel::Forwarded,
         }
     }
 }

@@ -109,7 +109,7 @@ impl<'a> Rewriter<'a> {
     }
 
     pub fn is_needed(headers: &HeaderMap) -> bool {
-        POLL_HEADERS.iter().any(|(name, _)| headers.contains_key(name))
+        POLL_HEADERS.iter().any(|(name, _)| header::find(headers, name).is_some())
     }
 
     /// The path and query to ask the provider for. The host is dropped, whatever it was, and the query kept byte for byte.

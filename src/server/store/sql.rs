@@ -11,6 +11,7 @@ use serde::Deserialize;
 use super::error::Error;
 use super::jsonb::Jsonb;
 use crate::arm::message::to_json;
+use crate::arm::text::{Pieces, pieces};
 
 pub const MAX_COLUMNS: usize = 10;
 const NAMES: [&str; MAX_COLUMNS] = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j"];
@@ -154,16 +155,13 @@ impl Table {
     }
 }
 
-/// `template` for SQLite, where the expression `jsonb` is a table of up to `width` columns. The offset keeps the
-/// subquery apart, so that a column which is used twice is taken out once.
+/// `template` for SQLite, where the expression `jsonb` is a table of up to `width` columns. The offsets keep the
+/// subqueries apart, so that each row is taken out once, and so is a column that is used twice.
 pub fn over_jsonb(template: &str, jsonb: &str, width: usize) -> String {
     let names = NAMES.iter().take(width).enumerate();
-    let columns: Vec<_> = names.map(|(index, name)| format!("value->>'$[{index}]' AS {name}")).collect();
-    fill(
-        Dialect::Sqlite,
-        template,
-        &format!("(SELECT {} FROM jsonb_each({jsonb}) LIMIT -1 OFFSET 0) AS r", columns.join(", ")),
-    )
+    let columns: Vec<_> = names.map(|(index, name)| format!("cells->>'$[{index}]' AS {name}")).collect();
+    let rows = format!("SELECT value AS cells FROM jsonb_each({jsonb}) LIMIT -1 OFFSET 0");
+    fill(Dialect::Sqlite, template, &format!("(SELECT {} FROM ({rows}) LIMIT -1 OFFSET 0) AS r", columns.join(", ")))
 }
 
 fn fill(dialect: Dialect, template: &str, rows: &str) -> String {
@@ -239,11 +237,11 @@ pub struct Rows(pub String);
 
 impl Rows {
     pub fn lines(&self) -> impl Iterator<Item = &str> {
-        Pieces::of(&self.0, b'\n').filter(|line| !line.is_empty())
+        pieces(&self.0, b'\n').filter(|line| !line.is_empty())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Fields<'_>> {
-        self.lines().map(|line| Fields(Pieces::of(line, b'\t')))
+        self.lines().map(|line| Fields(pieces(line, b'\t')))
     }
 
     pub fn first(&self) -> Result<Fields<'_>, Error> {
@@ -257,29 +255,6 @@ impl Rows {
         let rest = text.find('\n').map_or(0, |end| text.len() - end);
         self.0.drain(..self.0.len() - rest);
         Ok(number)
-    }
-}
-
-/// This is `str::split`, with a search that is several times as fast.
-struct Pieces<'a> {
-    rest: Option<&'a str>,
-    separator: u8,
-}
-
-impl<'a> Pieces<'a> {
-    fn of(text: &'a str, separator: u8) -> Self {
-        Self { rest: Some(text), separator }
-    }
-}
-
-impl<'a> Iterator for Pieces<'a> {
-    type Item = &'a str;
-
-    fn next(&mut self) -> Option<&'a str> {
-        let rest = self.rest?;
-        let end = memchr::memchr(self.separator, rest.as_bytes()).unwrap_or(rest.len());
-        self.rest = rest.get(end + 1..);
-        rest.get(..end)
     }
 }
 

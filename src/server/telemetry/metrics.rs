@@ -1,5 +1,6 @@
 //! Prometheus metrics. Labels come from fixed sets or from registrations, never from a request.
 
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::counter::Counter;
@@ -12,10 +13,31 @@ use crate::sdk::summary::{InstanceHealth, InstanceStatus};
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
+const STATUS_CLASSES: [&str; 5] = ["1xx", "2xx", "3xx", "4xx", "5xx"];
+
+/// The `route` label of a request.
+#[derive(Clone, Copy)]
+pub enum RouteLabel {
+    ProxyRead,
+    ProxyWrite,
+    Forwarded,
+    Inventory,
+    Feed,
+    Probe,
+    Admin,
+    None,
+}
+
+impl RouteLabel {
+    const NAMES: [&str; 8] = ["proxy_read", "proxy_write", "forwarded", "inventory", "feed", "probe", "admin", "none"];
+}
+
 pub struct Metrics {
     registry: Registry,
     requests: Family<Labels<2>, Counter>,
     durations: Family<Labels<1>, Histogram>,
+    /// The members of those two by route and class of status, so that a request need not hash its labels.
+    of_requests: [[OnceLock<(Counter, Histogram)>; STATUS_CLASSES.len()]; RouteLabel::NAMES.len()],
     provider_calls: Family<[(&'static str, String); 2], Counter>,
     deprecated_requests: Family<[(&'static str, String); 2], Counter>,
     shed: Family<Labels<1>, Counter>,
@@ -47,6 +69,7 @@ impl Default for Metrics {
                 "Time to the response's headers",
                 Family::new_with_constructor(buckets)
             ),
+            of_requests: Default::default(),
             provider_calls: register!("provider_calls", "Calls to providers", Family::default()),
             deprecated_requests: register!(
                 "deprecated_requests",
@@ -75,10 +98,15 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    pub fn request(&self, route: &'static str, status: http::StatusCode, took: Duration) {
-        let class = ["1xx", "2xx", "3xx", "4xx"].get(usize::from(status.as_u16() / 100) - 1).unwrap_or(&"5xx");
-        self.requests.get_or_create(&[("route", route), ("status", class)]).inc();
-        self.durations.get_or_create(&[("route", route)]).observe(took.as_secs_f64());
+    pub fn request(&self, route: RouteLabel, status: http::StatusCode, took: Duration) {
+        let class = usize::from(status.as_u16() / 100).min(STATUS_CLASSES.len()) - 1;
+        let (count, durations) = self.of_requests[route as usize][class].get_or_init(|| {
+            let route = ("route", RouteLabel::NAMES[route as usize]);
+            let count = self.requests.get_or_create(&[route, ("status", STATUS_CLASSES[class])]).clone();
+            (count, self.durations.get_or_create(&[route]).clone())
+        });
+        count.inc();
+        durations.observe(took.as_secs_f64());
     }
 
     /// The counters of a provider's answered and failed calls.

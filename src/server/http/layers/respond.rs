@@ -13,7 +13,7 @@ pub fn layer<'a>(next: impl Next<'a, Arrived<'a>>) -> impl Next<'a, Arrived<'a>,
 
 async fn call<'a>(request: Arrived<'a>, next: impl Next<'a, Arrived<'a>>) -> Answer<Infallible> {
     let trail = request.trail;
-    let wants_echo = request.headers.contains_key("x-ms-return-client-request-id");
+    let wants_echo = header::find(request.headers, &header::RETURN_CLIENT_REQUEST_ID).is_some();
     let echoed = if wants_echo { request.headers.get(header::CLIENT_REQUEST_ID).cloned() } else { None };
 
     let mut response = next.pass(request).await.unwrap_or_else(|error| streamed(error.into()));
