@@ -29,7 +29,7 @@ pub use id::ResourceId;
 pub(crate) use id::{LOCAL_PLANE, PATH_BASE, Path, is_within, lineage, spelled, split_at_id};
 pub use item::{Change, Event, Item, Page, Tags};
 pub(crate) use json::null_as_default;
-pub use operation::{OpenOperation, OperationStatus, is_terminal};
+pub use operation::{OpenOperation, OperationStatus, is_reading_action, is_terminal};
 pub(crate) use operation::{STATE, Verb};
 
 /// The settings of every property test: the same cases on each run.

@@ -1,4 +1,4 @@
-//! Reading JSON as other languages write it. Every body, of a request or a reply, is decoded here.
+//! Reading JSON as other languages write it.
 
 use std::borrow::Cow;
 

@@ -13,6 +13,11 @@ pub fn is_terminal(state: &str) -> bool {
     ["Succeeded", "Failed", "Canceled"].iter().any(|terminal| terminal.eq_ignore_ascii_case(state))
 }
 
+/// Whether the action of this name changes nothing.
+pub fn is_reading_action(name: &str) -> bool {
+    name.to_lowercase().starts_with("list")
+}
+
 /// What an operation does to its resource.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Verb {

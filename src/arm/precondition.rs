@@ -11,6 +11,11 @@ pub fn names(list: &str, etag: &str) -> bool {
     list == "*" || list.split(',').any(|tag| bare(tag) == bare(etag))
 }
 
+/// A weak ETag never satisfies `If-Match`.
+pub fn is_strong(etag: &impl AsRef<[u8]>) -> bool {
+    !etag.as_ref().starts_with(b"W/")
+}
+
 /// Checks a write against the ETag of what exists now, if anything does.
 pub fn check(headers: &HeaderMap, current: Option<&str>) -> Result<(), ApiError> {
     let names_current = |list: &str| current.is_some_and(|etag| names(list, etag));

@@ -320,3 +320,35 @@ async fn signing_out_ends_a_session_and_all_that_was_made_from_it() {
     }
     last.post("/sessions/tickets").await.is(400).says("At most 8");
 }
+
+#[tokio::test]
+async fn a_reader_of_the_plane_gets_the_result_of_an_action_by_no_spelling() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    let reader = ucp.principal("reader", "Reader", P).await;
+    ucp.create(widget("a")).await.ok();
+    for (number, action) in ["rotate", "keys/rotate"].into_iter().enumerate() {
+        let result =
+            format!("{P}/providers/Acme.Shop/locations/global/operationResults/{number}?api-version={VERSION}");
+        provider.script(move |_, _| reply(202, &[("location", &result), ("retry-after", "600")], ""));
+        let url = ucp.post(format!("{}/{action}", widget("a"))).await.is(202).header("location").to_owned();
+        for spelling in [format!("{url}&x=1"), url] {
+            reader.get(&spelling).await.is(403);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_new_group_does_not_show_the_failed_deletion_of_an_earlier_one() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    ucp.create(widget("a")).await.ok();
+    provider.script(|state, seen| if seen.is("DELETE", "") { error(409, "Busy") } else { state.answer(seen) });
+    let deletion = ucp.delete(format!("{G}?cascade=true")).await.is(202);
+    assert_eq!(ucp.outcome(&deletion).await["status"], "Failed");
+    provider.behave();
+    ucp.delete(widget("a")).await.ok();
+    ucp.delete(G).await.ok();
+    ucp.create(G).await.ok();
+    let heir = ucp.principal("heir", "Reader", G).await;
+    assert_eq!(heir.all(format!("{P}/operations")).await, Vec::<Value>::new());
+    assert_eq!(texts(&ucp.operations().await, "status"), ["Failed"]);
+}

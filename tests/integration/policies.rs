@@ -277,3 +277,12 @@ async fn a_scopes_rules_name_a_bounded_number_of_types() {
     stage.ucp.put(policy(G, "p0"), body.clone()).await.is(200);
     stage.ucp.put(policy(P, "more"), body).await.is(201);
 }
+
+#[tokio::test]
+async fn a_property_that_is_named_like_a_variable_hides_no_other_letter_case() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    let rule = "!resource.properties.resource.?public.orValue(false)";
+    ucp.put(policy(P, "private"), json!({"rule": rule})).await.ok();
+    ucp.put(widget("a"), json!({"resource": {"Public": true}})).await.refused(403, DISALLOWED);
+    ucp.put(widget("a"), json!({"resource": {"Public": false}})).await.is(201);
+}

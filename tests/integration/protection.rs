@@ -190,3 +190,11 @@ async fn a_path_that_the_guard_cannot_compare_is_refused_and_a_new_field_may_bri
     register(fields, json!(["properties.engine"])).await.unwrap();
     register(json!({"engine": {}, "zone": {}}), json!(["properties.engine", "properties.zone"])).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_refresh_that_gets_no_answer_leaves_nothing_to_believe_a_later_404() {
+    let Stage { ucp, provider, .. } = &stateful().await;
+    provider.script(|_, _| error(500, "Down"));
+    ucp.post(format!("{P}/resources/refresh?resourceId={}", widget("db"))).await.refused(502, "RefreshFailed");
+    assert_eq!(ucp.operations().await, Vec::<Value>::new());
+}

@@ -38,7 +38,7 @@ impl Check<'_> {
                 continue;
             }
             let after = self.shown().await?;
-            if name.to_lowercase().starts_with("list") {
+            if crate::arm::is_reading_action(name) {
                 let instead = format!("a GET differs after {name}");
                 self.require("An action whose name begins with list changes nothing", before == after, instead);
             } else {

@@ -91,10 +91,11 @@ async fn page(provider: &impl Provider, request: &Request) -> Result<Reply, ApiE
             break;
         }
         seen += 1;
+        // What the filter leaves out counts too, since a provider may stop listing once it has a page of bytes.
+        let json = serde_json::value::to_raw_value(resource).map_err(ApiError::internal)?;
+        bytes += json.get().len();
         let is_wanted = filter.as_ref().is_none_or(|filter| filter.matches(&resource.item()));
         if is_wanted {
-            let json = serde_json::value::to_raw_value(resource).map_err(ApiError::internal)?;
-            bytes += json.get().len();
             value.push(json);
         }
     }

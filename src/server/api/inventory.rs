@@ -7,6 +7,7 @@ use std::fmt::Write;
 
 use jiff::Timestamp;
 
+pub use self::spans::term_position;
 use self::spans::{Order, Span};
 use crate::arm::filter::Filter;
 use crate::arm::message::{self, JSON, Reply, to_json};
@@ -42,6 +43,16 @@ impl<'a> View<'a> {
             return Err(caller.refusal("*/read", scope));
         }
         Ok(Self { caller, scope, footholds, reads_all: caller.reads_all(catalog, scope) })
+    }
+
+    /// The view of a scope that exists.
+    pub async fn open(store: &Store, caller: &'a Caller, scope: &'a ResourceId) -> Result<Self, ApiError> {
+        let admit = |catalog: &Catalog| {
+            let view = Self::new(catalog, caller, scope)?;
+            catalog.require_scope(scope)?;
+            Ok(view)
+        };
+        store.look_up(admit).await
     }
 
     pub fn may_read(&self, catalog: &Catalog, key: &str) -> bool {
@@ -152,18 +163,8 @@ impl Filling<'_> {
     }
 }
 
-/// The view of a scope that exists.
-async fn open<'a>(store: &Store, caller: &'a Caller, scope: &'a ResourceId) -> Result<View<'a>, ApiError> {
-    let admit = |catalog: &Catalog| {
-        let view = View::new(catalog, caller, scope)?;
-        catalog.require_scope(scope)?;
-        Ok(view)
-    };
-    store.look_up(admit).await
-}
-
 pub async fn list(store: &Store, call: &Call, scope: &ResourceId) -> Result<Reply, ApiError> {
-    let mut view = open(store, &call.caller, scope).await?;
+    let mut view = View::open(store, &call.caller, scope).await?;
     let query = call.query();
     let top = query.top()?;
     let filter = query.filter()?;

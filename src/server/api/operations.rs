@@ -62,24 +62,25 @@ fn describe_own(Report { activity, subject, principal, status, .. }: Report, now
     }
 }
 
-/// A report names resources anywhere in its group or, for a sweep, in its plane. A subscription does not inherit
-/// those of an earlier one of its name.
+/// A report names resources anywhere in its group or, for a sweep, in its plane. A group or subscription does not
+/// inherit those of an earlier one of its name.
 fn may_read(call: &Call, catalog: &Catalog, report: &Report) -> bool {
     let subject = &report.subject;
     let began_before = |record: &Arc<Record>| report.status.start_time < Some(record.system.created_at);
-    let subscription = subject.subscription_key().and_then(|key| catalog.record(Kind::Subscription, key));
-    let is_the_planes = report.activity == ReportKind::Sweep || subscription.is_some_and(began_before);
-    call.caller.reads_all_at(catalog, if is_the_planes { subject.plane_key() } else { subject.key() })
+    let is_later = |kind, key: Option<&str>| key.and_then(|key| catalog.record(kind, key)).is_some_and(began_before);
+    let scope = if report.activity == ReportKind::Sweep || is_later(Kind::Subscription, subject.subscription_key()) {
+        subject.plane_key()
+    } else if is_later(Kind::Group, subject.group_key()) {
+        subject.subscription_key().unwrap_or(subject.plane_key())
+    } else {
+        subject.key()
+    };
+    call.caller.reads_all_at(catalog, scope)
 }
 
 /// `ucp`'s own operations come first, then those on resources, by key.
 pub async fn list(store: &Store, call: &Call, scope: &ResourceId) -> Result<Reply, ApiError> {
-    let admit = |catalog: &Catalog| {
-        let view = View::new(catalog, &call.caller, scope)?;
-        catalog.require_scope(scope)?;
-        Ok(view)
-    };
-    let view = store.look_up(admit).await?;
+    let view = View::open(store, &call.caller, scope).await?;
     let query = call.query();
     let top = query.top()?;
     let position = query.position()?.unwrap_or("own".into());

@@ -3,7 +3,7 @@
 mod body;
 pub mod revisions;
 mod schemas;
-mod stacks;
+pub mod stacks;
 mod writing;
 
 use std::sync::Arc;

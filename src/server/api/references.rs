@@ -4,16 +4,15 @@ use std::collections::{HashMap, HashSet};
 
 use futures_util::TryStreamExt;
 
-use super::inventory::View;
+use super::inventory::{View, term_position};
 use super::repair::named_resource;
 use crate::arm::message::{self, Reply};
-use crate::arm::query::bad_skip_token;
 use crate::arm::{ApiError, ResourceId, is_within};
 use crate::sdk::references::{Graph, Neighbours, Reference};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::references::{add_visible, shows};
 use crate::server::proxy::Call;
-use crate::server::store::{FIRST_OF_TERM, Store};
+use crate::server::store::Store;
 
 const ROWS_AT_ONCE: usize = 1000;
 const DEFAULT_TOP: usize = 1000;
@@ -54,12 +53,8 @@ async fn neighbours(
     url: &str,
     top: usize,
 ) -> Result<Neighbours, ApiError> {
-    let parse = |text: &str| {
-        let (group, number) = text.split_once(',')?;
-        Some((group.parse().ok()?, number.parse().ok()?))
-    };
     let position = call.query().position()?;
-    let after = position.as_deref().map_or(Some(FIRST_OF_TERM), parse).ok_or_else(bad_skip_token)?;
+    let after = term_position(position.as_deref())?;
     let used = store.catalog().resource_behind(id).clone();
     let users = store.reader().await?.users(id, &used, after, top).await?;
     let mut found = Neighbours {
@@ -118,12 +113,7 @@ async fn resolve(store: &Store, mut references: Vec<Reference>) -> Result<Vec<Re
 
 /// The references from the next `top` resources of the scope, and those to them from outside it.
 async fn graph(store: &Store, call: &Call, scope: &ResourceId, url: &str, top: usize) -> Result<Graph, ApiError> {
-    let admit = |catalog: &Catalog| {
-        let view = View::new(catalog, &call.caller, scope)?;
-        catalog.require_scope(scope)?;
-        Ok(view)
-    };
-    let view = store.look_up(admit).await?;
+    let view = View::open(store, &call.caller, scope).await?;
     let mut graph = Graph::default();
     let mut covered: Vec<ResourceId> = Vec::new();
     let mut last_home = None;

@@ -10,7 +10,7 @@ use futures_util::future::try_join_all;
 
 use crate::arm::message::{self, Reply};
 use crate::arm::reply::sighting;
-use crate::arm::{ApiError, ResourceId, Verb};
+use crate::arm::{ApiError, ErrorDetail, ResourceId, Verb};
 use crate::sdk::stateful::loss;
 use crate::server::model::keys::{is_reserved_namespace, provider_key};
 use crate::server::model::protection::{Confirmed, refuse};
@@ -38,6 +38,11 @@ pub async fn named_resource(store: &Store, call: &Call, plane: &ResourceId) -> R
     Ok(id)
 }
 
+fn failed(sequel: &str, cause: ErrorDetail) -> ApiError {
+    let message = format!("The provider's answer settled nothing. {sequel}");
+    ApiError::new(StatusCode::BAD_GATEWAY, "RefreshFailed", message).with_details([cause])
+}
+
 /// A 404 may come from a gateway, so by itself it does not take a protected resource off the list.
 async fn refuse_unconfirmed_loss(proxy: &Proxy, call: &Call, id: &ResourceId) -> Result<(), ApiError> {
     let is_retained = proxy.store.update(id, |entry, _, _| entry.is_retained()).await?;
@@ -46,7 +51,9 @@ async fn refuse_unconfirmed_loss(proxy: &Proxy, call: &Call, id: &ResourceId) ->
     }
     let route = proxy.store.catalog().route_operation(id)?;
     let reply = settling::get(proxy, "refresh", &route, id.target(route.version_for(id, "")), &call.origin).await;
-    if reply.and_then(|reply| sighting(&reply)) != Ok(None) {
+    // A refresh that began now would go on asking, and believe a later 404.
+    let seen = reply.and_then(|reply| sighting(&reply)).map_err(|setback| failed("Try again.", setback.error))?;
+    if seen.is_some() {
         return Ok(());
     }
     refuse(vec![loss(id, "it is stateful, and its provider answers 404, which a wrong address would do too")])
@@ -62,14 +69,8 @@ pub async fn refresh(proxy: &Arc<Proxy>, call: &Call, plane: &ResourceId) -> Res
         })
         .await?;
     refuse_unconfirmed_loss(proxy, call, &id).await?;
-    let item = settling::requery(proxy, &id, &call.origin).await?.map_err(|error| {
-        ApiError::new(
-            StatusCode::BAD_GATEWAY,
-            "RefreshFailed",
-            "The provider's answer settled nothing; ucp will keep asking.",
-        )
-        .with_details([error])
-    })?;
+    let item = settling::requery(proxy, &id, &call.origin).await?;
+    let item = item.map_err(|error| failed("ucp will keep asking.", error))?;
     Ok(message::ok(&json!({"exists": item.is_some(), "item": item})))
 }
 

@@ -26,9 +26,17 @@ const MAX_TAGS: usize = 50;
 const MAX_ADDRESSES: usize = 32;
 const MAX_CHILD_TYPES: usize = 32;
 const MAX_ROLE_ACTIONS: usize = 500;
+const MAX_TOKEN: usize = 4096;
+const URL_RULE: &str = "must be an http or https URL with no user, query or fragment";
 
 fn require(holds: bool, field: &str, rule: &str) -> Result<(), ApiError> {
     if holds { Ok(()) } else { Err(invalid(format!("{field} {rule}.")).about(field)) }
+}
+
+/// A token that is to be sent to another server.
+fn check_token(token: Option<&str>) -> Result<(), ApiError> {
+    let is_fit = token.is_none_or(|token| token.len() <= MAX_TOKEN && token.chars().all(|c| c.is_ascii_graphic()));
+    require(is_fit, "properties.token", "must be up to 4,096 ASCII characters with no spaces")
 }
 
 pub fn check_tags(tags: Option<&Tags>) -> Result<(), ApiError> {
@@ -47,9 +55,7 @@ pub fn check(id: &ResourceId, mut content: Content) -> Result<Content, ApiError>
         Content::Location(location) => {
             location.address.take_if(|address| address.is_empty());
             check_addresses(location)?;
-            let printable =
-                location.token.iter().all(|token| token.len() <= 4096 && token.chars().all(|c| c.is_ascii_graphic()));
-            require(printable, "properties.token", "must be up to 4,096 ASCII characters with no spaces")?;
+            check_token(location.token.as_deref())?;
             for (name, offered) in &location.resource_types {
                 check_name(Kind::ResourceType, name)?;
                 for version in offered.api_versions.keys() {
@@ -96,14 +102,13 @@ pub fn check(id: &ResourceId, mut content: Content) -> Result<Content, ApiError>
 }
 
 fn check_addresses(location: &Location) -> Result<(), ApiError> {
-    const URL: &str = "must be an http or https URL with no user, query or fragment";
-    require(location.address.as_deref().is_none_or(is_address), "properties.address", URL)?;
+    require(location.address.as_deref().is_none_or(is_address), "properties.address", URL_RULE)?;
     let Some(addresses) = &location.addresses else { return Ok(()) };
     let field = "properties.addresses";
     require(location.address.is_none(), field, "takes the place of properties.address; give only one of them")?;
     require((1..=MAX_ADDRESSES).contains(&addresses.len()), field, "must hold 1 to 32 addresses")?;
     for (index, address) in addresses.iter().enumerate() {
-        require(is_address(address), &format!("{field}[{index}]"), URL)?;
+        require(is_address(address), &format!("{field}[{index}]"), URL_RULE)?;
     }
     let urls: Vec<_> = addresses.iter().filter_map(|address| url::Url::parse(address).ok()).collect();
     let paths: HashSet<_> = urls.iter().map(|url| url.path().trim_end_matches('/')).collect();
@@ -266,7 +271,7 @@ fn resolve_role(catalog: &Catalog, id: &ResourceId, assignment: &mut Assignment)
 }
 
 /// Refuses to remove a record that others depend on.
-pub fn check_removal(catalog: &Catalog, record: &Record) -> Result<(), ApiError> {
+pub fn check_removal(call: &Call, catalog: &Catalog, record: &Record) -> Result<(), ApiError> {
     let id = &record.id;
     let dependant = match &record.content {
         Content::Plane(plane) if plane.url.is_some() => catalog.stapled.below(id).next(),
@@ -281,8 +286,8 @@ pub fn check_removal(catalog: &Catalog, record: &Record) -> Result<(), ApiError>
             .map(|found| found.0),
         _ => None,
     };
-    dependant.map_or(Ok(()), |other| {
-        Err(ApiError::conflict("Conflict", format!("{id} is still needed by {}. Delete that first.", other.id))
-            .about(id))
-    })
+    let Some(other) = dependant else { return Ok(()) };
+    let may_read = call.caller.may(catalog, &other.id, "read");
+    let name = if may_read { other.id.as_str() } else { "a record that you may not read" };
+    Err(ApiError::conflict("Conflict", format!("{id} is still needed by {name}. Delete that first.")).about(id))
 }

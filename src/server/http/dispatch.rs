@@ -14,7 +14,7 @@ use super::request::{Accepted, Complete, short_id};
 use super::routes::{Destination, Endpoint};
 use crate::arm::message::{self, Reply, Streamed, streamed};
 use crate::arm::time::millis;
-use crate::arm::{ApiError, Path, ResourceId, header};
+use crate::arm::{ApiError, Path, ResourceId, header, is_reading_action};
 use crate::sdk::registration::REGISTRY;
 use crate::server::api::{
     activity, azure, feed, groups, identity, inventory, leases, metrics, operations, planes, providers, records,
@@ -85,7 +85,7 @@ impl Handlers {
         }
         if call.method == Method::POST
             && let Some((resource, action)) = id.split_action()
-            && action.to_lowercase().starts_with("list")
+            && is_reading_action(action)
         {
             let right = format!("{action}/action");
             return Box::pin(read::read(proxy, call, id, resource, right.into()));

@@ -6,7 +6,6 @@ use crate::arm::{ApiError, LOCAL_PLANE, Path};
 use crate::server::model::forwarding::FarRequest;
 use crate::server::model::record::Kind;
 use crate::server::store::Store;
-use crate::server::telemetry::RouteLabel;
 
 /// Spares the most common requests a look at their plane.
 pub fn is_surely_served_here(destination: &Result<Destination, ApiError>) -> bool {
@@ -41,8 +40,9 @@ pub async fn resolve(
             _ => {}
         }
     }
-    trail.route.get_or_init(|| RouteLabel::Forwarded);
-    Ok(Destination::Forwarded(FarRequest::of(&trail.method, raw_path, &path)?.into()))
+    let destination = Destination::Forwarded(FarRequest::of(&trail.method, raw_path, &path)?.into());
+    *trail.route.lock() = destination.label(&trail.method);
+    Ok(destination)
 }
 
 fn kind_of(endpoint: Endpoint) -> Option<Kind> {

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName, Method, Uri};
 use hyper::body::Incoming;
+use parking_lot::Mutex;
 
 use super::peer::Peer;
 use super::routes::Destination;
@@ -19,14 +20,14 @@ pub struct Trail {
     pub method: Method,
     pub uri: Uri,
     pub correlation: String,
-    pub route: OnceLock<RouteLabel>,
+    pub route: Mutex<RouteLabel>,
     pub caller: OnceLock<Arc<Caller>>,
 }
 
 impl Trail {
     pub fn new(method: Method, uri: Uri, headers: &HeaderMap) -> Self {
         let correlation = short_id(headers, &header::CORRELATION_ID).unwrap_or_else(new_id);
-        Self { method, uri, correlation, route: OnceLock::new(), caller: OnceLock::new() }
+        Self { method, uri, correlation, route: Mutex::new(RouteLabel::None), caller: OnceLock::new() }
     }
 
     pub fn query(&self) -> Query<'_> {

@@ -40,9 +40,13 @@ impl LeasedJob for StapleCheck {
         store.refresh().await?;
         let id = store.catalog().record(Kind::Staple, &lease.name).map(|record| record.id.clone());
         let exists = id.is_some();
-        if self.follows_change || !exists || interval != NEVER {
-            let origin = Arc::new(Origin { principal: "ucp:sweep".into(), ..Origin::default() });
-            staples::reconcile(store, &id.map_or_else(|| lease.name.parse(), Ok)?, &origin).await?;
+        let origin = Arc::new(Origin { principal: "ucp:sweep".into(), ..Origin::default() });
+        match id {
+            None => staples::drop_if_unstapled(store, &lease.name.parse()?, origin).await?,
+            Some(id) if self.follows_change || interval != NEVER => {
+                staples::reconcile(store, &id, &origin).await?;
+            }
+            Some(_) => {}
         }
         // At least daily, so that a new interval takes effect.
         let again = move |check: &mut Self| {

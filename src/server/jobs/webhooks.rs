@@ -108,6 +108,7 @@ impl Delivery {
             match batch.job::<Self>(&name) {
                 Some(mut job) if delivers_to_the_end(removed) && !job.data.status.stopped => {
                     job.data.until = Some(batch.committed);
+                    job.data.status.failed_attempts = 0;
                     // The dispatcher knows of it no longer.
                     wake(&mut job, dispatched, batch.at.now);
                     batch.put_job(&name, &job);

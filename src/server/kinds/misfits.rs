@@ -47,7 +47,8 @@ impl Kinds {
         let trial = Arc::new(self.trial(caller, version, schema).await?);
         let (provider, type_name, _) = registration_parts(version);
         let namespace = provider.rsplit('/').next().unwrap_or_default();
-        let mut range = KeyRange::below(&[namespace, "/", type_name, version.plane_key()].concat());
+        let prefix = [namespace, "/", type_name].concat();
+        let mut range = KeyRange::below(&[&prefix, version.plane_key()].concat());
         range.pass(after);
         let objects = self.store.reader().await?.objects(&mut range, PAGE).await?;
 
@@ -58,7 +59,7 @@ impl Kinds {
             if last.is_some() && began.elapsed() > PAGE_TIME {
                 return Ok((page, last));
             }
-            let id: ResourceId = object.key[object.key.find("/planes/").unwrap_or(0)..].parse()?;
+            let id: ResourceId = object.key.strip_prefix(&prefix).unwrap_or_default().parse()?;
             let verdict = self.judge(caller, &trial, &id, object.body).await;
             match verdict.unwrap_or_else(|error| Verdict::Refused(id, error)) {
                 Verdict::Fits => {}

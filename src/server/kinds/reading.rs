@@ -5,11 +5,15 @@ use std::sync::Arc;
 use super::versions::Versions;
 use super::{Kinds, MAX_STORED, object_key, read};
 use crate::arm::ApiError;
+use crate::arm::message::to_json;
 use crate::sdk::kit::{Acted, Deleted, Provider, Request, Written, no_such_action};
 use crate::sdk::resource::Resource;
 use crate::server::compute;
 use crate::server::shares::Party;
 use crate::server::store::{Found, KeyRange};
+
+/// A page of resources this small is bounded well enough by their number.
+const SMALL: usize = 4096;
 
 pub struct Reading(pub Kinds);
 
@@ -69,12 +73,13 @@ impl Provider for Reading {
         while !range.is_empty() && found.len() < limit && bytes < 2 * MAX_STORED {
             let objects = self.0.store.reader().await?.objects(&mut range, limit - found.len()).await?;
             for object in objects {
-                let size = object.body.len();
+                let is_large = object.body.len() > SMALL;
                 let Ok(resource) = self.convert(request, object.body.into(), without_secrets).await else {
                     tracing::error!(key = object.key, "an unreadable resource is left out");
                     continue;
                 };
-                bytes += size;
+                // As the kit will see it, without its secrets.
+                bytes += if is_large { to_json(&resource).len() } else { 0 };
                 found.push(resource);
             }
         }

@@ -127,8 +127,11 @@ impl Caller {
     /// Every role assignment that counts for it.
     pub fn assignments<'a>(&'a self, catalog: &'a Catalog) -> impl Iterator<Item = &'a Arc<Record>> {
         let grants = self.principals.iter().filter_map(|principal| catalog.grants(principal)).flat_map(Grants::values);
-        let counts = |record: &&Arc<Record>| self.plane.as_deref().is_none_or(|own| own == record.id.plane_key());
-        grants.flat_map(|grant| &grant.assignments).filter(counts)
+        grants.flat_map(|grant| &grant.assignments).filter(|record| self.is_honoured_in(catalog, record.id.plane_key()))
+    }
+
+    fn is_honoured_in(&self, catalog: &Catalog, plane_key: &str) -> bool {
+        self.plane.as_deref().is_none_or(|own| catalog.honours_tokens_of(plane_key, own))
     }
 
     /// Tells apart tokens of the same name, in different planes or at different times.
@@ -138,8 +141,7 @@ impl Caller {
 
     /// The grants of each of its principals; none if it does not belong in the plane.
     fn grants_in<'a>(&'a self, catalog: &'a Catalog, plane_key: &str) -> impl Iterator<Item = &'a Grants> + use<'a> {
-        let belongs = self.plane.as_deref().is_none_or(|own| catalog.honours_tokens_of(plane_key, own));
-        let principals = if belongs { self.principals.as_slice() } else { &[] };
+        let principals = if self.is_honoured_in(catalog, plane_key) { self.principals.as_slice() } else { &[] };
         principals.iter().filter_map(|principal| catalog.grants(principal))
     }
 

@@ -151,7 +151,7 @@ fn nearest_id(path: &Path) -> Result<ResourceId, ApiError> {
 /// The subject, right and effect of a POST.
 fn read_post(id: ResourceId) -> Result<(ResourceId, String, Option<Verb>), ApiError> {
     if let Some((resource, action)) = id.split_action() {
-        let only_reads = action.to_lowercase().starts_with("list");
+        let only_reads = crate::arm::is_reading_action(action);
         return Ok((resource, format!("{action}/action"), if only_reads { None } else { Some(Verb::Action) }));
     }
     // Radius's AWS plane takes the resource's name in the body of these.

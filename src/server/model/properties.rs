@@ -97,7 +97,7 @@ pub struct Lock {
     pub notes: Option<String>,
 }
 
-/// Roles, assignments and subscriptions are strict, since a field that was ignored would widen them.
+/// Roles, assignments and webhooks are strict, since a field that was ignored would widen them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Role {

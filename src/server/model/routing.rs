@@ -33,7 +33,10 @@ impl Route {
     /// The routable API versions of a type, oldest first.
     pub fn versions(&self, type_name: &str) -> impl DoubleEndedIterator<Item = &str> {
         let offered = self.location().and_then(|location| location.offered(type_name));
-        offered.into_iter().flat_map(|offered| offered.api_versions.keys().map(String::as_str))
+        let mut versions: Vec<_> =
+            offered.into_iter().flat_map(|offered| offered.api_versions.keys().map(String::as_str)).collect();
+        versions.sort_by_cached_key(|version| age_order(version));
+        versions.into_iter()
     }
 
     /// The version for a call of our own: `preferred` unless it has been withdrawn, else the newest.
@@ -46,8 +49,14 @@ impl Route {
     }
 
     fn offers(&self, type_name: &str, version: &str) -> bool {
-        self.versions(type_name).any(|offered| offered == version)
+        let offered = self.location().and_then(|location| location.offered(type_name));
+        offered.is_some_and(|offered| offered.api_versions.contains_key(version))
     }
+}
+
+/// What API versions are sorted by, oldest first. `v1beta1` comes before `v1`, and a date's preview before the date.
+pub fn age_order(version: &str) -> String {
+    [version, "~"].concat()
 }
 
 /// The first few names, for a message.
@@ -82,6 +91,13 @@ impl Catalog {
     /// What the top-level type of `id` declares.
     pub fn declared(&self, id: &ResourceId) -> Option<&ResourceType> {
         self.get(&type_key(id))
+    }
+
+    /// Whether `id` is a child of a type that its provider has declared.
+    pub fn declares_child(&self, id: &ResourceId) -> bool {
+        let resource_type = id.resource_type();
+        let own = resource_type.splitn(3, '/').nth(2).unwrap_or_default();
+        self.declared(id).is_some_and(|declared| declared.child_types.iter().any(|it| it.eq_ignore_ascii_case(own)))
     }
 
     /// The schema of a resource, if the built-in provider serves it and so is known to apply its defaults.

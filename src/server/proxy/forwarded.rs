@@ -89,7 +89,7 @@ async fn require_dry_runs(proxy: &Proxy, call: &Call, route: &Route) -> Result<(
     let plane = route.0.id.plane();
     let request = proxy.own_get(format!("{}/changes?$top=1", plane.url_path()), &call.origin)?;
     let reply = proxy.upstream.call(route, request, proxy.deadline()).await.map_err(explain)?;
-    let page: Option<Page<Value>> = serde_json::from_slice(reply.body()).ok();
+    let page: Option<Page<Value>> = crate::arm::json::decode(reply.body()).ok();
     if page.is_some_and(|page| page.cursor.is_some()) {
         return Ok(());
     }

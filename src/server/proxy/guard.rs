@@ -75,7 +75,7 @@ pub async fn check(
                 let reason = judge(&proxy.store.catalog(), id, intent, resource, body, &replaced_if)?;
                 if let Some(reason) = reason {
                     losses.push(loss(id, reason));
-                } else if let Some(etag) = etag {
+                } else if let Some(etag) = etag.filter(precondition::is_strong) {
                     precondition::check(request.headers(), Some(&etag))?;
                     set(request.headers_mut(), IF_MATCH, etag);
                 }

@@ -178,8 +178,7 @@ pub(super) async fn check(
 
 /// Lets a PATCH apply only to the state that was judged.
 fn tie(id: &ResourceId, etag: Option<String>, is_changing: bool, request: &mut Request<Bytes>) -> Result<(), ApiError> {
-    // A weak ETag never satisfies If-Match.
-    match etag.filter(|etag| !etag.starts_with("W/")) {
+    match etag.filter(precondition::is_strong) {
         Some(etag) => {
             precondition::check(request.headers(), Some(&etag))?;
             set(request.headers_mut(), IF_MATCH, etag);

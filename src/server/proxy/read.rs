@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::built_in::route_changed;
 use super::links::{Link, Owner, Rewriter, name_of_operation};
 use super::{Call, Proxy, settling};
 use crate::arm::json::off_reactor;
@@ -86,15 +87,19 @@ pub async fn poll(proxy: &Arc<Proxy>, call: Call, id: &ResourceId) -> Result<Str
     let route = proxy.store.look_up(|catalog| {
         // Only a URL below a resource belongs to a group. Any other names an operation of the whole plane, however it is spelled.
         let scope = if catalog.declared(id).is_some() { id } else { &id.plane() };
+        let result_right = format!("{}/result/action", id.resource_type());
         match &link {
             Ok(Some(link)) => may_poll(catalog, &call.caller, scope, &link.owner)?,
             // It could be about any resource there.
             Ok(None) if scope.is_scope() && !call.caller.reads_all(catalog, scope) => {
                 return Err(call.caller.refusal("*/read", scope));
             }
-            Ok(None) => call.caller.require_at(catalog, scope, &format!("{}/read", id.resource_type()))?,
+            Ok(None) if id.is_collection() || catalog.declares_child(id) => {
+                call.caller.require_at(catalog, scope, &format!("{}/read", id.resource_type()))?;
+            }
             // With no link to say whose it is, only someone who may run any action here is let through.
-            Err(error) if !call.caller.may_at(catalog, scope, &format!("{}/result/action", id.resource_type())) => {
+            Ok(None) => call.caller.require_at(catalog, scope, &result_right)?,
+            Err(error) if !call.caller.may_at(catalog, scope, &result_right) => {
                 return Err(error.clone().into());
             }
             Err(_) => {}
@@ -125,11 +130,7 @@ pub async fn steer(proxy: &Arc<Proxy>, call: Call, id: &ResourceId) -> Result<St
         call.caller.require_at(catalog, &id.plane(), &format!("{}/write", id.resource_type()))?;
         call.version(id)?;
         catalog.check_locks(id, crate::arm::Verb::Action)?;
-        if catalog.declared(id).is_some() {
-            Err(ApiError::unavailable("RouteChanged", "The registration has just changed."))
-        } else {
-            catalog.route_operation(id)
-        }
+        if catalog.declared(id).is_some() { Err(route_changed()) } else { catalog.route_operation(id) }
     });
     let route = route.await?;
     let target = call.target(id);
@@ -164,7 +165,7 @@ fn may_poll(catalog: &Catalog, caller: &Caller, scope: &ResourceId, owner: &Owne
     if is_own && (owner.verb == "delete" || caller.may(catalog, &owner.resource, &owner.verb)) {
         return Ok(());
     }
-    let verb = if owner.verb.ends_with("/action") { &owner.verb } else { "read" };
+    let verb = if owner.verb.ends_with("action") { &owner.verb } else { "read" };
     if caller.may_at(catalog, scope, &format!("{}/{verb}", owner.resource.resource_type())) {
         return Ok(());
     }

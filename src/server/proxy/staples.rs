@@ -23,6 +23,16 @@ pub async fn reconcile(store: &Store, staple: &ResourceId, origin: &Arc<Origin>)
     store.update(staple, reconcile).await
 }
 
+/// Drops a row whose staple is gone. It lists nothing, so `staple` may be spelled as a key.
+pub async fn drop_if_unstapled(store: &Store, staple: &ResourceId, origin: Arc<Origin>) -> Result<(), store::Error> {
+    let drop_row = move |entry: &mut Entry, batch: &mut Batch, _: &_| {
+        if entry.stapled.is_none() {
+            entry.forget(&origin, &mut batch.at);
+        }
+    };
+    store.update(staple, drop_row).await
+}
+
 /// Requeries what an untracked write may have changed: a resource that was stapled meanwhile, and those below a
 /// deleted one or in a written collection.
 pub async fn requery_after(store: &Store, far: &FarRequest, origin: &Arc<Origin>) -> Result<(), store::Error> {

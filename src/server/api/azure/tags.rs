@@ -141,7 +141,7 @@ async fn patch(
     let query = query.trim_end_matches('&').to_owned();
     let mut patch = Call { method: Method::PATCH, query, body: to_json(&body).into(), ..call.clone() };
     patch.headers.insert(CONTENT_TYPE, JSON);
-    if let Some(etag) = &found.etag {
+    if let Some(etag) = found.etag.as_ref().filter(crate::arm::precondition::is_strong) {
         patch.headers.insert(IF_MATCH, etag.clone());
     }
     match Kind::of(owner) {

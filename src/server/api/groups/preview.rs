@@ -8,6 +8,7 @@ use futures_util::future::try_join_all;
 
 use crate::arm::{ApiError, ResourceId, Verb};
 use crate::sdk::summary::DeletionPreview;
+use crate::server::api::records::stacks;
 use crate::server::jobs::deletion::coverage::{Coverage, life, records_in, stacks_in};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::keys::provider_key;
@@ -71,7 +72,8 @@ impl<'a> Survey<'a> {
         for (id, version) in stacks_in(&proxy.store, &group.id).await? {
             survey.mark(&format!("{} {version}", id.key()));
             survey.coverage.add_stack(version);
-            survey.name_record(&proxy.store.catalog(), &id);
+            let (stack, _) = stacks::load(&proxy.store, &id).await?;
+            survey.name_record(&proxy.store.catalog(), &stack.map_or(id, |stack| stack.id));
         }
         Ok(survey)
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::spans::Span;
-use super::{SCAN_STEP, View, open};
+use super::{SCAN_STEP, View};
 use crate::arm::filter::Filter;
 use crate::arm::message::{self, Reply, to_json};
 use crate::arm::query::bad_skip_token;
@@ -110,7 +110,7 @@ impl Tally {
 
 pub async fn get(store: &Store, call: &Call, scope: &ResourceId) -> Result<Reply, ApiError> {
     store.refresh().await?;
-    let mut view = open(store, &call.caller, scope).await?;
+    let mut view = View::open(store, &call.caller, scope).await?;
     let query = call.query();
     let by = By::parse(query.get("by")?.as_deref().unwrap_or("type"))?;
     let filter = query.filter()?;

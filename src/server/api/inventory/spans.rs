@@ -53,6 +53,15 @@ pub enum Span {
     },
 }
 
+/// The place in the index of a term that a link names.
+pub fn term_position(position: Option<&str>) -> Result<TermPosition, ApiError> {
+    let parse = |text: &str| {
+        let (group, number) = text.split_once(',')?;
+        Some((group.parse().ok()?, number.parse().ok()?))
+    };
+    position.map_or(Some(FIRST_OF_TERM), parse).ok_or_else(bad_skip_token)
+}
+
 fn terms_of(view: &View, filter: Option<&Filter>) -> Vec<i64> {
     filter.map(|filter| search_index::required_by(filter, view.scope.plane_key())).unwrap_or_default()
 }
@@ -87,11 +96,7 @@ impl Span {
             let span = |range| Self::Keys { range, part: part.clone() };
             return Ok(view.ranges(position.as_deref()).into_iter().map(span).collect());
         }
-        let parse = |text: String| {
-            let (group, number) = text.split_once(',')?;
-            Some((group.parse().ok()?, number.parse().ok()?))
-        };
-        let position = position.map_or(Some(FIRST_OF_TERM), parse).ok_or_else(bad_skip_token)?;
+        let position = term_position(position.as_deref())?;
         let mut ranges: Vec<_> = view.footholds.iter().map(search_index::groups_within).collect();
         ranges.retain(|groups| *groups.end() >= position.0);
         ranges.sort_by_key(|groups| (*groups.start(), Reverse(*groups.end())));

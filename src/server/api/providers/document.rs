@@ -9,6 +9,7 @@ use crate::schema::components::{Components, Form, reference};
 use crate::sdk::registration::{ApiVersion, ResourceType};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::record::{Kind, Record};
+use crate::server::model::routing::age_order;
 
 const ERROR: &str = "UcpError";
 const ERROR_RESPONSE: &str = "UcpErrorResponse";
@@ -39,7 +40,9 @@ impl Registration {
             let default = owner.properties::<ResourceType>()?.default_api_version.as_deref();
             let chosen = match version {
                 Some(version) => named(version),
-                None => default.and_then(named).or_else(|| versions().last()),
+                None => {
+                    default.and_then(named).or_else(|| versions().max_by_key(|version| age_order(version.id.name())))
+                }
             };
             Some((owner.clone(), chosen?.clone()))
         };

@@ -66,7 +66,7 @@ pub async fn get(store: &Store, call: &Call, stack: &ResourceId, id: &ResourceId
 
 pub async fn add(store: &Store, call: &Call, stack: &ResourceId) -> Result<Reply, ApiError> {
     let record = open(store, call, stack, "write").await?.ok_or_else(|| ApiError::not_found(stack).about(stack))?;
-    let given: Revision = serde_json::from_slice(&call.body).map_err(invalid)?;
+    let given: Revision = crate::arm::json::decode(&call.body).map_err(invalid)?;
     if given.source.len() + given.digest.len() + given.description.len() > MAX_SUMMARY_BYTES {
         return Err(invalid("A revision's source, digest and description may have 8 KiB in all."));
     }

@@ -18,7 +18,7 @@ use crate::server::store::{ABSENT, Batch, KeyRange, Needs, Object, Store};
 
 const ATTEMPTS: usize = 10;
 const READ_AT_ONCE: usize = 100;
-/// What one page may read, whether or not the caller may see it.
+/// A page ends once the stacks that the caller may read have this many bytes.
 const PAGE_BYTES: usize = 2 << 20;
 
 fn parse(object: &Object) -> Result<Record, ApiError> {
@@ -68,8 +68,9 @@ fn check_new_members(
     Ok(())
 }
 
-async fn drop_revisions(store: &Store, id: &ResourceId) -> Result<(), ApiError> {
-    Ok(store.drop_objects(&KeyRange::below(&revisions_key(id.key())), i64::MAX).await?)
+/// Those written after the version `known` stay, as they may be a new stack's.
+async fn drop_revisions(store: &Store, id: &ResourceId, known: i64) -> Result<(), ApiError> {
+    Ok(store.drop_objects(&KeyRange::below(&revisions_key(id.key())), known).await?)
 }
 
 pub async fn page(store: &Store, call: &Call, scope: &str, url: &str) -> Result<Page<Record>, ApiError> {
@@ -111,6 +112,7 @@ pub async fn make(store: &Store, change: Change) -> Result<Changed, ApiError> {
     let change = std::sync::Arc::new(change);
     for _ in 0..ATTEMPTS {
         store.refresh().await?;
+        let known = store.catalog().version;
         let (old, version) = load(store, &change.id).await?;
         let existed = old.is_some();
         let new = change.outcome(&store.catalog(), old.as_ref())?;
@@ -130,7 +132,7 @@ pub async fn make(store: &Store, change: Change) -> Result<Changed, ApiError> {
         }
         if !existed {
             // A crash may have left those of an earlier stack of this name.
-            drop_revisions(store, &change.id).await?;
+            drop_revisions(store, &change.id, known).await?;
         }
         let body = record.as_ref().map(to_json);
         let event = RecordEvent::of(old.as_ref(), record.as_ref(), &change.call.origin);
@@ -149,7 +151,7 @@ pub async fn make(store: &Store, change: Change) -> Result<Changed, ApiError> {
         };
         if store.change(needs, commit).await?? {
             if record.is_none() {
-                drop_revisions(store, &change.id).await?;
+                drop_revisions(store, &change.id, known).await?;
             }
             return Ok(Changed { existed, record });
         }

@@ -115,7 +115,7 @@ impl Change {
                 Ok(Some((tags.as_ref().unwrap_or(&old.tags).clone(), old.content.clone())))
             }
             (Wish::Patch { .. }, None) => Err(ApiError::not_found(id).about(id)),
-            (Wish::Delete, Some(old)) => validation::check_removal(catalog, old).map(|()| None),
+            (Wish::Delete, Some(old)) => validation::check_removal(call, catalog, old).map(|()| None),
             (Wish::Delete, None) => Ok(None),
         }
     }

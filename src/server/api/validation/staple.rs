@@ -1,6 +1,6 @@
 //! What a staple must satisfy.
 
-use crate::arm::message::invalid;
+use super::require;
 use crate::arm::{ApiError, ResourceId};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::keys::is_reserved_namespace;
@@ -19,7 +19,6 @@ pub fn complete(
     staple: &mut Staple,
     old: Option<&Content>,
 ) -> Result<(), ApiError> {
-    let refuse = |field: &str, rule: &str| Err(invalid(format!("{field} {rule}.")).about(field));
     let resource = &staple.resource_id;
     call.caller.require(catalog, resource, "read")?;
     if staple.delete_with_group {
@@ -28,12 +27,11 @@ pub fn complete(
     let was_binding = matches!(old, Some(Content::Staple(old)) if old.binds);
     staple.binds = was_binding || call.caller.may(catalog, resource, "delete");
     let is_resource = !resource.is_scope() && !resource.is_collection() && !resource.is_operation();
-    if !is_resource || is_reserved_namespace(resource.namespace()) || !catalog.is_forwarded(resource.plane_key()) {
-        return refuse("properties.resourceId", "must be the ID of a provider's resource in a forwarded plane");
-    }
-    if !(1..=MAX_VERSION).contains(&staple.api_version.len()) {
-        return refuse("properties.apiVersion", "must have 1 to 64 characters");
-    }
+    let is_far = !is_reserved_namespace(resource.namespace()) && catalog.is_forwarded(resource.plane_key());
+    let rule = "must be the ID of a provider's resource in a forwarded plane";
+    require(is_resource && is_far, "properties.resourceId", rule)?;
+    let has_version = (1..=MAX_VERSION).contains(&staple.api_version.len());
+    require(has_version, "properties.apiVersion", "must have 1 to 64 characters")?;
     if catalog.require_scope(id)?.is_some_and(|group| group.deletion.is_some()) {
         return Err(being_deleted(id));
     }

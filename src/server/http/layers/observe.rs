@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::{Answer, Layered, Next};
 use crate::server::http::request::Arrived;
-use crate::server::telemetry::{Metrics, RouteLabel, Tracer};
+use crate::server::telemetry::{Metrics, Tracer};
 
 pub struct Observe {
     pub metrics: Arc<Metrics>,
@@ -27,7 +27,7 @@ impl Observe {
 
         let response = next.pass(request).await?;
 
-        let route = trail.route.get().copied().unwrap_or(RouteLabel::None);
+        let route = *trail.route.lock();
         self.metrics.request(route, response.status(), began.elapsed());
         if let Some(span) = span {
             span.end(response.status());

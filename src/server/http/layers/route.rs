@@ -31,7 +31,7 @@ fn route(arrived: Arrived<'_>) -> Result<Routed<'_>, ApiError> {
     let path = Path::decode(without_base(raw_path));
     let destination = path.and_then(|path| Destination::of(&trail.method, path, is_based));
     if let Ok(destination) = &destination {
-        trail.route.get_or_init(|| destination.label(&trail.method));
+        *trail.route.lock() = destination.label(&trail.method);
     }
     Ok(Routed { arrived, base, destination })
 }

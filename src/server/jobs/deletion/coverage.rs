@@ -9,6 +9,7 @@ use crate::arm::{ApiError, ErrorDetail, ResourceId};
 use crate::sdk::crypto::sha256_hex;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::documents;
+use crate::server::model::properties::Staple;
 use crate::server::model::record::{Kind, Record};
 use crate::server::model::tracking::Row;
 use crate::server::store::{KeyRange, Store};
@@ -33,9 +34,10 @@ fn hash(text: &str) -> String {
     hash
 }
 
-/// Tells a record from a later one of the same name.
+/// Tells a record from a later one of the same name, and a staple from itself once it takes its resource along.
 pub fn life(record: &Record) -> String {
-    format!("{} {}", record.id.key(), record.system.created_at)
+    let takes_resource = record.properties::<Staple>().is_some_and(|staple| staple.delete_with_group);
+    format!("{} {} {takes_resource}", record.id.key(), record.system.created_at)
 }
 
 /// The records that go with a group. A lock never does: it stops the deletion.
@@ -44,7 +46,7 @@ pub fn records_in<'a>(catalog: &'a Catalog, group: &ResourceId) -> Vec<&'a Recor
     kinds.flat_map(|kind| catalog.below(*kind, group.key(), "")).map(|record| &**record).collect()
 }
 
-/// The stacks of a group, each with its version.
+/// The stacks of a group, each with its name in lower case, and its version.
 pub async fn stacks_in(store: &Store, group: &ResourceId) -> Result<Vec<(ResourceId, i64)>, ApiError> {
     let mut found = Vec::new();
     let mut objects = store.object_versions(KeyRange::below(&documents::object_key(group.key())));

@@ -83,11 +83,11 @@ impl LeasedJob for Deletion {
         };
         let report = self.report.clone();
         let origin = self.origin.clone();
-        let fail = move |batch: &mut Batch, catalog: &Catalog| {
+        let fail = move |_: Job<Self>, batch: &mut Batch, catalog: &Catalog| {
             end(report.clone(), Some(error.clone()), &origin, batch, catalog)
         };
-        proxy.store.change(Needs::records(&self.report.subject).job::<Self>(&lease.name), fail).await?;
-        Ok(())
+        // Only under the lease, since the error may be that another replica has taken over.
+        lease.commit(Needs::records(&self.report.subject), fail).await.map(drop)
     }
 }
 

@@ -113,7 +113,7 @@ impl Lease {
         self.commit(Needs::default(), finish).await
     }
 
-    /// Returns only when the lease is lost.
+    /// Returns when a renewal fails.
     async fn renew<T: JobState>(&self) {
         loop {
             sleep(RENEW_EVERY).await;

@@ -2,7 +2,7 @@
 
 use super::pass::{Findings, Pass, fingerprint};
 use crate::arm::reply::Envelope;
-use crate::arm::{ApiError, ResourceId, Tags};
+use crate::arm::{ApiError, ResourceId, Tags, Verb};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::names::check_name;
 use crate::server::model::properties::Group;
@@ -153,6 +153,7 @@ async fn has_group(pass: &Pass<'_>, id: &ResourceId) -> Result<bool, ApiError> {
     let create = move |batch: &mut Batch, catalog: &Catalog| {
         catalog.require_scope(&above)?;
         if catalog.require_scope(&group).is_err() {
+            catalog.check_locks(&group, Verb::Put)?;
             catalog.require_room(&group, None, 0)?;
             let content = Content::Group(Group::default());
             let record =
@@ -161,6 +162,6 @@ async fn has_group(pass: &Pass<'_>, id: &ResourceId) -> Result<bool, ApiError> {
         }
         Ok::<_, ApiError>(())
     };
-    store.change(needs, create).await??;
-    Ok(true)
+    // A refusal leaves the resource without a group, and must not hold up the rest of the sweep.
+    Ok(store.change(needs, create).await?.is_ok())
 }

@@ -20,11 +20,18 @@ pub struct Misspelling {
 
 impl Names {
     pub fn in_rule(source: &str) -> Self {
-        let words = source.split(|it: char| !it.is_alphanumeric() && it != '_').filter(|word| !word.is_empty());
-        // The `name` of `resource.name` is no property.
-        let is_variable = |word: &str| FIELDS.iter().any(|(variable, _)| *variable == word);
-        let with_previous = std::iter::once("").chain(words.clone()).zip(words);
-        Self(with_previous.filter(|(previous, _)| !is_variable(previous)).map(|(_, word)| word.to_owned()).collect())
+        let mut names = BTreeSet::new();
+        for chain in source.split(|it: char| !it.is_alphanumeric() && it != '_' && it != '.') {
+            let mut words: Vec<_> = chain.split('.').collect();
+            // The `name` of `resource.name` is no property.
+            if let [first, second, ..] = words[..]
+                && FIELDS.iter().any(|(variable, fields)| *variable == first && fields.contains(&second))
+            {
+                words.remove(1);
+            }
+            names.extend(words.into_iter().filter(|word| !word.is_empty()).map(str::to_owned));
+        }
+        Self(names)
     }
 
     /// The rule's word for a field, if it has one.
