@@ -72,6 +72,18 @@ fn carry_over(resource: &mut Resource, stored: Option<&Resource>, modules: &Modu
     resource.count_generation(stored);
 }
 
+/// A secret stays write-only for as long as it is kept, even if its variable has gone from the module.
+fn keep_hidden(inputs: &mut Inputs, resource: &Resource, stored: &Account) {
+    let old = json!(stored.resource.properties);
+    let new = json!(resource.properties);
+    for secret in &stored.inputs.write_only {
+        let is_kept = old.pointer(secret).is_some_and(|value| new.pointer(secret) == Some(value));
+        if is_kept && !inputs.write_only.contains(secret) {
+            inputs.write_only.push(secret.clone());
+        }
+    }
+}
+
 impl Terraform {
     /// The account as a PUT would leave it before its run, and the ETag of the resource that this was worked out from.
     async fn wanted(&self, request: &Request) -> Result<(Account, Option<String>), ApiError> {
@@ -90,10 +102,13 @@ impl Terraform {
             None => check_backend_is_used(declared, modules)?,
         }
         carry_over(&mut resource, stored.as_ref().map(|stored| &stored.resource), modules);
-        let inputs = Inputs::of(&json!(resource), &self.config, declared, &modules.main).await?;
+        let mut inputs = Inputs::of(&json!(resource), &self.config, declared, &modules.main).await?;
         inputs.check_values(stored.as_ref().map(|stored| &stored.inputs), &modules.main)?;
         let account = match stored {
-            Some(stored) => Account { resource, inputs, is_dropped: false, ..stored },
+            Some(stored) => {
+                keep_hidden(&mut inputs, &resource, &stored);
+                Account { resource, inputs, is_dropped: false, ..stored }
+            }
             None => Account::new(resource, inputs),
         };
         Ok((account, etag))
@@ -130,11 +145,11 @@ impl Terraform {
             }
         }
         for name in INSTRUCTIONS {
-            if let Some(value) = body.get(name).cloned() {
+            if let Some(value) = body.as_object_mut().and_then(|fields| fields.remove(name)) {
                 json_patch::merge(&mut body["properties"], &json!({name: value}));
             }
         }
-        Ok(json!({"location": body["location"], "tags": body["tags"], "properties": body["properties"]}))
+        Ok(body)
     }
 
     async fn preview(&self, request: &Request, is_import: bool) -> Result<Value, ApiError> {

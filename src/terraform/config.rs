@@ -14,8 +14,10 @@ use crate::arm::pointer::step;
 use crate::sdk::resource::Properties;
 use crate::sdk::spellings::{self, Spellings};
 
-/// A backend setting is secret if its name has one of these in it.
-const SECRET_WORDS: [&str; 6] = ["conn_str", "password", "secret", "token", "access_key", "private_key"];
+/// Whether the backend setting of this name is secret.
+pub fn is_secret_setting(name: &str) -> bool {
+    ["conn_str", "password", "secret", "token", "access_key", "private_key"].iter().any(|word| name.contains(word))
+}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -65,7 +67,7 @@ pub struct TypeConfig {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Backend {
-    /// For a module that has no `backend` block.
+    /// For a module that has no `backend` block, or to replace its block with one of another type.
     #[serde(rename = "type")]
     pub type_name: Option<String>,
     /// The setting that tells one state from another.
@@ -75,7 +77,7 @@ pub struct Backend {
 
 impl Backend {
     pub fn secret_settings(&self) -> impl Iterator<Item = (&String, &Source)> {
-        self.config.iter().filter(|(name, _)| SECRET_WORDS.iter().any(|word| name.contains(word)))
+        self.config.iter().filter(|(name, _)| is_secret_setting(name))
     }
 }
 
@@ -179,6 +181,7 @@ impl Config {
     fn check(&self) -> anyhow::Result<()> {
         let has_both = self.principals.table.is_some() && self.principals.command.is_some();
         ensure!(!has_both, "principals: give a table or a command, not both");
+        ensure!(self.principals.command.as_ref().is_none_or(|words| !words.is_empty()), "principals.command is empty");
         for (name, declared) in &self.types {
             let Some(backend) = &declared.backend else { continue };
             let setting = format!("types.{name}.backend.config.{}", backend.state_key);

@@ -154,8 +154,7 @@ impl Declarations {
         for (name, block) in labeled(&body["variable"]) {
             let variable = self.variables.entry(name.clone()).or_default();
             for (argument, value) in labeled(block) {
-                let expression = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-                variable.set(argument, &expression);
+                variable.set(argument, &crate::arm::text::text_of(value));
             }
         }
         for (setting, block) in labeled(&body["terraform"]) {

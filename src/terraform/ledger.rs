@@ -7,6 +7,7 @@ use anyhow::Context;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::config::is_secret_setting;
 use super::inputs::{ACL_SUFFIX, Import, Inputs};
 use super::state::{Held, Output, Outputs};
 use crate::arm::message::to_json;
@@ -40,6 +41,9 @@ pub struct Account {
     /// The variables of the last apply that began; a destroy needs a set that works.
     pub applied: Option<Properties>,
     pub imported: Vec<Import>,
+    /// The imports of the last apply that began. If that failed, the state may have them all the same.
+    #[serde(default)]
+    pub tried_imports: Vec<Import>,
     pub outputs: Outputs,
     /// The variables of the last apply of the `acl` folder that began.
     pub acl: Option<Properties>,
@@ -61,6 +65,7 @@ impl Account {
             has_begun: false,
             applied: None,
             imported: Vec::new(),
+            tried_imports: Vec::new(),
             outputs: Outputs::new(),
             acl: None,
             principals: None,
@@ -164,7 +169,8 @@ impl Ledger {
     /// Refuses inputs that would move a resource's state, or share another's.
     pub fn check_state(&self, id: &ResourceId, inputs: &Inputs) -> Result<(), ApiError> {
         let own = self.accounts.get(id.key());
-        let would_move = own.is_some_and(|own| own.applied.is_some() && own.inputs.backend != inputs.backend);
+        let would_move =
+            own.is_some_and(|own| own.applied.is_some() && place_of_state(&own.inputs) != place_of_state(inputs));
         if would_move {
             return Err(ApiError::conflict(
                 "StateWouldMove",
@@ -181,6 +187,12 @@ impl Ledger {
         }
         Ok(())
     }
+}
+
+/// The state key and the other backend settings, less the credentials, which may change.
+fn place_of_state(inputs: &Inputs) -> (&Option<String>, Vec<(&String, &Value)>) {
+    let names_place = |name: &str| matches!(name, "conn_str" | "secret_suffix") || !is_secret_setting(name);
+    (&inputs.state_key, inputs.backend.iter().filter(|(name, _)| names_place(name)).collect())
 }
 
 fn comparable_state_key(inputs: &Inputs) -> Option<String> {

@@ -16,7 +16,7 @@ pub fn of(config: &Config, modules: &BTreeMap<String, Modules>) -> Manifest {
 }
 
 fn of_type(declared: &TypeConfig, modules: &Modules) -> TypeManifest {
-    let replaced_if = if declared.stateful { Some(declared.replaced_if.clone().unwrap_or_default()) } else { None };
+    let replaced_if = declared.replaced_if.clone().or(declared.stateful.then(Vec::new));
     let version = VersionManifest { schema: schema(declared, modules), ..Default::default() };
     TypeManifest {
         description: declared.description.clone(),

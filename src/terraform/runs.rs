@@ -123,7 +123,8 @@ impl Run<'_> {
             return Err(ErrorDetail::new("UnsafeImport", message));
         }
         let imports_something = plan.changes.iter().any(|change| change.imported);
-        if !imports_something {
+        let is_retry = !self.account.tried_imports.is_empty() && self.account.tried_imports == self.new_imports();
+        if !imports_something && !is_retry {
             return Err(ErrorDetail::new("NothingImported", format!("The plan imports nothing. {unless}")));
         }
         Ok(())
@@ -160,6 +161,7 @@ impl Run<'_> {
             self.check_destroys_nothing(&plan)?;
         }
         self.account.applied = Some(self.account.inputs.variables.clone());
+        self.account.tried_imports.clone_from(&imports);
         self.save().await?;
         let applied = workspace.apply().await;
         // After a failure too: it may have made secrets, which its message must not show.

@@ -157,3 +157,18 @@ async fn a_literal_keeps_its_spelling_where_its_variable_is_text() {
     succeeds(&stage.ucp, "a", json!({})).await;
     assert_eq!(outputs(&stage.ucp, "a").await["v"], json!(["1.10", 1.1]));
 }
+
+#[tokio::test]
+#[ignore = "needs OpenTofu"]
+async fn a_secret_stays_hidden_after_its_variable_has_gone() {
+    let stage = Stage::with(&["--provider-timeout", "60s"]).await;
+    let provider = serve(&stage, SECRETS, json!({})).await;
+    succeeds(&stage.ucp, "a", json!({"quoted": "hunter2-a", "fleeting": "hunter2-b"})).await;
+    drop(provider);
+    let _provider = serve(&stage, r#"resource "terraform_data" "x" {}"#, json!({})).await;
+    succeeds(&stage.ucp, "a", json!({})).await;
+    let read = stage.ucp.get(format!("{THINGS}/a")).await.is(200);
+    assert!(!read.text.contains("hunter2"), "{}", read.text);
+    let misspelled = json!({"propertes": {}});
+    stage.ucp.call("POST", format!("{THINGS}/a/listPlan"), misspelled).await.is(400).says("propertes");
+}
