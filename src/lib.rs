@@ -38,6 +38,8 @@ mod schema;
 #[cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 mod arm;
 
+#[doc(hidden)]
+pub use arm::text::text_of;
 pub use arm::{
     Activity, ApiError, Change, Count, ErrorDetail, Event, Item, OpenOperation, OperationStatus, ResourceId, Tags,
 };

@@ -39,7 +39,7 @@ pub struct Revision {
     pub source: String,
     /// What identifies that content.
     pub digest: String,
-    /// Such as `Rollback to 3`.
+    /// Such as `Based on revision 3`.
     pub description: String,
     /// Set by the server.
     pub created_at: Timestamp,

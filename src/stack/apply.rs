@@ -1,5 +1,6 @@
 //! Carrying out a plan: record the members, write in the order of dependencies, then delete in the reverse.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -9,7 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::phases::PHASES;
-use super::plan::{Action, Known, Plan, Step, creation_time};
+use super::plan::{Action, Known, Plan, Step, creation_time, provisioning_state};
 use super::record::{Holder, RENEW_EVERY, TRUSTED_FOR};
 use super::request::{Request, with_nulls};
 use super::resolve::Wanted;
@@ -68,6 +69,7 @@ impl Plan {
     }
 
     fn check_confirmed(&self, confirmed: &[ResourceId]) -> anyhow::Result<()> {
+        let confirmed: HashSet<_> = confirmed.iter().collect();
         let mut unconfirmed = Vec::new();
         for step in &self.steps {
             for risk in &step.risks {
@@ -171,10 +173,6 @@ impl Plan {
     }
 }
 
-fn provisioning_state(resource: &Value) -> Option<&str> {
-    resource["properties"]["provisioningState"].as_str()
-}
-
 fn is_running(resource: &Value) -> bool {
     provisioning_state(resource).is_some_and(|state| !is_terminal(state))
 }
@@ -259,7 +257,7 @@ impl<R: Fn(Report)> Applying<'_, R> {
         let mut body = plan.render(wanted)?;
         let mut member = self.members.lock()[index].clone().context("it is not a member")?;
         let limit = if planned.live.is_null() { wanted.timeouts.create } else { wanted.timeouts.update };
-        let live = limited(limit, self.put_if_needed(index, &planned, &mut body, &member)).await?;
+        let live = limited(limit, self.put_if_needed(index, &planned, &mut body, &mut member)).await?;
 
         member.api_version.clone_from(&wanted.version);
         member.fields = diff::fields(&body);
@@ -291,7 +289,7 @@ impl<R: Fn(Report)> Applying<'_, R> {
         index: usize,
         planned: &Known,
         body: &mut Rendered,
-        member: &Member,
+        member: &mut Member,
     ) -> anyhow::Result<Value> {
         let plan = self.plan;
         let wanted = &plan.resolved.resources[index];
@@ -300,6 +298,12 @@ impl<R: Fn(Report)> Applying<'_, R> {
         if !planned.live.is_null() {
             live = self.at_rest(&wanted.id, &wanted.version).await?;
             live = plan.read(wanted, body, old, Some(live)).await?;
+            // It has gone since the plan, so this run makes a new one.
+            if live.is_null() {
+                member.created_time = None;
+                member.pending = Some(self.run.clone());
+                self.members.lock()[index] = Some(member.clone());
+            }
         }
         wanted.keep_withheld(body, &live);
         ensure!(body.left_out == planned.wanted.left_out, "a secret that was to stay as it is cannot be read any more");

@@ -99,7 +99,10 @@ impl Deployment {
             if !is_selected {
                 continue;
             }
-            outputs.extend(component.outputs.clone());
+            for (name, output) in &component.outputs {
+                let earlier = outputs.insert(name.clone(), output.clone());
+                ensure!(earlier.is_none(), "two outputs have the name '{name}'");
+            }
             for (key, declared) in &component.resources {
                 let earlier = resources.insert(key, declared);
                 ensure!(earlier.is_none(), "two resources have the key '{key}'");

@@ -49,7 +49,8 @@ impl Stack {
 
         let ids: Vec<_> = adopted.iter().map(|member| member.id.clone()).collect();
         let mut holder = Holder::acquire(self, None).await?;
-        holder.record.members.retain(|member| !ids.contains(&member.id));
+        let replaced: std::collections::HashSet<_> = ids.iter().collect();
+        holder.record.members.retain(|member| !replaced.contains(&member.id));
         holder.record.members.extend(adopted);
         let status = holder.previous_status;
         holder.release(status).await?;

@@ -72,10 +72,11 @@ impl Deployment {
         Ok(Inputs::new(self, &checked, &checked.sensitive.iter().cloned().collect(), &self.digest))
     }
 
-    /// Whether a value was given at one of the [secret paths](Inputs::secret_paths).
-    pub fn has_value(&self, path: &str) -> bool {
-        let start = format!("{path}.");
-        let mut given = diff::leaves(&self.values).into_iter().chain(diff::leaves(&self.sensitive_values));
-        given.any(|leaf| format!("{}.", dotted(&leaf)).starts_with(&start))
+    /// Whether a value was given at each of these [secret paths](Inputs::secret_paths).
+    pub fn has_values(&self, paths: &BTreeSet<String>) -> bool {
+        let leaves = diff::leaves(&self.values).into_iter().chain(diff::leaves(&self.sensitive_values));
+        let given: BTreeSet<_> = leaves.map(|leaf| format!("{}.", dotted(&leaf))).collect();
+        let is_given = |start: String| given.range(start.clone()..).next().is_some_and(|leaf| leaf.starts_with(&start));
+        paths.iter().all(|path| is_given(format!("{path}.")))
     }
 }

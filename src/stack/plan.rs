@@ -139,6 +139,10 @@ impl Known {
     }
 }
 
+pub(super) fn provisioning_state(resource: &Value) -> Option<&str> {
+    resource["properties"]["provisioningState"].as_str()
+}
+
 /// When one of the server's own records was made. The inventory does not list those.
 pub(super) fn creation_time(record: &Value) -> Option<jiff::Timestamp> {
     record["systemData"]["createdAt"].as_str()?.parse().ok()
@@ -279,7 +283,7 @@ impl Plan {
         Ok(live)
     }
 
-    /// `null` if they are only wanted for comparing, and this provider or this caller has no such action.
+    /// `null` if they are only wanted for comparing, and the caller may not list them or an outside provider does not.
     async fn list_secrets(&self, wanted: &Wanted) -> anyhow::Result<Value> {
         self.ask(wanted, "listSecrets", &json!({})).await.or_else(|error| {
             let is_forbidden = error.downcast_ref::<crate::Error>().and_then(crate::Error::status) == Some(403);

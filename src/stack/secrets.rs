@@ -34,6 +34,11 @@ pub fn item_around(field: &str) -> Option<&str> {
 }
 
 impl Wanted {
+    /// What was written to a field. A Terraform type lists its outputs, which may have the names of its variables.
+    fn listed_input<'a>(&self, live: &'a Value, field: &str) -> Option<&'a Value> {
+        listed(live, field).filter(|_| self.rules.keeper != Keeper::Terraform)
+    }
+
     /// The write-only fields that the stack once wrote, and that `body` lacks.
     pub fn unwanted_secrets(&self, body: &Rendered, live: &Value, member: Option<&Member>) -> Vec<String> {
         let is_wanted = |field: &str| {
@@ -59,7 +64,7 @@ impl Wanted {
         let mut live = shown.clone();
         let mut unreadable = Vec::new();
         for field in self.rules.write_only(&body.value) {
-            if let Some(secret) = listed(shown, &field) {
+            if let Some(secret) = self.listed_input(shown, &field) {
                 pointer::insert(&mut live, &field, secret.clone());
             }
             let is_missing = live.pointer(&field).is_none_or(Value::is_null);
@@ -96,7 +101,8 @@ impl Wanted {
             // Another item may stand in its place now.
             let items = item_around(field).map(|item| (recorded.pointer(item), live.pointer(item)));
             let is_same_item = items.is_none_or(|items| matches!(items, (Some(old), Some(new)) if says(old, new)));
-            let present = listed(live, field).or(live.pointer(field)).filter(|value| is_same_item && !value.is_null());
+            let present =
+                self.listed_input(live, field).or(live.pointer(field)).filter(|value| is_same_item && !value.is_null());
             match (present, body.value.pointer_mut(field)) {
                 (Some(present), Some(place)) => place.clone_from(present),
                 (Some(present), None) => drop(pointer::insert(&mut body.value, field, present.clone())),

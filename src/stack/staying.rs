@@ -4,7 +4,7 @@ use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
 use super::diff::{Difference, FieldChange};
-use super::plan::{Action, Known, Plan, Risk, Step};
+use super::plan::{Action, Known, Plan, Risk, Step, provisioning_state};
 use super::resolve::Wanted;
 use super::rules::Keeper;
 use super::secrets::item_around;
@@ -191,7 +191,7 @@ impl Plan {
     async fn judge_update(&self, subject: &Subject<'_>, step: &mut Step) -> anyhow::Result<()> {
         let Subject { wanted, body, live, difference, .. } = *subject;
         let rules = &wanted.rules;
-        let state = live["properties"]["provisioningState"].as_str().unwrap_or("Succeeded");
+        let state = provisioning_state(live).unwrap_or("Succeeded");
         if !state.eq_ignore_ascii_case("Succeeded") {
             step.changes.push(FieldChange {
                 field: "properties.provisioningState".into(),

@@ -82,7 +82,9 @@ impl Deployment {
         let value = interpret(text, &shape, place)?;
         overlay(place, &value);
 
-        self.spellings.retain(|other, _| !is_within(other, &pointer));
+        // An object is laid over what is there, and leaves the other fields as they were spelled.
+        let stays = |inner: &str| value.is_object() && value.pointer(inner).is_none();
+        self.spellings.retain(|other, _| !is_within(other, &pointer) || stays(&other[pointer.len()..]));
         let could_be_either = matches!(serde_json::from_str(text), Ok(Value::Number(_) | Value::Bool(_)));
         let has_other_spelling = text_of(&value) != text;
         if could_be_either && (shape.types().is_empty() || has_other_spelling) {

@@ -82,6 +82,18 @@ pub fn take_out(values: &mut Value, secrets: &BTreeSet<String>) -> Vec<String> {
     missing
 }
 
+/// The keys of the resources that a template refers to.
+fn resources_in(template: &Value) -> BTreeSet<String> {
+    let mut keys = BTreeSet::new();
+    let _ = Rendered::of(template, &mut |reference| {
+        if let Reference::Resource { key, .. } = reference {
+            keys.insert(key.to_owned());
+        }
+        Ok(Found::default())
+    });
+    keys
+}
+
 impl Resolved {
     /// Finds the values that are secret, and returns the definition without the secrets that were typed into it.
     pub async fn withhold(&mut self, stack: &Stack, deployment: &Deployment) -> anyhow::Result<Definition> {
@@ -97,6 +109,7 @@ impl Resolved {
             destinations.add(&template, &write_only, is_type_known);
             for field in &write_only {
                 if let Some(typed) = template.pointer_mut(field).filter(|typed| !is_reference(typed)) {
+                    declared.depends_on.extend(resources_in(typed));
                     *typed = WITHHELD.into();
                 }
             }

@@ -218,3 +218,24 @@ async fn a_member_that_has_left_the_file_keeps_its_delete_timeout() {
     stage.provider.asynchronous("location", "1");
     assert!(stack(&stage, "destroy --yes").await.unwrap_err().contains("timed out after 200ms"));
 }
+
+#[tokio::test]
+async fn a_member_that_goes_between_plan_and_apply_is_still_the_stacks() {
+    let stage = Stage::new().await;
+    stage.file("s.yaml", "resources: {a: {type: Acme.Shop/widgets}}");
+    stack(&stage, "apply --yes").await.unwrap();
+    stage.provider.asynchronous("location", "1");
+    stage.ucp.delete(widget("a")).await.is(202);
+    let mut reads = 0;
+    stage.provider.script(move |state, seen| {
+        reads += usize::from(seen.is("GET", "/widgets/a"));
+        // The first read is the plan's.
+        if reads == 2 {
+            state.finish("Succeeded");
+        }
+        state.answer(seen)
+    });
+    stack(&stage, "apply --yes").await.unwrap();
+    stack(&stage, "destroy --yes").await.unwrap();
+    assert_eq!(stage.ucp.states().await, "");
+}

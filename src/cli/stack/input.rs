@@ -16,7 +16,7 @@ use crate::cli::package::Trust;
 #[derive(Args)]
 pub struct Input {
     /// The file that describes the resources
-    #[arg(short, long, conflicts_with = "source")]
+    #[arg(short, long, conflicts_with_all = ["source", "key", "identity", "issuer"])]
     file: Option<PathBuf>,
     /// A package instead: a .tar.zst, or oci://REGISTRY/REPOSITORY:TAG
     #[arg(long)]
@@ -191,7 +191,7 @@ impl SavedPlan {
     }
 
     fn check_secrets_are_given(&self, deployment: &Deployment) -> anyhow::Result<()> {
-        ensure!(self.sensitive_values.iter().all(|path| deployment.has_value(path)), self.ask_for_secrets());
+        ensure!(deployment.has_values(&self.sensitive_values), self.ask_for_secrets());
         Ok(())
     }
 

@@ -1,10 +1,11 @@
 //! Showing a plan, getting consent to it, and following it as it is carried out.
 
 use std::cell::Cell;
+use std::collections::HashSet;
 
 use serde_json::{Value, json};
-use ucp::ResourceId;
 use ucp::stack::{Action, Plan, Report, Step};
+use ucp::{ResourceId, text_of};
 
 use crate::cli::arguments::short;
 use crate::cli::confirm::{Consent, Loss};
@@ -83,8 +84,9 @@ fn losses(plan: &Plan) -> Vec<Loss> {
         }
     }
     // A child that is a member is at risk twice; its key, which comes from its own step, names it.
-    let is_named_by_key = |loss: &Loss| plan.steps.iter().any(|step| step.id == loss.id && step.key == loss.name);
-    losses.sort_by_key(|loss| (loss.id.key().to_owned(), !is_named_by_key(loss)));
+    let keys: HashSet<_> = plan.steps.iter().map(|step| (&step.id, &step.key)).collect();
+    let is_named_by_key = |loss: &Loss| keys.contains(&(&loss.id, &loss.name));
+    losses.sort_by_cached_key(|loss| (loss.id.key().to_owned(), !is_named_by_key(loss)));
     losses.dedup_by(|later, first| later.id == first.id);
     losses
 }
@@ -117,13 +119,8 @@ pub async fn carry_out(
     context.output.done(&json!({"steps": plan.steps, "outputs": outputs}), lines.join("\n"))
 }
 
-/// A string without its quotes, and anything else as JSON.
-pub fn plain(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
-}
-
 pub fn output_lines(outputs: &Value) -> Vec<String> {
-    outputs.as_object().into_iter().flatten().map(|(name, value)| format!("{name} = {}", plain(value))).collect()
+    outputs.as_object().into_iter().flatten().map(|(name, value)| format!("{name} = {}", text_of(value))).collect()
 }
 
 fn count_changes(plan: &Plan) -> usize {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use ucp::stack::{Action, Revision, StackStatus, Step};
 
 use super::input::Choices;
-use super::review::{carry_out, output_lines, plain};
+use super::review::{carry_out, output_lines};
 use super::{Named, Verdict};
 use crate::cli::arguments::short;
 use crate::cli::confirm::Consent;
@@ -102,7 +102,7 @@ impl Outputs {
             return output.show(outputs, || output_lines(outputs).into_iter().try_for_each(line));
         };
         let value = outputs.get(name).with_context(|| format!("the stack has no output '{name}'"))?;
-        output.show(value, || line(plain(value)))
+        output.show(value, || line(ucp::text_of(value)))
     }
 }
 
