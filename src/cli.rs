@@ -163,6 +163,10 @@ pub fn run() -> anyhow::Result<()> {
         cli.subscription.is_none() || !scope::names_whole_plane(&matches),
         "give --subscription or --whole-plane, not both"
     );
+    ensure!(
+        cli.subscription.is_none() || !matches!(cli.command, Command::Login(_)),
+        "a sign-in keeps no subscription; give --subscription to each command, or set UCP_SUBSCRIPTION"
+    );
     let runtime = new_runtime()?;
     let result = runtime.block_on(dispatch(cli));
     runtime.shutdown_background();
@@ -184,7 +188,7 @@ fn only_prints(matches: &ArgMatches) -> bool {
             | "whoami",
             _,
         )) => true,
-        Some(("activity" | "count", _)) => true,
+        Some(("activity" | "count" | "versions" | "openapi" | "explain", _)) => true,
         Some((_, inner)) => only_prints(inner),
         None => false,
     }

@@ -169,7 +169,7 @@ pub struct DefineRole {
     /// An exception to those; repeat for each
     #[arg(long = "not-action", value_name = "PATTERN")]
     not_actions: Vec<String>,
-    /// Do not ask before replacing one that exists
+    /// Do not ask before erasing or weakening what an existing one has set
     #[arg(short, long)]
     yes: bool,
     #[command(flatten)]

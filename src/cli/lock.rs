@@ -46,7 +46,7 @@ pub struct Create {
     /// Why, for whoever meets it
     #[arg(long)]
     notes: Option<String>,
-    /// Do not ask before replacing one that exists
+    /// Do not ask before erasing or weakening what an existing one has set
     #[arg(short, long)]
     yes: bool,
 }

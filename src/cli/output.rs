@@ -17,9 +17,10 @@ use ucp::Operation;
 fn printable(text: impl Display, keeps_lines: bool) -> String {
     let mut shown = String::new();
     for c in text.to_string().chars() {
-        let is_kept_line_end = keeps_lines && c == '\n';
+        // In a block of YAML, a tab's escape would be read as it stands.
+        let is_kept_space = keeps_lines && matches!(c, '\n' | '\t');
         let reorders_text = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if (c.is_control() && !is_kept_line_end) || reorders_text {
+        if (c.is_control() && !is_kept_space) || reorders_text {
             shown += &format!("\\u{:04x}", u32::from(c));
         } else {
             shown.push(c);

@@ -45,7 +45,7 @@ pub struct Create {
     #[arg(long, value_name = "FILE", requires = "url")]
     token_file: Option<PathBuf>,
     /// Drop that token; a new URL takes this or --token-file if there is one
-    #[arg(long, conflicts_with = "token_file")]
+    #[arg(long, conflicts_with = "token_file", requires = "url")]
     no_token: bool,
 }
 

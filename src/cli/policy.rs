@@ -89,7 +89,7 @@ pub struct Create {
     /// Only this type, in which * stands for any text; may be repeated [default: every provider's types]
     #[arg(short, long = "type", value_name = "TYPE")]
     types: Vec<String>,
-    /// Do not ask before replacing one that exists
+    /// Do not ask before erasing or weakening what an existing one has set
     #[arg(short, long)]
     yes: bool,
 }

@@ -191,7 +191,9 @@ impl Register {
     async fn run(self, Context { client, output }: &Context) -> anyhow::Result<()> {
         let token = self.token()?;
         let mut summaries = BTreeMap::new();
-        for mut manifest in Manifest::load(&self.file)? {
+        let manifests = Manifest::load(&self.file)?;
+        ensure!(!manifests.is_empty(), "{} holds no manifest", self.file.display());
+        for mut manifest in manifests {
             manifest = match &self.address[..] {
                 [] => manifest,
                 [only] => manifest.at(only),
@@ -265,6 +267,7 @@ async fn show(Context { client, output }: &Context, name: &str) -> anyhow::Resul
     let mut summary = client.provider(namespace).await?;
     if let Some(only_type) = only_type {
         summary.resource_types.retain(|name, _| only_type.eq_ignore_ascii_case(name));
+        ensure!(!summary.resource_types.is_empty(), "{namespace} has no type '{only_type}'");
     }
     if output.format == Format::Crd {
         return line(summary.to_crds()?.trim_end());

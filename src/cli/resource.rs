@@ -13,7 +13,7 @@ mod writing;
 
 use anyhow::Context as _;
 use clap::Args;
-use list::{List, change_name};
+use list::List;
 use serde_json::{Value, json};
 use ucp::{Client, Event, Item, WriteOptions};
 
@@ -230,7 +230,7 @@ async fn history(Context { client, output }: &Context, target: &Target) -> anyho
     let row = |event: &Event| {
         let Event { time, data, principal, correlationid, .. } = event;
         let state = data.provisioning_state.clone();
-        [format!("{time:.0}"), change_name(event), state, principal.clone(), correlationid.clone()]
+        [format!("{time:.0}"), event.change.to_string(), state, principal.clone(), correlationid.clone()]
     };
     let header = ["TIME", "CHANGE", "STATE", "BY", "CORRELATION"];
     let mut events = client.history(&target.id(client)?);

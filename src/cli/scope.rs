@@ -133,11 +133,20 @@ impl Scope {
 
     /// Deletes the record `name` of this type here; it is an error if there is none.
     pub async fn delete(&self, context: &Context, record_type: &str, what: &str, name: &str) -> anyhow::Result<()> {
-        let scope = self.id(&context.client)?;
-        let id = scope.resource(record_type, name)?;
-        let existed = context.client.delete_record(&id).await?;
-        ensure!(existed, "there is no {what} '{name}' at {scope}; name its scope with -g, --whole-plane or --scope");
-        let deleted = serde_json::json!({"id": id, "deleted": true});
-        context.output.done(&deleted, format_args!("Deleted {what} {name} of {}", short(&scope)))
+        delete_record(context, &self.id(&context.client)?, record_type, what, name).await
     }
+}
+
+pub async fn delete_record(
+    context: &Context,
+    scope: &ResourceId,
+    record_type: &str,
+    what: &str,
+    name: &str,
+) -> anyhow::Result<()> {
+    let id = scope.resource(record_type, name)?;
+    let existed = context.client.delete_record(&id).await?;
+    ensure!(existed, "there is no {what} '{name}' at {scope}; name its scope with -g, --whole-plane or --scope");
+    let deleted = serde_json::json!({"id": id, "deleted": true});
+    context.output.done(&deleted, format_args!("Deleted {what} {name} of {}", short(scope)))
 }

@@ -41,7 +41,10 @@ impl Command {
         match self {
             Self::Create(command) => command.run(context).await,
             Self::List(scope) => list(context, &scope).await,
-            Self::Delete { name, scope } => scope.delete(context, SUBSCRIPTIONS, "webhook", &name).await,
+            Self::Delete { name, scope } => {
+                let home = scope.id(&context.client)?.nearest_scope();
+                super::scope::delete_record(context, &home, SUBSCRIPTIONS, "webhook", &name).await
+            }
         }
     }
 }
@@ -60,7 +63,7 @@ pub struct Create {
     /// Only this kind of change; repeat for each
     #[arg(long = "event", value_parser = ["created", "updated", "deleted"])]
     events: Vec<String>,
-    /// Do not ask before replacing one that exists
+    /// Do not ask before erasing or weakening what an existing one has set
     #[arg(short, long)]
     yes: bool,
 }
@@ -87,6 +90,6 @@ impl Create {
 
 async fn list(Context { client, output }: &Context, scope: &Scope) -> anyhow::Result<()> {
     let header = ["NAME", "SCOPE", "URL", "LAST DELIVERY", "FAILURES", "LAST ERROR"];
-    let mut webhooks = client.records(&scope.id(client)?, SUBSCRIPTIONS);
+    let mut webhooks = client.records(&scope.id(client)?.nearest_scope(), SUBSCRIPTIONS);
     output.pages(header, &mut webhooks, "No webhooks.", row).await
 }

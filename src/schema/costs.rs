@@ -30,7 +30,10 @@ pub fn states(pattern: &str) -> usize {
     while let Some(character) = characters.next() {
         let added = match character {
             '\\' if matches!(characters.next(), Some('p' | 'P')) => {
-                characters.find(|character| *character == '}');
+                let has_braces = characters.next() == Some('{');
+                if has_braces {
+                    characters.find(|character| *character == '}');
+                }
                 UNICODE_CLASS_STATES
             }
             '[' | ']' => {

@@ -293,7 +293,8 @@ fn applying_at<'a>(schemas: &[&'a Value], place: Place) -> Vec<&'a Value> {
                 "additionalProperties"
             }
             Place::Item(index) => {
-                applying.extend(schema["prefixItems"].get(index));
+                // Drafts before 2020 write a tuple as a list of `items`.
+                applying.extend(schema["prefixItems"].get(index).or(schema["items"].get(index)));
                 "items"
             }
         };

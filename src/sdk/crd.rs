@@ -40,6 +40,8 @@ struct OriginalVersion {
     /// Turns what the CRD's schema says into the type's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     patch: Option<json_patch::Patch>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sunset: Option<jiff::Timestamp>,
     /// What release 0.1.0 wrote in place of a patch.
     #[serde(default, skip_serializing)]
     schema: Option<Value>,
@@ -96,13 +98,14 @@ pub fn import(crd: Value) -> anyhow::Result<Manifest> {
         );
         let noted = noted.unwrap_or(OriginalVersion { name: name.into(), ..OriginalVersion::default() });
         let name = noted.name.clone();
+        let deprecated = version["deprecated"].as_bool();
+        let sunset = noted.sunset.filter(|_| deprecated == Some(true));
         let schema = serde_json::from_value(noted.restore(given, imported))?;
         if version["storage"] == true {
             declared.default_api_version.get_or_insert(name.clone());
         }
-        let deprecated = version["deprecated"].as_bool();
         let deprecation_warning = version["deprecationWarning"].as_str().map(Into::into);
-        declared.api_versions.insert(name, VersionManifest { schema, deprecated, deprecation_warning, sunset: None });
+        declared.api_versions.insert(name, VersionManifest { schema, deprecated, deprecation_warning, sunset });
     }
     Ok(Manifest { namespace: original.namespace, types: [(original.name, declared)].into(), ..Manifest::default() })
 }
@@ -143,14 +146,24 @@ fn export(namespace: &str, name: &str, summary: &TypeSummary) -> Value {
         let schema = to_kubernetes(&own);
         let imported = from_kubernetes(&schema, &format!("{group}/{}", version_name(name)), &kind);
         let patch = (imported != own).then(|| json_patch::diff(&imported, &own));
-        original.versions.insert(version_name(name), OriginalVersion { name: name.clone(), patch, schema: None });
-        versions.push(json!({
+        original.versions.insert(
+            version_name(name),
+            OriginalVersion { name: name.clone(), patch, sunset: version.sunset, schema: None },
+        );
+        let mut exported = json!({
             "name": version_name(name),
             "served": true,
             "storage": Some(name) == stored,
             "subresources": {"status": {}},
             "schema": {"openAPIV3Schema": schema},
-        }));
+        });
+        if version.deprecated {
+            json_patch::merge(
+                &mut exported,
+                &json!({"deprecated": true, "deprecationWarning": version.deprecation_warning}),
+            );
+        }
+        versions.push(exported);
     }
     if json!(original).to_string().len() > MAX_ANNOTATION_BYTES {
         original.versions.values_mut().for_each(|version| version.patch = None);

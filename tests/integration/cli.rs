@@ -280,3 +280,19 @@ async fn registering_again_drops_nothing_without_a_word() {
     assert!(register(old, &moved).await.0);
     assert_eq!(token_sent().await, "");
 }
+
+#[tokio::test]
+async fn a_delete_with_nothing_to_poll_is_waited_for() {
+    let stage = Stage::new().await;
+    stage.ucp.create(widget("a")).await.ok();
+    let mut reads = 0;
+    stage.provider.script(move |state, seen| {
+        reads += usize::from(seen.is("GET", "/widgets/a"));
+        if reads == 4 {
+            state.resources.clear();
+        }
+        if seen.method == "DELETE" { reply(202, &[], "") } else { Act::Usual }
+    });
+    stage.cli("resource delete Acme.Shop/widgets a -g g1").await.unwrap();
+    assert!(stage.provider.truth().is_empty());
+}

@@ -239,3 +239,33 @@ async fn a_part_of_arms_envelope_that_would_be_dropped_is_refused() {
     stage.ucp.call("PUT", &id, json!({"sku": {"name": "large"}})).await.is(400).says("'sku'");
     stage.ucp.call("PUT", &id, json!({"sku": null, "kind": null})).await.is(201);
 }
+
+#[tokio::test]
+async fn a_filtered_list_of_large_resources_reaches_the_last() {
+    let Stage { ucp, .. } = &stage(json!({})).await;
+    for number in 10..24 {
+        ucp.put(format!("{APPS}/a{number}"), json!({"text": "x".repeat(1 << 20)})).await.is(201);
+    }
+    let found = ucp.all(format!("{APPS}?api-version={VERSION}&$filter={}", encode("name eq 'a23'"))).await;
+    assert_eq!(texts(&found, "name"), ["a23"]);
+}
+
+#[tokio::test]
+async fn a_secret_in_a_tuple_of_an_older_draft_is_not_shown() {
+    let secret = json!({"writeOnly": true});
+    let login = json!({"items": [{}, secret]});
+    let schema = json!({"$schema": "http://json-schema.org/draft-07/schema#", "properties": {"login": login}});
+    let Stage { ucp, .. } = &stage(json!({"schema": schema})).await;
+    let shown = ucp.put(format!("{APPS}/a"), json!({"login": ["admin", "hunter"]})).await.is(201);
+    assert!(!shown.text.contains("hunter"), "{}", shown.text);
+}
+
+#[tokio::test]
+async fn what_show_prints_makes_the_same_resource() {
+    let stage = stage(json!({})).await;
+    let script = "all:\n\techo hi\n";
+    stage.ucp.put(format!("{APPS}/a"), json!({"script": script})).await.is(201);
+    let shown = stage.file("a.yaml", stage.cli("resource show Acme.Kinds/apps a -g g1").await.unwrap());
+    stage.cli(&format!("resource create Acme.Kinds/apps a -g g1 -f {shown}")).await.unwrap();
+    assert_eq!(stage.ucp.get(format!("{APPS}/a")).await.body["properties"]["script"], script);
+}

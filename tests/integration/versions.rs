@@ -104,3 +104,16 @@ async fn the_cli_deprecates_warns_and_removes() {
     let last = stage.cli(&format!("provider delete Acme.Shop/widgets --api-version {VERSION} --yes")).await;
     assert!(last.unwrap_err().contains("still has resources"));
 }
+
+#[tokio::test]
+async fn an_exported_crd_keeps_a_deprecation() {
+    let stage = Stage::new().await;
+    let old = json!({"schema": {}, "deprecated": true, "sunset": "2130-01-31", "deprecationWarning": "Move."});
+    register(&stage, old).await.unwrap();
+    let crd = stage.file("crd.yaml", stage.cli("provider show Acme.Shop -o crd").await.unwrap());
+    stage.cli("provider delete Acme.Shop").await.unwrap();
+    stage.cli(&format!("provider register -f {crd}")).await.unwrap();
+    let answer = stage.ucp.create(in_old("a")).await.is(201);
+    assert_eq!(answer.header("sunset"), "Tue, 31 Jan 2130 00:00:00 GMT");
+    assert!(answer.header("warning").contains("Move."));
+}

@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::printable;
 
 fn cell(text: &str) -> String {
-    let mut text = printable(text, true);
+    // Some spreadsheets split cells at tabs.
+    let mut text = printable(text, true).replace('\t', "\\u0009");
     let starts_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
     if starts_formula {
         text.insert(0, '\'');

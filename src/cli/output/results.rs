@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use ucp::{Pages, ResourceId};
 
-use super::{Table, buffered_stdout, csv, json, line, note, printable};
+use super::{Table, buffered_stdout, csv, json, line, note, printable, printable_cell};
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -173,7 +173,7 @@ impl<const N: usize> Listing<N> {
             Format::Json => {
                 for item in items {
                     text += if is_first && text.is_empty() { "[\n" } else { ",\n" };
-                    text += &serde_json::to_string(item)?;
+                    text += &printable_cell(serde_json::to_string(item)?);
                 }
             }
             Format::Csv => {
@@ -184,8 +184,8 @@ impl<const N: usize> Listing<N> {
             }
             Format::Name => {
                 for item in items {
-                    let first_cell = || printable(row(item).into_iter().next().unwrap_or_default(), false);
-                    text += &name_of(&serde_json::to_value(item)?).unwrap_or_else(first_cell);
+                    let first_cell = || row(item).into_iter().next().unwrap_or_default();
+                    text += &printable_cell(name_of(&serde_json::to_value(item)?).unwrap_or_else(first_cell));
                     text.push('\n');
                 }
             }

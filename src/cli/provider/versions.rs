@@ -61,7 +61,9 @@ fn describe_use(version: &VersionUsage) -> String {
 pub async fn delete(Context { client, output }: &Context, name: &str, version: &str, yes: bool) -> anyhow::Result<()> {
     let id = version_id(client, name, version)?;
     let will_ask = !yes && !output.is_dry_run;
-    if will_ask && let Some(found) = usage(client, name).await?.iter().find(|found| found.name == version) {
+    if will_ask
+        && let Some(found) = usage(client, name).await?.iter().find(|found| found.name.eq_ignore_ascii_case(version))
+    {
         ask(false, &format!("Remove {name} {version}? {}", describe_use(found)))?;
     }
     let deleted = client.delete_record(&id).await?;
@@ -106,7 +108,7 @@ impl Deprecate {
         // The whole record is replaced, and someone may be registering a new schema.
         let etag = stored.headers().get(http::header::ETAG).context("the reply has no ETag")?.to_str()?;
         let options = ucp::WriteOptions { if_match: Some(etag.into()), ..Default::default() };
-        let saved = client.put(&id, "2023-10-01-preview", &record, &options).await?.body();
+        let saved = client.put(&id, crate::cli::replacing::RECORD_VERSION, &record, &options).await?.body();
         let outcome = if undo { "No longer deprecated:" } else { "Deprecated" };
         output.done(&saved, format_args!("{outcome} {resource_type} {api_version}"))
     }

@@ -6,7 +6,7 @@ use clap::Args;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
-use ucp::{Change, Client, Event, Item, Pages, ResourceId, Selector};
+use ucp::{Change, Client, Item, Pages, ResourceId, Selector};
 
 use crate::cli::arguments::{full_name, group_name, split_optional};
 use crate::cli::context::Context;
@@ -55,10 +55,6 @@ pub fn row(item: &Item) -> [String; 5] {
         item.provisioning_state.clone(),
         tags.join(","),
     ]
-}
-
-pub fn change_name(event: &Event) -> String {
-    format!("{:?}", event.change).to_lowercase()
 }
 
 impl Selection {
@@ -131,7 +127,7 @@ async fn watch(Context { client, output }: &Context, scope: &ResourceId, selecto
                 matching.insert(event.subject.clone());
             }
             if was_match || is_match {
-                listing.add(&[event], |event| watch_row(change_name(event), &event.data))?;
+                listing.add(&[event], |event| watch_row(event.change.to_string(), &event.data))?;
             }
         }
         note("The feed has moved on; listing again.");

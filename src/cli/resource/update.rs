@@ -121,7 +121,8 @@ impl Edits {
         paths.dedup();
         for path in paths.iter().rev() {
             if path.remove(&mut after).is_none() {
-                ensure!(subject.shape().at(&path.0).is("writeOnly"), "there is no {path} to remove");
+                let is_marked = |marker| subject.shape().at(&path.0).is(marker);
+                ensure!(is_marked("writeOnly") || is_marked("x-radius-sensitive"), "there is no {path} to remove");
                 *path.place_in(&mut before)? = "(write-only)".into();
                 removes_secret = true;
             }

@@ -94,8 +94,10 @@ impl Writing {
         if subject.is_built_in && !removes_secret {
             return self.send(context, subject, Body::Whole(&after), condition).await;
         }
-        let mut patch = after.clone();
-        patch["properties"] = merge_patch(&before["properties"], &after["properties"])?;
+        let mut patch = merge_patch(&before, &after)?;
+        if let Some(tags) = after.get("tags") {
+            patch["tags"] = tags.clone();
+        }
         let written = match self.send(context, subject, Body::Patch(&patch), condition.clone()).await {
             Err(error) if matches!(status_of(&error), Some(405 | 501)) => {
                 return self.send(context, subject, Body::Whole(&after), condition).await;

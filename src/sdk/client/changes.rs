@@ -82,7 +82,11 @@ impl Changes {
         Ok(None)
     }
 
-    async fn connect(&mut self) -> Result<(), Error> {
+    /// Tries once to connect, unless it is connected.
+    pub(crate) async fn connect(&mut self) -> Result<(), Error> {
+        if self.stream.is_some() {
+            return Ok(());
+        }
         if self.failures > 0 {
             tokio::time::sleep(duration(backoff(self.failures.min(6) - 1, fastrand::i64(..)))).await;
         }

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::connection::Client;
 use super::outcome::{Error, decode, found};
 use crate::arm::message::Reply;
-use crate::arm::reply::{Envelope, Poll, PollStyle, Progress, Setback, Verdict, classify, progress};
+use crate::arm::reply::{Envelope, Poll, PollStyle, Progress, Setback, Verdict, classify, progress, sighting};
 use crate::arm::time::{Millis, SECOND, backoff, duration};
 use crate::arm::{ErrorDetail, OperationStatus, ResourceId, header};
 
@@ -25,7 +25,14 @@ pub struct Operation {
 
 impl Operation {
     pub(crate) fn new(client: &Client, method: Method, id: &ResourceId, resource: String, reply: Reply) -> Self {
-        let verdict = if client.is_dry_run { Verdict::Done } else { classify(&method, id, &reply) };
+        let verdict = match classify(&method, id, &reply) {
+            _ if client.is_dry_run => Verdict::Done,
+            // It was accepted with nothing to poll, so only the resource can tell when it has gone.
+            Verdict::Unknown(_) if method == Method::DELETE => {
+                Verdict::Running { poll: None, resource: None, retry_after: None }
+            }
+            verdict => verdict,
+        };
         Self { client: client.clone(), verdict, method, resource, reply }
     }
 
@@ -64,6 +71,11 @@ impl Operation {
             let step = match (&reply, &poll) {
                 (Err(error), _) => Progress::Retry(ErrorDetail::new("NoAnswer", error.to_string()).into()),
                 (Ok(reply), Some(poll)) => progress(poll.style, reply),
+                (Ok(reply), None) if self.method == Method::DELETE => match sighting(reply) {
+                    Ok(None) => return Ok(Value::Null),
+                    Ok(Some(resource)) => while_still_there(&resource),
+                    Err(setback) => Progress::Retry(setback),
+                },
                 (Ok(reply), None) => watched(reply, self.status() == 202),
             };
             let polls_status = matches!(poll, Some(Poll { style: PollStyle::Status, .. }));
@@ -138,4 +150,12 @@ fn watched(reply: &Reply, may_be_absent: bool) -> Progress {
         200 if Envelope::parse(reply.body()).is_some_and(|resource| resource.is_running()) => running,
         _ => progress(PollStyle::Location, reply),
     }
+}
+
+/// What a resource that is still there says of its deletion. One that stays at rest is not waited for without end.
+fn while_still_there(resource: &Envelope) -> Progress {
+    if resource.is_running() {
+        return Progress::Running { moved_to: None, retry_after: None };
+    }
+    Progress::Retry(ErrorDetail::new("NotDeleted", "The resource is still there.").into())
 }

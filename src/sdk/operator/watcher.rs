@@ -123,6 +123,10 @@ impl<P: DeserializeOwned> Watcher<P> {
             let waits = self.stale.is_empty() && !self.is_listing;
             let event = if waits {
                 Some(changes.next().await)
+            } else if self.failures > 0
+                && let Err(refusal) = changes.connect().await
+            {
+                Some(Err(refusal))
             } else {
                 tokio::time::timeout(std::time::Duration::ZERO, changes.next()).await.ok()
             };
