@@ -14,7 +14,13 @@ pub fn free_port() -> u16 {
     let ports = std::iter::repeat_with(|| {
         20_000 + ((std::process::id() * 997 + NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed)) % 12_000) as u16
     });
-    ports.take(12_000).find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+    // It does not listen: a child that another test is starting holds it for a moment, and would pass for the server.
+    let is_free = |port: &u16| {
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.set_reuseaddr(true).unwrap();
+        socket.bind(([127, 0, 0, 1], *port).into()).is_ok()
+    };
+    ports.take(12_000).find(is_free).unwrap()
 }
 
 /// A path in the folder that `.ci/install` fills.
