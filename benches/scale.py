@@ -161,20 +161,17 @@ def group_deletion(rig: Rig) -> Iterator[str]:
 def stacks(rig: Rig) -> Iterator[str]:
     ucp = rig.ucp()
     ucp.register("Acme.Kinds", None, ["apps"])
-    resources = {
-        f"r{n}": {"type": "Acme.Kinds/apps", "properties": {"of": f"${{resources.r{n // 10}.id}}" if n else ""}}
-        for n in range(1000)
-    }
-    (rig.folder / "stack.yaml").write_text(json.dumps({"resources": resources}))
-    for name, words in (
-        ("plan", ["plan"]),
-        ("apply", ["apply", "--yes"]),
-        ("plan again", ["plan"]),
-        ("destroy", ["destroy", "--yes"]),
-    ):
-        began = time.monotonic()
-        rig.cli(ucp, "stack", *words, "s", "-g", "g0", "-f", "stack.yaml")
-        yield f"ucp stack {name}, 1,000 resources: {time.monotonic() - began:.2f} s"
+    commands = {"plan": ["plan"], "apply": ["apply", "--yes"], "plan again": ["plan"], "destroy": ["destroy", "--yes"]}
+    for size in (500, 5000):
+        resources = {
+            f"r{n}": {"type": "Acme.Kinds/apps", "properties": {"of": f"${{resources.r{n // 10}.id}}" if n else ""}}
+            for n in range(size)
+        }
+        (rig.folder / "stack.yaml").write_text(json.dumps({"resources": resources}))
+        for name, words in commands.items():
+            began = time.monotonic()
+            rig.cli(ucp, "stack", *words, "s", "-g", "g0", "-f", "stack.yaml")
+            yield f"ucp stack {name}, {size:,} resources: {time.monotonic() - began:.2f} s"
 
 
 def terraform(rig: Rig) -> Iterator[str]:
