@@ -86,6 +86,8 @@ await picture("deletion");
 await page.getByLabel("Destroy g1/Acme.Apps/databases/orders").check();
 await confirm.click();
 await see("g1 is deleted");
+await page.goto(page.url().replace("/deletion/g1", "/deletion/shop"));
+await see("Type shop to confirm");
 
 const session = await page.evaluate(() => JSON.parse(localStorage.getItem("ucp-session")).token);
 const statusOfSession = async () => (await fetch(`${url}/planes`, { headers: { authorization: `Bearer ${session}` } })).status;

@@ -3,7 +3,7 @@
 import { gather, path } from "./api.js";
 import { exportButton } from "./csv.js";
 import { counted, h, link, row, tableOr, time } from "./dom.js";
-import { hrefOf, isRecord, nameOf, scopeHeading, subjectOf, titleOf } from "./scopes.js";
+import { hrefOf, isRecord, nameOf, scopeHeading, subjectOf, titleOf, typesAmong } from "./scopes.js";
 
 /**
  * @typedef {import("./view.js").View} View
@@ -145,7 +145,7 @@ const COLUMNS = {
 export async function activity(view) {
   /** @type {import("./api.js").Page<import("./api.js").Provider>} */
   const providers = await gather(`${path(view.plane)}/providers`, view.signal);
-  const types = providers.value.flatMap(({ name, resourceTypes }) => Object.keys(resourceTypes).map((type) => `${name}/${type}`));
+  const types = typesAmong(providers.value);
   types.push(...RECORD_TYPES.map((type) => `System.${type}`));
   const question = () => target(view, types);
   const pages = view.pager();

@@ -24,7 +24,7 @@ const RETRY_PAUSE = 1000;
 /** Longer than the server lets a read wait, and than two heartbeats of a stream. */
 const PATIENCE = 25_000;
 
-export class Refusal extends Error {
+class Refusal extends Error {
   /** @param {number} status 0 if no answer came @param {Partial<Problem> | undefined} problem */
   constructor(status, problem) {
     super(problem?.message ?? `The server answered ${status}.`);
@@ -208,6 +208,7 @@ async function readEvents(response, onBlocks) {
  */
 export function follow(scope, cursor, signal, onChanges) {
   return persist(signal, async (recovered) => {
+    if (document.hidden) await pause(0, signal);
     const dropped = new AbortController();
     const drop = () => dropped.abort();
     let silence = setTimeout(drop, PATIENCE);

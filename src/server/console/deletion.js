@@ -2,13 +2,14 @@
 
 import { gather, get, hasStatus, may, mayPass, path, pause, persist, send } from "./api.js";
 import { button, counted, h, heading, link, notice, problem, row, state, tableOr, time } from "./dom.js";
+import { resourceLink } from "./scopes.js";
 import { short } from "./view.js";
 
 /**
  * @typedef {import("./view.js").View} View
  * @typedef {import("./api.js").Problem} Problem
  * @typedef {{count: number, resources: string[], records: string[], unnamedRecords: number, digest: string,
- *   undeclaredTypes: string[], blockers: Problem[]}} Preview
+ *   undeclaredTypes: string[], blockers: Problem[], dangling: {value: {user: string, used: string}[], hidden: number}}} Preview
  * @typedef {{name: string, status: string, startTime: string, percentComplete?: number,
  *   properties?: {deleted: number, remaining: number}, error?: Problem}} Status
  */
@@ -17,8 +18,6 @@ const PROTECTED = "StatefulResourceProtected";
 const SHOWN = 200;
 const PROGRESS_CHECK = 500;
 
-/** @param {View} view @param {string} id */
-const resourceLink = (view, id) => link(short(id), view.href("resource", id));
 /** @param {View} view */
 const backToGroup = (view) => link("Back to the group", view.href("groups", view.name));
 
@@ -49,6 +48,14 @@ function contents(view, { count, resources, records, unnamedRecords }) {
   ];
 }
 
+/** @param {View} view @param {Preview} preview */
+function leftDangling(view, { dangling: { value, hidden } }) {
+  const rows = value.slice(0, SHOWN).map(({ user, used }) => row(resourceLink(view, user), short(used)));
+  const unnamed = value.length - rows.length + hidden;
+  if (unnamed > 0) rows.push(row(`${unnamed} not named here`, ""));
+  return rows.length > 0 && tableOr(["Resources elsewhere that would be left dangling", "What they use"], rows, "");
+}
+
 /**
  * Shows what would go, and resolves with the body of the DELETE once the user has agreed.
  * @param {View} view @param {unknown} refusal of the last try
@@ -62,12 +69,13 @@ async function ask(view, refusal) {
   const form = confirmation(view, stateful);
   const atRisk = stateful.length > 0 && tableOr(["Stateful resources, whose data would be destroyed"], stateful.map((id) => row(resourceLink(view, id))), "");
   view.show(
-    heading(`Delete ${view.name}`),
+    heading(`Delete ${short(view.group)}`),
     Boolean(refusal) && problem(refusal),
     Boolean(refusal) && notice("The deletion did not begin. This is the group as it is now.", "busy"),
     ...firm.map(problem),
     ...preview.undeclaredTypes.map((type) => notice(`${type} does not say whether it is stateful, so nothing protects its data.`, "busy")),
     firm.length === 0 ? form : atRisk,
+    leftDangling(view, preview),
     ...contents(view, preview),
   );
   await new Promise((resolve) => (form.onsubmit = (event) => resolve(event.preventDefault())));
@@ -162,10 +170,13 @@ function showDeleted(view, text) {
 
 /** @param {View} view */
 export async function deletion(view) {
-  const operation = view.query.get("operation") || (await begin(view));
+  // Someone may have edited the group's name in the URL of an earlier deletion.
+  const isOfThisGroup = view.query.get("of") === view.group.toLowerCase();
+  const operation = (isOfThisGroup && view.query.get("operation")) || (await begin(view));
   if (!operation) return showDeleted(view, "The group is gone.");
   // So that a reload shows this deletion's result, and does not offer another.
   view.query.set("operation", operation);
+  view.query.set("of", view.group.toLowerCase());
   view.remember();
   try {
     const status = await watch(view, operation);

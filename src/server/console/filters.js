@@ -1,6 +1,7 @@
 // What is typed into a list's filters, as the server applies it to pages and as the console applies it to events.
 
 import { quote } from "./api.js";
+import { typesAmong } from "./scopes.js";
 
 /**
  * @typedef {{filter: string, test: (item: import("./api.js").Item) => boolean, hint?: string}} Condition
@@ -52,7 +53,7 @@ function byTag(text) {
 
 /** @param {import("./api.js").Provider[]} providers @returns {Filter[]} */
 export function filtersFor(providers) {
-  const types = providers.flatMap(({ name, resourceTypes }) => Object.keys(resourceTypes).map((type) => `${name}/${type}`));
+  const types = typesAmong(providers);
   return [
     { name: "search", label: "Name", placeholder: "Press / to search", suggestions: [], read: byName },
     { name: "type", label: "Type", placeholder: "Any", suggestions: types, read: oneOf("resourceType", "type", types) },

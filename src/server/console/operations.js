@@ -2,6 +2,7 @@
 
 import { gather, path } from "./api.js";
 import { counted, h, heading, link, notice, row, state, tableOr, time, wording } from "./dom.js";
+import { isRecord } from "./scopes.js";
 import { short } from "./view.js";
 
 /**
@@ -14,8 +15,10 @@ const MAX_CAUSES = 5;
 
 /** @param {import("./view.js").View} view @param {Operation} operation */
 function pageOf(view, { name, resourceId, kind }) {
-  if (kind === "GroupDeletion") return view.groupHref(resourceId, "deletion", { operation: name });
-  return kind === "Sweep" ? view.href("providers") : view.href("resource", resourceId);
+  if (kind === "GroupDeletion") return view.groupHref(resourceId, "deletion", { operation: name, of: resourceId.toLowerCase() });
+  if (kind === "Sweep") return view.href("providers");
+  // That of a stapled resource has the ID of its staple.
+  return isRecord(resourceId) ? view.groupHref(resourceId, "staples") : view.href("resource", resourceId);
 }
 
 /** @param {import("./api.js").Problem} error */

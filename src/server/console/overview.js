@@ -4,7 +4,7 @@ import { activityTable } from "./activity.js";
 import { gather, get, path } from "./api.js";
 import { counted, h, link, notice, row, state, tableOr } from "./dom.js";
 import { operationsTable } from "./operations.js";
-import { troubles } from "./providers.js";
+import { isFailing, troubles } from "./providers.js";
 import { inScope, isNearlyFull, policiesAround, quotasAround, quotasTable, violationsTarget } from "./rules.js";
 import { SELDOM, hrefOf, isWithin, scopeHeading, whereFrom } from "./scopes.js";
 import { countsOf, sum } from "./totals.js";
@@ -40,7 +40,7 @@ async function attention(view, signal) {
     countsOf(view.scope, "state", signal),
     quotasAround(view, view.scope, signal),
   ]);
-  const failing = providers.value.filter((provider) => troubles(provider).length > 0);
+  const failing = providers.value.filter(isFailing);
   const failed = states.filter(({ key }) => /^(failed|canceled)$/i.test(key ?? ""));
   const stuck = operations.value.filter((operation) => isStuck(operation) && isWithin(operation.resourceId, view.scope));
   const allOperations = link("See all operations", view.href("operations"));

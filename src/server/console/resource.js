@@ -3,7 +3,7 @@
 import { follow, gather, get, hasStatus, path, send } from "./api.js";
 import { counted, facts, h, heading, link, notice, problem, row, state, tableOr, tags, time } from "./dom.js";
 import { operationsTable } from "./operations.js";
-import { isWithin, scopeBar } from "./scopes.js";
+import { isWithin, nameOf, scopeBar, stateOf, typeOf } from "./scopes.js";
 import { withoutSecrets } from "./secrets.js";
 import { stapledVersion } from "./staples.js";
 import { groupOf, scopeOf } from "./view.js";
@@ -15,8 +15,7 @@ const ON_CHANGE = { every: Infinity };
 
 /** @param {View} view @param {AbortSignal} signal */
 async function summary(view, signal) {
-  /** @type {{item: import("./api.js").Item | null, operations: import("./operations.js").Operation[]}} */
-  const { item, operations } = await get(`${path(view.plane)}/resources/state?resourceId=${encodeURIComponent(view.name)}`, signal);
+  const { item, operations } = await stateOf(view, view.name, signal);
   const current = operations.filter(({ isOutdated }) => !isOutdated);
   const work = current.length > 0 && operationsTable(view, current, "");
   if (!item) return [notice("It is not in the inventory: it was deleted, or has not been made."), work];
@@ -39,14 +38,20 @@ function failure({ provisioningError, error, properties }) {
   return cause ? problem({ message: `It failed: ${cause.message}` }) : notice("This answer gives no reason. If an operation failed in the last day, its error is above.");
 }
 
+/** As the server sorts them: by their numbers, and each after its previews. @param {string[]} versions */
+function newest(versions) {
+  const order = (/** @type {string} */ version) => `${version.replace(/\d+/g, (digits) => digits.padStart(10, "0"))}~`;
+  return versions.toSorted((a, b) => (order(a) < order(b) ? -1 : 1)).pop();
+}
+
 /** @param {View} view @param {AbortSignal} signal */
 async function fromProvider(view, signal) {
-  const [namespace = "", type = ""] = view.name.match(/.*\/providers\/([^/]+\.[^/]+\/.*)/)?.[1]?.split("/") ?? [];
+  const [namespace = "", type = ""] = typeOf(view.name).split("/");
   const isStapled = !isWithin(view.name, view.plane);
   /** @type {Pick<import("./api.js").Provider, "resourceTypes">} */
   const { resourceTypes } = isStapled ? { resourceTypes: {} } : await get(`${path(view.plane)}/providers/${encodeURIComponent(namespace)}`, signal);
   const declared = Object.entries(resourceTypes).find(([name]) => name.toLowerCase() === type.toLowerCase())?.[1];
-  const version = declared?.defaultApiVersion ?? Object.keys(declared?.apiVersions ?? {}).pop() ?? (await stapledVersion(view, signal));
+  const version = declared?.defaultApiVersion ?? newest(Object.keys(declared?.apiVersions ?? {})) ?? (await stapledVersion(view, signal));
   try {
     // Sent once, since a 503 here may be the provider's failure and not the server's.
     const response = await send(`${path(view.name)}?api-version=${encodeURIComponent(version)}`, { signal });
@@ -79,7 +84,7 @@ export async function resource(view) {
   if (!id.startsWith("/")) throw new Error(`“${id}” is not the ID of a resource.`);
   const { cursor } = await get(`${path(view.plane)}/changes`, view.signal);
   view.show(
-    heading(id.split("/").pop() ?? id, group && link(`Group ${group}`, view.groupHref(id))),
+    heading(nameOf(id), group && link(`Group ${group}`, view.groupHref(id))),
     scopeBar(view),
     h("p", { className: "quiet" }, id),
     view.live((signal) => summary(view, signal)),
@@ -91,8 +96,9 @@ export async function resource(view) {
   const onChanges = (/** @type {import("./api.js").Change[]} */ changes) => {
     if (changes.some(({ data }) => data.id.toLowerCase() === id.toLowerCase())) view.refresh();
   };
-  await follow(scopeOf(id), cursor, view.signal, onChanges).catch((error) => {
-    // The history of a resource outlives its group, and a staple's resource lies in another plane.
+  // A stapled resource lies in another plane, but its changes are in this one's feed.
+  await follow(isWithin(id, view.plane) ? scopeOf(id) : view.plane, cursor, view.signal, onChanges).catch((error) => {
+    // The history of a resource outlives its group.
     if (!hasStatus(error, 400, 403, 404)) throw error;
   });
 }

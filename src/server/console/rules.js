@@ -17,11 +17,24 @@ const NEARLY_FULL = 0.9;
 /** @param {{resourceTypes?: string[]}} rule */
 export const typesOf = ({ resourceTypes }) => resourceTypes?.join(", ") || "All";
 
+/** In the pattern, `*` stands for any text. A regular expression could take for ever. @param {string} pattern @param {string} text */
+function matches(pattern, text) {
+  const [first = "", ...pieces] = pattern.split("*");
+  const last = pieces.pop();
+  if (last === undefined) return text === first;
+  let end = first.length;
+  for (const piece of pieces) {
+    const start = text.indexOf(piece, end);
+    if (start < 0) return false;
+    end = start + piece.length;
+  }
+  return text.startsWith(first) && text.slice(end).endsWith(last);
+}
+
 /** Whether a rule is about the type of `subject`. A scope may hold any type. @param {{resourceTypes?: string[]}} rule @param {string} subject */
 function covers({ resourceTypes = [] }, subject) {
   if (scopeOf(subject) === subject || resourceTypes.length === 0) return true;
-  const asExpression = (/** @type {string} */ pattern) => pattern.replace(/[^\w*]/g, "\\$&").replace(/\*+/g, ".*");
-  return resourceTypes.some((pattern) => new RegExp(`^${asExpression(pattern)}$`, "i").test(typeOf(subject)));
+  return resourceTypes.some((pattern) => matches(pattern.toLowerCase(), typeOf(subject).toLowerCase()));
 }
 
 /** @param {View} view @param {string} subject @param {AbortSignal} signal */

@@ -1,6 +1,6 @@
 // Scopes: what lies above and below one, and the links between the pages about it.
 
-import { gather, path } from "./api.js";
+import { gather, get, path } from "./api.js";
 import { h, heading, link } from "./dom.js";
 import { groupOf, scopeOf, short, subscriptionOf } from "./view.js";
 
@@ -50,8 +50,18 @@ export function hrefOf(view, page, id) {
 /** @param {string} id */
 export const titleOf = (id) => (scopeOf(id) === id && !groupOf(id) && !subscriptionOf(id) ? `plane ${nameOf(id)}` : short(id));
 
-/** @param {View} view @param {string} id */
-export const resourceLink = (view, id) => link(short(id), hrefOf(view, "resource", id));
+/** A record has no page of its own, so its link leads to its activity. @param {View} view @param {string} id */
+export const resourceLink = (view, id) => link(short(id), hrefOf(view, isRecord(id) ? "activity" : "resource", id));
+
+/**
+ * A resource's row in the inventory, and its operations.
+ * @param {View} view @param {string} id @param {AbortSignal} signal
+ * @returns {Promise<{item: import("./api.js").Item | null, operations: import("./operations.js").Operation[]}>}
+ */
+export const stateOf = (view, id, signal) => get(`${path(view.plane)}/resources/state?resourceId=${encodeURIComponent(id)}`, signal);
+
+/** @param {import("./api.js").Provider[]} providers */
+export const typesAmong = (providers) => providers.flatMap(({ name, resourceTypes }) => Object.keys(resourceTypes).map((type) => `${name}/${type}`));
 
 /** The links to the other pages about a group or a resource, and to the scopes above it. @param {View} view */
 export function scopeBar(view) {

@@ -1,12 +1,13 @@
 // Hiding the write-only fields that a provider should not have shown.
 
 const HIDDEN = "(write-only)";
+const SECRET_KEYWORDS = ["writeOnly", "x-radius-sensitive", "x-ms-secret"];
 /** Hiding anything shorter inside other text would garble it. */
 const SHORTEST = 4;
 
 /** @param {any} root @param {string} reference */
 function resolve(root, reference) {
-  const names = reference.split("/").slice(1).map((name) => name.replaceAll("~1", "/").replaceAll("~0", "~"));
+  const names = decodeURIComponent(reference).split("/").slice(1).map((name) => name.replaceAll("~1", "/").replaceAll("~0", "~"));
   return names.reduce((schema, name) => schema?.[name], root);
 }
 
@@ -47,7 +48,7 @@ function stringsIn(value) {
 /** @param {any} value @param {any} root @param {any[]} schemas @param {string[]} secrets gets what was hidden @returns {unknown} */
 function hide(value, root, schemas, secrets) {
   const all = expanded(root, schemas);
-  if (all.some((schema) => schema.writeOnly === true || schema["x-ms-secret"] === true)) {
+  if (all.some((schema) => SECRET_KEYWORDS.some((keyword) => schema[keyword] === true))) {
     secrets.push(...stringsIn(value));
     return HIDDEN;
   }
@@ -68,7 +69,8 @@ export function withoutSecrets(resource, type) {
   const found = [];
   let properties = resource?.properties;
   for (const version of Object.values(type?.apiVersions ?? {})) properties = hide(properties, version?.schema, [version?.schema], found);
-  const secrets = found.filter((secret) => secret.length >= SHORTEST && secret !== HIDDEN);
+  // The longest go first, since one may be part of another.
+  const secrets = found.filter((secret) => secret.length >= SHORTEST && secret !== HIDDEN).toSorted((a, b) => b.length - a.length);
   const scrub = (/** @type {string} */ _, /** @type {unknown} */ value) =>
     typeof value === "string" ? secrets.reduce((text, secret) => text.replaceAll(secret, HIDDEN), value) : value;
   return JSON.parse(JSON.stringify({ ...resource, properties }, scrub));

@@ -2,7 +2,7 @@
 
 import { gather, get, hasStatus, path } from "./api.js";
 import { counted, facts, h, heading, link, notice, row, state, tableOr, time } from "./dom.js";
-import { SELDOM, hrefOf, isRecord, isWithin, nameOf, scopeBar, scopeHeading } from "./scopes.js";
+import { SELDOM, hrefOf, isRecord, isWithin, nameOf, resourceLink, scopeBar, scopeHeading, stateOf } from "./scopes.js";
 import { scopeOf, short } from "./view.js";
 
 /**
@@ -47,11 +47,11 @@ export async function stacks(view) {
 }
 
 /** What the inventory, or the record itself, says of a member now. @param {View} view @param {Member} member @param {AbortSignal} signal */
-async function stateOf(view, { id, pending }, signal) {
+async function stateOfMember(view, { id, pending }, signal) {
   const absent = h("span", { className: `state ${pending ? "busy" : "bad"}` }, pending ? "Not made yet" : "Missing");
   try {
     if (isRecord(id)) return state((await get(path(id), signal)).properties.provisioningState);
-    const { item } = await get(`${path(view.plane)}/resources/state?resourceId=${encodeURIComponent(id)}`, signal);
+    const { item } = await stateOf(view, id, signal);
     return item ? state(item.provisioningState) : absent;
   } catch (error) {
     if (hasStatus(error, 403)) return "You may not see it";
@@ -68,8 +68,7 @@ function summary(view, id) {
     const { properties, systemData } = await get(path(id), signal);
     const { status, source, digest, members } = properties;
     const rows = members.slice(0, pages.wanted).map(async (member) => {
-      const name = link(short(member.id), hrefOf(view, isRecord(member.id) ? "activity" : "resource", member.id));
-      return row(member.key, name, await stateOf(view, member, signal), member.dependsOn?.join(", "));
+      return row(member.key, resourceLink(view, member.id), await stateOfMember(view, member, signal), member.dependsOn?.join(", "));
     });
     return [
       facts({ Status: state(status), Source: source, Digest: digest, Changed: time(systemData.lastModifiedAt), By: systemData.lastModifiedBy }),

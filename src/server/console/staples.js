@@ -2,7 +2,7 @@
 
 import { gather, get, path } from "./api.js";
 import { counted, h, link, row, state, tableOr, time } from "./dom.js";
-import { SELDOM, scopeHeading } from "./scopes.js";
+import { SELDOM, scopeHeading, stateOf } from "./scopes.js";
 
 /**
  * @typedef {import("./view.js").View} View
@@ -12,20 +12,15 @@ import { SELDOM, scopeHeading } from "./scopes.js";
 /** Each row takes a request for its state. */
 const PAGE = 25;
 
-/** @param {View} view @param {string} id @param {AbortSignal} signal @returns {Promise<import("./api.js").Item | null>} */
-async function itemOf(view, id, signal) {
-  return (await get(`${path(view.plane)}/resources/state?resourceId=${encodeURIComponent(id)}`, signal)).item;
-}
-
 /** A stapled resource has no registered type, so it is read with its staple's API version. @param {View} view @param {AbortSignal} signal */
 export async function stapledVersion(view, signal) {
-  const staple = (await itemOf(view, view.name, signal))?.staple;
+  const staple = (await stateOf(view, view.name, signal)).item?.staple;
   return staple ? String((await get(path(staple), signal)).properties.apiVersion) : "";
 }
 
 /** @param {View} view @param {Staple} staple @param {AbortSignal} signal */
 async function describe(view, { name, properties, systemData }, signal) {
-  const item = await itemOf(view, properties.resourceId, signal);
+  const { item } = await stateOf(view, properties.resourceId, signal);
   const resource = h("span", { className: "id" }, link(properties.resourceId, view.href("resource", properties.resourceId)));
   const listed = item ? state(item.provisioningState) : h("span", { className: "state quiet" }, "Not found there");
   const fate = properties.deleteWithGroup ? h("span", { className: "bad" }, "Is deleted too") : "Stays";
