@@ -143,7 +143,7 @@ pub fn render_addresses(instances: impl IntoIterator<Item = (String, InstanceHea
     let up = Family::<[(&str, String); 2], Gauge>::default();
     let in_flight = Family::<[(&str, String); 2], Gauge>::default();
     for (namespace, instance) in instances {
-        let address = instance.address.unwrap_or_default().replace(['"', '\\', '\n'], "_");
+        let address = instance.address.unwrap_or_default();
         let labels = [("provider", namespace.to_lowercase()), ("address", address)];
         up.get_or_create(&labels).set((instance.status != InstanceStatus::Failing).into());
         in_flight.get_or_create(&labels).inc_by(instance.calls_in_flight as i64);

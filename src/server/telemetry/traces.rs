@@ -13,6 +13,8 @@ use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 
 use crate::arm::{header, message};
 
+const METHODS: [&str; 7] = ["GET", "HEAD", "PUT", "PATCH", "POST", "DELETE", "OPTIONS"];
+
 const GENERAL_PROTOCOL: &str = "OTEL_EXPORTER_OTLP_PROTOCOL";
 const TRACES_PROTOCOL: &str = "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL";
 
@@ -71,9 +73,13 @@ impl Tracer {
 
     fn request(&self, kind: SpanKind, method: &http::Method, path: &str, headers: &mut HeaderMap) -> Span {
         let Some((_, tracer)) = &self.0 else { return Span(None) };
-        let attributes =
-            [KeyValue::new("http.request.method", method.to_string()), KeyValue::new("url.path", path.to_owned())];
-        let builder = tracer.span_builder(method.to_string()).with_kind(kind).with_attributes(attributes);
+        // A stranger could otherwise make any number of names at the collector.
+        let (name, method) = match METHODS.into_iter().find(|known| *known == method.as_str()) {
+            Some(known) => (known, known),
+            None => ("HTTP", "_OTHER"),
+        };
+        let attributes = [KeyValue::new("http.request.method", method), KeyValue::new("url.path", path.to_owned())];
+        let builder = tracer.span_builder(name).with_kind(kind).with_attributes(attributes);
         let parent = context(header::text(headers, &header::TRACEPARENT));
         Span::announced(builder.start_with_context(tracer, &parent), headers)
     }
