@@ -54,9 +54,19 @@ impl Route {
     }
 }
 
-/// What API versions are sorted by, oldest first. `v1beta1` comes before `v1`, and a date's preview before the date.
-pub fn age_order(version: &str) -> String {
-    [version, "~"].concat()
+/// What API versions are sorted by, oldest first: `v1beta1` comes before `v1`, `v2` before `v10`, and a date's preview
+/// before the date.
+pub fn age_order(version: &str) -> Vec<u8> {
+    const DIGITS: usize = 10;
+    let mut order = Vec::new();
+    for run in version.as_bytes().chunk_by(|one, next| one.is_ascii_digit() && next.is_ascii_digit()) {
+        if run.iter().all(u8::is_ascii_digit) {
+            order.extend(std::iter::repeat_n(b'0', DIGITS.saturating_sub(run.len())));
+        }
+        order.extend(run);
+    }
+    order.push(b'~');
+    order
 }
 
 /// The first few names, for a message.
@@ -179,5 +189,16 @@ impl Catalog {
             format!("No provider is registered for '{namespace}'. Registered providers: {known}.")
         };
         Err(ApiError::bad_request(message).about(id))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::age_order;
+
+    #[test]
+    fn versions_are_sorted_by_their_numbers_and_after_their_previews() {
+        assert!(["v1alpha2", "v1beta2", "v1beta10", "v1", "v2", "v10"].map(age_order).is_sorted());
+        assert!(["2024-12-01", "2025-01-01-preview", "2025-01-01"].map(age_order).is_sorted());
     }
 }
