@@ -13,14 +13,17 @@ use serde::Serialize;
 use serde_json::Value;
 use ucp::Operation;
 
+fn reorders_text(c: char) -> bool {
+    matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Names, tags and providers' messages could hold codes that move the cursor or reorder text.
 fn printable(text: impl Display, keeps_lines: bool) -> String {
     let mut shown = String::new();
     for c in text.to_string().chars() {
         // In a block of YAML, a tab's escape would be read as it stands.
         let is_kept_space = keeps_lines && matches!(c, '\n' | '\t');
-        let reorders_text = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if (c.is_control() && !is_kept_space) || reorders_text {
+        if (c.is_control() && !is_kept_space) || reorders_text(c) {
             shown += &format!("\\u{:04x}", u32::from(c));
         } else {
             shown.push(c);

@@ -8,7 +8,6 @@ use ucp::ResourceId;
 
 use super::context::Context;
 use super::output::text;
-use super::provider::read_token;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -69,7 +68,7 @@ impl Command {
 impl Create {
     async fn run(self, Context { client, output, .. }: &Context) -> anyhow::Result<()> {
         let id = &self.plane.id;
-        let token = self.token_file.as_deref().map(read_token).transpose()?;
+        let token = self.token_file.as_deref().map(ucp::files::read_token).transpose()?;
         let token = if self.no_token { Some(String::new()) } else { token };
         let mut body = client.record(id).await?.unwrap_or(json!({}));
         json_patch::merge(&mut body, &json!({"properties": {"url": self.url, "token": token}}));

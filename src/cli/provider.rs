@@ -8,7 +8,7 @@ mod versions;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, ensure};
+use anyhow::ensure;
 use serde_json::json;
 use ucp::{
     ApiVersion, Client, ErrorDetail, Health, InstanceHealth, LocationSummary, Manifest, ProviderSummary, ServedBy,
@@ -67,13 +67,6 @@ pub enum Command {
     },
     /// Take a scratch resource through its life, and name each rule of the contract that the provider breaks
     Check(check::Check),
-}
-
-pub fn read_token(path: &Path) -> anyhow::Result<String> {
-    let content = std::fs::read_to_string(path).with_context(|| format!("reading {}", path.display()))?;
-    let token = content.trim_start_matches('\u{feff}').trim();
-    ensure!(!token.is_empty(), "{} is empty; to drop the token, use --no-token", path.display());
-    Ok(token.into())
 }
 
 fn routed_location(summary: &ProviderSummary) -> Option<&LocationSummary> {
@@ -252,7 +245,7 @@ impl Register {
         if self.no_token {
             return Ok(Some(String::new()));
         }
-        self.token_file.as_deref().map(read_token).transpose()
+        self.token_file.as_deref().map(ucp::files::read_token).transpose()
     }
 }
 

@@ -1,7 +1,7 @@
 //! Writing over what exists: nothing is erased unasked, and nothing that changed since it was read.
 
 use serde_json::{Value, json};
-use ucp::{Client, ResourceId, Versioned, WriteOptions};
+use ucp::{Client, RECORD_VERSION, ResourceId, Versioned, WriteOptions};
 
 use super::arguments::short;
 use super::assignment::{FieldPath, Step};
@@ -9,9 +9,6 @@ use super::confirm::ask;
 use super::context::Context;
 use super::output::note;
 use super::shape::Shape;
-
-/// Records take any API version.
-pub const RECORD_VERSION: &str = "2023-10-01-preview";
 
 /// The paths of what `old` has and `new` leaves out, but for defaults, which come back by themselves.
 pub fn left_out(old: &Value, new: &Value, shape: &Shape) -> Vec<FieldPath> {
@@ -72,14 +69,15 @@ pub async fn write_record(
     Ok(client.put(id, RECORD_VERSION, body, &options).await?.body())
 }
 
-/// Creates or replaces a record, and asks if `properties` empties one that is set.
+/// Creates or replaces a record, and asks if `properties` empties one that is set, or names another receiver.
 pub async fn put_record(context: &Context, id: &ResourceId, properties: Value, yes: bool) -> anyhow::Result<Value> {
     let current = read_record(&context.client, id).await?;
     let is_empty = |value: &Value| value.is_null() || *value == json!([]) || value == "";
     let mut erased = Vec::new();
     for (name, value) in properties.as_object().into_iter().flatten() {
-        let was_set = current.as_ref().is_some_and(|current| !is_empty(&current.body["properties"][name]));
-        if was_set && is_empty(value) {
+        let Some(old) = current.as_ref().map(|current| &current.body["properties"][name]) else { continue };
+        let is_lost = is_empty(value) || (name == "url" && value != old);
+        if !is_empty(old) && is_lost {
             erased.push(FieldPath(vec![Step::Field(name.clone())]));
         }
     }

@@ -43,7 +43,8 @@ pub(crate) fn only_document<T>(path: &Path, documents: Vec<T>) -> anyhow::Result
 pub fn read_token(path: &Path) -> anyhow::Result<String> {
     let text = read_text(path).with_context(|| format!("reading {}", path.display()))?;
     let token = text.trim_start_matches('\u{feff}').trim();
-    let is_token = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+    anyhow::ensure!(!token.is_empty(), "{} is empty, and must hold a token", path.display());
+    let is_token = token.bytes().all(|byte| byte.is_ascii_graphic());
     anyhow::ensure!(is_token, "{} must hold one token, in ASCII and without spaces", path.display());
     Ok(token.into())
 }

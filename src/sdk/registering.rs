@@ -141,7 +141,7 @@ impl Client {
             if stored["properties"]["validate"] == false {
                 first["properties"]["validate"] = false.into();
             }
-            self.put(&id, "2023-10-01-preview", &first, &options).await?;
+            self.put(&id, crate::RECORD_VERSION, &first, &options).await?;
             for change in declared.withdrawals(&stored["properties"]) {
                 tracing::warn!("{}/{name} {change}", manifest.namespace);
             }
@@ -155,7 +155,7 @@ impl Client {
             }
             let whole = json!({"properties": properties});
             if whole != first {
-                self.put(&id, "2023-10-01-preview", &whole, &options).await?;
+                self.put(&id, crate::RECORD_VERSION, &whole, &options).await?;
             }
         }
         put_location(&offered).await

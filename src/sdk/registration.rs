@@ -11,6 +11,9 @@ use crate::schema::explain;
 /// The collection of providers, below a plane.
 pub const REGISTRY: &str = "providers/System.Resources/resourceproviders";
 
+/// An API version for groups, locks, registrations and the other records, which take any.
+pub const RECORD_VERSION: &str = "2023-10-01-preview";
+
 /// What a provider declares about one resource type.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

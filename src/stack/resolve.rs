@@ -11,7 +11,7 @@ use super::definition::{Declared, Definition};
 use super::deployment::Deployment;
 use super::graph;
 use super::handle::Stack;
-use super::rules::{Keeper, RECORD_VERSION, Rules, is_authorization, is_record};
+use super::rules::{Keeper, Rules, is_authorization, is_record};
 use super::spelling::{Spelling, Spellings};
 use super::template::{Found, Reference, Rendered, pointer_of, sole_reference};
 use super::timeouts::Timeouts;
@@ -190,7 +190,7 @@ impl Resolved {
         earlier: Option<&String>,
     ) -> anyhow::Result<String> {
         if is_record(id) {
-            return Ok(RECORD_VERSION.into());
+            return Ok(crate::RECORD_VERSION.into());
         }
         let provider = self.provider(stack, id).await?;
         let versions = &provider.type_of(id)?.api_versions;

@@ -17,8 +17,6 @@ use crate::sdk::summary::ProviderSummary;
 const PROPERTIES: &str = "/properties";
 const AUTHORIZATION: &str = "system.authorization/";
 const WEBHOOKS: &str = "system.events/subscriptions";
-/// The server's own routes take any.
-pub const RECORD_VERSION: &str = "2023-10-01-preview";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Keeper {

@@ -52,10 +52,12 @@ async fn create_names_what_it_would_erase_and_refuses_a_stale_file() {
     assert_eq!(stage.ucp.get(note()).await.body["tags"]["v"], "1.10");
     stage.cli(&format!("resource create Acme.Kinds/notes copy -g g1 -f {file}")).await.unwrap();
 
+    let webhook = format!("webhook create h --url {}", stage.provider.url);
     for (first, second, lost) in [
         ("group create g --tag a=1", "group create g --tag b=2", "tags.a"),
         ("role define R --action x --not-action y", "role define R --action x", "notActions"),
         ("lock create l -g g --level ReadOnly", "lock create l -g g", "ReadOnly"),
+        (&format!("{webhook}/one"), &format!("{webhook}/another"), "url"),
     ] {
         stage.cli(first).await.unwrap();
         assert!(stage.cli(second).await.unwrap_err().contains(lost), "{second}");
@@ -209,4 +211,16 @@ async fn a_closed_output_fails_all_but_a_list_and_a_providers_failure_is_shown()
     let failure = stage.cli("resource show Acme.Shop/widgets w -g g1").await.unwrap_err();
     let correlation = stage.provider.calls("GET", "widgets/w")[0].header("x-ms-correlation-request-id").to_owned();
     assert!(failure.contains("the disk is full") && failure.contains(&format!("ID {correlation}")), "{failure}");
+}
+
+#[tokio::test]
+async fn yaml_keeps_a_character_that_reorders_text_and_does_not_print_it() {
+    let stage = with_note().await;
+    let tags = json!({"name": "a\u{202e}b"});
+    stage.ucp.tag(note(), tags.clone()).await.ok();
+    for (words, path) in [(format!("resource show {NOTE}"), "/tags"), ("resource list".into(), "/0/tags")] {
+        let printed = stage.cli(&format!("{words} -o yaml")).await.unwrap();
+        assert!(!printed.contains('\u{202e}'));
+        assert_eq!(serde_saphyr::from_str::<Value>(&printed).unwrap().pointer(path), Some(&tags), "{printed}");
+    }
 }

@@ -49,7 +49,15 @@ fn name_of(value: &Value) -> Option<String> {
 }
 
 fn yaml(value: &impl Serialize) -> anyhow::Result<()> {
-    let text = serde_saphyr::to_string(&serde_json::to_value(value)?)?;
+    let value = serde_json::to_value(value)?;
+    let mut text = serde_saphyr::to_string(&value)?;
+    // These are printed as escapes, which YAML reads only between double quotes. JSON has those, and is YAML too.
+    if text.contains(super::reorders_text) {
+        text = match &value {
+            Value::Array(items) => items.iter().map(|item| format!("- {item}\n")).collect(),
+            other => other.to_string(),
+        };
+    }
     line(text.strip_suffix('\n').unwrap_or(&text))
 }
 

@@ -108,7 +108,7 @@ impl Deprecate {
         // The whole record is replaced, and someone may be registering a new schema.
         let etag = stored.headers().get(http::header::ETAG).context("the reply has no ETag")?.to_str()?;
         let options = ucp::WriteOptions { if_match: Some(etag.into()), ..Default::default() };
-        let saved = client.put(&id, crate::cli::replacing::RECORD_VERSION, &record, &options).await?.body();
+        let saved = client.put(&id, ucp::RECORD_VERSION, &record, &options).await?.body();
         let outcome = if undo { "No longer deprecated:" } else { "Deprecated" };
         output.done(&saved, format_args!("{outcome} {resource_type} {api_version}"))
     }

@@ -13,6 +13,7 @@ use crate::arm::message::{self, Reply, set};
 use crate::arm::query::bad_skip_token;
 use crate::arm::time::{Millis, SECOND, timestamp};
 use crate::arm::{ApiError, OpenOperation, Page, ResourceId, header, is_within};
+use crate::sdk::registration::RECORD_VERSION;
 use crate::server::jobs::reports::{Report, ReportKind};
 use crate::server::model::catalog::Catalog;
 use crate::server::model::record::{Kind, Record};
@@ -205,7 +206,7 @@ pub fn accepted(call: &Call, subject: &ResourceId, operation: &str) -> Reply {
     let mut reply = message::empty(StatusCode::ACCEPTED);
     let root = call.url(&subject.plane()) + "/providers/System.Resources/locations/global";
     for (name, collection) in [(header::ASYNC_OPERATION, "operationStatuses"), (LOCATION, "operationResults")] {
-        set(reply.headers_mut(), name, format!("{root}/{collection}/{operation}?api-version=2023-10-01-preview"));
+        set(reply.headers_mut(), name, format!("{root}/{collection}/{operation}?api-version={RECORD_VERSION}"));
     }
     set(reply.headers_mut(), RETRY_AFTER, "1");
     reply
