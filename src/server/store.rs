@@ -23,6 +23,7 @@ mod jsonb;
 mod load;
 mod lookups;
 mod needs;
+mod object_keys;
 mod objects;
 pub mod occupants;
 mod pages;

@@ -255,7 +255,7 @@ async fn db_copy_moves_everything_from_sqlite() {
     let (new, mut reader) = (Replica::start(&postgres.url(), &[], &[]).await, reader);
     reader.url.clone_from(&new.url);
     assert_eq!((reader.items().await, reader.all(format!("{G}/changes?after=0")).await), (items, events));
-    assert_eq!(new.get(note["id"].as_str().unwrap()).await.body, note);
+    assert_eq!(new.all(format!("{P}/providers/Acme.Kinds/notes")).await, [note]);
     assert_eq!(new.all(format!("{P}/resources?$filter=tagName%20eq%20'all'")).await.len(), 150);
     stage.provider.state().finish("Succeeded");
     eventually!(new.states().await.contains("running:Succeeded"));

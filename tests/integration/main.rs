@@ -34,6 +34,7 @@ mod leases;
 mod limits;
 mod login;
 mod manifests;
+mod objects;
 mod openapi;
 mod operators;
 mod packages;

@@ -37,7 +37,7 @@ async fn read(store: &Store, write: &Arc<Write>, key: &str) -> Result<Current, A
         let (admitted, place) = batch.with_entry(&own.resource, catalog, |entry, batch| {
             Ok::<_, ApiError>((own.admit_but_for_quotas(entry, catalog)?, own.claim_place(entry, batch, catalog)))
         })?;
-        batch.keep(&own.resource, Some(&own_key));
+        batch.keep(&own.resource);
         let body = batch.small_object(&own_key).map(str::to_owned);
         Ok::<_, ApiError>((admitted, place, batch.object_version(&own_key), body))
     };

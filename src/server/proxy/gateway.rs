@@ -165,7 +165,7 @@ async fn open(
         })?;
         // An entry that others are changing too would most likely be stale by then.
         if is_alone {
-            batch.keep(&write.resource, None);
+            batch.keep(&write.resource);
         }
         Ok(Some((admitted, ticket)))
     };

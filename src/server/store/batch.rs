@@ -70,8 +70,6 @@ pub(super) struct Usage {
     pub user: Option<usize>,
     /// It was remembered from an earlier turn, so another replica may have changed it.
     pub is_remembered: bool,
-    /// It will be needed again shortly.
-    pub is_to_be_kept: bool,
 }
 
 /// An entry, and how the database has it.
@@ -82,6 +80,8 @@ pub(super) struct LoadedEntry {
     pub row_version: i64,
     pub work_version: i64,
     pub usage: Usage,
+    /// It will be needed again shortly.
+    pub is_to_be_kept: bool,
 }
 
 impl LoadedEntry {
@@ -96,6 +96,7 @@ impl LoadedEntry {
             row_version: ABSENT,
             work_version: ABSENT,
             usage,
+            is_to_be_kept: false,
         })
     }
 
@@ -149,8 +150,16 @@ pub(super) struct LoadedValue {
     pub text: Option<String>,
     pub lane: &'static str,
     pub due: Millis,
+    /// Only for an object that is stored under its row.
+    pub row_number: Option<i64>,
     pub is_changed: bool,
     pub usage: Usage,
+}
+
+impl LoadedValue {
+    pub fn is_new(&self) -> bool {
+        self.version == Some(ABSENT)
+    }
 }
 
 pub(super) struct ChangedRecord {
@@ -221,9 +230,10 @@ impl Batch {
         self.units.join(&mut loaded.usage.user);
         let entry = &mut loaded.entry;
         entry.stapled = catalog.get::<Staple>(id.key()).map(|staple| staple.resource_id.clone());
-        let is_known = entry.stapled.is_some() || catalog.declared(id).is_some();
+        let declared = catalog.declared(id);
+        let is_known = entry.stapled.is_some() || declared.is_some();
         entry.has_home = is_known && catalog.require_scope(id).is_ok();
-        entry.is_stateful = catalog.stateful(id).is_some();
+        entry.is_stateful = declared.is_some_and(|declared| declared.stateful == Some(true));
         let earlier_events = entry.announcements.len();
         let was_counted = entry.is_counted();
         let before = entry.begin_step(id, &mut self.at);
@@ -265,13 +275,10 @@ impl Batch {
         self.effects.push((self.units.present(), Box::new(effect)));
     }
 
-    /// Spares the next change of this entry, and of this object, their loading.
-    pub fn keep(&mut self, id: &ResourceId, object: Option<&str>) {
+    /// Spares the next change of this entry its loading, and that of the resource's object.
+    pub fn keep(&mut self, id: &ResourceId) {
         if let Some(loaded) = self.entries.get_mut(id.key()) {
-            loaded.usage.is_to_be_kept = true;
-        }
-        if let Some(loaded) = object.and_then(|key| self.values.get_mut(&(Shelf::Objects, key.to_owned()))) {
-            loaded.usage.is_to_be_kept = true;
+            loaded.is_to_be_kept = true;
         }
     }
 

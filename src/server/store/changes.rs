@@ -9,7 +9,7 @@ use super::batch::{Batch, LoadedEntry, LoadedValue};
 use super::counts::Differences;
 use super::event_rows::{NewEvent, OF_RECORD, pack};
 use super::needs::Shelf;
-use super::objects::ABSENT;
+use super::objects::{ABSENT, split_key};
 use super::resources::source_of;
 use super::running::RunningState;
 use super::sql::{Dialect, Value};
@@ -73,7 +73,15 @@ impl Changes {
         }
         for ((shelf, key), value) in batch.values.iter_mut().filter(|(_, value)| value.is_changed) {
             let Some(unit) = unit_of(value.usage.user) else { continue };
-            changes.add_value(unit, *shelf, key, value);
+            match shelf {
+                Shelf::Work => changes.add_job(unit, key, value),
+                Shelf::Expiring => changes.add_expiring(unit, key, value),
+                Shelf::Objects => {
+                    let own_entry =
+                        batch.entries.get(split_key(key).1).filter(|it| unit_of(it.usage.user) == Some(unit));
+                    changes.add_object(unit, key, value, own_entry.and_then(|loaded| loaded.entry.row.as_ref()));
+                }
+            }
         }
         for (key, changed) in &batch.records {
             let Some(unit) = unit_of(changed.user) else { continue };
@@ -192,19 +200,37 @@ impl Changes {
         self.tables.work.by_novelty(is_new).push(unit, [key.into(), lane.into(), due.into(), state.into()]);
     }
 
-    fn add_value(&mut self, unit: usize, shelf: Shelf, key: &str, value: &mut LoadedValue) {
-        let is_new = value.version == Some(ABSENT);
-        match (shelf, value.text.take()) {
-            (Shelf::Work, Some(state)) => self.add_work(unit, key, is_new, value.lane.into(), value.due, state),
-            (Shelf::Work, None) => self.tables.gone_work.push(unit, [key.into()]),
-            (Shelf::Expiring, Some(state)) => {
-                self.tables.values.push(unit, [key.into(), value.due.into(), state.into()])
+    fn add_job(&mut self, unit: usize, key: &str, job: &mut LoadedValue) {
+        match job.text.take() {
+            Some(state) => self.add_work(unit, key, job.is_new(), job.lane.into(), job.due, state),
+            None => self.tables.gone_work.push(unit, [key.into()]),
+        }
+    }
+
+    fn add_expiring(&mut self, unit: usize, key: &str, value: &mut LoadedValue) {
+        match value.text.take() {
+            Some(state) => self.tables.values.push(unit, [key.into(), value.due.into(), state.into()]),
+            None => self.tables.gone_values.push(unit, [key.into()]),
+        }
+    }
+
+    /// An object stays in the table that has it. A new one goes under its row, unless it extends another resource:
+    /// it would then lie among the rows of that one's type, and not where a list of its own type looks.
+    fn add_object(&mut self, unit: usize, key: &str, object: &mut LoadedValue, row: Option<&Row>) {
+        let is_new = object.is_new();
+        let is_directly_in_scope = |row: &Row| row.item.id.scope_key() == row.item.id.nearest_scope_key();
+        let row_number = match row {
+            Some(row) if is_new && is_directly_in_scope(row) => Some(self.written(row.number)),
+            _ => object.row_number,
+        };
+        let tables = &mut self.tables;
+        match (object.text.take(), row_number) {
+            (Some(body), Some(number)) => {
+                tables.bodies.by_novelty(is_new).push(unit, [number.into(), split_key(key).0.into(), body.into()])
             }
-            (Shelf::Expiring, None) => self.tables.gone_values.push(unit, [key.into()]),
-            (Shelf::Objects, Some(body)) => {
-                self.tables.objects.by_novelty(is_new).push(unit, [key.into(), body.into()])
-            }
-            (Shelf::Objects, None) => self.tables.gone_objects.push(unit, [key.into()]),
+            (None, Some(number)) => tables.gone_bodies.push(unit, [number.into()]),
+            (Some(body), None) => tables.objects.by_novelty(is_new).push(unit, [key.into(), body.into()]),
+            (None, None) => tables.gone_objects.push(unit, [key.into()]),
         }
     }
 

@@ -75,7 +75,7 @@ fn for_sqlite(mut statement: Statement, changes: Changes) -> Statement {
 
 fn for_postgres(mut statement: Statement, changes: Changes, conditions: Table) -> Statement {
     statement.arguments.extend(conditions.into_columns());
-    statement.text += "WITH turn AS MATERIALIZED (SELECT * FROM take_turn($1, $2, $3, $4, $5, $6, $7, $8, $9))";
+    statement.text += "WITH turn AS MATERIALIZED (SELECT * FROM begin_commit($1, $2, $3, $4, $5, $6, $7, $8, $9))";
     let statements =
         changes.into_tables().into_statements(Dialect::Postgres).into_iter().filter(|(_, rows)| !rows.table.is_empty());
     for (index, (template, UnitRows { table, units })) in statements.enumerate() {

@@ -10,6 +10,7 @@
 //! So a check holds at its commit and event order is commit order, yet a slow or frozen replica delays no other.
 //! Commands must be quick. Whatever grows with a caller's input is done before, against a version that is noted.
 
+mod solitude;
 mod turn;
 
 use std::collections::HashSet;
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
+use self::solitude::Solitude;
 use super::Store;
 use super::batch::Batch;
 use super::connection::{PATIENCE, Pool};
@@ -88,6 +90,7 @@ pub(super) struct Committer {
     incoming: UnboundedReceiver<Command>,
     waiting: Waiting,
     kept: Kept,
+    solitude: Solitude,
     serial: Serial,
     /// How many commands the next turn takes. Fewer after one that was too heavy, so that little is loaded in vain.
     limit: usize,
@@ -107,6 +110,7 @@ impl Committer {
             incoming,
             waiting: Waiting::default(),
             kept: Kept::default(),
+            solitude: Solitude::default(),
             serial: Serial::new(number, starts),
             limit: MAX_COMMANDS,
             last_turn: LastTurn::default(),

@@ -1,4 +1,4 @@
-//! What must still be true at a unit's commit. PostgreSQL checks it under the lock, in the function `take_turn`.
+//! What must still be true at a unit's commit. PostgreSQL checks it under the lock, in the function `begin_commit`.
 //! SQLite has one writer, so only a vacancy, which was found before the turn, can have gone stale.
 
 use std::borrow::Cow;
@@ -8,7 +8,8 @@ use foldhash::HashMap;
 use super::batch::Batch;
 use super::connection::Connection;
 use super::error::Error;
-use super::needs::Vacancy;
+use super::needs::{Needs, Shelf, Vacancy};
+use super::objects::split_key;
 use super::sql::{Table, Value, unit_list};
 use super::tallies::Claim;
 use super::waiting::Command;
@@ -29,6 +30,32 @@ struct Conditions<'a>(HashMap<Condition<'a>, Vec<usize>>);
 impl<'a> Conditions<'a> {
     fn add(&mut self, condition: Condition<'a>, unit: usize) {
         self.0.entry(condition).or_default().push(unit);
+    }
+
+    fn add_topics(&mut self, needs: &Needs, catalog_version: i64, unit: usize) {
+        for topics in needs.topics() {
+            let (first, last) = topics.into_inner();
+            self.add(Condition { kind: "topic", key: first.into(), other: last, number: catalog_version }, unit);
+        }
+    }
+
+    /// That the rows and the uses of quotas are as they were loaded.
+    fn add_loaded(&mut self, batch: &'a Batch, is_included: impl Fn(usize) -> bool) {
+        let unit_of = |user: Option<usize>| user.map(|user| batch.units.of(user)).filter(|unit| is_included(*unit));
+        for (key, loaded) in &batch.entries {
+            let Some(unit) = unit_of(loaded.usage.user) else { continue };
+            self.add(version_is("resources", key, loaded.row_version), unit);
+            self.add(version_is("work", key, loaded.work_version), unit);
+        }
+        for ((shelf, key), loaded) in &batch.values {
+            let Some((unit, version)) = unit_of(loaded.usage.user).zip(loaded.version) else { continue };
+            let row_key = if *shelf == Shelf::Objects { split_key(key).1 } else { "" };
+            self.add(Condition { other: row_key.to_owned(), ..version_is(shelf.table(), key, version) }, unit);
+        }
+        for claim in &batch.tallies.claims {
+            let Some(unit) = unit_of(Some(claim.command)) else { continue };
+            self.add(claim.condition(), unit);
+        }
     }
 
     fn into_table(self) -> Table {
@@ -93,37 +120,27 @@ impl Vacancy {
     }
 }
 
-/// The conditions of the included units, as the arrays that `take_turn` takes.
+/// The conditions of the included units, as the arrays that `begin_commit` takes. Given the `last_number` of a writer
+/// that is alone, they are as few as on SQLite.
 pub(super) fn of(
     batch: &Batch,
     commands: &[Command],
     catalog_version: i64,
+    last_number: Option<i64>,
     is_included: impl Fn(usize) -> bool,
 ) -> Table {
     let mut conditions = Conditions::default();
-    let unit_of = |user: Option<usize>| user.map(|user| batch.units.of(user)).filter(|unit| is_included(*unit));
-    for (key, loaded) in &batch.entries {
-        let Some(unit) = unit_of(loaded.usage.user) else { continue };
-        conditions.add(version_is("resources", key, loaded.row_version), unit);
-        conditions.add(version_is("work", key, loaded.work_version), unit);
-    }
-    for ((shelf, key), loaded) in &batch.values {
-        let Some((unit, version)) = unit_of(loaded.usage.user).zip(loaded.version) else { continue };
-        conditions.add(version_is(shelf.table(), key, version), unit);
-    }
-    for claim in &batch.tallies.claims {
-        let Some(unit) = unit_of(Some(claim.command)) else { continue };
-        conditions.add(claim.condition(), unit);
-    }
     for Command { needs, unit, .. } in commands.iter().filter(|command| is_included(command.unit)) {
-        let unit = *unit;
-        for topics in needs.topics() {
-            let (first, last) = topics.into_inner();
-            conditions.add(Condition { kind: "topic", key: first.into(), other: last, number: catalog_version }, unit);
-        }
         for condition in needs.vacancy.iter().flat_map(Vacancy::conditions) {
-            conditions.add(condition, unit);
+            conditions.add(condition, *unit);
         }
+        match last_number {
+            Some(number) => conditions.add(version_is("last number", "", number), *unit),
+            None => conditions.add_topics(needs, catalog_version, *unit),
+        }
+    }
+    if last_number.is_none() {
+        conditions.add_loaded(batch, is_included);
     }
     conditions.into_table()
 }

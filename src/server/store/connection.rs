@@ -125,6 +125,7 @@ impl Raw {
                 $query.fetch_all($connection).await?.last().map_or(Ok(String::new()), |row| row.try_get(0))
             };
         }
+        let is_query = text.starts_with("SELECT ");
         let text = AssertSqlSafe(text);
         match self {
             Self::Sqlite(connection) => {
@@ -134,6 +135,10 @@ impl Raw {
                     Value::Jsonb(value) => query.bind(value.clone()),
                     Value::Ints(_) | Value::Texts(_) => query,
                 });
+                // Ours give one row. To wait for the end of it as well, this thread would be woken twice more.
+                if is_query {
+                    return query.fetch_one(connection).await?.try_get(0);
+                }
                 last!(query, connection)
             }
             // Only the simple protocol takes several statements in one round trip.

@@ -30,6 +30,7 @@ const TABLES: &[Layout] = &[
     table("work", 1, &["*key", "*lane", "due", "*state", "version"], 500),
     table("expiring", 1, &["*key", "version", "due", "*state"], 500),
     table("objects", 1, &["*key", "*body", "version"], 50),
+    table("bodies", 1, &["number", "*type", "*body", "version"], 50),
     table("gaps", 1, &["high", "low"], 500),
 ];
 

@@ -29,6 +29,7 @@ const SQLITE: &[&str] = &[
     include_str!("../../../migrations/sqlite/0003_counts.sql"),
     include_str!("../../../migrations/sqlite/0004_activity.sql"),
     include_str!("../../../migrations/sqlite/0005_unvalidated.sql"),
+    include_str!("../../../migrations/sqlite/0006_bodies.sql"),
 ];
 const POSTGRES: &[&str] = &[
     include_str!("../../../migrations/postgres/0001_initial.sql"),
@@ -36,6 +37,7 @@ const POSTGRES: &[&str] = &[
     include_str!("../../../migrations/postgres/0003_counts.sql"),
     include_str!("../../../migrations/postgres/0004_activity.sql"),
     include_str!("../../../migrations/postgres/0005_unvalidated.sql"),
+    include_str!("../../../migrations/postgres/0006_bodies.sql"),
 ];
 
 pub fn is_postgres(url: &str) -> bool {

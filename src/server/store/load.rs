@@ -8,7 +8,7 @@ use super::counters::Counters;
 use super::counts::{self, Count};
 use super::error::{Error, readable};
 use super::needs::{Needs, Shelf, ValueKey};
-use super::objects::{ABSENT, SMALL_OBJECT};
+use super::objects::{self, ABSENT, BY_KEY, SMALL_OBJECT, split_key};
 use super::pages::text_or_size;
 use super::resources::read_row;
 use super::sql::{Fields, Statement, Table, gather};
@@ -19,24 +19,32 @@ const MAX_KEPT_BYTES: usize = 16 << 20;
 /// Rows that are about to be needed again, such as an entry between the opening of a write and its answer.
 #[derive(Default)]
 pub(super) struct Kept {
-    entries: HashMap<String, Box<LoadedEntry>>,
-    values: HashMap<ValueKey, LoadedValue>,
+    entries: HashMap<String, KeptEntry>,
     /// Of all that was put in since it was last empty.
     bytes: usize,
 }
 
+struct KeptEntry {
+    entry: Box<LoadedEntry>,
+    /// Where an object is stored depends on its row, so it is remembered for no longer than that.
+    object: Option<(ValueKey, LoadedValue)>,
+}
+
+const REMEMBERED: Usage = Usage { user: None, is_remembered: true };
+
 impl Kept {
-    pub fn keep_entry(&mut self, key: String, mut loaded: Box<LoadedEntry>) {
-        self.make_room(key.len() + loaded.weight());
-        loaded.usage = Usage { is_remembered: true, ..Usage::default() };
-        self.entries.insert(key, loaded);
+    pub fn keep_entry(&mut self, key: String, mut entry: Box<LoadedEntry>) {
+        self.make_room(key.len() + entry.weight());
+        entry.usage = REMEMBERED;
+        entry.is_to_be_kept = false;
+        self.entries.insert(key, KeptEntry { entry, object: None });
     }
 
-    pub fn keep_value(&mut self, key: ValueKey, mut loaded: LoadedValue) {
-        self.make_room(key.1.len());
-        loaded.text = None;
-        loaded.usage = Usage { is_remembered: true, ..Usage::default() };
-        self.values.insert(key, loaded);
+    /// Adds an object to its resource's entry, if that is kept.
+    pub fn keep_object(&mut self, key: ValueKey, object: LoadedValue) {
+        if let Some(kept) = self.entries.get_mut(split_key(&key.1).1) {
+            kept.object = Some((key, LoadedValue { text: None, usage: REMEMBERED, ..object }));
+        }
     }
 
     /// Forgetting it all now and then costs one load of what was in use, and drops what was never asked for.
@@ -78,22 +86,22 @@ impl Batch {
             if let Some(id) = &needs.entry
                 && !self.entries.contains_key(id.key())
             {
-                let (key, loaded) =
-                    kept.entries.remove_entry(id.key()).filter(|_| !needs.is_fresh).unwrap_or_else(|| {
+                match kept.entries.remove_entry(id.key()).filter(|_| !needs.is_fresh) {
+                    Some((key, KeptEntry { entry, object })) => {
+                        self.entries.insert(key, entry);
+                        self.values.extend(object.filter(|(key, _)| needs.values.contains(key)));
+                    }
+                    None => {
                         missing.entries.push(id.key().to_owned());
-                        (id.key().to_owned(), LoadedEntry::absent(id))
-                    });
-                self.entries.insert(key, loaded);
+                        self.entries.insert(id.key().to_owned(), LoadedEntry::absent(id));
+                    }
+                }
             }
             for key in &needs.values {
-                if self.values.contains_key(key) {
-                    continue;
-                }
-                let loaded = kept.values.remove(key).filter(|_| !needs.is_fresh).unwrap_or_else(|| {
+                if !self.values.contains_key(key) {
                     missing.values.entry(key.0).or_default().push(key.1.clone());
-                    LoadedValue { version: Some(ABSENT), ..LoadedValue::default() }
-                });
-                self.values.insert(key.clone(), loaded);
+                    self.values.insert(key.clone(), LoadedValue { version: Some(ABSENT), ..LoadedValue::default() });
+                }
             }
         }
         missing.counted_scopes = self.tallies.scopes();
@@ -118,16 +126,15 @@ impl Batch {
         }
         for shelf in Shelf::ALL {
             let Some(keys) = missing.values.remove(&shelf) else { continue };
-            let (due, text) = match shelf {
-                Shelf::Objects => ("0", text_or_size("body", SMALL_OBJECT)),
-                Shelf::Work | Shelf::Expiring => ("due", "state".to_owned()),
-            };
             let table = shelf.table();
-            let lines = gather(
-                &[&format!("'{table}'"), "key", "version", due, &text],
-                &format!("FROM {table} WHERE key {{among}}"),
-            );
-            parts.push(statement.expand(&lines, Table::of_keys(keys)));
+            let origin = format!("'{table}'");
+            parts.push(if shelf == Shelf::Objects {
+                let found = objects::stored(&text_or_size("body", SMALL_OBJECT));
+                statement.expand(&gather(&[&origin, "a", &found], "FROM {rows}"), objects::named(keys))
+            } else {
+                let source = format!("FROM {table} WHERE key {{among}}");
+                statement.expand(&gather(&[&origin, "key", "version", "due", "state"], &source), Table::of_keys(keys))
+            });
         }
         let (counters, rows) = connection.with_counters(&parts.join(" || '\n' || "), &statement.arguments).await?;
         for fields in rows.iter() {
@@ -148,7 +155,10 @@ impl Batch {
         if let Some(shelf) = Shelf::ALL.into_iter().find(|shelf| shelf.table() == origin) {
             let Some(loaded) = self.values.get_mut(&(shelf, key.to_owned())) else { return Ok(()) };
             loaded.version = Some(version);
-            loaded.due = fields.int()?;
+            match shelf {
+                Shelf::Objects => loaded.row_number = Some(fields.int()?).filter(|number| *number != BY_KEY),
+                Shelf::Work | Shelf::Expiring => loaded.due = fields.int()?,
+            }
             loaded.text = Some(fields.text()?).filter(|text| !text.starts_with('#')).map(str::to_owned);
             return Ok(());
         }

@@ -11,7 +11,6 @@ use super::connection::{Connection, Pool};
 use super::error::Error;
 use super::objects::SMALL_OBJECT;
 use super::pages::text_or_size;
-use super::sql::{Table, gather};
 
 const MAX_KEYS: usize = 128;
 
@@ -67,9 +66,7 @@ async fn answer(reader: Result<Connection, Error>, lookups: Vec<Lookup>) {
 async fn find(reader: Result<Connection, Error>, mut keys: Vec<String>) -> Result<HashMap<String, Found>, Error> {
     keys.sort_unstable();
     keys.dedup();
-    let lines = gather(&["key", &text_or_size("body", SMALL_OBJECT)], "FROM objects WHERE key {among}");
-    let rows = reader?.run_with(&format!("SELECT {lines}"), Table::of_keys(keys)).await?;
-    let found = |text: &str| if text.starts_with('#') { Found::Large } else { Found::Small(text.into()) };
-    let objects = rows.lines().filter_map(|line| line.split_once('\t'));
-    Ok(objects.map(|(key, text)| (key.to_owned(), found(text))).collect())
+    let objects = reader?.find_objects(keys, &text_or_size("body", SMALL_OBJECT)).await?;
+    let found = |text: String| if text.starts_with('#') { Found::Large } else { Found::Small(text.into()) };
+    Ok(objects.into_iter().map(|object| (object.key, found(object.body))).collect())
 }

@@ -1,12 +1,18 @@
 //! Reading objects: the built-in provider's resources, and stacks. They may be large, so memory holds none.
+//!
+//! An object's key is a type, and then the key of a resource. An index of random keys costs a page for each write, so
+//! the object of a new resource shares that of the inventory: it is stored in `bodies`, under the number of its row.
+//! A trigger moves it to `objects` if it loses that row. Stacks, and resources that extend others, are always there.
 
 use super::connection::Connection;
 use super::error::Error;
 use super::pages::{KeyRange, PageQuery};
-use super::sql::Fields;
+use super::sql::{Fields, Statement, Table, gather};
 
 /// The version of what is not stored.
 pub const ABSENT: i64 = -1;
+/// In place of a row's number, for an object that is stored by key.
+pub(super) const BY_KEY: i64 = 0;
 /// A larger object is read by itself, so that no shared query waits for megabytes.
 pub(super) const SMALL_OBJECT: usize = 16 << 10;
 
@@ -18,33 +24,81 @@ pub struct Object {
     pub body: String,
 }
 
-fn read(mut fields: Fields) -> Result<Object, Error> {
-    Ok(Object { key: fields.text()?.to_owned(), version: fields.int()?, body: fields.text()?.to_owned() })
+/// An object's type, and the key of the row that it may have.
+pub(super) fn split_key(key: &str) -> (&str, &str) {
+    let type_length = memchr::memchr_iter(b'/', key.as_bytes()).nth(1);
+    key.split_at(type_length.unwrap_or(key.len()))
+}
+
+/// The `{rows}` in which [`stored`] finds objects.
+pub(super) fn named(keys: impl IntoIterator<Item = String>) -> Table {
+    let mut table = Table::default();
+    for key in keys {
+        let row_key = split_key(&key).1.into();
+        table.push([key.into(), row_key]);
+    }
+    table
+}
+
+/// An expression for the version, the row's number and the `text` of the object `a`. It is null if there is none.
+pub(super) fn stored(text: &str) -> String {
+    let row = "(SELECT number FROM resources WHERE key = b)";
+    let by_row = format!("SELECT version || '\t' || number || '\t' || {text} FROM bodies WHERE number = {row}");
+    let by_key = format!("SELECT version || '\t{BY_KEY}\t' || {text} FROM objects WHERE key = a");
+    format!("coalesce(({by_row}), ({by_key}))")
+}
+
+/// Reads a key and what [`stored`] gave for it, unless that is blank.
+pub(super) fn read(mut fields: Fields) -> Result<Option<Object>, Error> {
+    let key = fields.text()?.to_owned();
+    let version = fields.text()?;
+    if version.is_empty() {
+        return Ok(None);
+    }
+    let _row_number = fields.int()?;
+    Ok(Some(Object { key, version: version.parse().map_err(Error::new)?, body: fields.text()?.to_owned() }))
 }
 
 impl Connection {
     pub async fn object(&mut self, key: &str) -> Result<Option<Object>, Error> {
-        let rows = self.select(&["key", "version", "body"], "FROM objects WHERE key = $1", &[key.into()]).await?;
-        rows.iter().next().map(read).transpose()
+        Ok(self.find_objects(vec![key.to_owned()], "body").await?.pop())
     }
 
-    /// The next objects, perhaps fewer than `limit`. Moves `range` past them, and empties it after the last.
+    /// Those that exist, each with the expression `text` as its body.
+    pub(super) async fn find_objects(&mut self, keys: Vec<String>, text: &str) -> Result<Vec<Object>, Error> {
+        let lines = gather(&["a", &stored(text)], "FROM {rows}");
+        let rows = self.run_with(&format!("SELECT {lines}"), named(keys)).await?;
+        rows.iter().filter_map(|fields| read(fields).transpose()).collect()
+    }
+
+    /// The next objects of one type, perhaps fewer than `limit`. Moves `range` past them, and empties it after the last.
     pub async fn objects(&mut self, range: &mut KeyRange, limit: usize) -> Result<Vec<Object>, Error> {
-        let source = "FROM objects WHERE key >= $1 AND key < $2 ORDER BY key";
-        let query =
-            PageQuery { columns: &["key", "version", "{large}"], large: "body", source, arguments: range.arguments() };
-        let page = self.page(query, limit).await?;
-        let objects = page.rows.iter().map(read).collect::<Result<Vec<_>, _>>()?;
-        match objects.last() {
-            Some(last) if !page.is_last => range.pass(&last.key),
-            _ => range.from.clone_from(&range.before),
+        let mut objects = Vec::new();
+        while objects.is_empty() && !range.is_empty() {
+            let (keys, rest) = self.object_keys(range, limit).await?;
+            let Some(last_key) = keys.last().cloned() else {
+                *range = rest;
+                continue;
+            };
+            let mut statement = Statement::new(self.dialect());
+            // A table's rows come in the order in which they were given.
+            let source = &statement.expand("FROM {rows}", named(keys));
+            let columns = &["a", &format!("coalesce({}, '')", stored("{large}"))];
+            let query = PageQuery { columns, large: "body", source, arguments: statement.arguments };
+            for fields in self.page(query, limit).await?.rows.iter() {
+                range.pass(fields.clone().text()?);
+                objects.extend(read(fields)?);
+            }
+            if range.from > last_key {
+                *range = rest;
+            }
         }
         Ok(objects)
     }
 }
 
 impl super::Store {
-    /// The keys and versions of the objects in a range, without their bodies.
+    /// The keys and versions of the stacks or revisions in a range, without their bodies.
     pub fn object_versions(&self, range: KeyRange) -> super::Scan<(String, i64)> {
         let source = "FROM objects WHERE key >= $1 AND key < $2 ORDER BY key";
         let read = |mut row: Fields| Ok((row.text()?.to_owned(), row.int()?));

@@ -56,7 +56,7 @@ pub(super) struct PageQuery<'a> {
     /// The last of them ends in `{large}`, which stands for the column that may be large.
     pub columns: &'a [&'a str],
     pub large: &'a str,
-    /// Up to and including `ORDER BY`.
+    /// All that comes before `LIMIT`. It must give the rows in order.
     pub source: &'a str,
     pub arguments: Vec<Value>,
 }

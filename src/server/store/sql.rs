@@ -35,6 +35,10 @@ impl Dialect {
         if self == Self::Sqlite { "max" } else { "greatest" }
     }
 
+    pub fn least(self) -> &'static str {
+        if self == Self::Sqlite { "min" } else { "least" }
+    }
+
     /// The rows of an index on `(column, number)` that have `value` and come before `number`. SQLite would not seek
     /// by the second part of a row value here, and PostgreSQL might take the wrong index for an equality.
     pub fn before(self, column: &str, value: &str, number: &str) -> String {
@@ -259,6 +263,7 @@ impl Rows {
 }
 
 /// The columns of one row, to be taken in order.
+#[derive(Clone)]
 pub struct Fields<'a>(Pieces<'a>);
 
 impl<'a> Fields<'a> {

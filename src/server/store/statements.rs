@@ -52,6 +52,8 @@ pub(super) struct Tables {
     pub gone_values: UnitRows,
     pub objects: Stored,
     pub gone_objects: UnitRows,
+    pub bodies: Stored,
+    pub gone_bodies: UnitRows,
 }
 
 fn insert_terms(dialect: Dialect) -> &'static str {
@@ -85,6 +87,13 @@ impl Tables {
         let replace =
             "ON CONFLICT (key) DO UPDATE SET version = excluded.version, body = excluded.body, topic = excluded.topic";
         add(&[insert, "WHERE true", replace], self.records);
+
+        // Before the rows, whose triggers move the bodies that are left.
+        let insert = "INSERT INTO bodies SELECT {number a}, b, c, {version} FROM {rows}";
+        let replace = "ON CONFLICT (number) DO UPDATE SET body = excluded.body, version = excluded.version";
+        add(&[insert], self.bodies.new);
+        add(&[insert, "WHERE true", replace], self.bodies.other);
+        add(&["DELETE FROM bodies WHERE number {among}"], self.gone_bodies);
 
         let insert = "INSERT INTO resources SELECT {number a}, b, c, d, {version} FROM {rows}";
         let replace = "ON CONFLICT (key) DO UPDATE

@@ -13,7 +13,7 @@ use crate::server::store::commit::Committed;
 use crate::server::store::connection::Connection;
 use crate::server::store::error::Error;
 use crate::server::store::load::Kept;
-use crate::server::store::needs::Needs;
+use crate::server::store::needs::{Needs, Shelf};
 use crate::server::store::sql::{Dialect, Table};
 use crate::server::store::waiting::Command;
 use crate::server::store::{ABSENT, QUEUE_TICK, Store, conditions};
@@ -49,7 +49,9 @@ impl Committer {
             let changes = Changes::of(&mut batch, connection.dialect(), is_written);
             let is_work_due = changes.earliest_due() - batch.at.now < QUEUE_TICK;
             let conditions = match connection.dialect() {
-                Dialect::Postgres => conditions::of(&batch, commands, catalog_version, is_written),
+                Dialect::Postgres => {
+                    conditions::of(&batch, commands, catalog_version, self.solitude.last_number(), is_written)
+                }
                 Dialect::Sqlite => Table::default(),
             };
             let done = connection.commit_changes(changes, conditions, &batch.at).await?;
@@ -106,6 +108,7 @@ impl Committer {
                 // It is checked before anything is committed on it.
                 self.waiting.put_back(std::mem::take(commands));
             }
+            self.solitude.note_load(counters.number);
             store.clock.set(counters.clock, asked);
             store.catch_up_with(counters).await?;
             batch.committed = counters.number;
@@ -188,6 +191,10 @@ impl Committer {
             }
         }
         let has_missed_changes = done.earlier_records > store.catalog().version;
+        self.solitude.note_commit(done, has_missed_changes);
+        if self.solitude.has_just_begun() {
+            self.kept = Kept::default();
+        }
         if !has_missed_changes {
             store.apply_records(done.number, changes);
         } else if !changes.is_empty() {
@@ -212,7 +219,7 @@ impl Committer {
         let is_known = |user: Option<usize>| user.is_some_and(|user| fates[batch.units.of(user)] != Fate::Repeated);
         for (key, mut loaded) in batch.entries {
             // The number of a new row is not known here.
-            if !loaded.usage.is_to_be_kept || loaded.is_row_changed() || !is_known(loaded.usage.user) {
+            if !loaded.is_to_be_kept || loaded.is_row_changed() || !is_known(loaded.usage.user) {
                 continue;
             }
             if let Some(version) = version.filter(|_| loaded.is_pending_changed()) {
@@ -222,8 +229,8 @@ impl Committer {
             self.kept.keep_entry(key, loaded);
         }
         for (key, loaded) in batch.values {
-            if loaded.usage.is_to_be_kept && !loaded.is_changed && is_known(loaded.usage.user) {
-                self.kept.keep_value(key, loaded);
+            if key.0 == Shelf::Objects && !loaded.is_changed && is_known(loaded.usage.user) {
+                self.kept.keep_object(key, loaded);
             }
         }
     }

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use sqlx::{AssertSqlSafe, PgConnection};
 
-/// A stalled replica must lose the head lock well within the others' patience. The planner is held to
+/// A stalled replica must lose its lock on `counters` well within the others' patience. The planner is held to
 /// index scans, since plans are cached and a plan made for an empty table would outlive it.
 const SETTINGS: [(&str, &str); 6] = [
     ("idle_in_transaction_session_timeout", "3s"),
