@@ -6,7 +6,7 @@
 mod operations;
 mod provider;
 mod request;
-mod routing;
+pub(crate) mod routing;
 mod service;
 
 pub use provider::{Acted, Deleted, Provider, Written, no_such_action};

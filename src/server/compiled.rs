@@ -26,7 +26,7 @@ pub struct Version {
     etag: i64,
     weight: usize,
     source: Value,
-    may_have_secrets: bool,
+    pub may_have_secrets: bool,
     schema: OnceLock<Result<Schema, ApiError>>,
 }
 

@@ -15,18 +15,18 @@ use parking_lot::Mutex;
 
 use self::reading::Reading;
 use self::versions::Versions;
-use self::writing::{Stored, Writing};
-use crate::arm::message::Reply;
+use self::writing::{Body, Writing};
+use crate::arm::message::{Reply, invalid};
 use crate::arm::reply::Envelope;
 use crate::arm::{ApiError, ErrorDetail, ResourceId};
-use crate::sdk::kit::Service;
+use crate::sdk::kit::{Request, routing};
 use crate::sdk::registration::ResourceType;
 use crate::sdk::resource::Resource;
 use crate::server::compiled::Compiled;
 use crate::server::compute;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::keys::type_key;
-use crate::server::model::record::Kind;
+use crate::server::model::record::{Kind, Record};
 use crate::server::shares::Shares;
 use crate::server::store::Store;
 
@@ -48,8 +48,8 @@ pub struct Decided {
     pub resource: Option<Envelope>,
     /// Why its state is `Failed`.
     pub error: Option<ErrorDetail>,
-    /// What [`schemas_of`] gave before it was decided.
-    pub schemas: Vec<i64>,
+    /// What it was decided by.
+    pub schemas: Schemas,
 }
 
 /// The type comes first, so that its resources in a plane or group lie together.
@@ -61,11 +61,40 @@ pub fn object_key(id: &ResourceId, key: &str) -> Result<String, ApiError> {
     Ok([namespace, "/", type_name, key].concat())
 }
 
-/// The ETags of a resource's type and its versions.
-pub fn schemas_of(catalog: &Catalog, id: &ResourceId) -> Vec<i64> {
-    let key = type_key(id);
-    let versions = catalog.below(Kind::ApiVersion, &key, "");
-    catalog.record(Kind::ResourceType, &key).into_iter().chain(versions).map(|record| record.etag).collect()
+/// The records of a resource's type and of its versions.
+pub struct Schemas {
+    declared: Option<Arc<Record>>,
+    versions: Vec<Arc<Record>>,
+}
+
+impl Schemas {
+    fn of(catalog: &Catalog, id: &ResourceId) -> Self {
+        let key = type_key(id);
+        Self {
+            declared: catalog.record(Kind::ResourceType, &key).cloned(),
+            versions: catalog.below(Kind::ApiVersion, &key, "").cloned().collect(),
+        }
+    }
+
+    pub fn are_current(&self, catalog: &Catalog, id: &ResourceId) -> bool {
+        self.etags().eq(Self::of(catalog, id).etags())
+    }
+
+    fn etags(&self) -> impl Iterator<Item = i64> {
+        self.declared.iter().chain(&self.versions).map(|record| record.etag)
+    }
+
+    fn declared(&self) -> Option<&ResourceType> {
+        self.declared.as_ref()?.properties()
+    }
+
+    fn versions(&self, asked: &str, compiled: &Compiled) -> Versions {
+        Versions::of(&self.versions, asked, self.declared().is_some_and(ResourceType::is_validated), compiled)
+    }
+}
+
+fn too_large() -> ApiError {
+    invalid("A resource may have 5 MiB, nested 64 deep.")
 }
 
 fn read(body: &str) -> Result<Resource, ApiError> {
@@ -78,35 +107,47 @@ impl Kinds {
     }
 
     fn versions(&self, id: &ResourceId, asked: &str) -> Versions {
-        let records: Vec<_> = self.store.catalog().below(Kind::ApiVersion, &type_key(id), "").cloned().collect();
-        let is_enforced = self.store.catalog().declared(id).is_some_and(ResourceType::is_validated);
-        Versions::of(&records, asked, is_enforced, &self.compiled)
+        let schemas = Schemas::of(&self.store.catalog(), id);
+        schemas.versions(asked, &self.compiled)
     }
 
     /// Answers a call that changes nothing.
     pub async fn answer(self, request: http::Request<Bytes>) -> Reply {
-        Service::without_token(Reading(self)).route(request).await.unwrap_or_else(Into::into)
+        routing::route(&Reading(self), request).await.unwrap_or_else(Into::into)
     }
 
     /// Decides a write, given the stored object.
     pub async fn decide(
         &self,
         principal: &str,
-        request: http::Request<Bytes>,
+        request: Arc<Request>,
         current: Option<String>,
     ) -> Result<Decided, ApiError> {
-        let bytes = request.body().len() + current.as_ref().map_or(0, String::len);
+        let bytes = request.body.len() + current.as_ref().map_or(0, String::len);
         let kinds = self.clone();
-        let current = Arc::new(current);
-        compute::run(principal, bytes, move || kinds.decide_here(request.clone(), current.clone())).await
+        let current = current.map(Arc::new);
+        compute::run(principal, bytes, move || kinds.decide_here(&request, current.clone())).await
     }
 
-    fn decide_here(&self, request: http::Request<Bytes>, current: Arc<Option<String>>) -> Result<Decided, ApiError> {
-        let writing = Arc::new(Writing { kinds: self.clone(), current, stored: Mutex::default() });
-        let reply = Service::<Writing>::without_token(writing.clone()).route(request).now_or_never();
+    fn decide_here(&self, request: &Request, current: Option<Arc<String>>) -> Result<Decided, ApiError> {
+        let schemas = Schemas::of(&self.store.catalog(), &request.id);
+        let writing = Writing {
+            versions: schemas.versions(&request.api_version, &self.compiled),
+            is_completed_by_operator: schemas.declared().is_some_and(|declared| declared.completed_by_operator),
+            current,
+            stored: Mutex::default(),
+        };
+        let reply = routing::answer(&writing, request).now_or_never();
         let reply = reply.ok_or_else(|| ApiError::internal("A write waited while it was decided."))??;
-        let stored = writing.stored.lock().take().ok_or_else(|| ApiError::internal("A write decided nothing."))?;
-        let Stored { body, resource, error, schemas } = stored;
-        Ok(Decided { reply, body, resource, error, schemas })
+        let stored = writing.stored.into_inner().ok_or_else(|| ApiError::internal("A write decided nothing."))?;
+        let body = match stored.body {
+            Body::Gone => None,
+            Body::AsReplied => Some(String::from_utf8(reply.body().to_vec()).map_err(ApiError::internal)?),
+            Body::Text(text) => Some(text),
+        };
+        if body.as_ref().is_some_and(|body| body.len() > MAX_STORED) {
+            return Err(too_large());
+        }
+        Ok(Decided { reply, body, resource: stored.resource, error: stored.error, schemas })
     }
 }

@@ -1,6 +1,7 @@
 //! The rules, as pure functions over plain data. The store loads that data and commits what they change.
 
 pub mod access;
+pub mod act;
 pub mod activity;
 pub mod built_in_roles;
 pub mod catalog;

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::{HeaderMap, Method};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::arm::{ApiError, ResourceId, Tags, header, message, precondition};
 use crate::sdk::resource::{Properties, Resource, STATE};
@@ -22,10 +22,10 @@ pub struct Request {
     pub id: ResourceId,
     /// The `api-version` of the call.
     pub api_version: String,
-    pub(super) method: Method,
-    pub(super) query: String,
-    pub(super) headers: HeaderMap,
-    pub(super) body: Bytes,
+    pub(crate) method: Method,
+    pub(crate) query: String,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Bytes,
 }
 
 impl Request {
@@ -118,14 +118,6 @@ impl Request {
             json_patch::merge(&mut properties, &patch);
         }
         let id = current.map_or(&self.id, |current| &current.id).clone();
-        let who = self.principal();
-        let now = jiff::Timestamp::now();
-        let mut system_data = match current {
-            Some(current) if current.system_data.is_object() => current.system_data.clone(),
-            _ => json!({"createdBy": who, "createdAt": now}),
-        };
-        system_data["lastModifiedBy"] = json!(who);
-        system_data["lastModifiedAt"] = json!(now);
         let mut resource = Resource {
             name: id.name().to_owned(),
             resource_type: id.resource_type(),
@@ -137,12 +129,25 @@ impl Request {
             finalizers: current.map(|current| current.finalizers.clone()).unwrap_or_default(),
             deletion_time: None,
             provisioning_error: None,
-            system_data,
+            system_data: self.system_data(current).into(),
             properties: if let Value::Object(properties) = properties { properties } else { Properties::new() },
         };
         resource.set_state("Succeeded");
         resource.count_generation(current);
         Ok(resource)
+    }
+
+    fn system_data(&self, current: Option<&Resource>) -> Properties {
+        let who = Value::from(self.principal());
+        let now = Value::from(jiff::Timestamp::now().to_string());
+        let mut data = current.and_then(|current| current.system_data.as_object()).cloned().unwrap_or_default();
+        if data.is_empty() {
+            data.insert("createdAt".into(), now.clone());
+            data.insert("createdBy".into(), who.clone());
+        }
+        data.insert("lastModifiedAt".into(), now);
+        data.insert("lastModifiedBy".into(), who);
+        data
     }
 }
 

@@ -20,15 +20,19 @@ pub async fn route(provider: &impl Provider, request: http::Request<Bytes>) -> R
     let id = ResourceId::try_from(Path::decode(parts.uri.path())?)?;
     let query = parts.uri.query().unwrap_or_default().to_owned();
     let api_version = Query(&query).get(API_VERSION)?.unwrap_or_default().into_owned();
-    let request = Request { id: id.clone(), api_version, method: parts.method, query, headers: parts.headers, body };
+    answer(provider, &Request { id, api_version, method: parts.method, query, headers: parts.headers, body }).await
+}
+
+pub async fn answer(provider: &impl Provider, request: &Request) -> Result<Reply, ApiError> {
+    let id = &request.id;
     match (request.method.as_str(), id.is_collection()) {
-        ("GET" | "HEAD", false) if operations::is_poll_url(&id) => operations::poll(provider, request).await,
-        ("GET" | "HEAD", false) => get(provider, &request).await,
-        ("GET", true) => page(provider, &request).await,
-        ("PUT" | "PATCH", false) => put(provider, &request).await,
-        ("DELETE", false) => delete(provider, &request).await,
+        ("GET" | "HEAD", false) if operations::is_poll_url(id) => operations::poll(provider, request.clone()).await,
+        ("GET" | "HEAD", false) => get(provider, request).await,
+        ("GET", true) => page(provider, request).await,
+        ("PUT" | "PATCH", false) => put(provider, request).await,
+        ("DELETE", false) => delete(provider, request).await,
         ("POST", true) if let Some((id, name)) = id.split_action() => {
-            act(provider, &Request { id, ..request }, name).await
+            act(provider, &Request { id, ..request.clone() }, name).await
         }
         _ => Err(ApiError::method_not_allowed(&request.method, id)),
     }

@@ -79,7 +79,7 @@ impl<P: Provider> Service<P> {
         let body = self.body_budget.read(&mut Box::pin(body), MAX_REQUEST).await?;
         let request = http::Request::from_parts(parts, body);
         // On a task of its own, so that a caller who hangs up cannot stop a write halfway.
-        let task = tokio::spawn(async move { self.route(request).await });
+        let task = tokio::spawn(async move { routing::route(&*self.provider, request).await });
         task.await.map_err(ApiError::internal)?
     }
 
@@ -91,11 +91,6 @@ impl<P: Provider> Service<P> {
         }
         let message = "This provider takes calls only from ucp, with the token in its registration.";
         Err(ApiError::new(StatusCode::UNAUTHORIZED, "InvalidProviderToken", message))
-    }
-
-    /// Answers a request from this process, which needs no token.
-    pub(crate) async fn route(&self, request: http::Request<Bytes>) -> Result<Reply, ApiError> {
-        routing::route(&*self.provider, request).await
     }
 }
 

@@ -6,6 +6,7 @@ use super::routes::{Destination, Endpoint};
 use crate::arm::{ApiError, Path, ResourceId};
 use crate::server::api::{azure, leases};
 use crate::server::model::access::Caller;
+use crate::server::model::act::Act;
 use crate::server::proxy::{Proxy, read};
 
 pub enum BodyUse {
@@ -33,7 +34,7 @@ pub async fn check(
             proxy.store.look_up(|catalog| far.check_rights(catalog, caller)).await?;
             return Ok(BodyUse::Allowed);
         }
-        Destination::Provider(id) => provider_right(method, id)?,
+        Destination::Provider(id) => Act::of(method, id).map(|act| (act.subject, act.right))?,
         Destination::Own(Endpoint::Put(_), path) => (id_without(path, 0)?, "write".into()),
         Destination::Own(Endpoint::DeleteGroup, path) => (id_without(path, 0)?, "delete".into()),
         Destination::Own(Endpoint::IssueToken, path) => (id_without(path, 1)?, "issue/action".into()),
@@ -46,22 +47,6 @@ pub async fn check(
     };
     proxy.store.look_up(|catalog| caller.require(catalog, &subject, &verb)).await?;
     Ok(BodyUse::Allowed)
-}
-
-fn provider_right(method: &Method, id: &ResourceId) -> Result<(ResourceId, String), ApiError> {
-    if method == Method::POST
-        && let Some((resource, action)) = id.split_action()
-    {
-        return Ok((resource, format!("{action}/action")));
-    }
-    let verb = match *method {
-        Method::GET | Method::HEAD => "read",
-        Method::PUT | Method::PATCH => "write",
-        Method::DELETE => "delete",
-        Method::POST => "action",
-        _ => return Err(ApiError::method_not_allowed(method, id)),
-    };
-    Ok((id.clone(), verb.into()))
 }
 
 fn id_without(path: &Path, last_segments: usize) -> Result<ResourceId, ApiError> {

@@ -14,13 +14,14 @@ use super::request::{Accepted, Complete, short_id};
 use super::routes::{Destination, Endpoint};
 use crate::arm::message::{self, Reply, Streamed, streamed};
 use crate::arm::time::millis;
-use crate::arm::{ApiError, Path, ResourceId, header, is_reading_action};
+use crate::arm::{ApiError, Path, ResourceId, header};
 use crate::sdk::registration::REGISTRY;
 use crate::server::api::{
     activity, azure, feed, groups, identity, inventory, leases, metrics, operations, planes, providers, records,
     references, repair, sessions, staples, sync, tokens, versions, violations,
 };
 use crate::server::model::access::Caller;
+use crate::server::model::act::Act;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::ceiling::Ceiling;
 use crate::server::model::record::Kind;
@@ -77,18 +78,11 @@ impl Handlers {
             let call = Call { method: Method::GET, ..call };
             return Box::pin(read::read(proxy, call, id.clone(), id, "read".into()).map_ok(azure::existence));
         }
-        if call.is_read() {
-            return Box::pin(read::read(proxy, call, id.clone(), id, "read".into()));
-        }
-        if read::is_loose_operation(proxy, &id) {
+        if !call.is_read() && read::is_loose_operation(proxy, &id) {
             return Box::pin(async move { read::steer(proxy, call, &id).await });
         }
-        if call.method == Method::POST
-            && let Some((resource, action)) = id.split_action()
-            && is_reading_action(action)
-        {
-            let right = format!("{action}/action");
-            return Box::pin(read::read(proxy, call, id, resource, right.into()));
+        if let Ok(Act { subject, right, effect: None }) = Act::of(&call.method, &id) {
+            return Box::pin(read::read(proxy, call, id, subject, right));
         }
         Box::pin(async move { gateway::write_as_caller(proxy, call, &id).await.map(streamed) })
     }

@@ -46,6 +46,10 @@ impl Kinds {
     ) -> Result<(MisfitPage, Option<String>), ApiError> {
         let trial = Arc::new(self.trial(caller, version, schema).await?);
         let (provider, type_name, _) = registration_parts(version);
+        let is_served_outside = self.store.catalog().route_to(provider).is_some_and(|route| !route.is_built_in());
+        if is_served_outside {
+            return Ok((MisfitPage::default(), None));
+        }
         let namespace = provider.rsplit('/').next().unwrap_or_default();
         let prefix = [namespace, "/", type_name].concat();
         let mut range = KeyRange::below(&[&prefix, version.plane_key()].concat());

@@ -45,6 +45,10 @@ impl Versions {
         versions
     }
 
+    pub fn may_have_secrets(&self) -> bool {
+        self.all.iter().any(|version| version.may_have_secrets)
+    }
+
     /// A field that is write-only in any version is hidden in all.
     fn secret_pointers(&self, value: &Value) -> Vec<String> {
         self.all.iter().flat_map(|schema| schema.secrets(value)).collect()

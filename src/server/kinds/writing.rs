@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use http::Method;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::versions::Versions;
-use super::{Kinds, MAX_STORED, read, schemas_of};
+use super::{read, too_large};
 use crate::arm::envelope::{Envelope, Shortlist};
 use crate::arm::message::{invalid, to_json};
 use crate::arm::references::References;
@@ -21,16 +22,23 @@ const MAX_DEPTH: usize = 64;
 
 /// One write, given the stored object.
 pub struct Writing {
-    pub kinds: Kinds,
-    pub current: Arc<Option<String>>,
+    pub versions: Versions,
+    pub is_completed_by_operator: bool,
+    pub current: Option<Arc<String>>,
     pub stored: Mutex<Option<Stored>>,
 }
 
 pub struct Stored {
-    pub body: Option<String>,
+    pub body: Body,
     pub resource: Option<Envelope>,
     pub error: Option<ErrorDetail>,
-    pub schemas: Vec<i64>,
+}
+
+pub enum Body {
+    Gone,
+    /// The reply shows all of it, so it need not be written out twice.
+    AsReplied,
+    Text(String),
 }
 
 /// The body of `updateStatus`.
@@ -113,29 +121,32 @@ fn add_finalizer(Finalizer { name }: Finalizer, resource: &mut Resource) -> Resu
 }
 
 impl Writing {
+    fn current(&self) -> Result<Option<Resource>, ApiError> {
+        self.current.as_ref().map(|body| read(body)).transpose()
+    }
+
     /// Notes what `change` makes of the resource. Returns that without its secrets.
     fn change(
         &self,
         request: &Request,
         change: impl FnOnce(&Versions, Option<Resource>) -> Result<Option<Resource>, ApiError>,
     ) -> Result<Option<Resource>, ApiError> {
-        let schemas = schemas_of(&self.kinds.store.catalog(), &request.id);
-        let versions = self.kinds.versions(&request.id, &request.api_version);
-        let current = self.current.as_deref().map(read).transpose()?;
-        let Some(mut next) = change(&versions, current)? else {
-            *self.stored.lock() = Some(Stored { body: None, resource: None, error: None, schemas });
+        let versions = &self.versions;
+        let Some(mut next) = change(versions, self.current()?)? else {
+            *self.stored.lock() = Some(Stored { body: Body::Gone, resource: None, error: None });
             return Ok(None);
         };
-        let body = to_json(&next);
         let deepest = next.properties.values().map(depth).chain(next.provisioning_error.iter().map(error_depth)).max();
-        if body.len() > MAX_STORED || deepest.is_some_and(|depth| depth > MAX_DEPTH) {
-            return Err(invalid("A resource may have 5 MiB, nested 64 deep."));
+        if deepest.is_some_and(|depth| depth > MAX_DEPTH) {
+            return Err(too_large());
         }
+        let is_replied = matches!(request.method, Method::PUT | Method::PATCH) && !versions.may_have_secrets();
+        let body = if is_replied { Body::AsReplied } else { Body::Text(to_json(&next)) };
         let error = next.provisioning_error.as_ref().map(ErrorDetail::brief);
         let mut envelope = envelope_of(&next);
         versions.hide_secrets(&mut next.properties);
         envelope.references = References::find(next.properties.values(), |id| is_usable(id, &next.id));
-        *self.stored.lock() = Some(Stored { body: Some(body), resource: Some(envelope), error, schemas });
+        *self.stored.lock() = Some(Stored { body, resource: Some(envelope), error });
         Ok(Some(next))
     }
 
@@ -155,15 +166,11 @@ impl Writing {
         })?;
         Ok(Acted::Now(amended.map_or(json!({}), |resource| json!(resource))))
     }
-
-    fn is_completed_by_operator(&self, id: &ResourceId) -> bool {
-        self.kinds.store.catalog().declared(id).is_some_and(|declared| declared.completed_by_operator)
-    }
 }
 
 impl Provider for Writing {
     async fn get(&self, _: &Request) -> Result<Option<Resource>, ApiError> {
-        self.current.as_deref().map(read).transpose()
+        self.current()
     }
 
     async fn list(&self, request: &Request, _: &str, _: usize) -> Result<Vec<Resource>, ApiError> {
@@ -187,7 +194,7 @@ impl Provider for Writing {
                 next.generation = current.generation + 1;
             }
             let is_done = current.is_some_and(|it| it.generation == next.generation && it.state() == "Succeeded");
-            if !is_done && self.is_completed_by_operator(&request.id) {
+            if !is_done && self.is_completed_by_operator {
                 next.set_state(if current.is_some() { "Updating" } else { "Accepted" });
             }
             Ok(Some(next))

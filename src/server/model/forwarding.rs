@@ -1,11 +1,13 @@
 //! Forwarded planes, which belong to another server: where that is, and what a request to it needs.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use http::Method;
 use jiff::Timestamp;
 
 use super::access::Caller;
+use super::act::Act;
 use super::catalog::Catalog;
 use super::keys::is_reserved_namespace;
 use super::properties::{Location, Plane};
@@ -73,7 +75,7 @@ pub struct FarRequest {
     pub is_understood: bool,
     /// Whether it asks what a plane of type `radius` offers, which a client must know before it can create anything.
     is_provider_summary: bool,
-    pub right: String,
+    pub right: Cow<'static, str>,
     /// Nothing if it only reads.
     pub effect: Option<Verb>,
 }
@@ -81,18 +83,11 @@ pub struct FarRequest {
 impl FarRequest {
     pub fn of(method: &Method, raw_path: &str, path: &Path) -> Result<Self, ApiError> {
         let segments = path.key().matches('/').count();
-        let (subject, is_understood) = match path.id_of_first(segments) {
-            Ok(id) => (id, true),
-            Err(_) => (nearest_id(path)?, false),
-        };
-        let (subject, right, effect) = match *method {
-            Method::GET | Method::HEAD => (subject, "read".into(), None),
-            Method::PUT => (subject, "write".into(), Some(Verb::Put)),
-            Method::PATCH => (subject, "write".into(), Some(Verb::Patch)),
-            Method::DELETE => (subject, "delete".into(), Some(Verb::Delete)),
-            Method::POST if is_understood => read_post(subject)?,
-            Method::POST => (subject, "action".into(), Some(Verb::Action)),
-            _ => return Err(ApiError::method_not_allowed(method, path.as_str())),
+        let id = path.id_of_first(segments).ok();
+        let is_understood = id.is_some();
+        let Act { subject, right, effect } = match id {
+            Some(id) => act_in_aws(method, &id).unwrap_or_else(|| Act::of(method, &id))?,
+            None => Act::on(method, nearest_id(path)?)?,
         };
         let parts: Vec<_> = path.key().split('/').collect();
         let is_provider_summary =
@@ -148,19 +143,16 @@ fn nearest_id(path: &Path) -> Result<ResourceId, ApiError> {
     Ok(nearest)
 }
 
-/// The subject, right and effect of a POST.
-fn read_post(id: ResourceId) -> Result<(ResourceId, String, Option<Verb>), ApiError> {
-    if let Some((resource, action)) = id.split_action() {
-        let only_reads = crate::arm::is_reading_action(action);
-        return Ok((resource, format!("{action}/action"), if only_reads { None } else { Some(Verb::Action) }));
+/// Radius's AWS plane takes some calls as POSTs to a collection, with the resource's name in the body.
+fn act_in_aws(method: &Method, id: &ResourceId) -> Option<Result<Act, ApiError>> {
+    if method != Method::POST || !id.key().starts_with("/planes/aws/") || id.split_action().is_some() {
+        return None;
     }
-    // Radius's AWS plane takes the resource's name in the body of these.
-    let is_in_aws = id.key().starts_with("/planes/aws/");
-    let (collection, name) = id.key().rsplit_once('/').unwrap_or_default();
-    Ok(match name {
-        ":get" if is_in_aws => (collection.parse()?, "read".into(), None),
-        ":put" if is_in_aws => (collection.parse()?, "write".into(), Some(Verb::Put)),
-        ":delete" if is_in_aws => (collection.parse()?, "delete".into(), Some(Verb::Delete)),
-        _ => (id.clone(), "action".into(), Some(Verb::Action)),
-    })
+    let (collection, meant) = match id.key().rsplit_once('/')? {
+        (collection, ":get") => (collection, Method::GET),
+        (collection, ":put") => (collection, Method::PUT),
+        (collection, ":delete") => (collection, Method::DELETE),
+        _ => return None,
+    };
+    Some(collection.parse().and_then(|collection| Act::on(&meant, collection)))
 }

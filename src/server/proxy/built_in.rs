@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use http::Request;
 use tokio::time::Instant;
 
 use super::policies::{self, Proposal};
@@ -54,12 +52,9 @@ async fn read(store: &Store, write: &Arc<Write>, key: &str) -> Result<Current, A
     })
 }
 
-pub async fn write(
-    proxy: &Arc<Proxy>,
-    call: &Call,
-    write: Arc<Write>,
-    request: Request<Bytes>,
-) -> Result<Reply, ApiError> {
+pub async fn write(proxy: &Arc<Proxy>, mut call: Call, write: Arc<Write>) -> Result<Reply, ApiError> {
+    let request = Arc::new(call.for_built_in(&write));
+    let call = &call;
     let key = kinds::object_key(&write.resource, write.resource.key())?;
     let deadline = proxy.deadline();
     let turn = proxy.built_in_turns.of(write.resource.key());
@@ -77,7 +72,7 @@ pub async fn write(
         }
         current.place?;
         // The commit checks the object's version, so the guard's preconditions are not needed.
-        write.guard(proxy, &current.admitted, &mut request.clone(), deadline).await?;
+        write.guard(proxy, &current.admitted, &request.headers, &request.body, deadline).await?;
         if write.is_dry_run {
             return Ok(decided.reply);
         }
@@ -119,8 +114,7 @@ impl Attempt<'_> {
         let version = self.version;
         let policies = self.admitted.policies;
         let commit = move |batch: &mut Batch, catalog: &Catalog| {
-            let has_same_rules =
-                kinds::schemas_of(catalog, &write.resource) == schemas && write.policies(catalog) == policies;
+            let has_same_rules = schemas.are_current(catalog, &write.resource) && write.policies(catalog) == policies;
             if batch.object_version(&key) != Some(version) || !has_same_rules {
                 return Ok(false);
             }

@@ -78,7 +78,7 @@ async fn rewrite_links(
     rewriter.headers(reply.status(), reply.headers_mut(), &far.subject);
     rewriter.next_link(reply);
     let identity = call.caller.identity().to_owned();
-    let owner = Owner { identity, resource: far.subject.clone(), verb: far.right.clone(), operation: None };
+    let owner = Owner { identity, resource: far.subject.clone(), verb: far.right.to_string(), operation: None };
     let saved = read::save(proxy, rewriter.into_links(&owner)).await;
     // A 503 would say that the write was not made.
     if far.effect.is_some() { Ok(()) } else { saved }

@@ -33,27 +33,17 @@ pub async fn write_as_caller(proxy: &Arc<Proxy>, call: Call, target: &ResourceId
 }
 
 /// Makes a write. Run it on a task that outlives the client's connection, or the record must be recovered.
-pub async fn write(proxy: &Arc<Proxy>, mut call: Call, write: Write) -> Result<Reply, ApiError> {
+pub async fn write(proxy: &Arc<Proxy>, call: Call, write: Write) -> Result<Reply, ApiError> {
     let write = Arc::new(write);
-    let target = match write.stapled {
-        // Confirmations are for the far side, which guards its own resources.
-        Some(_) => format!("{}?{}", write.target.url_path(), call.query),
-        None => call.target(&write.target),
-    };
-    let mut request = call.forwarded(target)?;
-    // A cascade acts by the rights of whoever made the staple.
-    if write.stapled.is_some() && write.for_deletion.is_none() {
-        headers::hold_to_callers_rights(proxy, &call, write.subject(), &write.right, &mut request);
-    }
     let route = proxy.store.look_up(|catalog| catalog.route(&write.resource, &write.intent.version)).await?;
     write.asked()?;
     let is_dry_run = write.is_dry_run;
     let mut reply = if route.is_built_in() {
-        Box::pin(built_in::write(proxy, &call, write, request)).await?
+        Box::pin(built_in::write(proxy, call, write)).await?
     } else if is_dry_run {
-        Box::pin(rehearse(proxy, &call, write, request)).await?
+        Box::pin(rehearse(proxy, call, write)).await?
     } else {
-        Box::pin(track(proxy, call, write, request)).await?
+        Box::pin(track(proxy, call, write)).await?
     };
     if is_dry_run {
         if reply.status().is_success() {
@@ -66,13 +56,25 @@ pub async fn write(proxy: &Arc<Proxy>, mut call: Call, write: Write) -> Result<R
     Ok(reply)
 }
 
+/// The request for a provider that has an address.
+fn outgoing(proxy: &Proxy, call: &mut Call, write: &Write) -> Result<Request<Bytes>, ApiError> {
+    let target = match write.stapled {
+        // Confirmations are for the far side, which guards its own resources.
+        Some(_) => format!("{}?{}", write.target.url_path(), call.query),
+        None => call.target(&write.target),
+    };
+    let mut request = call.forwarded(target)?;
+    // A cascade acts by the rights of whoever made the staple.
+    if write.stapled.is_some() && write.for_deletion.is_none() {
+        headers::hold_to_callers_rights(proxy, call, write.subject(), &write.right, &mut request);
+    }
+    Ok(request)
+}
+
 /// Makes every check of a write, and records nothing. Only a provider that obeys `dryRun` hears of it.
-async fn rehearse(
-    proxy: &Proxy,
-    call: &Call,
-    write: Arc<Write>,
-    mut request: Request<Bytes>,
-) -> Result<Reply, ApiError> {
+async fn rehearse(proxy: &Proxy, mut call: Call, write: Arc<Write>) -> Result<Reply, ApiError> {
+    let mut request = outgoing(proxy, &mut call, &write)?;
+    let call = &call;
     proxy.store.refresh().await?;
     conformance::check(proxy, call, &write).await?;
     let passed = policies::screen(proxy, call, &write).await?;
@@ -83,7 +85,8 @@ async fn rehearse(
     };
     let admitted = proxy.store.change(write.needs(), admit).await??;
     policies::check(proxy, call, &write, &admitted, passed, &mut request, deadline).await?;
-    write.guard(proxy, &admitted, &mut request, deadline).await?;
+    let ties = write.guard(proxy, &admitted, request.headers(), request.body(), deadline).await?;
+    request.headers_mut().extend(ties);
     let obeys = proxy.store.catalog().declared(&write.resource).is_some_and(|declared| declared.dry_run);
     if !obeys || admitted.route.is_built_in() {
         return Ok(message::ok(&serde_json::json!({})));
@@ -92,7 +95,8 @@ async fn rehearse(
 }
 
 /// A write to a provider that has an address.
-async fn track(proxy: &Arc<Proxy>, call: Call, write: Arc<Write>, request: Request<Bytes>) -> Result<Reply, ApiError> {
+async fn track(proxy: &Arc<Proxy>, mut call: Call, write: Arc<Write>) -> Result<Reply, ApiError> {
+    let request = outgoing(proxy, &mut call, &write)?;
     let began = Instant::now();
     let (admitted, passed, ticket, deadline) = loop {
         let conforming = conformance::check(proxy, &call, &write).await?;
@@ -182,7 +186,8 @@ async fn forward(
     deadline: Instant,
 ) -> Result<Reply, Failure> {
     let proposal = policies::check(proxy, call, write, admitted, passed, &mut request, deadline).await?;
-    write.guard(proxy, admitted, &mut request, deadline).await?;
+    let ties = write.guard(proxy, admitted, request.headers(), request.body(), deadline).await?;
+    request.headers_mut().extend(ties);
     // Beside the call, so that a costly `Audit` rule cannot use up the provider's time.
     let audit = async {
         if let Some((policies, proposal)) = admitted.policies.as_ref().zip(proposal.as_ref()) {

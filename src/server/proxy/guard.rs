@@ -3,15 +3,15 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::header::{IF_MATCH, IF_NONE_MATCH};
-use http::{HeaderValue, Request};
+use http::{HeaderMap, HeaderValue};
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
 use super::Proxy;
 use super::current::Shown;
+use super::write::Write;
 use crate::arm::json::off_reactor;
 use crate::arm::message::{parse, set};
 use crate::arm::{ApiError, ErrorDetail, ResourceId, Verb, header, is_terminal, precondition};
@@ -45,22 +45,23 @@ pub fn write_in_flight(id: &ResourceId) -> ApiError {
     .about(id)
 }
 
-/// Refuses a write that would destroy what was not confirmed, and ties it to the state that was judged.
-pub async fn check(
+/// Refuses a write that would destroy what was not confirmed. Returns headers that tie it to the state that was judged.
+pub(super) async fn check(
     proxy: &Proxy,
-    id: &ResourceId,
-    intent: &Intent,
-    confirmed: &Confirmed,
+    write: &Write,
     is_changing: bool,
-    request: &mut Request<Bytes>,
+    headers: &HeaderMap,
+    body: &[u8],
     deadline: Instant,
-) -> Result<(), ApiError> {
+) -> Result<HeaderMap, ApiError> {
+    let Write { resource: id, intent, confirmed, .. } = write;
+    let mut ties = HeaderMap::new();
     let replaced_if = proxy.store.catalog().stateful(id).map(<[String]>::to_vec);
     let mut losses = Vec::new();
     let is_confirmed = confirmed.names(id);
     let mut removable = is_confirmed;
     if !is_confirmed && let Some(replaced_if) = replaced_if {
-        let body = if intent.verb == Verb::Delete { Value::Null } else { parse::<Map<_, _>>(request.body())?.into() };
+        let body = if intent.verb == Verb::Delete { Value::Null } else { parse::<Map<_, _>>(body)?.into() };
         let found = current(proxy, id, &intent.version, &intent.origin, deadline).await?;
         // What a running write will leave cannot be judged, unless it has visibly ended with the resource retained.
         let is_settled = |resource: &Value| {
@@ -76,12 +77,12 @@ pub async fn check(
                 if let Some(reason) = reason {
                     losses.push(loss(id, reason));
                 } else if let Some(etag) = etag.filter(precondition::is_strong) {
-                    precondition::check(request.headers(), Some(&etag))?;
-                    set(request.headers_mut(), IF_MATCH, etag);
+                    precondition::check(headers, Some(&etag))?;
+                    set(&mut ties, IF_MATCH, etag);
                 }
             }
             None if is_listed_as_retained(proxy, id).await? => losses.push(loss(id, UNSEEN_REASON)),
-            None => set(request.headers_mut(), IF_NONE_MATCH, "*"),
+            None => set(&mut ties, IF_NONE_MATCH, "*"),
         }
     }
     if intent.verb == Verb::Delete {
@@ -89,9 +90,10 @@ pub async fn check(
         losses.extend(retained_among(proxy, below, confirmed, &intent.origin).await?);
     }
     if removable {
-        request.headers_mut().insert(header::REMOVAL_ALLOWED, HeaderValue::from_static("true"));
+        ties.insert(header::REMOVAL_ALLOWED, HeaderValue::from_static("true"));
     }
-    refuse(losses)
+    refuse(losses)?;
+    Ok(ties)
 }
 
 /// Why a write to a resource that its provider shows needs confirmation, if it does.

@@ -4,10 +4,12 @@ use bytes::Bytes;
 use http::header::{ACCEPT, CONNECTION, REFERER};
 use http::{HeaderMap, HeaderName, Request, Uri};
 
+use super::write::Write;
 use super::{Call, Proxy};
 use crate::arm::message::{JSON, set, to_json};
 use crate::arm::query::ALLOW_REMOVAL;
 use crate::arm::{ApiError, ResourceId, header};
+use crate::sdk::kit;
 use crate::server::model::ceiling::Ceiling;
 use crate::server::model::tracking::Origin;
 
@@ -100,10 +102,30 @@ impl Call {
         }
     }
 
-    /// The request to send to the provider. It takes this call's headers.
-    pub(super) fn forwarded(&mut self, target: String) -> Result<Request<Bytes>, ApiError> {
+    fn take_passing_headers(&mut self) -> HeaderMap {
         let mut headers = std::mem::take(&mut self.headers);
         strip(&mut headers, |name| is_hop_by_hop(name) || is_reserved(name));
+        headers
+    }
+
+    /// The write as the built-in provider sees it. It takes this call's headers.
+    pub(super) fn for_built_in(&mut self, write: &Write) -> kit::Request {
+        let mut headers = self.take_passing_headers();
+        set(&mut headers, REFERER, self.url(&write.target));
+        set(&mut headers, header::PRINCIPAL, self.origin.principal.as_bytes());
+        kit::Request {
+            id: write.target.clone(),
+            api_version: write.intent.version.clone(),
+            method: self.method.clone(),
+            query: self.query.clone(),
+            headers,
+            body: self.body.clone(),
+        }
+    }
+
+    /// The request to send to the provider. It takes this call's headers.
+    pub(super) fn forwarded(&mut self, target: String) -> Result<Request<Bytes>, ApiError> {
+        let mut headers = self.take_passing_headers();
         identify(&mut headers, &self.root, &target, &self.origin);
         if !self.is_read() {
             // Radius's providers fill `systemData` from this, and keep the creator that they have.

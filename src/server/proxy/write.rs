@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use http::{Method, Request, StatusCode};
+use http::{HeaderMap, StatusCode};
 use tokio::time::Instant;
 
 use super::links::{Link, Owner, Rewriter};
@@ -14,6 +13,7 @@ use crate::arm::message::{Reply, set};
 use crate::arm::reply::{MAX_URL, PollStyle, Verdict};
 use crate::arm::{ApiError, ResourceId, Verb};
 use crate::server::model::access::Caller;
+use crate::server::model::act::Act;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::policies::Policies;
 use crate::server::model::protection::Confirmed;
@@ -74,15 +74,9 @@ pub fn being_deleted(id: &ResourceId) -> ApiError {
 
 impl Write {
     pub fn new(call: &Call, target: &ResourceId) -> Result<Self, ApiError> {
-        let (resource, verb, right) = match (&call.method, target.split_action()) {
-            (&Method::POST, Some((resource, action))) => (resource, Verb::Action, format!("{action}/action")),
-            _ if target.is_collection() => return Err(ApiError::method_not_allowed(&call.method, target)),
-            (&Method::POST, None) => (target.clone(), Verb::Action, "action".into()),
-            (&Method::PUT, _) => (target.clone(), Verb::Put, "write".into()),
-            (&Method::PATCH, _) => (target.clone(), Verb::Patch, "write".into()),
-            (&Method::DELETE, _) => (target.clone(), Verb::Delete, "delete".into()),
-            _ => return Err(ApiError::method_not_allowed(&call.method, target)),
-        };
+        let Act { subject: resource, right, effect } = Act::of(&call.method, target)?;
+        let verb = effect.filter(|_| !resource.is_collection());
+        let verb = verb.ok_or_else(|| ApiError::method_not_allowed(&call.method, target))?;
         let asked = match verb {
             Verb::Put | Verb::Patch => off_reactor(&call.body, || Asked::read(&call.body)),
             _ => Ok(Asked::default()),
@@ -92,7 +86,7 @@ impl Write {
             target: target.clone(),
             resource,
             stapled: None,
-            right,
+            right: right.into_owned(),
             intent: Intent { verb, version: call.version(target)?.into_owned(), origin: call.origin.clone() },
             share: call.caller.identity().to_owned(),
             caller: call.caller.clone(),
@@ -187,22 +181,22 @@ impl Write {
         Ok(Admitted { route, policies, is_changing: operations.iter().any(Operation::is_changing) })
     }
 
-    /// Refuses a write that would destroy what is in use, or what was not confirmed.
+    /// Refuses a write that would destroy what is in use, or what was not confirmed. Returns the headers to add.
     pub(super) async fn guard(
         &self,
         proxy: &Proxy,
         admitted: &Admitted,
-        request: &mut Request<Bytes>,
+        headers: &HeaderMap,
+        body: &[u8],
         deadline: Instant,
-    ) -> Result<(), ApiError> {
-        let Self { resource, intent, confirmed, .. } = self;
-        if intent.verb == Verb::Delete {
-            Box::pin(proxy.require_unused(&self.caller, resource, self.for_deletion.is_some())).await?;
+    ) -> Result<HeaderMap, ApiError> {
+        if self.intent.verb == Verb::Delete {
+            Box::pin(proxy.require_unused(&self.caller, &self.resource, self.for_deletion.is_some())).await?;
         }
-        if !guard::applies(&proxy.store.catalog(), resource, intent.verb) {
-            return Ok(());
+        if !guard::applies(&proxy.store.catalog(), &self.resource, self.intent.verb) {
+            return Ok(HeaderMap::new());
         }
-        Box::pin(guard::check(proxy, resource, intent, confirmed, admitted.is_changing, request, deadline)).await
+        Box::pin(guard::check(proxy, self, admitted.is_changing, headers, body, deadline)).await
     }
 
     /// Points the reply's poll URLs at `ucp`, and the verdict's at the provider's registered address.

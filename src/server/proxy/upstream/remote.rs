@@ -87,7 +87,8 @@ impl Remote {
             self.pool.share(&connection);
             self.address(&mut request, &target, connection.is_http2()).map_err(|error| unreachable(&error, false))?;
             // The process may have been stopped for any time since it last looked at the clock.
-            if Instant::now() >= deadline {
+            let patience = deadline.saturating_duration_since(Instant::now());
+            if patience.is_zero() {
                 return Err(Failure::timed_out(false));
             }
             let may_repeat = reused && !is_write;
@@ -97,7 +98,7 @@ impl Remote {
                 Ok(response) => {
                     let is_reusable = !announces_close(&response) && !connection.is_http2();
                     let home = if is_reusable { Some((self.clone(), connection)) } else { None };
-                    return Ok(response.map(|body| Arriving::new(body, home, deadline - Instant::now())));
+                    return Ok(response.map(|body| Arriving::new(body, home, patience)));
                 }
                 Err(mut error) => {
                     let unsent = error.take_message();
