@@ -1,5 +1,6 @@
 //! The log of the commands that serve.
 
+mod fields;
 mod lines;
 
 use std::io::IsTerminal;
@@ -40,7 +41,7 @@ impl Log {
         let layer =
             tracing_subscriber::fmt::layer().with_writer(lines::Lines).with_ansi(std::io::stderr().is_terminal());
         let layer = match self.log_format {
-            LogFormat::Text => layer.boxed(),
+            LogFormat::Text => layer.fmt_fields(fields::Fields).boxed(),
             LogFormat::Json => layer.json().flatten_event(true).boxed(),
         };
         tracing_subscriber::registry().with(self.log).with(layer).init();

@@ -48,3 +48,43 @@ async fn on_one_core_each_audit_line_is_whole_and_written_before_its_reply() {
     let lines: Vec<Value> = server.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(lines.iter().filter(|line| line["target"] == "audit").count(), 64);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_writer_that_was_alone_notices_another() {
+    let postgres = Postgres::start();
+    let stage = Stage::on(Some(&postgres.url()), &[], &[]).await;
+    let Stage { ucp, provider, .. } = &stage;
+    let other = stage.another_replica().await;
+    // The second time, its streak begins while the overtaken write is still in flight.
+    for (name, writes_before, writes_during) in [("a", 40, 0), ("b", 0, 20)] {
+        let bystanders = async |count: usize| {
+            for number in 0..count {
+                ucp.create(widget(&format!("bystander{number}"))).await.ok();
+            }
+        };
+        bystanders(writes_before).await;
+        let gate = provider.hold_first("PUT", true);
+        let overtake = async {
+            gate.arrival().await;
+            other.tag(widget(name), json!({"by": "second"})).await.ok();
+            bystanders(writes_during).await;
+            gate.release();
+        };
+        tokio::join!(ucp.tag(widget(name), json!({"by": "first"})), overtake).0.ok();
+        assert_eq!(Mock::listed(&ucp.items().await), provider.truth());
+        let history = ucp.all(format!("{P}/history?resourceId={}", widget(name))).await;
+        assert!(history.iter().all(|event| event["data"]["tags"]["by"] == "second"), "{history:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_audit_line_quotes_what_the_caller_chose() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    ucp.with("x-ms-correlation-request-id", r#"a"b\c"#).create(widget("w")).await.ok();
+    let log = ucp.process.log();
+    let line = log.lines().find(|line| line.contains("widgets/w")).unwrap();
+    let fields =
+        format!(r#"audit: principal="admin" method="PUT" path="{W}/w" status=201 correlation="a\"b\\c" peer="#);
+    assert!(line.contains(&fields), "{line}");
+}
