@@ -16,7 +16,6 @@ pub fn start(text: &str, characters: usize) -> &str {
 }
 
 /// This is `str::split`, with a search that is several times as fast.
-#[derive(Clone)]
 pub struct Pieces<'a> {
     rest: Option<&'a str>,
     separator: u8,

@@ -23,7 +23,7 @@ mod jsonb;
 mod load;
 mod lookups;
 mod needs;
-mod object_keys;
+mod object_pages;
 mod objects;
 pub mod occupants;
 mod pages;

@@ -59,6 +59,7 @@ impl Authenticator {
         peer: &Peer,
         host: &Authority,
         headers: &HeaderMap,
+        token: Option<&str>,
     ) -> Result<Arc<Caller>, ApiError> {
         let is_open = self.no_auth || peer.door == Door::Providers;
         if is_open {
@@ -67,7 +68,7 @@ impl Authenticator {
         if let Some(caller) = self.front_proxy_user(peer, headers) {
             return Ok(Arc::new(caller));
         }
-        match header::bearer(headers) {
+        match token {
             Some(token) if same_secret(token, &self.admin_token) => Ok(self.admin.clone()),
             Some(token) => match Box::pin(self.by_token(store, token)).await {
                 // SDKs insist on sending some token.

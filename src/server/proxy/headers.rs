@@ -2,12 +2,13 @@
 
 use bytes::Bytes;
 use http::header::{ACCEPT, CONNECTION, REFERER};
-use http::{HeaderMap, HeaderName, Request, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
 
 use super::write::Write;
 use super::{Call, Proxy};
 use crate::arm::message::{JSON, set, to_json};
 use crate::arm::query::ALLOW_REMOVAL;
+use crate::arm::text::pieces;
 use crate::arm::{ApiError, ResourceId, header};
 use crate::sdk::kit;
 use crate::server::model::ceiling::Ceiling;
@@ -71,11 +72,11 @@ pub fn clean_reply(headers: &mut HeaderMap) {
 fn identify(headers: &mut HeaderMap, root: &str, target: &str, origin: &Origin) {
     const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
     const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
-    let (scheme, rest) = root.split_once(':').unwrap_or_default();
-    let rest = rest.trim_start_matches('/');
+    const HTTP: HeaderValue = HeaderValue::from_static("http");
+    const HTTPS: HeaderValue = HeaderValue::from_static("https");
     set(headers, REFERER, [root, target].concat());
-    set(headers, PROTO, http::HeaderValue::from_static(if scheme == "https" { "https" } else { "http" }));
-    set(headers, HOST, rest.split('/').next().unwrap_or_default());
+    headers.insert(PROTO, if root.starts_with("https:") { HTTPS } else { HTTP });
+    set(headers, HOST, pieces(root, b'/').nth(2).unwrap_or_default());
     set(headers, header::PRINCIPAL, origin.principal.as_bytes());
     set(headers, header::CORRELATION_ID, &origin.correlation);
 }

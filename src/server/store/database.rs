@@ -96,7 +96,7 @@ async fn open_sqlite(path: &Path) -> anyhow::Result<(Target, Option<File>)> {
         .pragma("fullfsync", "on")
         // In case the checkpoints beside the writer fall behind.
         .pragma("wal_autocheckpoint", (2 * LOG_PAGES).to_string())
-        .pragma("cache_size", "-8000")
+        .pragma("cache_size", "-4000")
         .pragma("temp_store", "memory")
         .disable_statement_logging();
     let mut connection = options.connect().await.with_context(|| format!("opening {}", path.display()))?;

@@ -9,7 +9,7 @@ use super::counts::{self, Count};
 use super::error::{Error, readable};
 use super::needs::{Needs, Shelf, ValueKey};
 use super::objects::{self, ABSENT, BY_KEY, SMALL_OBJECT, split_key};
-use super::pages::text_or_size;
+use super::pages::{size_in, text_or_size};
 use super::resources::read_row;
 use super::sql::{Fields, Statement, Table, gather};
 use crate::server::model::catalog::Catalog;
@@ -159,7 +159,7 @@ impl Batch {
                 Shelf::Objects => loaded.row_number = Some(fields.int()?).filter(|number| *number != BY_KEY),
                 Shelf::Work | Shelf::Expiring => loaded.due = fields.int()?,
             }
-            loaded.text = Some(fields.text()?).filter(|text| !text.starts_with('#')).map(str::to_owned);
+            loaded.text = Some(fields.text()?).filter(|text| size_in(text).is_none()).map(str::to_owned);
             return Ok(());
         }
         let Some(loaded) = self.entries.get_mut(key) else { return Ok(()) };

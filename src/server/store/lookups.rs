@@ -10,7 +10,7 @@ use super::Store;
 use super::connection::{Connection, Pool};
 use super::error::Error;
 use super::objects::SMALL_OBJECT;
-use super::pages::text_or_size;
+use super::pages::{size_in, text_or_size};
 
 const MAX_KEYS: usize = 128;
 
@@ -67,6 +67,6 @@ async fn find(reader: Result<Connection, Error>, mut keys: Vec<String>) -> Resul
     keys.sort_unstable();
     keys.dedup();
     let objects = reader?.find_objects(keys, &text_or_size("body", SMALL_OBJECT)).await?;
-    let found = |text: String| if text.starts_with('#') { Found::Large } else { Found::Small(text.into()) };
+    let found = |text: String| if size_in(&text).is_some() { Found::Large } else { Found::Small(text.into()) };
     Ok(objects.into_iter().map(|object| (object.key, found(object.body))).collect())
 }

@@ -6,8 +6,8 @@
 
 use super::connection::Connection;
 use super::error::Error;
-use super::pages::{KeyRange, PageQuery};
-use super::sql::{Fields, Statement, Table, gather};
+use super::pages::KeyRange;
+use super::sql::{Fields, Table, gather};
 
 /// The version of what is not stored.
 pub const ABSENT: i64 = -1;
@@ -42,21 +42,26 @@ pub(super) fn named(keys: impl IntoIterator<Item = String>) -> Table {
 
 /// An expression for the version, the row's number and the `text` of the object `a`. It is null if there is none.
 pub(super) fn stored(text: &str) -> String {
-    let row = "(SELECT number FROM resources WHERE key = b)";
-    let by_row = format!("SELECT version || '\t' || number || '\t' || {text} FROM bodies WHERE number = {row}");
-    let by_key = format!("SELECT version || '\t{BY_KEY}\t' || {text} FROM objects WHERE key = a");
-    format!("coalesce(({by_row}), ({by_key}))")
+    let under_row = under_row("(SELECT number FROM resources WHERE key = b)", text);
+    format!("coalesce({under_row}, (SELECT {} FROM objects WHERE key = a))", by_key(text))
 }
 
-/// Reads a key and what [`stored`] gave for it, unless that is blank.
-pub(super) fn read(mut fields: Fields) -> Result<Option<Object>, Error> {
+/// The same, for the body under the row with this number.
+pub(super) fn under_row(number: &str, text: &str) -> String {
+    format!("(SELECT version || '\t' || number || '\t' || {text} FROM bodies WHERE number = {number})")
+}
+
+/// The same, for the present row of `objects`.
+pub(super) fn by_key(text: &str) -> String {
+    format!("version || '\t{BY_KEY}\t' || {text}")
+}
+
+/// Reads a key and what [`stored`] gave for it.
+pub(super) fn read(mut fields: Fields) -> Result<Object, Error> {
     let key = fields.text()?.to_owned();
-    let version = fields.text()?;
-    if version.is_empty() {
-        return Ok(None);
-    }
+    let version = fields.int()?;
     let _row_number = fields.int()?;
-    Ok(Some(Object { key, version: version.parse().map_err(Error::new)?, body: fields.text()?.to_owned() }))
+    Ok(Object { key, version, body: fields.text()?.to_owned() })
 }
 
 impl Connection {
@@ -68,32 +73,7 @@ impl Connection {
     pub(super) async fn find_objects(&mut self, keys: Vec<String>, text: &str) -> Result<Vec<Object>, Error> {
         let lines = gather(&["a", &stored(text)], "FROM {rows}");
         let rows = self.run_with(&format!("SELECT {lines}"), named(keys)).await?;
-        rows.iter().filter_map(|fields| read(fields).transpose()).collect()
-    }
-
-    /// The next objects of one type, perhaps fewer than `limit`. Moves `range` past them, and empties it after the last.
-    pub async fn objects(&mut self, range: &mut KeyRange, limit: usize) -> Result<Vec<Object>, Error> {
-        let mut objects = Vec::new();
-        while objects.is_empty() && !range.is_empty() {
-            let (keys, rest) = self.object_keys(range, limit).await?;
-            let Some(last_key) = keys.last().cloned() else {
-                *range = rest;
-                continue;
-            };
-            let mut statement = Statement::new(self.dialect());
-            // A table's rows come in the order in which they were given.
-            let source = &statement.expand("FROM {rows}", named(keys));
-            let columns = &["a", &format!("coalesce({}, '')", stored("{large}"))];
-            let query = PageQuery { columns, large: "body", source, arguments: statement.arguments };
-            for fields in self.page(query, limit).await?.rows.iter() {
-                range.pass(fields.clone().text()?);
-                objects.extend(read(fields)?);
-            }
-            if range.from > last_key {
-                *range = rest;
-            }
-        }
-        Ok(objects)
+        rows.iter().map(read).collect()
     }
 }
 

@@ -6,7 +6,7 @@ use super::error::Error;
 use super::sql::{Rows, Value, gather};
 
 /// A value up to this size is read without asking for its size first.
-const SMALL: usize = 4096;
+pub(super) const SMALL: usize = 4096;
 /// A page of larger values ends once it has this many bytes.
 pub const PAGE_BYTES: usize = 1 << 20;
 
@@ -56,7 +56,7 @@ pub(super) struct PageQuery<'a> {
     /// The last of them ends in `{large}`, which stands for the column that may be large.
     pub columns: &'a [&'a str],
     pub large: &'a str,
-    /// All that comes before `LIMIT`. It must give the rows in order.
+    /// Up to and including `ORDER BY`.
     pub source: &'a str,
     pub arguments: Vec<Value>,
 }
@@ -74,6 +74,11 @@ pub(super) fn text_or_size(column: &str, limit: usize) -> String {
     format!("CASE WHEN octet_length({column}) <= {limit} THEN {column} ELSE '#' || octet_length({column}) END")
 }
 
+/// The size that [`text_or_size`] gave, unless it gave the text.
+pub(super) fn size_in(text: &str) -> Option<usize> {
+    text.strip_prefix('#')?.parse().ok()
+}
+
 /// How many rows fit a page, if the text of some was left out.
 fn rows_that_fit(rows: &Rows) -> Option<usize> {
     if !rows.0.contains("\t#") {
@@ -82,7 +87,7 @@ fn rows_that_fit(rows: &Rows) -> Option<usize> {
     let mut bytes = 0;
     let has_room = |line: &&str| {
         let had_room = bytes < PAGE_BYTES;
-        bytes += line.rsplit_once("\t#").and_then(|(_, size)| size.parse().ok()).unwrap_or(line.len());
+        bytes += line.rsplit('\t').next().and_then(size_in).unwrap_or(line.len());
         had_room
     };
     Some(rows.lines().take_while(has_room).count())

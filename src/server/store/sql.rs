@@ -263,7 +263,6 @@ impl Rows {
 }
 
 /// The columns of one row, to be taken in order.
-#[derive(Clone)]
 pub struct Fields<'a>(Pieces<'a>);
 
 impl<'a> Fields<'a> {

@@ -54,10 +54,11 @@ impl Authenticate {
     }
 
     async fn identify(&self, peer: &Peer, host: &Authority, headers: &HeaderMap) -> Result<Arc<Caller>, ApiError> {
-        let reads_database = header::bearer(headers).is_some_and(|token| token.starts_with(sessions::TOKEN_PREFIX));
+        let token = header::bearer(headers);
+        let reads_database = token.is_some_and(|token| token.starts_with(sessions::TOKEN_PREFIX));
         let _turn =
             if reads_database { Some(Box::pin(self.shares.reads.turn(peer.seat.party())).await?) } else { None };
-        self.auth.identify(&self.store, peer, host, headers).await
+        self.auth.identify(&self.store, peer, host, headers, token).await
     }
 }
 

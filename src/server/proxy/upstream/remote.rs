@@ -71,8 +71,8 @@ impl Remote {
             request.headers_mut().insert(AUTHORIZATION, value.clone());
         }
         // Replies are read here, and a request that names no encoding accepts any.
-        request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        request.headers_mut().entry(USER_AGENT).or_insert(HeaderValue::from_static(client::USER_AGENT));
+        request.headers_mut().insert(ACCEPT_ENCODING, const { HeaderValue::from_static("identity") });
+        request.headers_mut().entry(USER_AGENT).or_insert(const { HeaderValue::from_static(client::USER_AGENT) });
         let mut may_reuse = true;
         loop {
             let idle = if may_reuse { self.pool.take(is_write) } else { None };

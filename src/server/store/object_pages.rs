@@ -1,11 +1,11 @@
-//! Finding the keys of one type's objects, in order, whichever table holds each.
+//! Reading the objects of one type in the order of their keys, whichever table holds each.
 //!
 //! The inventory is sorted by scope and not by type, so the counts tell which scopes are worth a look.
 
 use super::connection::Connection;
 use super::error::Error;
-use super::objects::split_key;
-use super::pages::KeyRange;
+use super::objects::{self, Object, split_key};
+use super::pages::{KeyRange, PAGE_BYTES, SMALL, size_in, text_or_size};
 use super::sql::{Statement, Table, gather};
 
 /// As in the index `counts_by_type`: the first key after a scope's own resources.
@@ -23,12 +23,44 @@ struct Collections {
 }
 
 impl Connection {
-    /// The keys of up to `limit` objects, and what is left of `range` after them.
-    pub(super) async fn object_keys(
-        &mut self,
-        range: &KeyRange,
-        limit: usize,
-    ) -> Result<(Vec<String>, KeyRange), Error> {
+    /// The next objects, perhaps fewer than `limit`. Moves `range` past them, and empties it after the last.
+    pub async fn objects(&mut self, range: &mut KeyRange, limit: usize) -> Result<Vec<Object>, Error> {
+        let mut page = Vec::new();
+        while page.is_empty() && !range.is_empty() {
+            let (found, end) = self.small_objects(range, limit).await?;
+            let mut bytes = 0;
+            let mut is_full = false;
+            for object in found {
+                bytes += size_in(&object.body).unwrap_or(object.body.len());
+                range.pass(&object.key);
+                page.push(object);
+                is_full = page.len() == limit || bytes >= PAGE_BYTES;
+                if is_full {
+                    break;
+                }
+            }
+            if !is_full {
+                range.from = end;
+            }
+            self.fetch_large(&mut page).await?;
+        }
+        Ok(page)
+    }
+
+    /// Replaces each size with its body, and leaves out what has gone meanwhile.
+    async fn fetch_large(&mut self, page: &mut Vec<Object>) -> Result<(), Error> {
+        let large = page.extract_if(.., |object| size_in(&object.body).is_some());
+        let keys: Vec<_> = large.map(|object| object.key).collect();
+        if !keys.is_empty() {
+            page.extend(self.find_objects(keys, "body").await?);
+            page.sort_unstable_by(|one, other| one.key.cmp(&other.key));
+        }
+        Ok(())
+    }
+
+    /// Objects in order, with a size in place of each large body, and the key at which the search ended.
+    /// None is missing before that key, or before the last of the first `limit`.
+    async fn small_objects(&mut self, range: &KeyRange, limit: usize) -> Result<(Vec<Object>, String), Error> {
         let (object_type, from) = split_key(&range.from);
         let before = range.before.strip_prefix(object_type).ok_or_else(|| Error::new("a range has several types"))?;
         let rows = KeyRange { from: from.to_owned(), before: before.to_owned() };
@@ -38,8 +70,9 @@ impl Connection {
         // One statement, so that an object which moves between the tables is found in one of them.
         let mut statement = Statement::new(self.dialect());
         statement.arguments = vec![range.from.as_str().into(), end.as_str().into(), limit.into()];
+        let text = text_or_size("body", SMALL);
         let by_key = "FROM objects WHERE key >= $1 AND key < $2 ORDER BY key";
-        let mut lines = gather(&["key"], &format!("{by_key} LIMIT $3 + 0"));
+        let mut lines = gather(&["key", &objects::by_key(&text)], &format!("{by_key} LIMIT $3 + 0"));
         if !ranges.is_empty() {
             statement.arguments.push(object_type.into());
             // Rows with no body are passed over, but not past the point at which `objects` alone fills the page.
@@ -49,21 +82,13 @@ impl Connection {
                    AND (SELECT 1 FROM bodies WHERE number = resources.number) = 1 ORDER BY key LIMIT $3 + 0",
                 self.dialect().least()
             );
-            let of_all = gather(&[&gather(&["$4 || key"], &source)], "FROM {rows}");
-            lines = format!("{lines} || '\n' || {}", statement.expand(&of_all, ranges));
+            let of_one = gather(&["$4 || key", &objects::under_row("resources.number", &text)], &source);
+            lines = format!("{lines} || '\n' || {}", statement.expand(&gather(&[&of_one], "FROM {rows}"), ranges));
         }
-        let found = self.run(format!("SELECT {lines}"), &statement.arguments).await?;
-        let mut keys: Vec<_> = found.lines().collect();
-        keys.sort_unstable();
-        keys.dedup();
-        keys.truncate(limit);
-
-        let mut rest = range.clone();
-        match keys.last() {
-            Some(last) if keys.len() == limit => rest.pass(last),
-            _ => rest.from = end,
-        }
-        Ok((keys.into_iter().map(str::to_owned).collect(), rest))
+        let rows = self.run(format!("SELECT {lines}"), &statement.arguments).await?;
+        let mut found = rows.iter().map(objects::read).collect::<Result<Vec<_>, _>>()?;
+        found.sort_unstable_by(|one, other| one.key.cmp(&other.key));
+        Ok((found, end))
     }
 
     /// Enough of them for about `limit` rows, however few are left in the first.
