@@ -88,6 +88,13 @@ def variants(rig: Rig) -> Iterator[str]:
 
     yield ratio("GET over TLS and HTTP/2", lambda: multiplexed(secure), "nginx", lambda: multiplexed(secure_peer))
 
+    front = rig.serve(rig.database())
+    far_plane = {"properties": {"url": rig.provider.url}}
+    assert front.call("PUT", "/planes/aws/far" + VERSION, far_plane)[0] in (200, 201)
+    far = "/planes/aws/far/accounts/1/providers/Acme.Shop/widgets"
+    yield ratio("forwarded GET", lambda: rig.reads(front, f"{far}/a{VERSION}"), "nginx", lambda: rig.reads(peer))
+    yield ratio("forwarded PUT", lambda: rig.creates(front, far).rate, "nginx", lambda: rig.creates(peer).rate)
+
     def assign(scope: str, principal: str) -> None:
         ucp.put(
             f"{scope}/providers/System.Authorization/roleAssignments/{principal[:4]}",

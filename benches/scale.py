@@ -197,6 +197,14 @@ def terraform(rig: Rig) -> Iterator[str]:
             ["taskset", "-c", "0", tofu, "apply", *flags], cwd=example / "bucket", check=True, capture_output=True
         )
 
-    pairs = [(timed(lambda: through(ucp, f"b{n}")), timed(lambda: bare(f"b{n}"))) for n in range(7)]  # noqa: B023
-    ours, theirs = (statistics.median(times) for times in zip(*pairs))
-    yield f"a new Terraform resource: {ours:.2f} s, {ours - theirs:.2f} s more than a bare tofu apply"
+    def compare(numbers: range) -> str:
+        pairs = [(timed(partial(through, ucp, f"b{n}")), timed(partial(bare, f"b{n}"))) for n in numbers]
+        ours, theirs = (statistics.median(times) for times in zip(*pairs))
+        return f"a new Terraform resource beside {numbers[0]}: {ours:.2f} s, {ours - theirs:.2f} s more than tofu apply"
+
+    made = 0
+    for size in (20, 200):
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(partial(through, ucp), (f"b{n}" for n in range(made, size))))
+        made = size + 7
+        yield compare(range(size, made))
