@@ -1,6 +1,7 @@
 //! The table of `ucp`'s own routes. Dispatch and the OpenAPI document are both made from it.
 
 mod azure;
+mod matching;
 
 use std::sync::LazyLock;
 
@@ -254,19 +255,6 @@ impl OwnRoute {
         };
         Some(Self { method: self.method.clone(), template, endpoint: self.endpoint })
     }
-
-    fn fits(&self, key: &str) -> bool {
-        let mut segments = crate::arm::spelled(key).rsplit('/');
-        for wanted in self.template.rsplit('/') {
-            match segments.next() {
-                _ if wanted == "{scope}" => return key.starts_with("/planes/"),
-                Some(segment)
-                    if wanted.eq_ignore_ascii_case(segment) || (wanted.starts_with('{') && !segment.is_empty()) => {}
-                _ => return false,
-            }
-        }
-        true
-    }
 }
 
 pub enum Destination {
@@ -292,11 +280,11 @@ impl Destination {
             "" => Some(Endpoint::Home),
             _ => crate::arm::is_within(key, "/console").then_some(Endpoint::Console),
         };
-        let mut fitting = ROUTES.iter().filter(|route| route.fits(key)).peekable();
-        let is_known = page.is_some() || fitting.peek().is_some();
+        let fitting = matching::routes_for(key);
+        let is_known = page.is_some() || !fitting.is_empty();
         let endpoint = match page {
             Some(page) if method == Method::GET => Some(page),
-            _ => fitting.find(|route| route.method == method).map(|route| route.endpoint),
+            _ => fitting.iter().find(|route| route.method == method).map(|route| route.endpoint),
         };
         match endpoint {
             Some(endpoint) => Ok(Self::Own(endpoint, path)),
