@@ -63,6 +63,7 @@ async fn a_writer_that_was_alone_notices_another() {
                 ucp.create(widget(&format!("bystander{number}"))).await.ok();
             }
         };
+        ucp.create(widget(name)).await.ok();
         bystanders(writes_before).await;
         let gate = provider.hold_first("PUT", true);
         let overtake = async {
@@ -74,7 +75,7 @@ async fn a_writer_that_was_alone_notices_another() {
         tokio::join!(ucp.tag(widget(name), json!({"by": "first"})), overtake).0.ok();
         assert_eq!(Mock::listed(&ucp.items().await), provider.truth());
         let history = ucp.all(format!("{P}/history?resourceId={}", widget(name))).await;
-        assert!(history.iter().all(|event| event["data"]["tags"]["by"] == "second"), "{history:?}");
+        assert!(history.iter().all(|event| event["data"]["tags"]["by"] != "first"), "{history:?}");
     }
 }
 
