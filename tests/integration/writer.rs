@@ -53,7 +53,7 @@ async fn on_one_core_each_audit_line_is_whole_and_written_before_its_reply() {
 #[ignore = "needs PostgreSQL"]
 async fn a_writer_that_was_alone_notices_another() {
     let postgres = Postgres::start();
-    let stage = Stage::on(Some(&postgres.url()), &[], &[]).await;
+    let stage = Stage::on(Some(&postgres.url()), &[], &[("UCP_PROVIDER_TIMEOUT", "60s")]).await;
     let Stage { ucp, provider, .. } = &stage;
     let other = stage.another_replica().await;
     // The second time, its streak begins while the overtaken write is still in flight.
@@ -63,7 +63,8 @@ async fn a_writer_that_was_alone_notices_another() {
                 ucp.create(widget(&format!("bystander{number}"))).await.ok();
             }
         };
-        ucp.create(widget(name)).await.ok();
+        // The row and its tag exist already, so that no unique index refuses a stale write.
+        ucp.tag(widget(name), json!({"by": "neither"})).await.ok();
         bystanders(writes_before).await;
         let gate = provider.hold_first("PUT", true);
         let overtake = async {
