@@ -59,7 +59,7 @@ impl Connection {
     }
 
     /// Objects in order, with a size in place of each large body, and the key at which the search ended.
-    /// None is missing before that key, or before the last of the first `limit`.
+    /// Only the first `limit` are sure to have no gaps. If there are fewer, they are all that lie before that key.
     async fn small_objects(&mut self, range: &KeyRange, limit: usize) -> Result<(Vec<Object>, String), Error> {
         let (object_type, from) = split_key(&range.from);
         let before = range.before.strip_prefix(object_type).ok_or_else(|| Error::new("a range has several types"))?;
