@@ -12,6 +12,7 @@ mod headers;
 pub mod links;
 pub mod listing;
 mod mixing;
+mod outgoing;
 pub mod policies;
 pub mod read;
 mod references;

@@ -120,8 +120,8 @@ async fn shown(proxy: &Proxy, write: &Write) -> Result<Option<Bytes>, ApiError> 
         return Ok(None);
     }
     let route = proxy.store.catalog().route(id, &write.intent.version)?;
-    let request = proxy.own_get(id.target(&write.intent.version), &write.intent.origin)?;
-    let reply = proxy.upstream.call(&route, request, proxy.deadline()).await?;
+    let mut request = proxy.own_get(&id.target(&write.intent.version), &write.intent.origin)?;
+    let reply = proxy.upstream.call(&route, &mut request, proxy.deadline()).await?;
     let unreadable = |cause| {
         let message = format!("{id} could not be read, to compare it with what was sent. {cause}");
         ApiError::unavailable("ResourceUnreadable", message)

@@ -34,8 +34,9 @@ impl Proxy {
         deadline: Instant,
     ) -> Result<Option<Shown>, Box<ErrorDetail>> {
         let route = self.store.catalog().route_operation(id).map_err(|error| error.detail)?;
-        let request = self.own_get(id.target(route.version_for(id, version)), origin).map_err(|error| error.detail)?;
-        let reply = self.upstream.call(&route, request, deadline).await.map_err(|failure| failure.error.detail)?;
+        let target = id.target(route.version_for(id, version));
+        let mut request = self.own_get(&target, origin).map_err(|error| error.detail)?;
+        let reply = self.upstream.call(&route, &mut request, deadline).await.map_err(|failure| failure.error.detail)?;
         off_reactor(reply.body(), || {
             if sighting(&reply).map_err(|setback| setback.error)?.is_none() {
                 return Ok(None);

@@ -65,8 +65,8 @@ async fn end_access_if_gone(proxy: &Proxy, call: &Call, group: &ResourceId, rout
     if proxy.store.value::<AskedDeletion>(group.key()).await?.is_none() {
         return Ok(());
     }
-    let request = proxy.own_get(call.target(group), &call.origin)?;
-    let reply = proxy.upstream.call(route, request, proxy.deadline()).await?;
+    let mut request = proxy.own_get(&call.target(group), &call.origin)?;
+    let reply = proxy.upstream.call(route, &mut request, proxy.deadline()).await?;
     match sighting(&reply) {
         Ok(None) => end_access(proxy, call, group).await,
         // It could go before this write arrives, which would then make it again.

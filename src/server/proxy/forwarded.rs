@@ -8,7 +8,6 @@ use http::header::ACCEPT;
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use serde_json::{Value, json};
 
-use super::headers::hold_to_callers_rights;
 use super::links::{Owner, Rewriter};
 use super::upstream::Failure;
 use super::write::Write;
@@ -50,13 +49,13 @@ pub async fn forward(proxy: &Arc<Proxy>, mut call: Call, far: &FarRequest) -> Re
     }
     let wants_events = header::text(&call.headers, &ACCEPT).is_some_and(|types| types.contains("text/event-stream"));
     let target = if call.query.is_empty() { far.raw_path.clone() } else { format!("{}?{}", far.raw_path, call.query) };
-    let mut request = call.forwarded(target)?;
-    hold_to_callers_rights(proxy, &call, &far.subject, &far.right, &mut request);
+    let mut request = call.forwarded(&target)?;
+    request.hold_to_callers_rights(proxy, &call, &far.subject, &far.right);
     if wants_events && call.is_read() {
-        let events = proxy.upstream.stream(&route, request, proxy.deadline()).await.map_err(explain)?;
+        let events = proxy.upstream.stream(&route, &mut request, proxy.deadline()).await.map_err(explain)?;
         return Ok(while_allowed(proxy, call, far.clone(), events));
     }
-    let outcome = proxy.upstream.call(&route, request, proxy.deadline()).await;
+    let outcome = proxy.upstream.call(&route, &mut request, proxy.deadline()).await;
     let is_refused = outcome.as_ref().is_ok_and(|reply| reply.status().is_client_error());
     if has_effect && !is_refused {
         // If the database is away, the sweep makes up for it.
@@ -87,8 +86,8 @@ async fn rewrite_links(
 /// Any server but `ucp` would ignore the parameter and make the write. Only `ucp` has a feed.
 async fn require_dry_runs(proxy: &Proxy, call: &Call, route: &Route) -> Result<(), ApiError> {
     let plane = route.0.id.plane();
-    let request = proxy.own_get(format!("{}/changes?$top=1", plane.url_path()), &call.origin)?;
-    let reply = proxy.upstream.call(route, request, proxy.deadline()).await.map_err(explain)?;
+    let mut request = proxy.own_get(&format!("{}/changes?$top=1", plane.url_path()), &call.origin)?;
+    let reply = proxy.upstream.call(route, &mut request, proxy.deadline()).await.map_err(explain)?;
     let page: Option<Page<Value>> = crate::arm::json::decode(reply.body()).ok();
     if page.is_some_and(|page| page.cursor.is_some()) {
         return Ok(());

@@ -4,16 +4,16 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::future::join;
-use http::{Request, StatusCode};
+use http::StatusCode;
 use tokio::time::Instant;
 
 use super::conformance::{self, Conforming};
+use super::outgoing::Outgoing;
 use super::upstream::Failure;
 use super::write::{Admitted, Links};
 pub use super::write::{Write, being_deleted};
-use super::{Call, Proxy, built_in, headers, mixing, policies, settling};
+use super::{Call, Proxy, built_in, mixing, policies, settling};
 use crate::arm::json::off_reactor;
 use crate::arm::message::{self, Reply};
 use crate::arm::reply::{Envelope, POLL_HEADERS, Verdict, classify};
@@ -57,16 +57,16 @@ pub async fn write(proxy: &Arc<Proxy>, call: Call, write: Write) -> Result<Reply
 }
 
 /// The request for a provider that has an address.
-fn outgoing(proxy: &Proxy, call: &mut Call, write: &Write) -> Result<Request<Bytes>, ApiError> {
+fn outgoing(proxy: &Proxy, call: &mut Call, write: &Write) -> Result<Outgoing, ApiError> {
     let target = match write.stapled {
         // Confirmations are for the far side, which guards its own resources.
         Some(_) => format!("{}?{}", write.target.url_path(), call.query),
         None => call.target(&write.target),
     };
-    let mut request = call.forwarded(target)?;
+    let mut request = call.forwarded(&target)?;
     // A cascade acts by the rights of whoever made the staple.
     if write.stapled.is_some() && write.for_deletion.is_none() {
-        headers::hold_to_callers_rights(proxy, call, write.subject(), &write.right, &mut request);
+        request.hold_to_callers_rights(proxy, call, write.subject(), &write.right);
     }
     Ok(request)
 }
@@ -85,18 +85,18 @@ async fn rehearse(proxy: &Proxy, mut call: Call, write: Arc<Write>) -> Result<Re
     };
     let admitted = proxy.store.change(write.needs(), admit).await??;
     policies::check(proxy, call, &write, &admitted, passed, &mut request, deadline).await?;
-    let ties = write.guard(proxy, &admitted, request.headers(), request.body(), deadline).await?;
-    request.headers_mut().extend(ties);
+    let ties = write.guard(proxy, &admitted, &request.headers, &request.body, deadline).await?;
+    request.headers.extend(ties);
     let obeys = proxy.store.catalog().declared(&write.resource).is_some_and(|declared| declared.dry_run);
     if !obeys || admitted.route.is_built_in() {
         return Ok(message::ok(&serde_json::json!({})));
     }
-    Ok(proxy.upstream.call(&admitted.route, request, deadline).await?)
+    Ok(proxy.upstream.call(&admitted.route, &mut request, deadline).await?)
 }
 
 /// A write to a provider that has an address.
 async fn track(proxy: &Arc<Proxy>, mut call: Call, write: Arc<Write>) -> Result<Reply, ApiError> {
-    let request = outgoing(proxy, &mut call, &write)?;
+    let mut request = outgoing(proxy, &mut call, &write)?;
     let began = Instant::now();
     let (admitted, passed, ticket, deadline) = loop {
         let conforming = conformance::check(proxy, &call, &write).await?;
@@ -110,7 +110,7 @@ async fn track(proxy: &Arc<Proxy>, mut call: Call, write: Arc<Write>) -> Result<
         }
     };
 
-    let mut outcome = forward(proxy, &call, &write, &admitted, passed, request, deadline).await;
+    let mut outcome = forward(proxy, &call, &write, &admitted, passed, &mut request, deadline).await;
     let mut verdict = match &outcome {
         Ok(reply) => match off_reactor(reply.body(), || classify(&call.method, write.subject(), reply)) {
             // A group goes only when a GET has confirmed that each of its resources has.
@@ -182,12 +182,12 @@ async fn forward(
     write: &Write,
     admitted: &Admitted,
     passed: Option<Policies>,
-    mut request: Request<Bytes>,
+    request: &mut Outgoing,
     deadline: Instant,
 ) -> Result<Reply, Failure> {
-    let proposal = policies::check(proxy, call, write, admitted, passed, &mut request, deadline).await?;
-    let ties = write.guard(proxy, admitted, request.headers(), request.body(), deadline).await?;
-    request.headers_mut().extend(ties);
+    let proposal = policies::check(proxy, call, write, admitted, passed, request, deadline).await?;
+    let ties = write.guard(proxy, admitted, &request.headers, &request.body, deadline).await?;
+    request.headers.extend(ties);
     // Beside the call, so that a costly `Audit` rule cannot use up the provider's time.
     let audit = async {
         if let Some((policies, proposal)) = admitted.policies.as_ref().zip(proposal.as_ref()) {

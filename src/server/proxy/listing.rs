@@ -62,8 +62,8 @@ impl<'a> Listing<'a> {
         if is_repeated || is_endless {
             return Err(unusable("Its nextLink goes round in a loop."));
         }
-        let request = self.proxy.own_get(target.clone(), self.origin)?;
-        let reply = self.proxy.upstream.call(self.route, request, self.proxy.deadline()).await?;
+        let mut request = self.proxy.own_get(&target, self.origin)?;
+        let reply = self.proxy.upstream.call(self.route, &mut request, self.proxy.deadline()).await?;
         if !reply.status().is_success() {
             return Err(ApiError {
                 status: reply.status(),

@@ -1,13 +1,13 @@
 //! Judging a write by the policies above it.
 
 use bytes::Bytes;
-use http::Request;
 use http::header::IF_MATCH;
 use serde_json::{Map, Value};
 use tokio::time::Instant;
 
 use super::current::Shown;
 use super::mixing::overlap;
+use super::outgoing::Outgoing;
 use super::write::{Admitted, Write};
 use super::{Call, Proxy};
 use crate::arm::json::content;
@@ -146,7 +146,7 @@ pub(super) async fn check(
     write: &Write,
     admitted: &Admitted,
     passed: Option<Policies>,
-    request: &mut Request<Bytes>,
+    request: &mut Outgoing,
     deadline: Instant,
 ) -> Result<Option<Proposal>, ApiError> {
     let Some(policies) = &admitted.policies else { return Ok(None) };
@@ -177,11 +177,11 @@ pub(super) async fn check(
 }
 
 /// Lets a PATCH apply only to the state that was judged.
-fn tie(id: &ResourceId, etag: Option<String>, is_changing: bool, request: &mut Request<Bytes>) -> Result<(), ApiError> {
+fn tie(id: &ResourceId, etag: Option<String>, is_changing: bool, request: &mut Outgoing) -> Result<(), ApiError> {
     match etag.filter(precondition::is_strong) {
         Some(etag) => {
-            precondition::check(request.headers(), Some(&etag))?;
-            set(request.headers_mut(), IF_MATCH, etag);
+            precondition::check(&request.headers, Some(&etag))?;
+            set(&mut request.headers, IF_MATCH, etag);
             Ok(())
         }
         None if is_changing => Err(overlap(id)),

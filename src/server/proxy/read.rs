@@ -34,23 +34,23 @@ pub async fn read(
         catalog.route(subject, &call.version(subject)?)
     });
     let route = route.await?;
-    let request = call.forwarded(call.target(target))?;
-    let sent_to = request.uri().clone();
-    let rewriter = || Rewriter::new(proxy, &route, &call.root, sent_to.path());
+    let sent_to = call.target(target);
+    let mut request = call.forwarded(&sent_to)?;
+    let rewriter = || Rewriter::new(proxy, &route, &call.root, &sent_to);
     let (mut response, rewriter) = if target.is_collection() {
-        let mut reply = proxy.upstream.call(&route, request, proxy.deadline()).await?;
+        let mut reply = proxy.upstream.call(&route, &mut request, proxy.deadline()).await?;
         let mut rewriter = rewriter();
         rewriter.next_link(&mut reply);
         (streamed(reply), Some(rewriter))
     } else if let Some(running_state) = proxy.store.running.state(target) {
-        let reply = proxy.upstream.call(&route, request, proxy.deadline()).await?;
+        let reply = proxy.upstream.call(&route, &mut request, proxy.deadline()).await?;
         if shows_end(running_state, &reply) {
             Box::pin(settling::report_rest(proxy, target, &call.origin, reply.status() == 404)).await;
         }
         let needed = Rewriter::is_needed(reply.headers());
         (streamed(reply), needed.then(rewriter))
     } else {
-        let response = proxy.upstream.stream(&route, request, proxy.deadline()).await?;
+        let response = proxy.upstream.stream(&route, &mut request, proxy.deadline()).await?;
         let needed = Rewriter::is_needed(response.headers());
         (response, needed.then(rewriter))
     };
@@ -181,7 +181,7 @@ async fn relay(
     target: String,
     link: Option<Link>,
 ) -> Result<Streamed, ApiError> {
-    let mut reply = proxy.upstream.call(route, call.forwarded(target.clone())?, proxy.deadline()).await?;
+    let mut reply = proxy.upstream.call(route, &mut call.forwarded(&target)?, proxy.deadline()).await?;
     if call.method == http::Method::GET
         && let Some(Link { style: Some(style), owner, .. }) = &link
         && let Some(operation) = owner.operation

@@ -138,9 +138,9 @@ pub async fn get(
     origin: &Origin,
 ) -> Result<Reply, Setback> {
     let call = async {
-        let mut request = proxy.own_get(target, origin)?;
-        let _span = proxy.tracer.follow_up(purpose, origin.traceparent.as_deref(), request.headers_mut());
-        Ok(proxy.upstream.call(route, request, proxy.deadline()).await?)
+        let mut request = proxy.own_get(&target, origin)?;
+        let _span = proxy.tracer.follow_up(purpose, origin.traceparent.as_deref(), &mut request.headers);
+        Ok(proxy.upstream.call(route, &mut request, proxy.deadline()).await?)
     };
     call.await.map_err(|error: ApiError| Setback::from(*error.detail))
 }

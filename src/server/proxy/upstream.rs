@@ -11,8 +11,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-use bytes::Bytes;
-use http::{Request, Response, StatusCode};
+use http::{Response, StatusCode};
 use http_body_util::BodyExt;
 use instance::{Instance, Terms};
 use jiff::Timestamp;
@@ -22,6 +21,7 @@ use remote::{Arriving, Remote};
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
 
+use super::outgoing::Outgoing;
 use crate::arm::message::{self, BoxError, Reply, Streamed};
 use crate::arm::{ApiError, ErrorDetail};
 use crate::sdk::crypto;
@@ -152,8 +152,8 @@ impl Upstream {
         Ok(Self { providers: RwLock::default(), default_provider, built_in, max_calls, shares, tls, metrics, tracer })
     }
 
-    /// Calls a provider and reads its whole reply. The request's URI is relative to the provider's address.
-    pub async fn call(&self, route: &Route, request: Request<Bytes>, deadline: Instant) -> Result<Reply, Failure> {
+    /// Calls a provider and reads its whole reply.
+    pub async fn call(&self, route: &Route, request: &mut Outgoing, deadline: Instant) -> Result<Reply, Failure> {
         match self.exchange(route, request, deadline, false).await? {
             Answer::Whole(reply) => Ok(reply),
             Answer::Arriving(_) => Err(Failure { sent: true, error: ApiError::internal("the reply was not read") }),
@@ -161,7 +161,7 @@ impl Upstream {
     }
 
     /// Calls a provider, and passes a large reply on as it arrives.
-    pub async fn stream(&self, route: &Route, request: Request<Bytes>, deadline: Instant) -> Result<Streamed, Failure> {
+    pub async fn stream(&self, route: &Route, request: &mut Outgoing, deadline: Instant) -> Result<Streamed, Failure> {
         Ok(match self.exchange(route, request, deadline, true).await? {
             Answer::Whole(reply) => message::streamed(reply),
             Answer::Arriving(response) => response.map(BodyExt::boxed_unsync),
@@ -209,21 +209,19 @@ impl Upstream {
     async fn exchange(
         &self,
         route: &Route,
-        mut request: Request<Bytes>,
+        request: &mut Outgoing,
         deadline: Instant,
         stream: bool,
     ) -> Result<Answer, Failure> {
         if route.is_forwarded() {
-            hop::prepare(route, &mut request)?;
+            hop::prepare(route, request)?;
         }
         let provider = self.provider(route)?;
         let _of_principal = provider.calls.take_one(Party::served())?;
         let _of_provider = self.shares.provider_calls.take_one(provider.party)?;
-        let (mut parts, body) = request.into_parts();
-        let span = self.tracer.send(&parts.method, parts.uri.path(), &mut parts.headers);
-        let request = Request::from_parts(parts, body);
+        let span = self.tracer.send(&request.method, request.uri.path(), &mut request.headers);
         let answer = if provider.instances.is_empty() {
-            let reply = timeout_at(deadline, Box::pin(self.built_in.clone().answer(request))).await;
+            let reply = timeout_at(deadline, Box::pin(self.built_in.clone().answer(request.to_request()))).await;
             reply.map(Answer::Whole).map_err(|_| Failure::timed_out(true))
         } else {
             let terms = Terms { deadline, stream, shares: &self.shares, provider: provider.party };

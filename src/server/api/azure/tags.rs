@@ -113,8 +113,8 @@ async fn read_resource(proxy: &Proxy, call: &Call, id: &ResourceId) -> Result<(R
         Ok((catalog.route(id, &version)?, version))
     });
     let (route, version) = found.await?;
-    let request = proxy.own_get(id.target(&version), &call.origin)?;
-    Ok((proxy.upstream.call(&route, request, proxy.deadline()).await?, version))
+    let mut request = proxy.own_get(&id.target(&version), &call.origin)?;
+    Ok((proxy.upstream.call(&route, &mut request, proxy.deadline()).await?, version))
 }
 
 fn unreadable(_: impl std::error::Error) -> ApiError {

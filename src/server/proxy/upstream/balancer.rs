@@ -5,22 +5,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use http::Request;
 use tokio::time::{Instant, timeout};
 
 use super::instance::{Attempt, Instance, Terms};
 use super::standing::Sign;
 use super::{Answer, Failure};
+use crate::server::proxy::outgoing::Outgoing;
 
 /// How long an address has to itself, to connect or to answer a read, while another could be asked.
 const HEAD_START: Duration = Duration::from_secs(2);
 /// A read that fails everywhere must not multiply by the number of addresses.
 const MAX_FAILED_READS: usize = 3;
 
-pub async fn call(instances: &[Arc<Instance>], request: Request<Bytes>, terms: Terms<'_>) -> Result<Answer, Failure> {
+pub async fn call(instances: &[Arc<Instance>], request: &Outgoing, terms: Terms<'_>) -> Result<Answer, Failure> {
     match instances {
         [only] => only.attempt(request, terms, terms.deadline).await.outcome,
         // A reply that has begun to reach the client could not be replaced by another's.
@@ -28,8 +27,8 @@ pub async fn call(instances: &[Arc<Instance>], request: Request<Bytes>, terms: T
     }
 }
 
-async fn spread(instances: &[Arc<Instance>], request: Request<Bytes>, terms: Terms<'_>) -> Result<Answer, Failure> {
-    let is_read = request.method().is_safe();
+async fn spread(instances: &[Arc<Instance>], request: &Outgoing, terms: Terms<'_>) -> Result<Answer, Failure> {
+    let is_read = request.method.is_safe();
     let max_sendings = if is_read { MAX_FAILED_READS } else { 1 };
     let head_start = HEAD_START.min(terms.deadline.saturating_duration_since(Instant::now()) / 3);
     let mut untried: Vec<&Instance> = instances.iter().map(Arc::as_ref).collect();
@@ -42,7 +41,7 @@ async fn spread(instances: &[Arc<Instance>], request: Request<Bytes>, terms: Ter
         let is_first = untried.len() == instances.len();
         if let Some(instance) = choose(&mut untried, is_read && is_first) {
             let connect_by = if untried.is_empty() { terms.deadline } else { Instant::now() + head_start };
-            attempts.push(attempt(instance, request.clone(), terms, connect_by));
+            attempts.push(attempt(instance, request, terms, connect_by));
             asked.push(instance);
         }
         let may_ask_a_second = is_read && attempts.len() == 1 && !untried.is_empty();
@@ -73,7 +72,7 @@ async fn spread(instances: &[Arc<Instance>], request: Request<Bytes>, terms: Ter
 
 async fn attempt<'a>(
     instance: &'a Instance,
-    request: Request<Bytes>,
+    request: &Outgoing,
     terms: Terms<'_>,
     connect_by: Instant,
 ) -> (&'a Instance, Attempt) {

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::{Request, StatusCode};
+use http::StatusCode;
 use hyper::body::Body as _;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
@@ -17,6 +16,7 @@ use super::{Answer, Failure};
 use crate::arm::message::Reply;
 use crate::sdk::summary::InstanceHealth;
 use crate::server::proxy::headers;
+use crate::server::proxy::outgoing::Outgoing;
 use crate::server::shares::{Party, Shares};
 
 /// The largest reply that is read whole: twice what ARM-RPC allows.
@@ -96,7 +96,7 @@ impl Instance {
     }
 
     /// Makes the call here, unless there is no connection by `connect_by`.
-    pub async fn attempt(&self, request: Request<Bytes>, terms: Terms<'_>, connect_by: Instant) -> Attempt {
+    pub async fn attempt(&self, request: &Outgoing, terms: Terms<'_>, connect_by: Instant) -> Attempt {
         let _in_flight = InFlight::begin(&self.calls);
         let mut was_sent = false;
         // Pinned here, so that its kilobyte is not copied.
@@ -110,7 +110,7 @@ impl Instance {
 
     async fn exchange(
         &self,
-        request: Request<Bytes>,
+        request: &Outgoing,
         terms: Terms<'_>,
         connect_by: Instant,
         was_sent: &mut bool,

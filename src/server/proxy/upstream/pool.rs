@@ -31,7 +31,7 @@ const LESSON_KEPT: Duration = Duration::from_secs(300);
 /// Even a busy connection is replaced, so that calls follow a name to its new addresses.
 const LIFETIME: Duration = Duration::from_secs(30);
 
-pub type Outgoing = Request<Full<Bytes>>;
+pub type Addressed = Request<Full<Bytes>>;
 
 enum Sender {
     Http1(http1::SendRequest<Full<Bytes>>),
@@ -57,7 +57,7 @@ impl Connection {
     }
 
     /// The error holds the request if none of it was written.
-    pub async fn send(&mut self, request: Outgoing) -> Result<Response<Incoming>, TrySendError<Outgoing>> {
+    pub async fn send(&mut self, request: Addressed) -> Result<Response<Incoming>, TrySendError<Addressed>> {
         match &mut self.sender {
             Sender::Http1(sender) => sender.try_send_request(request).await,
             Sender::Http2(sender) => sender.try_send_request(request).await,

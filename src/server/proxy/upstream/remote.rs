@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONNECTION, HOST, USER_AGENT};
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::{HeaderValue, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::{Instant, Sleep, timeout_at};
@@ -15,10 +15,11 @@ use tokio_rustls::TlsConnector;
 use url::{Host, Position, Url};
 
 use super::Failure;
-use super::pool::{Connection, Pool};
+use super::pool::{Addressed, Connection, Pool};
 use crate::arm::message::BoxError;
 use crate::arm::{ApiError, chain};
 use crate::sdk::client;
+use crate::server::proxy::outgoing::Outgoing;
 
 pub struct Remote {
     /// Scheme and authority, which HTTP/2 wants in the URI.
@@ -59,20 +60,12 @@ impl Remote {
     /// Sends a request, never after `deadline`. `sent` is set while the provider may have received it.
     pub async fn send(
         self: &Arc<Self>,
-        request: Request<Bytes>,
+        request: &Outgoing,
         connect_by: Instant,
         deadline: Instant,
         sent: &mut bool,
     ) -> Result<Response<Arriving>, Failure> {
-        let target = request.uri().clone();
-        let is_write = !request.method().is_safe();
-        let mut request = request.map(Full::new);
-        if let Some(value) = &self.authorization {
-            request.headers_mut().insert(AUTHORIZATION, value.clone());
-        }
-        // Replies are read here, and a request that names no encoding accepts any.
-        request.headers_mut().insert(ACCEPT_ENCODING, const { HeaderValue::from_static("identity") });
-        request.headers_mut().entry(USER_AGENT).or_insert(const { HeaderValue::from_static(client::USER_AGENT) });
+        let is_write = !request.method.is_safe();
         let mut may_reuse = true;
         loop {
             let idle = if may_reuse { self.pool.take(is_write) } else { None };
@@ -85,28 +78,25 @@ impl Remote {
                 continue;
             }
             self.pool.share(&connection);
-            self.address(&mut request, &target, connection.is_http2()).map_err(|error| unreachable(&error, false))?;
+            let addressed = self.address(request, connection.is_http2()).map_err(|error| unreachable(&error, false))?;
             // The process may have been stopped for any time since it last looked at the clock.
             let patience = deadline.saturating_duration_since(Instant::now());
             if patience.is_zero() {
                 return Err(Failure::timed_out(false));
             }
-            let may_repeat = reused && !is_write;
-            let spare = if may_repeat { Some(request.clone()) } else { None };
             *sent = true;
-            match connection.send(request).await {
+            match connection.send(addressed).await {
                 Ok(response) => {
                     let is_reusable = !announces_close(&response) && !connection.is_http2();
                     let home = if is_reusable { Some((self.clone(), connection)) } else { None };
                     return Ok(response.map(|body| Arriving::new(body, home, patience)));
                 }
                 Err(mut error) => {
-                    let unsent = error.take_message();
-                    *sent = unsent.is_none();
-                    request = match unsent.or(spare) {
-                        Some(request) if reused => request,
-                        _ => return Err(unreachable(&error.into_error(), *sent)),
-                    };
+                    *sent = error.take_message().is_none();
+                    let may_have_effect = is_write && *sent;
+                    if may_have_effect || !reused {
+                        return Err(unreachable(&error.into_error(), *sent));
+                    }
                     may_reuse = false;
                 }
             }
@@ -123,21 +113,23 @@ impl Remote {
         Failure { sent: false, error: ApiError::new(StatusCode::BAD_GATEWAY, "ProviderAuthenticationFailed", message) }
     }
 
-    fn address<B>(
-        &self,
-        request: &mut Request<B>,
-        target: &http::Uri,
-        http2: bool,
-    ) -> Result<(), http::uri::InvalidUri> {
-        if http2 {
-            request.headers_mut().remove(HOST);
-            *request.uri_mut() = format!("{}{}{target}", self.origin, self.prefix).try_into()?;
-        } else {
-            request.headers_mut().insert(HOST, self.host.clone());
-            *request.uri_mut() =
-                if self.prefix.is_empty() { target.clone() } else { format!("{}{target}", self.prefix).try_into()? };
+    fn address(&self, outgoing: &Outgoing, http2: bool) -> Result<Addressed, http::uri::InvalidUri> {
+        let mut request = outgoing.to_request().map(Full::new);
+        let headers = request.headers_mut();
+        if let Some(value) = &self.authorization {
+            headers.insert(AUTHORIZATION, value.clone());
         }
-        Ok(())
+        // Replies are read here, and a request that names no encoding accepts any.
+        headers.insert(ACCEPT_ENCODING, const { HeaderValue::from_static("identity") });
+        headers.entry(USER_AGENT).or_insert(const { HeaderValue::from_static(client::USER_AGENT) });
+        if !http2 {
+            headers.insert(HOST, self.host.clone());
+        }
+        let origin = if http2 { self.origin.as_str() } else { "" };
+        if http2 || !self.prefix.is_empty() {
+            *request.uri_mut() = format!("{origin}{}{}", self.prefix, outgoing.uri).try_into()?;
+        }
+        Ok(request)
     }
 }
 
