@@ -25,7 +25,6 @@ use crate::sdk::resource::Resource;
 use crate::server::compiled::Compiled;
 use crate::server::compute;
 use crate::server::model::catalog::Catalog;
-use crate::server::model::keys::type_key;
 use crate::server::model::record::{Kind, Record};
 use crate::server::shares::Shares;
 use crate::server::store::Store;
@@ -69,11 +68,9 @@ pub struct Schemas {
 
 impl Schemas {
     fn of(catalog: &Catalog, id: &ResourceId) -> Self {
-        let key = type_key(id);
-        Self {
-            declared: catalog.record(Kind::ResourceType, &key).cloned(),
-            versions: catalog.below(Kind::ApiVersion, &key, "").cloned().collect(),
-        }
+        let declared = catalog.registered.type_of(id);
+        let versions = declared.into_iter().flat_map(|declared| catalog.below(Kind::ApiVersion, declared.id.key(), ""));
+        Self { declared: declared.cloned(), versions: versions.cloned().collect() }
     }
 
     pub fn are_current(&self, catalog: &Catalog, id: &ResourceId) -> bool {

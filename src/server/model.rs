@@ -18,6 +18,7 @@ pub mod protection;
 pub mod quotas;
 pub mod record;
 pub mod references;
+mod registered;
 pub mod removal;
 pub mod room;
 pub mod routing;

@@ -8,7 +8,9 @@ use jiff::Timestamp;
 
 use super::properties::{Assignment, Group, Plane, Subscription, Token};
 use super::record::{Content, Kind, Properties, Record};
+use super::registered::Registered;
 use super::room::Rooms;
+use super::routing::Route;
 use super::stapled::Stapled;
 use crate::arm::{ApiError, ResourceId};
 
@@ -33,6 +35,9 @@ pub struct Catalog {
     untracked_types: usize,
     deprecated_versions: usize,
     rooms: Rooms,
+    pub registered: Registered,
+    /// By the key of a forwarded plane.
+    pub(super) far_routes: HashMap<String, Route>,
     pub stapled: Stapled,
 }
 
@@ -55,6 +60,7 @@ impl Catalog {
 
     fn index(&mut self, record: &Arc<Record>) {
         self.rooms.add(record);
+        self.registered.add(record);
         self.stapled.add(record);
         match &record.content {
             Content::Assignment(Assignment { principal, .. }) => {
@@ -66,6 +72,9 @@ impl Catalog {
             Content::Token(Token { hash, .. }) => {
                 self.tokens.insert(hash.clone(), record.clone());
             }
+            Content::Plane(_) => {
+                self.far_routes.extend(Route::to_far_side(record).map(|route| (record.id.key().to_owned(), route)));
+            }
             Content::ResourceType(declared) if declared.tracked == Some(false) => self.untracked_types += 1,
             Content::ApiVersion(version) if version.deprecated => self.deprecated_versions += 1,
             _ => {}
@@ -74,6 +83,7 @@ impl Catalog {
 
     fn unindex(&mut self, old: &Record) {
         self.rooms.remove(old);
+        self.registered.remove(old);
         self.stapled.remove(old);
         match &old.content {
             Content::Assignment(Assignment { principal, .. }) => {
@@ -86,6 +96,9 @@ impl Catalog {
             }
             Content::Token(Token { hash, .. }) => {
                 self.tokens.remove(hash);
+            }
+            Content::Plane(_) => {
+                self.far_routes.remove(old.id.key());
             }
             Content::ResourceType(declared) if declared.tracked == Some(false) => self.untracked_types -= 1,
             Content::ApiVersion(version) if version.deprecated => self.deprecated_versions -= 1,
@@ -117,7 +130,7 @@ impl Catalog {
         scope: &str,
         after: &str,
     ) -> impl Iterator<Item = &'a Arc<Record>> + use<'a> {
-        let prefix = format!("{scope}/");
+        let prefix = [scope, "/"].concat();
         let start = after.max(prefix.as_str());
         let records = self.by_kind[kind as usize].range::<str, _>((Bound::Excluded(start), Bound::Unbounded));
         records.take_while(move |(key, _)| key.starts_with(&prefix)).map(|(_, record)| record)
@@ -178,11 +191,12 @@ impl Catalog {
 
     /// Checks that the plane, the subscription and the group of `id` exist, and returns the group if it names one.
     pub fn require_scope(&self, id: &ResourceId) -> Result<Option<&Group>, ApiError> {
-        // Its scopes are the far side's to know.
-        if self.is_forwarded(id.plane_key()) {
-            return Ok(None);
-        }
-        if self.get::<Plane>(id.plane_key()).is_none() {
+        let is_served_here = self.get::<Plane>(id.plane_key()).is_some_and(|plane| plane.url.is_none());
+        if !is_served_here {
+            // Its scopes are the far side's to know.
+            if self.is_forwarded(id.plane_key()) {
+                return Ok(None);
+            }
             return Err(ApiError::not_found(format!("The plane {}", id.plane())).about(id));
         }
         if id.subscription_key().is_some_and(|key| self.get::<Subscription>(key).is_none()) {

@@ -11,7 +11,7 @@ use super::act::Act;
 use super::catalog::Catalog;
 use super::keys::is_reserved_namespace;
 use super::properties::{Location, Plane};
-use super::record::{Content, Kind, Record};
+use super::record::{Content, Record};
 use super::routing::Route;
 use crate::arm::{ApiError, LOCAL_PLANE, Path, ResourceId, Tags, Verb};
 use crate::sdk::registration::ServedBy;
@@ -35,25 +35,29 @@ impl Catalog {
 
     /// The route to the server of a plane, if it is forwarded.
     pub fn far_route(&self, plane_key: &str) -> Option<Route> {
-        if !self.is_forwarded(plane_key) {
-            return None;
+        let is_other_plane = self.is_forwarded(plane_key) && self.get::<Plane>(plane_key).is_none();
+        if is_other_plane {
+            return made_up(plane_key, OTHER_PLANES, self.other_planes.clone(), None, 0);
         }
-        let record = self.record(Kind::Plane, plane_key);
-        let (name, address, token) = match record.and_then(|record| record.properties::<Plane>()) {
-            Some(plane) => {
-                let name = plane_key.trim_start_matches("/planes/").replace('/', ":");
-                (name, plane.url.clone(), plane.token.clone())
-            }
-            None => (OTHER_PLANES.to_owned(), self.other_planes.clone(), None),
-        };
-        let id = format!("{plane_key}{REGISTRATIONS}{name}/locations/global").parse().ok()?;
-        let location = Location { address, token, served_by: ServedBy::Address, ..Location::default() };
-        let made = Record::after(None, "", &id, Tags::new(), Content::Location(location), Timestamp::UNIX_EPOCH, 0);
-        Some(Route(Arc::new(Record { etag: record.map_or(0, |record| record.etag), ..made })))
+        self.far_routes.get(plane_key).cloned()
     }
 }
 
+fn made_up(plane_key: &str, name: &str, address: Option<String>, token: Option<String>, etag: i64) -> Option<Route> {
+    let id = format!("{plane_key}{REGISTRATIONS}{name}/locations/global").parse().ok()?;
+    let location = Location { address, token, served_by: ServedBy::Address, ..Location::default() };
+    let made = Record::after(None, "", &id, Tags::new(), Content::Location(location), Timestamp::UNIX_EPOCH, 0);
+    Some(Route(Arc::new(Record { etag, ..made })))
+}
+
 impl Route {
+    /// Nothing unless this is the record of a forwarded plane.
+    pub fn to_far_side(record: &Record) -> Option<Self> {
+        let plane = record.properties::<Plane>().filter(|plane| plane.url.is_some())?;
+        let name = record.id.key().trim_start_matches("/planes/").replace('/', ":");
+        made_up(record.id.key(), &name, plane.url.clone(), plane.token.clone(), record.etag)
+    }
+
     pub fn is_forwarded(&self) -> bool {
         self.0.id.key()[self.0.id.plane_key().len()..].starts_with(REGISTRATIONS)
     }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::access::Caller;
 use super::catalog::Catalog;
 use super::counting::counted_type;
-use super::keys::{provider_key, type_key};
+use super::keys::provider_key;
 use super::policy::{Effect, Facts, Objection, Policy};
 use super::record::{Kind, Record};
 use crate::arm::{ApiError, ErrorDetail, ResourceId, spelled};
@@ -57,7 +57,7 @@ impl Subject {
     pub fn of(catalog: &Catalog, id: &ResourceId) -> Self {
         let group = id.group_key().and_then(|key| catalog.record(Kind::Group, key)).cloned();
         let provider = catalog.record(Kind::Provider, &provider_key(id)).cloned();
-        let declared = provider.zip(catalog.record(Kind::ResourceType, &type_key(id)).cloned());
+        let declared = provider.zip(catalog.registered.type_of(id).cloned());
         let subscription = id.subscription_key().and_then(|key| catalog.record(Kind::Subscription, key)).cloned();
         Self { id: id.clone(), subscription, group, declared }
     }

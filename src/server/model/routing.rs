@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::catalog::Catalog;
-use super::keys::{provider_key, type_key};
+use super::keys::{REGISTRATIONS, provider_key, type_key};
 use super::properties::{Location, Provider};
 use super::record::{Kind, Record};
 use crate::arm::{ApiError, ResourceId};
@@ -77,9 +77,21 @@ fn name_some<'a>(names: impl Iterator<Item = &'a str>) -> String {
 
 impl Catalog {
     pub fn route_to(&self, provider_key: &str) -> Option<Route> {
-        match self.record(Kind::Location, &[provider_key, "/locations/global"].concat()) {
+        let plane_key = crate::arm::lineage(provider_key).next()?;
+        let namespace = provider_key[plane_key.len()..].strip_prefix(REGISTRATIONS);
+        self.route_in(plane_key, namespace.unwrap_or_default())
+    }
+
+    /// The route to the provider of `id`, or of the resource that it staples.
+    pub fn route_of(&self, id: &ResourceId) -> Option<Route> {
+        let called = self.resource_behind(id);
+        self.route_in(called.plane_key(), called.route_key().0)
+    }
+
+    fn route_in(&self, plane_key: &str, namespace: &str) -> Option<Route> {
+        match self.registered.global_location(plane_key, namespace) {
             Some(location) => Some(Route(location.clone())),
-            None => self.far_route(crate::arm::lineage(provider_key).next()?),
+            None => self.far_route(plane_key),
         }
     }
 
@@ -100,7 +112,7 @@ impl Catalog {
 
     /// What the top-level type of `id` declares.
     pub fn declared(&self, id: &ResourceId) -> Option<&ResourceType> {
-        self.get(&type_key(id))
+        self.registered.type_of(id)?.properties()
     }
 
     /// Whether `id` is a child of a type that its provider has declared.
@@ -116,7 +128,7 @@ impl Catalog {
         id: &ResourceId,
         version: &str,
     ) -> Option<&serde_json::Map<String, serde_json::Value>> {
-        let route = self.route_to(&provider_key(id))?;
+        let route = self.route_of(id)?;
         if !route.is_built_in() {
             return None;
         }
@@ -126,12 +138,12 @@ impl Catalog {
 
     /// The API version whose schema a resource's body is held to. A type's schema says nothing of its children.
     pub fn enforced_version(&self, id: &ResourceId, version: &str) -> Option<&Arc<Record>> {
-        let type_key = type_key(id);
-        if id.is_child() || !self.get::<ResourceType>(&type_key)?.is_validated() {
+        let declared = self.registered.type_of(id)?;
+        if id.is_child() || !declared.properties::<ResourceType>()?.is_validated() {
             return None;
         }
         let record =
-            self.record(Kind::ApiVersion, &[type_key.as_str(), "/apiversions/", &version.to_lowercase()].concat())?;
+            self.record(Kind::ApiVersion, &[declared.id.key(), "/apiversions/", &version.to_lowercase()].concat())?;
         (!record.properties::<ApiVersion>()?.schema.is_empty()).then_some(record)
     }
 
@@ -177,12 +189,11 @@ impl Catalog {
     /// The route of a poll, which needs only the provider.
     pub fn route_operation(&self, id: &ResourceId) -> Result<Route, ApiError> {
         self.require_scope(id)?;
-        let key = provider_key(self.resource_behind(id));
-        if let Some(route) = self.route_to(&key) {
+        if let Some(route) = self.route_of(id) {
             return Ok(route);
         }
         let namespace = id.namespace();
-        let message = if self.get::<Provider>(&key).is_some() {
+        let message = if self.get::<Provider>(&provider_key(self.resource_behind(id))).is_some() {
             format!("The provider {namespace} has no location named 'global'.")
         } else {
             let known = name_some(self.each::<Provider>(id.plane_key()).map(|(record, _)| record.id.name()));

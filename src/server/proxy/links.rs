@@ -83,6 +83,11 @@ pub fn replace_next_link(body: &[u8], replace: impl FnOnce(&str) -> Option<Strin
         #[serde(borrow, rename = "nextLink")]
         next_link: &'a RawValue,
     }
+    // Any reply of a forwarded plane may be a page, and few are. The name could be written with escapes.
+    let may_have_link = ["nextLink", "\\u"].iter().any(|text| memchr::memmem::find(body, text.as_bytes()).is_some());
+    if !may_have_link {
+        return None;
+    }
     let Page { next_link: raw } = crate::arm::json::decode(body).ok()?;
     let url = serde_json::from_str::<Cow<str>>(raw.get()).ok().filter(|url| !url.is_empty())?;
     let start = raw.get().as_ptr().addr() - body.as_ptr().addr();

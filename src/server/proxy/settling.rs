@@ -14,7 +14,6 @@ use crate::arm::message::Reply;
 use crate::arm::reply::{Progress, Setback, Sighting, progress};
 use crate::arm::{ApiError, ErrorDetail, Item, ResourceId, Verb};
 use crate::server::model::catalog::Catalog;
-use crate::server::model::keys::provider_key;
 use crate::server::model::properties::Staple;
 use crate::server::model::routing::Route;
 use crate::server::model::tracking::{ChildCheck, Entry, Operation, Origin, Phase, Task, Ticket};
@@ -47,7 +46,7 @@ fn claims(
     lease: fn(&mut Entry, &mut Batch) -> Vec<Task>,
 ) -> Vec<Claim> {
     let tasks = lease(entry, batch);
-    let Some(route) = catalog.route_to(&provider_key(catalog.resource_behind(entry.id()))) else {
+    let Some(route) = catalog.route_of(entry.id()) else {
         // A provider can go only when it has no rows, so these were the last looks for a late write.
         if !tasks.is_empty() {
             entry.forget(&Arc::default(), &mut batch.at);
