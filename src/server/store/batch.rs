@@ -75,7 +75,7 @@ pub(super) struct Usage {
 /// An entry, and how the database has it.
 pub(super) struct LoadedEntry {
     pub entry: Entry,
-    pub stored_row: Option<Row>,
+    pub stored_row: Option<Arc<Row>>,
     pub stored_pending: Option<Pending>,
     pub row_version: i64,
     pub work_version: i64,
@@ -114,7 +114,7 @@ impl LoadedEntry {
         if self.was_row_unreadable() {
             return Some(ASSUMED.to_owned());
         }
-        counted_state(self.stored_row.as_ref(), self.stored_pending.as_ref())
+        counted_state(self.stored_row.as_deref(), self.stored_pending.as_ref())
     }
 
     pub fn is_row_changed(&self) -> bool {
@@ -131,7 +131,7 @@ impl LoadedEntry {
     }
 
     pub fn weight(&self) -> usize {
-        let of_row = self.stored_row.as_ref().map_or(0, weight_of);
+        let of_row = self.stored_row.as_deref().map_or(0, weight_of);
         of_row + 8 * ROW_WEIGHT * self.entry.pending.operations.len()
     }
 }

@@ -34,7 +34,7 @@ pub(super) struct Changes {
 
 fn count(counts: &mut Differences, loaded: &LoadedEntry, unit: Option<usize>) {
     let old = loaded.stored_state();
-    let new = counted_state(loaded.entry.row.as_ref(), loaded.pending());
+    let new = counted_state(loaded.entry.row.as_deref(), loaded.pending());
     if old == new {
         return;
     }
@@ -79,7 +79,7 @@ impl Changes {
                 Shelf::Objects => {
                     let own_entry =
                         batch.entries.get(split_key(key).1).filter(|it| unit_of(it.usage.user) == Some(unit));
-                    changes.add_object(unit, key, value, own_entry.and_then(|loaded| loaded.entry.row.as_ref()));
+                    changes.add_object(unit, key, value, own_entry.and_then(|loaded| loaded.entry.row.as_deref()));
                 }
             }
         }
@@ -115,8 +115,8 @@ impl Changes {
 
     fn add_terms(&mut self, unit: usize, loaded: &LoadedEntry) {
         let group = search_index::group(&loaded.entry.pending.id);
-        let (old_number, old) = self.terms_of(loaded.stored_row.as_ref());
-        let (number, mut new) = self.terms_of(loaded.entry.row.as_ref());
+        let (old_number, old) = self.terms_of(loaded.stored_row.as_deref());
+        let (number, mut new) = self.terms_of(loaded.entry.row.as_deref());
         let is_among = |terms: &[i64], term: &i64| old_number == number && terms.binary_search(term).is_ok();
         for term in old.iter().filter(|term| !is_among(&new, term)) {
             self.tables.gone_terms.push(unit, [*term, group, old_number].map(Value::Int));
@@ -139,7 +139,7 @@ impl Changes {
     }
 
     fn add_events(&mut self, unit: usize, loaded: &LoadedEntry, time: Millis) {
-        let mut previous = loaded.stored_row.as_ref();
+        let mut previous = loaded.stored_row.as_deref();
         for announcement in &loaded.entry.announcements {
             let Announcement { number, change, row, origin } = announcement;
             let running = RunningState::after(announcement);

@@ -1,5 +1,7 @@
 //! Filling a batch with what its commands need: from the last turns if that was kept, and otherwise in one query.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 
 use super::batch::{Batch, LoadedEntry, LoadedValue, Usage};
@@ -165,7 +167,7 @@ impl Batch {
         let Some(loaded) = self.entries.get_mut(key) else { return Ok(()) };
         let is_readable = if origin == "row" {
             loaded.row_version = version;
-            loaded.stored_row = readable(key, read_row(fields));
+            loaded.stored_row = readable(key, read_row(fields)).map(Arc::new);
             if let Some(row) = &loaded.stored_row {
                 loaded.entry.pending.id = row.item.home().clone();
                 loaded.entry.row = Some(row.clone());

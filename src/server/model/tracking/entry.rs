@@ -73,7 +73,7 @@ pub struct Pending {
 pub struct Announcement {
     pub number: i64,
     pub change: Change,
-    pub row: Row,
+    pub row: Arc<Row>,
     pub origin: Arc<Origin>,
 }
 
@@ -87,7 +87,7 @@ pub enum Task {
 /// Everything known about one resource, and what has changed since it was loaded.
 #[derive(Clone, Debug)]
 pub struct Entry {
-    pub row: Option<Row>,
+    pub row: Option<Arc<Row>>,
     pub pending: Pending,
     /// Whether the resource's group and type still exist. A find without them is reported, not listed.
     pub has_home: bool,
@@ -147,7 +147,7 @@ impl Pending {
 }
 
 impl Entry {
-    pub fn new(row: Option<Row>, pending: Pending) -> Self {
+    pub fn new(row: Option<Arc<Row>>, pending: Pending) -> Self {
         Self {
             row,
             pending,
@@ -205,7 +205,7 @@ impl Entry {
     /// Whether it is listed, and its data is protected.
     pub fn is_retained(&self) -> bool {
         let is_retained = |row: &Row| crate::sdk::stateful::is_retained_by(&row.item.tags);
-        self.is_stateful && self.row.as_ref().is_some_and(is_retained)
+        self.is_stateful && self.row.as_deref().is_some_and(is_retained)
     }
 
     /// The ID in the spelling that the provider first saw.

@@ -38,7 +38,7 @@ impl Entry {
         intent: &Intent,
         at: &mut Moment,
     ) {
-        let listed = self.row.as_ref().map(Row::envelope);
+        let listed = self.row.as_deref().map(Row::envelope);
         let state = match (intent.verb, &listed) {
             (Verb::Delete, _) => "Deleting",
             (_, Some(_)) => "Updating",
@@ -166,7 +166,7 @@ impl Entry {
         let differs = self.row.as_ref().is_none_or(|row| row.is_outdated_by(&resource));
         let announcers = if writers.is_empty() && differs { std::slice::from_ref(cause) } else { writers };
         let Some(latest) = announcers.last() else {
-            if let Some(row) = &mut self.row {
+            if let Some(row) = self.row.as_mut().map(Arc::make_mut) {
                 row.provider_etag = resource.etag.or(row.provider_etag.take());
                 row.references = resource.references;
             }
@@ -182,7 +182,7 @@ impl Entry {
             None => now,
         };
         let first_event = at.next();
-        let row = Row {
+        let row = Arc::new(Row {
             number: old.as_ref().map_or(first_event, |old| old.number),
             item: Item {
                 name: id.name().to_owned(),
@@ -199,7 +199,7 @@ impl Entry {
             version: latest.version.clone(),
             provider_etag: resource.etag,
             references: resource.references,
-        };
+        });
         for (index, intent) in announcers.iter().enumerate() {
             let number = if index == 0 { first_event } else { at.next() };
             let change = if number == row.number { Change::Created } else { Change::Updated };

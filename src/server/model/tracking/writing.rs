@@ -24,6 +24,8 @@ impl Entry {
         }
         let ticket =
             Ticket { number: operation.number, etag: self.pending.etag, began: at.now, expires: operation.due };
+        // Most entries never have a second, and a list would make room for four.
+        self.pending.operations.reserve_exact(1);
         self.pending.operations.push(operation);
         ticket
     }

@@ -53,7 +53,7 @@ impl Rows {
         // The queue, which knows only the key, may be the first of a turn to ask for it.
         let id = self.row().map_or_else(|| id_of(target).key().parse().unwrap(), |row| row.item.id.clone());
         let pending = self.pending().cloned().unwrap_or_else(|| Pending::new(id));
-        Entry::new(self.row().cloned(), pending)
+        Entry::new(self.row().cloned().map(Into::into), pending)
     }
 
     /// An absent row has no version, so one that came and went meanwhile goes unnoticed, as in the store.
@@ -62,7 +62,7 @@ impl Rows {
     }
 
     pub fn is_row_changed_in(&self, entry: &Entry) -> bool {
-        self.row() != entry.row.as_ref() || !entry.announcements.is_empty()
+        self.row() != entry.row.as_deref() || !entry.announcements.is_empty()
     }
 
     pub fn is_pending_changed_in(&self, entry: &Entry) -> bool {
@@ -85,7 +85,7 @@ impl Database {
         let version = self.next_number();
         if read.is_row_changed_in(entry) {
             check_events(self.resources[target].row(), entry)?;
-            let mut row = entry.row.clone();
+            let mut row = entry.row.as_deref().cloned();
             if let Some(row) = &mut row {
                 row.item = reloaded(&row.item);
                 if entry.announcements.iter().any(|event| event.number == row.number) {
