@@ -51,14 +51,16 @@ impl Envelope {
         let state = state.map(|state| cut(state, MAX_STATE));
         let mut room = MAX_BYTES - location.as_ref().map_or(0, String::len);
         let mut kept = Tags::new();
-        for (name, value) in tags.by_rank.into_iter().flatten() {
-            match room.checked_sub(name.len() + value.len()) {
-                Some(left) => {
-                    room = left;
-                    kept.entry(name).or_insert(value);
-                }
-                None => truncated = true,
-            }
+        for mut peers in tags.by_rank {
+            peers.retain(|name, value| {
+                let left = room.checked_sub(name.len() + value.len());
+                room = left.unwrap_or(room);
+                truncated |= left.is_none();
+                left.is_some()
+            });
+            // Of two values for one name, that of the better rank stays.
+            peers.append(&mut kept);
+            kept = peers;
         }
         Self { location, tags: kept, state, etag: etag.map(short_etag), truncated, ..Self::default() }
     }

@@ -114,37 +114,45 @@ pub struct ApiError {
     pub detail: Box<ErrorDetail>,
 }
 
+// Being cold, these keep the code that builds a refusal out of the path of a request.
 impl ApiError {
     /// An error with any status and code.
+    #[cold]
     pub fn new(status: StatusCode, code: &str, message: impl Into<String>) -> Self {
         Self { status, detail: Box::new(ErrorDetail::new(code, message)) }
     }
 
     /// 400 `BadRequest`.
+    #[cold]
     pub fn bad_request(message: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "BadRequest", message)
     }
 
     /// 404 `NotFound`.
+    #[cold]
     pub fn not_found(what: impl fmt::Display) -> Self {
         Self::new(StatusCode::NOT_FOUND, "NotFound", format!("{what} was not found."))
     }
 
     /// 409, with a code that names the conflict.
+    #[cold]
     pub fn conflict(code: &str, message: impl Into<String>) -> Self {
         Self::new(StatusCode::CONFLICT, code, message)
     }
 
     /// 500 `Internal`.
+    #[cold]
     pub fn internal(cause: impl fmt::Display) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "Internal", cause.to_string())
     }
 
     /// 503, sent with `Retry-After`.
+    #[cold]
     pub fn unavailable(code: &str, message: impl Into<String>) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, code, message)
     }
 
+    #[cold]
     pub(crate) fn method_not_allowed(method: &http::Method, path: impl fmt::Display) -> Self {
         Self::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", format!("{path} does not take {method}."))
     }

@@ -13,9 +13,9 @@ pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 /// Tells a provider that the caller confirmed the removal of this resource. Never taken from a client.
 pub const REMOVAL_ALLOWED: HeaderName = HeaderName::from_static("x-ucp-removal-allowed");
 
-/// The same as `headers.get`. A message has so few headers that comparing each is quicker than hashing a long name.
+/// The same as `headers.get`. Most names are absent, and comparing a few headers shows that sooner than hashing a name.
 pub fn find<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a HeaderValue> {
-    headers.iter().find_map(|(own, value)| (own == name).then_some(value))
+    if headers.keys().any(|own| own == name) { headers.get(name) } else { None }
 }
 
 /// The header's value, unless it is missing, empty or not text.

@@ -197,8 +197,10 @@ impl ResourceId {
             (true, false, false) => "System.Radius/planes".into(),
             _ => {
                 let mut parts = self.parts().skip(self.0.scope + 1);
-                let namespace = parts.next();
-                namespace.into_iter().chain(parts.step_by(2)).collect::<Vec<_>>().join("/")
+                let mut name = String::with_capacity(self.key().len() - self.scope_key().len());
+                name += parts.next().unwrap_or_default();
+                name.extend(parts.step_by(2).flat_map(|part| ["/", part]));
+                name
             }
         }
     }

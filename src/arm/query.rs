@@ -23,14 +23,14 @@ pub fn escape(value: &str) -> impl std::fmt::Display {
 
 /// As a form is decoded. Most names and values have nothing to decode, and are read several times.
 fn unescape(text: &str) -> Cow<'_, str> {
-    if memchr::memchr2(b'%', b'+', text.as_bytes()).is_none() {
+    if !text.bytes().any(|byte| matches!(byte, b'%' | b'+')) {
         return text.into();
     }
     percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned().into()
 }
 
 fn name_and_value(pair: &str) -> (&str, &str) {
-    match memchr::memchr(b'=', pair.as_bytes()) {
+    match pair.bytes().position(|byte| byte == b'=') {
         Some(at) => (&pair[..at], &pair[at + 1..]),
         None => (pair, ""),
     }

@@ -22,9 +22,10 @@ pub struct References {
 
 /// A quick look at JSON text, which spares most resources the search.
 pub fn may_refer(json: &str) -> bool {
-    json.as_bytes()
-        .windows(KEYWORD.len())
-        .any(|word| word[0] | 0x20 == KEYWORD[0] && word.eq_ignore_ascii_case(KEYWORD))
+    let json = json.as_bytes();
+    // Of the keyword's letters, this one is the rarest.
+    let starts = memchr::memchr2_iter(b'v', b'V', json).filter_map(|at| at.checked_sub("pro".len()));
+    starts.filter_map(|start| json.get(start..start + KEYWORD.len())).any(|word| word.eq_ignore_ascii_case(KEYWORD))
 }
 
 impl References {

@@ -8,6 +8,7 @@ use std::io::IsTerminal;
 use anyhow::{Context as _, bail, ensure};
 use clap::{Args, ValueEnum};
 use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::prelude::*;
 
 /// The first words of the targets that lines are written under.
@@ -38,8 +39,10 @@ impl Log {
     }
 
     pub fn start(self) {
-        let layer =
-            tracing_subscriber::fmt::layer().with_writer(lines::Lines).with_ansi(std::io::stderr().is_terminal());
+        // The library's own timer writes the same, in three times as long.
+        let timer: fn(&mut Writer) -> std::fmt::Result = |line| write!(line, "{:.6}", jiff::Timestamp::now());
+        let layer = tracing_subscriber::fmt::layer().with_timer(timer);
+        let layer = layer.with_writer(lines::Lines).with_ansi(std::io::stderr().is_terminal());
         let layer = match self.log_format {
             LogFormat::Text => layer.fmt_fields(fields::Fields).boxed(),
             LogFormat::Json => layer.json().flatten_event(true).boxed(),

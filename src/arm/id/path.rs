@@ -1,9 +1,7 @@
 //! Request paths, and the keys that they are compared by.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
 
-use memchr::memmem::FinderRev;
 use percent_encoding::percent_decode_str;
 
 use crate::arm::ApiError;
@@ -46,10 +44,8 @@ pub struct Path {
 impl Path {
     /// Decodes the path of a URL.
     pub fn decode(raw: &str) -> Result<Self, ApiError> {
-        if raw.contains(';') {
-            return Err(ambiguous("a semicolon; send it as %3B"));
-        }
-        let text = if raw.contains('%') { unescape(raw)? } else { raw.into() };
+        let is_plain = memchr::memchr2(b'%', b';', raw.as_bytes()).is_none();
+        let text = if is_plain { raw.into() } else { unescape(raw)? };
         // Azure's clients leave a segment empty where a resource has no parent, and before an ID.
         if is_in_subscriptions(&text) && text.contains("//") {
             let segments = text.split('/').filter(|segment| !segment.is_empty());
@@ -72,13 +68,7 @@ impl Path {
         if has_empty_segment || has_dot_segment {
             return Err(ambiguous("an empty, '.' or '..' segment"));
         }
-        let has_control = !is_visible_ascii(text) && text.chars().any(char::is_control);
-        if has_control || text.contains('\\') {
-            return Err(ambiguous("a backslash or a control character"));
-        }
-        if text.contains('%') && percent_decode_str(text).count() != text.len() {
-            return Err(ambiguous("text that was percent-encoded twice"));
-        }
+        check_characters(text)?;
         let text = if is_in_subscriptions(text) { [LOCAL_PLANE, text].concat() } else { text.to_owned() };
         Ok(Self { key: text.to_lowercase(), text })
     }
@@ -108,6 +98,9 @@ impl Path {
 }
 
 fn unescape(raw: &str) -> Result<Cow<'_, str>, ApiError> {
+    if raw.contains(';') {
+        return Err(ambiguous("a semicolon; send it as %3B"));
+    }
     let text = percent_decode_str(raw).decode_utf8().map_err(|_| ambiguous("bytes that are not UTF-8"))?;
     if slashes(&text).count() != slashes(raw).count() {
         return Err(ambiguous("an encoded slash"));
@@ -115,15 +108,25 @@ fn unescape(raw: &str) -> Result<Cow<'_, str>, ApiError> {
     Ok(text)
 }
 
-/// With no early end, the compiler tests many bytes at a time.
-fn is_visible_ascii(text: &str) -> bool {
-    text.bytes().fold(true, |all, byte| all & byte.is_ascii_graphic())
+fn check_characters(text: &str) -> Result<(), ApiError> {
+    // With no early end, the compiler tests many bytes at a time.
+    let is_plain =
+        text.bytes().fold(true, |all, byte| all & byte.is_ascii_graphic() & (byte != b'\\') & (byte != b'%'));
+    if is_plain {
+        return Ok(());
+    }
+    if text.chars().any(char::is_control) || text.contains('\\') {
+        return Err(ambiguous("a backslash or a control character"));
+    }
+    if percent_decode_str(text).count() != text.len() {
+        return Err(ambiguous("text that was percent-encoded twice"));
+    }
+    Ok(())
 }
 
 fn split_at_last_providers(key: &str) -> Option<(&str, &str)> {
     const KEYWORD: &str = "/providers/";
-    static FINDER: LazyLock<FinderRev> = LazyLock::new(|| FinderRev::new(KEYWORD));
-    let at = FINDER.rfind(key)?;
+    let at = memchr::memrchr_iter(b'/', key.as_bytes()).find(|at| key[*at..].starts_with(KEYWORD))?;
     Some((&key[..at], &key[at + KEYWORD.len()..]))
 }
 
@@ -141,7 +144,7 @@ pub(super) fn first(path: &str, segments: usize) -> &str {
 }
 
 pub(super) fn slashes(path: &str) -> impl Iterator<Item = usize> {
-    memchr::memchr_iter(b'/', path.as_bytes())
+    (0..path.len()).filter(|at| path.as_bytes()[*at] == b'/')
 }
 
 /// What follows each slash, up to the next.

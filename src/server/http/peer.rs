@@ -29,6 +29,8 @@ pub enum Door {
 pub struct Peer {
     pub door: Door,
     pub address: SocketAddr,
+    /// The same as text, for each of its audit lines.
+    pub shown_address: String,
     pub local: SocketAddr,
     pub is_tls: bool,
     pub certificate_name: Option<String>,
@@ -45,6 +47,7 @@ impl Peer {
         Self {
             door,
             address,
+            shown_address: address.to_string(),
             local,
             is_tls: false,
             certificate_name: None,

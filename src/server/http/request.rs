@@ -83,5 +83,6 @@ pub fn short_id(headers: &HeaderMap, name: &HeaderName) -> Option<String> {
 
 fn new_id() -> String {
     let random = fastrand::u128(..).to_le_bytes();
-    uuid::Builder::from_random_bytes(random).into_uuid().to_string()
+    let id = uuid::Builder::from_random_bytes(random).into_uuid();
+    id.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer()).to_owned()
 }

@@ -44,6 +44,6 @@ fn log(peer: &Peer, trail: &Trail, response: &Streamed) {
         code = response.headers().get(header::ERROR_CODE).and_then(|code| code.to_str().ok()),
         allow_removal,
         correlation = trail.correlation,
-        peer = %peer.address,
+        peer = %peer.shown_address,
     );
 }
