@@ -35,6 +35,7 @@ mod search;
 mod sql;
 mod statements;
 mod tallies;
+mod terms;
 mod users;
 mod values;
 mod waiting;

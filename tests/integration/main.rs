@@ -55,6 +55,7 @@ mod stacks;
 mod staples;
 mod subscriptions;
 mod sweep;
+mod terms;
 mod terraform;
 mod tracking;
 mod upgrades;

@@ -14,6 +14,7 @@ use super::resources::source_of;
 use super::running::RunningState;
 use super::sql::{Dialect, Value};
 use super::statements::{NO_UNIT, Tables};
+use super::terms::NewRuns;
 use super::values::{Job, JobState};
 use crate::arm::Change;
 use crate::arm::message::to_json;
@@ -29,6 +30,8 @@ pub(super) struct Changes {
     tables: Tables,
     /// The place of each event in the commit, by the number that it had in the batch.
     places: HashMap<i64, i64>,
+    /// Nothing if the database has no runs.
+    runs: Option<NewRuns>,
     earliest_due: Option<Millis>,
 }
 
@@ -48,7 +51,8 @@ fn count(counts: &mut Differences, loaded: &LoadedEntry, unit: Option<usize>) {
 impl Changes {
     /// Takes the texts of the batch's changed values.
     pub fn of(batch: &mut Batch, dialect: Dialect, is_included: impl Fn(usize) -> bool) -> Self {
-        let mut changes = Self::default();
+        let may_be_refused = dialect == Dialect::Postgres;
+        let mut changes = Self { runs: (!may_be_refused).then(NewRuns::default), ..Self::default() };
         let unit_of = |user: Option<usize>| user.map(|user| batch.units.of(user)).filter(|unit| is_included(*unit));
         let included = batch.entries.values().filter(|loaded| unit_of(loaded.usage.user).is_some());
         let mut numbers: Vec<_> = included.flat_map(|it| &it.entry.announcements).map(|event| event.number).collect();
@@ -65,8 +69,10 @@ impl Changes {
             changes.add_row(unit, key, loaded);
             changes.add_events(unit, loaded, time);
             changes.add_pending(unit, key, loaded);
-            let may_be_refused = dialect == Dialect::Postgres;
             count(&mut counts, loaded, may_be_refused.then_some(unit));
+        }
+        for row in changes.runs.take().unwrap_or_default().into_rows() {
+            changes.tables.runs.push(NO_UNIT, row);
         }
         for row in counts.rows() {
             changes.tables.counts.push(NO_UNIT, row);
@@ -122,8 +128,11 @@ impl Changes {
             self.tables.gone_terms.push(unit, [*term, group, old_number].map(Value::Int));
         }
         new.retain(|term| !is_among(&old, term));
-        if !new.is_empty() {
-            self.tables.terms.push(unit, [to_json(&new).into(), group.into(), number.into()]);
+        let is_new_row = number < 0;
+        match &mut self.runs {
+            Some(runs) if is_new_row => runs.add(&new, group, -number),
+            _ if new.is_empty() => {}
+            _ => self.tables.terms.push(unit, [to_json(&new).into(), group.into(), number.into()]),
         }
     }
 

@@ -7,6 +7,7 @@ use anyhow::{Context, ensure};
 use super::connection::{Connection, Pool};
 use super::database;
 use super::sql::{Dialect, Statement, Table, Value, gather};
+use super::terms::entries_after;
 
 struct Layout {
     name: &'static str,
@@ -74,11 +75,18 @@ async fn copy_table(source: &mut Connection, target: &mut Connection, layout: &L
     let names: Vec<&str> = columns.iter().map(|column| column.trim_start_matches('*')).collect();
     let key = names[..key_width].join(", ");
     let previous = (1..=key_width).map(|index| format!("${index}")).collect::<Vec<_>>().join(", ");
-    let mut last = Vec::new();
+    let has_runs = name == "terms";
+    let mut last = if has_runs { vec![Value::Int(i64::MIN); key_width] } else { Vec::new() };
     let mut count = 0;
     loop {
-        let condition = if last.is_empty() { "true".into() } else { format!("({key}) > ({previous})") };
-        let lines = gather(&names, &format!("FROM {name} WHERE {condition} ORDER BY {key} LIMIT {rows_at_once}"));
+        let rest = if has_runs {
+            entries_after(source.dialect(), "true")
+        } else if last.is_empty() {
+            format!("FROM {name} ORDER BY {key}")
+        } else {
+            format!("FROM {name} WHERE ({key}) > ({previous}) ORDER BY {key}")
+        };
+        let lines = gather(&names, &format!("{rest} LIMIT {rows_at_once}"));
         let mut table = Table::default();
         for mut fields in source.run_once(format!("SELECT {lines}"), &last).await?.iter() {
             let read = |column: &&str| {

@@ -30,6 +30,7 @@ const SQLITE: &[&str] = &[
     include_str!("../../../migrations/sqlite/0004_activity.sql"),
     include_str!("../../../migrations/sqlite/0005_unvalidated.sql"),
     include_str!("../../../migrations/sqlite/0006_bodies.sql"),
+    include_str!("../../../migrations/sqlite/0007_runs.sql"),
 ];
 const POSTGRES: &[&str] = &[
     include_str!("../../../migrations/postgres/0001_initial.sql"),
@@ -95,7 +96,7 @@ async fn open_sqlite(path: &Path) -> anyhow::Result<(Target, Option<File>)> {
         .synchronous(SqliteSynchronous::Full)
         .pragma("fullfsync", "on")
         // In case the checkpoints beside the writer fall behind.
-        .pragma("wal_autocheckpoint", (2 * LOG_PAGES).to_string())
+        .pragma("wal_autocheckpoint", (3 * LOG_PAGES / 2).to_string())
         .pragma("cache_size", "-4000")
         .pragma("temp_store", "memory")
         .disable_statement_logging();

@@ -7,6 +7,7 @@ use super::counters::Counters;
 use super::error::{Error, readable};
 use super::pages::{KeyRange, PageQuery, RowPage};
 use super::sql::{Fields, Table, gather};
+use super::terms::entries_after;
 use crate::arm::message::to_json;
 use crate::arm::references::References;
 use crate::arm::{Item, ResourceId};
@@ -16,8 +17,7 @@ use crate::server::model::tracking::Row;
 pub type TermPosition = (i64, i64);
 pub const FIRST_OF_TERM: TermPosition = (i64::MIN, 0);
 
-const TERM_RANGE: &str = "FROM terms WHERE (term, grp, number) > ($1, $2, $3) AND (term, grp) <= ($1, $4)
-                          ORDER BY term, grp, number";
+const UP_TO_GROUP: &str = "(term, grp) <= ($1, $4)";
 
 /// Rows of the inventory, kept as text so that a page needs no parsing.
 pub struct ItemPage {
@@ -126,9 +126,10 @@ impl Connection {
         limit: usize,
     ) -> Result<ItemPage, Error> {
         // A term whose row was lost to damage still counts, so that the page does not pass for the last.
-        let row = "coalesce((SELECT key || '\t' || {large} FROM resources WHERE number = terms.number), '\t')";
+        let row = "coalesce((SELECT key || '\t' || {large} FROM resources WHERE number = entries.number), '\t')";
         let arguments = vec![term.into(), after.0.into(), after.1.into(), last_group.into()];
-        let query = PageQuery { columns: &["grp", "number", row], large: "item", source: TERM_RANGE, arguments };
+        let source = &entries_after(self.dialect(), UP_TO_GROUP);
+        let query = PageQuery { columns: &["grp", "number", row], large: "item", source, arguments };
         Ok(ItemPage { page: self.page(query, limit).await?, has_places: true })
     }
 
@@ -141,7 +142,8 @@ impl Connection {
         limit: usize,
     ) -> Result<usize, Error> {
         let arguments = [term.into(), after.0.into(), after.1.into(), last_group.into(), limit.into()];
-        let select = format!("SELECT '' || count(*) FROM (SELECT 1 {TERM_RANGE} LIMIT $5 + 0) AS found");
+        let source = entries_after(self.dialect(), UP_TO_GROUP);
+        let select = format!("SELECT '' || count(*) FROM (SELECT 1 {source} LIMIT $5 + 0) AS found");
         self.run(select, &arguments).await?.0.parse().map_err(Error::new)
     }
 }

@@ -5,6 +5,7 @@ use super::error::Error;
 use super::pages::{KeyRange, PageQuery};
 use super::resources::ItemPage;
 use super::sql::{Dialect, Value};
+use super::terms;
 
 /// How many keys one step of a search looks at.
 const KEYS_AT_ONCE: usize = 25_000;
@@ -69,7 +70,8 @@ impl Connection {
             }
             Among::Term(term) => {
                 arguments.push((*term).into());
-                let numbers = self.dialect().among("SELECT number FROM terms WHERE term = $3");
+                let entries = terms::entries(self.dialect());
+                let numbers = self.dialect().among(&format!("SELECT number FROM {entries} WHERE term = $3"));
                 (format!("number {numbers}"), unindexed.as_str())
             }
         };

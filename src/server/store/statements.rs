@@ -4,6 +4,7 @@
 //! `{refused in e}` for how many of the units that a column lists were refused.
 
 use super::sql::{Dialect, Table, Value};
+use super::terms;
 
 /// For a row that stands whichever units fall.
 pub(super) const NO_UNIT: usize = usize::MAX;
@@ -40,7 +41,7 @@ pub(super) struct Tables {
     pub records: UnitRows,
     pub rows: Stored,
     pub gone_rows: UnitRows,
-    /// Each row has all the new terms of one resource, as JSON.
+    pub runs: UnitRows,
     pub terms: UnitRows,
     pub gone_terms: UnitRows,
     pub counts: UnitRows,
@@ -54,26 +55,6 @@ pub(super) struct Tables {
     pub gone_objects: UnitRows,
     pub bodies: Stored,
     pub gone_bodies: UnitRows,
-}
-
-fn insert_terms(dialect: Dialect) -> &'static str {
-    match dialect {
-        Dialect::Postgres => {
-            "INSERT INTO terms SELECT unnest(translate(a, '[]', '{}')::bigint[]), b, {number c} FROM {rows}"
-        }
-        Dialect::Sqlite => "INSERT INTO terms SELECT value, b, {number c} FROM {rows}, jsonb_each(a)",
-    }
-}
-
-fn delete_terms(dialect: Dialect) -> &'static str {
-    match dialect {
-        // A join could be planned as a scan of all terms; a subquery for each row cannot.
-        Dialect::Postgres => {
-            "DELETE FROM terms WHERE ctid = ANY(ARRAY(
-             SELECT (SELECT ctid FROM terms WHERE (term, grp, number) = (a, b, c)) FROM {rows}))"
-        }
-        Dialect::Sqlite => "DELETE FROM terms WHERE (term, grp, number) IN (SELECT a, b, c FROM {rows})",
-    }
 }
 
 impl Tables {
@@ -102,8 +83,9 @@ impl Tables {
         add(&[insert, "WHERE true", replace], self.rows.other);
         add(&["DELETE FROM resources WHERE key {among}"], self.gone_rows);
 
-        add(&[insert_terms(dialect)], self.terms);
-        add(&[delete_terms(dialect)], self.gone_terms);
+        add(&[terms::INSERT_RUNS], self.runs);
+        add(&[&terms::insert(dialect)], self.terms);
+        add(&[&terms::delete(dialect)], self.gone_terms);
 
         let insert = "INSERT INTO counts SELECT a, b, c, sum(d - sign(d) * {refused in e}) FROM {rows}";
         let add_up = "ON CONFLICT (scope, type, state) DO UPDATE SET total = counts.total + excluded.total";

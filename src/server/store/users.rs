@@ -13,6 +13,7 @@ use super::pages::KeyRange;
 use super::resources::{FIRST_OF_TERM, TermPosition};
 use super::scan::{Scan, next_chunk};
 use super::sql::{Table, Value, gather};
+use super::terms::entries_after;
 use crate::arm::{ResourceId, is_within};
 use crate::sdk::references::Reference;
 use crate::server::model::search_index::{groups_within, of_user};
@@ -20,7 +21,7 @@ use crate::server::model::search_index::{groups_within, of_user};
 const PAGE: usize = 1000;
 // An item begins with its ID, whose JSON is no longer than this.
 const START_OF_ITEM: &str = "substr(item, 1, 4010)";
-const START_OF_USER: &str = "coalesce((SELECT substr(item, 1, 4010) FROM resources WHERE number = terms.number), '')";
+const START_OF_USER: &str = "coalesce((SELECT substr(item, 1, 4010) FROM resources WHERE number = entries.number), '')";
 
 pub struct Users {
     pub ids: Vec<ResourceId>,
@@ -60,12 +61,11 @@ impl Connection {
         after: TermPosition,
         limit: usize,
     ) -> Result<Users, Error> {
-        let source = "FROM terms WHERE (term, grp, number) > ($1, $2, $3) AND term <= $1 AND grp NOT BETWEEN $4 AND $5
-                      ORDER BY term, grp, number LIMIT $6 + 0";
+        let source = entries_after(self.dialect(), "term <= $1 AND grp NOT BETWEEN $4 AND $5") + " LIMIT $6 + 0";
         let [first, last] = groups_in(scope);
         let term = of_user(scope.plane_key(), used);
         let arguments = [term.into(), after.0.into(), after.1.into(), first, last, (limit + 1).into()];
-        let rows = self.select(&["grp", "number", START_OF_USER], source, &arguments).await?;
+        let rows = self.select(&["grp", "number", START_OF_USER], &source, &arguments).await?;
         let mut ids = Vec::new();
         let mut position = after;
         for mut fields in rows.iter().take(limit) {
