@@ -11,17 +11,17 @@ async fn a_long_sqlite_log_is_copied_while_writes_go_on_and_nothing_is_lost() {
     ucp.register("Acme.Notes", None, json!({"notes": {"schema": {}}})).await;
     let note = |number: usize| format!("{G}/providers/Acme.Notes/notes/n{number}");
     let text = "x".repeat(3 << 20);
-    // Past the 64 MB at which the copy begins, and short of the 128 MB at which a commit would make it.
-    for number in 0..24 {
+    // Past the 125 MB at which the copy begins, and short of the 187 MB at which a commit would make it.
+    for number in 0..44 {
         let (large, bystander) = tokio::join!(ucp.put(note(number), json!({"text": text})), ucp.create(widget("w")));
         large.is(201);
         bystander.ok();
     }
-    eventually!(folder.path().join("ucp.db").metadata().unwrap().len() > 60 << 20);
+    eventually!(folder.path().join("ucp.db").metadata().unwrap().len() > 120 << 20);
     ucp.create(widget("last")).await.ok();
     ucp.restart().await;
-    assert_eq!(ucp.items().await.len(), 26);
-    for number in [0, 23] {
+    assert_eq!(ucp.items().await.len(), 46);
+    for number in [0, 43] {
         assert!(ucp.get(note(number)).await.is(200).body["properties"]["text"] == text);
     }
 }

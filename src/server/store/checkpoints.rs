@@ -14,7 +14,7 @@ use super::connection::Pool;
 use super::error::Error;
 
 /// A page that is written again before the checkpoint is copied only once.
-pub(super) const LOG_PAGES: i64 = 16_000;
+pub(super) const LOG_PAGES: i64 = 32_000;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
 
 pub(super) struct Checkpoints {
