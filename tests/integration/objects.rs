@@ -94,3 +94,19 @@ async fn a_write_that_races_the_loss_of_its_row_is_kept() {
     let left: Vec<_> = join_all((0..60).map(race)).await.into_iter().flatten().collect();
     assert_eq!(ucp.all(format!("{P}/{APPS}?$top=7")).await, left);
 }
+
+#[tokio::test]
+async fn a_list_of_stacks_passes_over_those_of_other_teams() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    let stack =
+        |group: &str, name: usize| format!("{P}/resourcegroups/{group}/providers/System.Resources/stacks/s{name}");
+    for group in ["a", "b", "c", "d"] {
+        ucp.create(format!("{P}/resourcegroups/{group}")).await.ok();
+        join_all((0..3).map(async |name| ucp.put(stack(group, name), json!({})).await.ok())).await;
+    }
+    let reader = ucp.principal("reader", "Reader", &format!("{P}/resourcegroups/c")).await;
+    for top in [1, 2, 100] {
+        let listed = reader.all(format!("{P}/providers/System.Resources/stacks?$top={top}")).await;
+        assert_eq!(texts(&listed, "id"), [0, 1, 2].map(|name| stack("c", name)));
+    }
+}

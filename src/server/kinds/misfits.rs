@@ -54,7 +54,7 @@ impl Kinds {
         let prefix = [namespace, "/", type_name].concat();
         let mut range = KeyRange::below(&[&prefix, version.plane_key()].concat());
         range.pass(after);
-        let objects = self.store.reader().await?.objects(&mut range, PAGE).await?;
+        let objects = self.store.reader().await?.objects(&mut range, PAGE, |_| true).await?;
 
         let began = Instant::now();
         let mut page = MisfitPage::default();

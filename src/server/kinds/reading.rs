@@ -71,7 +71,7 @@ impl Provider for Reading {
         let mut bytes = 0;
         // The kit ends a page that is this large, and links to the next if one more is found.
         while !range.is_empty() && found.len() < limit && bytes < 2 * MAX_STORED {
-            let objects = self.0.store.reader().await?.objects(&mut range, limit - found.len()).await?;
+            let objects = self.0.store.reader().await?.objects(&mut range, limit - found.len(), |_| true).await?;
             for object in objects {
                 let is_large = object.body.len() > SMALL;
                 let Ok(resource) = self.convert(request, object.body.into(), without_secrets).await else {

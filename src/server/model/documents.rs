@@ -27,9 +27,14 @@ pub fn object_key(record_key: &str) -> String {
     [PREFIX, record_key].concat()
 }
 
-/// The ID of an object, in lower case, unless it is left over from an earlier group.
+/// In lower case.
+pub fn stack_id(object_key: &str) -> Option<ResourceId> {
+    object_key.strip_prefix(PREFIX)?.parse().ok()
+}
+
+/// The same, unless it is left over from an earlier group.
 pub fn current_id(catalog: &Catalog, object_key: &str, version: i64) -> Option<ResourceId> {
-    let id: ResourceId = object_key.strip_prefix(PREFIX)?.parse().ok()?;
+    let id = stack_id(object_key)?;
     let group = catalog.record(Kind::Group, id.group_key()?)?;
     (version > group.born).then_some(id)
 }

@@ -23,18 +23,25 @@ struct Collections {
 }
 
 impl Connection {
-    /// The next objects, perhaps fewer than `limit`. Moves `range` past them, and empties it after the last.
-    pub async fn objects(&mut self, range: &mut KeyRange, limit: usize) -> Result<Vec<Object>, Error> {
+    /// The next objects with a wanted key, perhaps fewer than `limit`. Moves `range` past them, and empties it after the last.
+    pub async fn objects(
+        &mut self,
+        range: &mut KeyRange,
+        limit: usize,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<Object>, Error> {
         let mut page = Vec::new();
         while page.is_empty() && !range.is_empty() {
             let (found, end) = self.small_objects(range, limit).await?;
             let mut bytes = 0;
             let mut is_full = false;
-            for object in found {
-                bytes += size_in(&object.body).unwrap_or(object.body.len());
+            for (count, object) in (1..).zip(found) {
                 range.pass(&object.key);
-                page.push(object);
-                is_full = page.len() == limit || bytes >= PAGE_BYTES;
+                if is_wanted(&object.key) {
+                    bytes += size_in(&object.body).unwrap_or(object.body.len());
+                    page.push(object);
+                }
+                is_full = count == limit || bytes >= PAGE_BYTES;
                 if is_full {
                     break;
                 }

@@ -46,7 +46,7 @@ pub async fn list(store: &Store, call: &Call, stack: &ResourceId) -> Result<Repl
     }
     let mut found = Vec::new();
     while exists && !range.is_empty() && found.len() < top {
-        for object in store.reader().await?.objects(&mut range, top - found.len()).await? {
+        for object in store.reader().await?.objects(&mut range, top - found.len(), |_| true).await? {
             found.push(Revision { content: None, ..read(call, &object)? });
         }
     }

@@ -10,7 +10,7 @@ use crate::arm::{ApiError, Page, ResourceId};
 use crate::sdk::stack_record::{Member, Stack, may_hold};
 use crate::server::model::activity::RecordEvent;
 use crate::server::model::catalog::Catalog;
-use crate::server::model::documents::{current_id, object_key, revisions_key};
+use crate::server::model::documents::{current_id, object_key, revisions_key, stack_id};
 use crate::server::model::record::{Kind, Record};
 use crate::server::proxy::Call;
 use crate::server::proxy::gateway::being_deleted;
@@ -79,13 +79,13 @@ pub async fn page(store: &Store, call: &Call, scope: &str, url: &str) -> Result<
     let filter = query.filter()?;
     let mut range = KeyRange::below(&object_key(scope));
     range.pass(&object_key(&query.position()?.unwrap_or_default()));
+    let may_read = |key: &str| stack_id(key).is_some_and(|id| call.caller.may(&store.catalog(), &id, "read"));
     let mut found = Vec::new();
     let mut bytes = 0;
     while !range.is_empty() {
-        let objects = store.reader().await?.objects(&mut range, READ_AT_ONCE.min(top)).await?;
+        let objects = store.reader().await?.objects(&mut range, READ_AT_ONCE.min(top), may_read).await?;
         for (index, object) in objects.iter().enumerate() {
-            let id = current_id(&store.catalog(), &object.key, object.version);
-            let Some(id) = id.filter(|id| call.caller.may(&store.catalog(), id, "read")) else { continue };
+            let Some(id) = current_id(&store.catalog(), &object.key, object.version) else { continue };
             bytes += object.body.len();
             let record = parse(object).inspect_err(|_| tracing::error!(key = object.key, "a stack is unreadable"));
             found.extend(record.ok().filter(|record| filter.as_ref().is_none_or(|it| it.matches(&record.item()))));
