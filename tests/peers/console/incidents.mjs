@@ -148,10 +148,10 @@ test("a failed resource says why, and shows no write-only field", async (t) => {
     stage.provider.resources.get(widget("a").toLowerCase()).properties.provisioningState = "Failed";
     return status("Failed", { code: "NoRoom", message: "The zone is full." });
   });
-  await stage.put(widget("a"), { users: [{ name: "jo", password: "hunter2" }], url: "db://jo:hunter2@db" });
+  await stage.put(widget("a"), { users: [{ name: "jo", password: "hunter2" }], url: "db://jo:hunter2@db", key: "swordfish" });
   const page = await stage.open(pageOf(widget("a")));
   await Promise.all([page.see("The zone is full."), page.see('"provisioningState": "Failed"')]);
-  assert.doesNotMatch(await page.content(), /hunter2/);
+  assert.doesNotMatch(await page.content(), /hunter2|swordfish/);
   await page.picture("resource");
 });
 

@@ -90,7 +90,8 @@ export class Stage {
   static async new(test, flags = []) {
     const stage = await Stage.bare(test, flags);
     stage.provider.port = await listen(test, stage.provider.server);
-    const schema = { $defs: { secret: { writeOnly: true } }, properties: { users: { items: { properties: { password: { $ref: "#/$defs/secret" } } } } } };
+    const users = { items: { properties: { password: { $ref: "#/$defs/secret" } } } };
+    const schema = { $defs: { secret: { writeOnly: true } }, properties: { users, key: { type: "string", "x-radius-sensitive": true } } };
     const registration = `${P}/providers/System.Resources/resourceproviders/Acme.Shop`;
     const resourceTypes = {};
     await stage.put(registration);
