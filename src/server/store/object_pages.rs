@@ -23,7 +23,8 @@ struct Collections {
 }
 
 impl Connection {
-    /// The next objects with a wanted key, perhaps fewer than `limit`. Moves `range` past them, and empties it after the last.
+    /// Of the next objects, perhaps fewer than `limit`, those with a wanted key. Moves `range` past them all, and empties
+    /// it after the last.
     pub async fn objects(
         &mut self,
         range: &mut KeyRange,
@@ -31,7 +32,9 @@ impl Connection {
         is_wanted: impl Fn(&str) -> bool,
     ) -> Result<Vec<Object>, Error> {
         let mut page = Vec::new();
-        while page.is_empty() && !range.is_empty() {
+        // A long stretch of unwanted ones must not keep the connection from other readers.
+        let mut has_passed_over_any = false;
+        while page.is_empty() && !has_passed_over_any && !range.is_empty() {
             let (found, end) = self.small_objects(range, limit).await?;
             let mut bytes = 0;
             let mut is_full = false;
@@ -40,6 +43,8 @@ impl Connection {
                 if is_wanted(&object.key) {
                     bytes += size_in(&object.body).unwrap_or(object.body.len());
                     page.push(object);
+                } else {
+                    has_passed_over_any = true;
                 }
                 is_full = count == limit || bytes >= PAGE_BYTES;
                 if is_full {
