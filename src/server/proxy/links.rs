@@ -101,7 +101,7 @@ pub struct Rewriter<'a> {
     prefixes: [String; 2],
     route: &'a Route,
     root: &'a str,
-    /// The path of the request, against which a relative URL is resolved.
+    /// The target of the request, against which a relative URL is resolved.
     base: &'a str,
     /// The URLs that must be saved before a client sees them.
     issued: Vec<(String, String, Option<PollStyle>)>,
