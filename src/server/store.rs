@@ -37,6 +37,7 @@ mod statements;
 mod tallies;
 mod terms;
 mod users;
+mod vacuum;
 mod values;
 mod waiting;
 mod work;

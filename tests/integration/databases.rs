@@ -149,6 +149,21 @@ async fn a_migrated_database_needs_only_data_rights() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn the_dead_rows_of_the_queue_are_reclaimed_without_autovacuum() {
+    let postgres = Postgres::start();
+    let ucp = Replica::start(&postgres.url(), &[], &[]).await;
+    postgres.sql(
+        "ALTER TABLE work SET (autovacuum_enabled = false);
+         INSERT INTO work SELECT 'ended/' || n, 'ended', 0, '{}', 0 FROM generate_series(1, 5000) AS n;
+         DELETE FROM work WHERE lane = 'ended'",
+    );
+    let queue =
+        |column: &str| postgres.sql(&format!("SELECT {column} FROM pg_stat_user_tables WHERE relname = 'work'"));
+    eventually!(ucp.create(G).await.status / 100 == 2 && queue("vacuum_count > 0 AND n_dead_tup < 100") == "t");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn the_migrations_of_another_application_are_left_alone() {
     let postgres = Postgres::start();
     postgres.sql("CREATE TABLE _sqlx_migrations AS SELECT 1::bigint AS version, 'theirs'::bytea AS checksum");

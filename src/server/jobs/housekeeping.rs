@@ -27,7 +27,8 @@ pub async fn run(proxy: Arc<Proxy>, sweep_interval: Millis, history_retention: M
             probe_addresses(&proxy),
             share_requests(&proxy),
             share_health(&proxy, sweep_interval),
-            retention::prune(&proxy.store, history_retention)
+            retention::prune(&proxy.store, history_retention),
+            retention::vacuum(&proxy.store)
         )
     };
     proxy.stopping.run_until_cancelled(all).await;
