@@ -132,7 +132,7 @@ impl Raw {
                 let query = arguments.iter().fold(sqlx::query(text), |query, argument| match argument {
                     Value::Int(value) => query.bind(value),
                     Value::Text(value) => query.bind(value),
-                    Value::Jsonb(value) => query.bind(value.clone()),
+                    Value::Jsonb(value) => query.bind(value),
                     Value::Ints(_) | Value::Texts(_) => query,
                 });
                 // Ours give one row. To wait for the end of it as well, this thread would be woken twice more.

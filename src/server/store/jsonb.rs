@@ -8,11 +8,16 @@ const ARRAY: u8 = 11;
 /// In the upper half of an element's first byte: its size follows in one byte, or in four.
 const SHORT: u8 = 0xc0;
 const LONG: u8 = 0xe0;
+/// The longest integer, its header, and that of a row.
+const BYTES_PER_CELL: usize = 20 + 2 + 5;
 
-#[derive(Default)]
 pub struct Jsonb(Vec<u8>);
 
 impl Jsonb {
+    pub fn with_room_for(cells: usize, text_bytes: usize) -> Self {
+        Self(Vec::with_capacity((cells + 1) * BYTES_PER_CELL + text_bytes))
+    }
+
     pub fn int(&mut self, value: i64) {
         self.scalar(INTEGER, itoa::Buffer::new().format(value));
     }

@@ -4,8 +4,6 @@
 //! each row and parameter is several times the database's. No value that we store holds a raw tab or line
 //! break: keys have no control characters, and the rest is numbers and compact JSON.
 
-use std::sync::Arc;
-
 use serde::Deserialize;
 
 use super::error::Error;
@@ -69,10 +67,17 @@ pub enum Value {
     Ints(Vec<i64>),
     Texts(Vec<String>),
     /// Only for SQLite.
-    Jsonb(Arc<Vec<u8>>),
+    Jsonb(Vec<u8>),
 }
 
 impl Value {
+    fn text_bytes(&self) -> usize {
+        match self {
+            Self::Texts(column) => column.iter().map(String::len).sum(),
+            _ => 0,
+        }
+    }
+
     fn write_cell(&self, row: usize, jsonb: &mut Jsonb) {
         match self {
             Self::Ints(column) => jsonb.int(column.get(row).copied().unwrap_or_default()),
@@ -149,13 +154,13 @@ impl Table {
 
     /// An array of rows, each an array. SQLite's binary JSON needs no escapes, which would cost a seventh of a write.
     pub fn to_jsonb(&self) -> Value {
-        let mut jsonb = Jsonb::default();
+        let mut jsonb = Jsonb::with_room_for(self.len() * self.0.len(), self.0.iter().map(Value::text_bytes).sum());
         jsonb.array(|jsonb| {
             for row in 0..self.len() {
                 jsonb.array(|jsonb| self.0.iter().for_each(|column| column.write_cell(row, jsonb)));
             }
         });
-        Value::Jsonb(jsonb.finish().into())
+        Value::Jsonb(jsonb.finish())
     }
 }
 
