@@ -10,24 +10,33 @@ use super::context::Context;
 use super::output::note;
 use super::shape::Shape;
 
+/// The fields of an object, or the items of a list.
+pub fn parts(value: &Value) -> impl Iterator<Item = (Step, &Value)> {
+    let fields = value.as_object().into_iter().flatten().map(|(name, inner)| (Step::Field(name.clone()), inner));
+    let items = value.as_array().into_iter().flatten().enumerate().map(|(index, inner)| (Step::Index(index), inner));
+    fields.chain(items)
+}
+
+/// The same paths, from one step further up.
+pub fn below(step: &Step, mut paths: Vec<FieldPath>) -> Vec<FieldPath> {
+    for path in &mut paths {
+        path.0.insert(0, step.clone());
+    }
+    paths
+}
+
 /// The paths of what `old` has and `new` leaves out, but for defaults, which come back by themselves.
 pub fn left_out(old: &Value, new: &Value, shape: &Shape) -> Vec<FieldPath> {
-    let (Some(old), Some(new)) = (old.as_object(), new.as_object()) else { return Vec::new() };
     let mut paths = Vec::new();
-    for (name, value) in old {
-        let shape = shape.field(name);
-        let has_fields = value.as_object().is_some_and(|fields| !fields.is_empty());
-        let inner = match new.get(name).filter(|kept| !kept.is_null()) {
+    for (step, value) in parts(old) {
+        let shape = shape.step(&step);
+        let inner = match step.of(new).filter(|kept| !kept.is_null()) {
             Some(kept) => left_out(value, kept, &shape),
-            None if shape.defaults_to(value) || shape.is("readOnly") => continue,
-            None if has_fields => left_out(value, &json!({}), &shape),
-            None if value.is_null() || value.is_object() => continue,
+            None if value.is_null() || shape.defaults_to(value) || shape.is("readOnly") => continue,
+            None if value.is_object() => left_out(value, &Value::Null, &shape),
             None => vec![FieldPath(Vec::new())],
         };
-        for mut path in inner {
-            path.0.insert(0, Step::Field(name.clone()));
-            paths.push(path);
-        }
+        paths.extend(below(&step, inner));
     }
     paths
 }

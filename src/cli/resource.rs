@@ -5,6 +5,7 @@ mod create;
 mod edit;
 pub mod graph;
 pub mod list;
+mod secrets;
 mod staple;
 mod subject;
 mod update;

@@ -60,7 +60,7 @@ impl fmt::Display for FieldPath {
 }
 
 impl Step {
-    fn of<'a>(&self, value: &'a Value) -> Option<&'a Value> {
+    pub fn of<'a>(&self, value: &'a Value) -> Option<&'a Value> {
         match self {
             Self::Field(name) => value.get(name),
             Self::Index(index) => value.get(index),

@@ -51,11 +51,20 @@ impl<'a> Shape<'a> {
         self.inside(Place::Field(name))
     }
 
+    pub fn step(&self, step: &Step) -> Self {
+        match step {
+            Step::Field(name) => self.field(name),
+            Step::Index(index) => self.inside(Place::Item(*index)),
+        }
+    }
+
     pub fn at(self, steps: &[Step]) -> Self {
-        steps.iter().fold(self, |shape, step| match step {
-            Step::Field(name) => shape.field(name),
-            Step::Index(index) => shape.inside(Place::Item(*index)),
-        })
+        steps.iter().fold(self, |shape, step| shape.step(step))
+    }
+
+    pub fn field_names(&self) -> BTreeSet<&'a str> {
+        let declared = self.schemas.iter().filter_map(|schema| schema["properties"].as_object());
+        declared.flatten().map(|(name, _)| name.as_str()).collect()
     }
 
     /// The shape of the part of `value` at a JSON pointer.

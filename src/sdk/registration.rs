@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
+use super::resource::{CAN_PLAN, has_ability};
 use crate::arm::null_as_default;
 #[cfg(feature = "schema")]
 use crate::schema::explain;
@@ -90,10 +91,15 @@ pub struct ApiVersion {
     pub deprecated_since: Option<Timestamp>,
 }
 
-#[cfg(feature = "schema")]
 impl ApiVersion {
+    /// Whether its provider has the action `plan` and keeps the secrets that a PUT leaves out, as Terraform's does.
+    pub fn can_plan(&self) -> bool {
+        has_ability(&self.schema, CAN_PLAN)
+    }
+
     /// Explains the field at a path such as `network.ports`. Lists and maps are passed through, and an empty path
     /// stands for all of the `properties`.
+    #[cfg(feature = "schema")]
     pub fn explain(&self, path: &str) -> Result<explain::Explanation, crate::arm::ApiError> {
         explain::explain(&Value::Object(self.schema.clone()), path)
     }

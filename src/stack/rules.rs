@@ -11,7 +11,6 @@ use crate::schema::fields::FieldRules;
 use crate::schema::shape::Shape;
 use crate::schema::{Schema, WRITABLE_STATUS};
 use crate::sdk::registration::{ResourceType, ServedBy};
-use crate::sdk::resource::{CAN_PLAN, has_ability};
 use crate::sdk::summary::ProviderSummary;
 
 const PROPERTIES: &str = "/properties";
@@ -88,7 +87,7 @@ impl Rules {
                 continue;
             }
             rules.schema = json!(offered.schema);
-            if !is_built_in && has_ability(&offered.schema, CAN_PLAN) {
+            if !is_built_in && offered.can_plan() {
                 rules.keeper = Keeper::Terraform;
             }
         }

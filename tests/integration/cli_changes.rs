@@ -128,6 +128,7 @@ async fn wait_ends_with_the_operation_or_the_timeout() {
     let wait = async |flags: &str| stage.cli(&format!("resource wait {} {flags}", widget("w"))).await;
     assert!(wait("--timeout 1s").await.unwrap_err().contains("timed out"));
     wait("--for size=1").await.unwrap();
+    wait("--for size=1.00 --timeout 1s").await.unwrap();
     stage.provider.state().finish("Failed");
     assert!(wait("--for succeeded").await.unwrap_err().contains("is Failed"));
     stage.cli(&format!("resource wait {} --for deleted", widget("none"))).await.unwrap();
@@ -223,4 +224,66 @@ async fn yaml_keeps_a_character_that_reorders_text_and_does_not_print_it() {
         assert!(!printed.contains('\u{202e}'));
         assert_eq!(serde_saphyr::from_str::<Value>(&printed).unwrap().pointer(path), Some(&tags), "{printed}");
     }
+}
+
+/// A stage with a note and a widget, which both have a secret of their own and one for each user.
+async fn with_users() -> (Stage, Value) {
+    let stage = Stage::new().await;
+    let secret = json!({"type": "string", "writeOnly": true});
+    let user = json!({"properties": {"name": {"type": "string"}, "key": secret}});
+    let declared = json!({"schema": {"properties": {"key": secret, "users": {"type": "array", "items": user}}}});
+    stage.ucp.register("Acme.Kinds", None, json!({"notes": declared})).await;
+    stage.ucp.register("Acme.Shop", Some(&stage.provider.url), json!({"widgets": declared})).await;
+    let users = json!([{"name": "a", "key": "A"}, {"name": "b", "key": "B"}]);
+    for id in [note(), widget("w")] {
+        stage.ucp.put(id, json!({"key": "K", "users": users})).await.ok();
+    }
+    stage.provider.script(|state, seen| match state.resources.get(&seen.key) {
+        Some(_) if seen.method == "GET" => {
+            reply(200, &[], json!({"id": seen.path, "properties": {"users": [{"name": "a"}, {"name": "b"}]}}))
+        }
+        _ => Act::Usual,
+    });
+    (stage, users)
+}
+
+#[tokio::test]
+async fn no_secret_of_a_built_in_resource_is_erased_unasked() {
+    let (stage, users) = with_users().await;
+    stage.cli(&format!("resource update {NOTE} --remove key")).await.unwrap();
+    for (command, erased) in [
+        ("update --remove users[0].key", "users[1].key"),
+        ("create --set users[0].name=a", "users[1].name"),
+        ("create --set users=[]", "users[0].key"),
+    ] {
+        let refusal = stage.cli(&format!("resource {command} {NOTE}")).await.unwrap_err();
+        assert!(refusal.contains(erased), "{command}: {refusal}");
+    }
+    stage.cli(&format!("resource create {NOTE} --set users[0].name=a --set users[1].name=b")).await.unwrap();
+    assert_eq!(stage.ucp.post(note() + "/listSecrets").await.body, json!({"users": users}));
+}
+
+#[tokio::test]
+async fn no_secret_at_an_outside_provider_is_erased_unasked() {
+    let (stage, users) = with_users().await;
+    let id = widget("w");
+    stage.cli(&format!("resource tag {id} env=prod")).await.unwrap();
+    for (command, erased) in [
+        ("update --set users[0].key=new", "users[1].key"),
+        ("create --set users[0].name=a --set users[1].name=b", "properties.key"),
+    ] {
+        let refusal = stage.cli(&format!("resource {command} {id}")).await.unwrap_err();
+        assert!(refusal.contains(erased), "{command}: {refusal}");
+    }
+    let held = stage.provider.state().resources[&id.to_lowercase()].clone();
+    assert_eq!((&held["properties"]["users"], &held["tags"]["env"]), (&users, &json!("prod")));
+
+    // A provider that takes a PATCH for a replacement gets the list after all.
+    stage.provider.script(|state, seen| match seen.method.as_str() {
+        "PATCH" => reply(200, &[], state.plant(&seen.path, seen.body.clone())),
+        _ => Act::Usual,
+    });
+    stage.ucp.put(&id, json!({"users": [{"name": "a"}]})).await.ok();
+    stage.cli(&format!("resource tag {id} env=test")).await.unwrap();
+    assert_eq!(stage.ucp.get(&id).await.body["properties"]["users"], json!([{"name": "a"}]));
 }

@@ -60,7 +60,9 @@ impl Create {
             body["location"] = present.unwrap_or("global").into();
         }
         if let Some(current) = &current {
-            let erased = left_out(&subject.writable(&current.body), &body, &subject.shape());
+            let before = subject.writable(&current.body);
+            let mut erased = left_out(&before, &body, &subject.shape());
+            erased.extend(subject.secrets_erased_by_put(&before, &body));
             confirm_erasing(context, &subject.id, &erased, yes)?;
         }
         let is_unconditional = yes && etag.is_none();

@@ -6,6 +6,7 @@ use anyhow::{Context as _, ensure};
 use serde_json::{Value, json};
 use ucp::{Client, ResourceId, ServedBy, Versioned};
 
+use super::secrets;
 use crate::cli::assignment::{Assignment, FieldPath, Step, interpret};
 use crate::cli::shape::Shape;
 use crate::cli::target::Target;
@@ -18,6 +19,8 @@ pub struct Subject {
     pub id: ResourceId,
     pub version: String,
     pub is_built_in: bool,
+    /// Whether its provider is known to keep the secrets that a PUT leaves out.
+    keeps_secrets: bool,
     /// Of the whole body.
     schema: Value,
 }
@@ -32,20 +35,26 @@ impl Subject {
         };
         let is_built_in = summary.locations.values().any(|location| location.served_by == ServedBy::BuiltIn);
         let mut properties = json!({});
+        let mut keeps_secrets = is_built_in;
         for (name, declared) in &summary.resource_types {
             let is_own_type = id.resource_type().eq_ignore_ascii_case(&format!("{}/{name}", summary.name));
             if is_own_type && let Some(declared) = declared.api_versions.get(&version) {
                 properties = json!(declared.schema);
+                keeps_secrets |= declared.can_plan();
             }
         }
         let tags = json!({"additionalProperties": {"type": "string"}});
         let mut schema = json!({"properties": {"properties": properties, "tags": tags}});
         rebase_references(&mut schema);
-        Ok(Self { id, version, is_built_in, schema })
+        Ok(Self { id, version, is_built_in, keeps_secrets, schema })
     }
 
     pub fn shape(&self) -> Shape<'_> {
         Shape::of(&self.schema)
+    }
+
+    pub fn secrets_erased_by_put(&self, before: &Value, after: &Value) -> Vec<FieldPath> {
+        secrets::erased_by_put(before, after, &self.shape(), self.keeps_secrets)
     }
 
     pub async fn read(&self, client: &Client) -> anyhow::Result<Versioned> {

@@ -7,6 +7,7 @@ use clap::Args;
 use ucp::Versioned;
 
 use super::create::has_etag;
+use super::secrets::is_secret;
 use super::subject::{Subject, remove_tag, set_tags};
 use super::writing::{Revision, Writing, status_of};
 use crate::cli::arguments::pair;
@@ -121,8 +122,7 @@ impl Edits {
         paths.dedup();
         for path in paths.iter().rev() {
             if path.remove(&mut after).is_none() {
-                let is_marked = |marker| subject.shape().at(&path.0).is(marker);
-                ensure!(is_marked("writeOnly") || is_marked("x-radius-sensitive"), "there is no {path} to remove");
+                ensure!(is_secret(&subject.shape().at(&path.0)), "there is no {path} to remove");
                 *path.place_in(&mut before)? = "(write-only)".into();
                 removes_secret = true;
             }

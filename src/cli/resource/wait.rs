@@ -56,6 +56,12 @@ fn state_of(resource: &Value) -> &str {
     resource["properties"]["provisioningState"].as_str().unwrap_or("Succeeded")
 }
 
+/// `2.0` and `2` are one number. Large integers are not compared as floats, which would round them.
+fn is_same(one: &Value, other: &Value) -> bool {
+    let has_float = one.is_f64() || other.is_f64();
+    if has_float { one.as_f64() == other.as_f64() } else { one == other }
+}
+
 impl Condition {
     /// It is an error if waiting longer cannot help.
     fn is_met(&self, subject: &Subject, resource: Option<&Value>) -> anyhow::Result<bool> {
@@ -68,7 +74,11 @@ impl Condition {
         let state = state_of(resource);
         let is_met = match self {
             Self::Field(Assignment { path, text: wanted }) => {
-                subject.locate(path, resource)?.get(resource).is_some_and(|value| text(value) == *wanted)
+                let is_wanted = |value: &Value| {
+                    let means_the_same = serde_json::from_str(wanted).is_ok_and(|parsed| is_same(&parsed, value));
+                    means_the_same || text(value) == *wanted
+                };
+                subject.locate(path, resource)?.get(resource).is_some_and(is_wanted)
             }
             _ => matches!(self, Self::State(wanted) if state.eq_ignore_ascii_case(wanted)),
         };

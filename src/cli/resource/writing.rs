@@ -7,12 +7,13 @@ use clap::Args;
 use serde_json::{Value, json};
 use ucp::{Error, WriteOptions};
 
+use super::secrets::{self, InLists};
 use super::subject::Subject;
 use crate::cli::arguments::short;
 use crate::cli::confirm::Consent;
 use crate::cli::context::Context;
 use crate::cli::output::follow;
-use crate::cli::replacing::unless_changed;
+use crate::cli::replacing::{confirm_erasing, unless_changed};
 
 #[derive(Args)]
 pub struct Writing {
@@ -94,23 +95,39 @@ impl Writing {
         if subject.is_built_in && !removes_secret {
             return self.send(context, subject, Body::Whole(&after), condition).await;
         }
-        let mut patch = merge_patch(&before, &after)?;
+        let confirm = |erased: &[_]| confirm_erasing(context, &subject.id, erased, self.consent.is_given());
+        let InLists { unchanged, erased } = secrets::in_lists(&before, &after, &subject.shape());
+        confirm(&erased)?;
+        let mut whole = merge_patch(&before, &after)?;
         if let Some(tags) = after.get("tags") {
-            patch["tags"] = tags.clone();
+            whole["tags"] = tags.clone();
+        }
+        let mut patch = whole.clone();
+        for list in &unchanged {
+            list.remove(&mut patch);
         }
         let written = match self.send(context, subject, Body::Patch(&patch), condition.clone()).await {
             Err(error) if matches!(status_of(&error), Some(405 | 501)) => {
+                confirm(&subject.secrets_erased_by_put(&before, &after))?;
                 return self.send(context, subject, Body::Whole(&after), condition).await;
             }
             other => other?,
         };
+        let shown = &written.resource;
+        let has_dropped_list =
+            shown["properties"].is_object() && unchanged.iter().any(|list| list.get(shown).is_none());
         // ARM-RPC replaces the tags, but some providers merge them too.
-        let is_left_over = |name: &String| after["tags"][name].is_null() && written.resource["tags"][name].is_string();
+        let is_left_over = |name: &String| after["tags"][name].is_null() && shown["tags"][name].is_string();
         let has_left_overs = before["tags"].as_object().is_some_and(|tags| tags.keys().any(is_left_over));
-        if !has_left_overs || written.state != "Succeeded" {
+        if written.state != "Succeeded" || !(has_dropped_list || has_left_overs) {
             return Ok(written);
         }
-        patch["tags"] = merge_patch(&before["tags"], &after["tags"])?;
+        if has_dropped_list {
+            patch = whole;
+        }
+        if has_left_overs {
+            patch["tags"] = merge_patch(&before["tags"], &after["tags"])?;
+        }
         let if_match = written.resource["etag"].as_str().map(String::from);
         self.send(context, subject, Body::Patch(&patch), WriteOptions { if_match, ..WriteOptions::default() }).await
     }
