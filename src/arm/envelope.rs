@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::json::{each_field, string};
+use super::json::{RESERVED_NAME, each_field, string};
 use super::references::References;
 use super::text::start;
 use super::{Tags, is_terminal};
@@ -107,7 +107,7 @@ impl Shortlist {
 
     pub fn offer(&mut self, name: &str, value: &str) {
         let is_policy = is_removal_policy(name);
-        if is_longer(name, MAX_NAME) || is_longer(value, MAX_VALUE) {
+        if is_longer(name, MAX_NAME) || is_longer(value, MAX_VALUE) || name.starts_with(RESERVED_NAME) {
             self.is_partial = true;
             // Part of a value would match filters that the whole does not.
             if !is_policy {

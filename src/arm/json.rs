@@ -6,6 +6,9 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+/// `serde_json` takes an object whose first name begins so for one of its own.
+pub const RESERVED_NAME: &str = "$serde_json::private::";
+
 /// A body without what may surround its JSON: white space, and the byte-order mark that .NET writes.
 pub fn content(body: &[u8]) -> &[u8] {
     body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii()

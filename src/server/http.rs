@@ -12,6 +12,7 @@ pub mod own_certificate;
 pub mod peer;
 pub mod pipeline;
 mod request;
+mod reserved_name;
 mod routes;
 pub mod seats;
 mod socket;

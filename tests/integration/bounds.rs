@@ -130,3 +130,25 @@ async fn summaries_are_paged_in_bytes_and_stay_whole() {
     let typed: ucp::ProviderSummary = serde_json::from_value(all[0].clone()).unwrap();
     assert_eq!(json!(typed), all[0]);
 }
+
+#[tokio::test]
+async fn the_name_that_the_json_library_reserves_hides_no_resource_and_no_event() {
+    const RESERVED: &str = "$serde_json::private::RawValue";
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    ucp.register("Acme.Own", None, json!({"notes": {}})).await;
+    let plain = json!({"properties": {"a": 1, RESERVED: "[1]"}}).to_string();
+    for target in [widget("a"), format!("{G}/providers/Acme.Own/notes/a"), G.to_owned()] {
+        ucp.tag(&target, json!({RESERVED: "x"})).await.is(400).says("No name may begin");
+        for body in [plain.clone(), plain.replace("$serde_j", r"\u0024serde_\u006A")] {
+            let refusal = ucp.request("PUT", &target).body(body).send().await.unwrap().text().await.unwrap();
+            assert!(refusal.contains("No name may begin"), "{refusal}");
+        }
+    }
+    ucp.tag(widget("a"), json!({"quoted": RESERVED})).await.ok();
+
+    provider
+        .script(|_, seen| reply(200, &[], format!(r#"{{"id":"{}","tags":{{"a":"1","{RESERVED}":"x"}}}}"#, seen.path)));
+    ucp.create(widget("a")).await.ok();
+    let events = ucp.all(format!("{G}/changes?after=0")).await;
+    assert_eq!((&events[1]["data"]["tags"], &events[1]["data"]["truncated"]), (&json!({"a": "1"}), &json!(true)));
+}

@@ -15,6 +15,7 @@ use crate::arm::ApiError;
 use crate::sdk::body_budget::MAX_REQUEST;
 use crate::server::http::body_rights::{self, BodyUse};
 use crate::server::http::request::{Accepted, Arrived, Complete};
+use crate::server::http::reserved_name;
 use crate::server::proxy::Proxy;
 
 /// For a body that is read before its sender's rights are known.
@@ -40,6 +41,7 @@ impl BodyReader {
         }
         Box::pin(async move {
             let body = self.read_if_allowed(&mut accepted).await?;
+            reserved_name::refuse(&body)?;
             next.pass(Complete { accepted, body }).await
         })
     }
