@@ -226,17 +226,20 @@ impl Register {
     async fn rehearse(&self, client: &Client, manifest: &Manifest) -> anyhow::Result<()> {
         let id = client.registration(&manifest.namespace)?;
         client.put_record(&id, json!({})).await?;
+        let mut checkable = manifest.clone();
         for (name, declared) in &manifest.types {
             for version in declared.api_versions.keys() {
                 if client.record(&id.join(&format!("resourcetypes/{name}/apiversions/{version}"))?).await?.is_none() {
-                    note(format_args!(
-                        "{name} {version} is new, so the server has not checked the names and declarations."
-                    ));
-                    return Ok(());
+                    note(format_args!("{name} {version} is new, so the server has not checked {name}."));
+                    checkable.types.remove(name);
                 }
             }
         }
-        self.consent.attempt(async |allowed| client.register(manifest, &allowed).await).await?;
+        if client.record(&id).await?.is_none() {
+            note(format_args!("{} is new, so the server has not checked its address.", manifest.namespace));
+            return Ok(());
+        }
+        self.consent.attempt(async |allowed| client.register(&checkable, &allowed).await).await?;
         Ok(())
     }
 

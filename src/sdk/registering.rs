@@ -99,7 +99,6 @@ impl Client {
         if self.record(&provider).await?.is_none() {
             self.put_record(&provider, json!({})).await?;
         }
-        // The location comes first too, since who serves a type decides how its schemas are read.
         let mut old = match self.record(&location).await? {
             Some(mut record) => record["properties"].take(),
             None => json!({"resourceTypes": {}}),
@@ -120,7 +119,11 @@ impl Client {
             serde_json::from_value::<ServedBy>(stored["properties"]["servedBy"].clone())
                 .map_err(|error| Error::from(ApiError::internal(error)))
         };
-        let served_by = put_location(&offered).await?;
+        // Who serves a type decides how its schemas are read, so the location comes first too. But a provider that
+        // only moves does so last, so that it stays where it is if anything is refused.
+        let is_outside = |served_by: &Value| !served_by.is_null() && *served_by != json!(ServedBy::BuiltIn);
+        let would_move = is_outside(&old["servedBy"]) && manifest.location.values().any(|given| !given.is_empty());
+        let served_by = if would_move { ServedBy::Address } else { put_location(&offered).await? };
         #[cfg(feature = "schema")]
         check_schemas(manifest, served_by)?;
         for (name, declared) in &manifest.types {

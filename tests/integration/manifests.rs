@@ -174,3 +174,25 @@ async fn check_covers_actions_children_and_conditions() {
     assert_eq!(rules.map(|rule| result(&printed, rule)), ["BROKEN"; 3]);
     assert!(provider.truth().is_empty());
 }
+
+#[tokio::test]
+async fn a_provider_stays_where_it_is_if_its_manifest_is_refused() {
+    let stage = Stage::new().await;
+    let elsewhere = Stage::new().await;
+    let shop = |address: &str, version: &str, declared: Value| {
+        let mut widgets = json!({"stateful": true, "replacedIf": [], "apiVersions": {version: {"schema": {}}}});
+        json_patch::merge(&mut widgets, &declared);
+        json!({"namespace": "Acme.Shop", "location": {"global": address}, "types": {"widgets": widgets}})
+    };
+    register(&stage, shop(&stage.provider.url, VERSION, json!({})), "").await.unwrap();
+    stage.ucp.create(widget("a")).await.ok();
+    let misspelled = json!({"apiVersions": {VERSION: {"schema": {"type": "strng"}}}});
+    for declared in [misspelled, json!({"stateful": false, "replacedIf": null})] {
+        register(&stage, shop(&elsewhere.provider.url, VERSION, declared), "").await.unwrap_err();
+        stage.ucp.get(widget("a")).await.is(200);
+    }
+    let refusal = register(&stage, shop("ftp://x", "2026-01-01", json!({})), " --dry-run").await.unwrap_err();
+    assert!(refusal.contains("address"), "{refusal}");
+    register(&stage, shop(&elsewhere.provider.url, VERSION, json!({})), "").await.unwrap();
+    stage.ucp.get(widget("a")).await.is(404);
+}
