@@ -9,7 +9,7 @@ pub mod queue;
 pub mod removal;
 pub mod reports;
 mod retention;
-pub mod staples;
+mod staples;
 pub mod sweep;
 pub mod webhooks;
 
@@ -20,13 +20,14 @@ use futures_util::FutureExt;
 
 use self::queue::Lane;
 use crate::server::model::tracking::ChildCheck;
+use crate::server::proxy::staples::StapleCheck;
 
 /// Every kind of job that the queue runs.
 pub fn lanes() -> Vec<Lane> {
     vec![
         Lane::of::<deletion::Deletion>(),
         Lane::of::<sweep::Sweep>(),
-        Lane::of::<staples::StapleCheck>(),
+        Lane::of::<StapleCheck>(),
         Lane::of::<webhooks::Delivery>(),
         Lane::of::<ChildCheck>(),
         Lane::of::<leftovers::Leftovers>(),

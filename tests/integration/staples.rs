@@ -2,7 +2,7 @@
 
 use crate::eventually;
 use crate::harness::*;
-use crate::planes::{AWS, BUCKET, FAR_WIDGETS, cloud, far_side};
+use crate::planes::{AWS, BUCKET, FAR_GROUP, FAR_WIDGETS, cloud, far_side};
 
 fn staple_id(group: &str, name: &str) -> String {
     format!("{group}/providers/System.Resources/staples/{name}")
@@ -220,4 +220,60 @@ async fn a_read_only_lock_stops_a_write_that_names_its_resource_in_the_body() {
         ucp.put(&lock, json!({"level": "CanNotDelete"})).await.is(200);
         ucp.post(&put).await.is(200);
     }
+}
+
+#[tokio::test]
+async fn a_row_goes_when_the_deletion_of_its_far_group_ends_whether_or_not_that_is_polled() {
+    let front = Stage::new().await;
+    let far = far_side(&front).await;
+    let (ucp, widget) = (&front.ucp, format!("{FAR_WIDGETS}/a"));
+    staple(ucp, G, &widget, false).await.is(201);
+    for is_polled in [true, false] {
+        ucp.create(FAR_GROUP).await.ok();
+        ucp.create(&widget).await.ok();
+        let gate = far.provider.hold_first("DELETE", false);
+        let deleting = ucp.delete(format!("{FAR_GROUP}?cascade=true")).await.is(202);
+        gate.arrival().await;
+        assert_eq!(ucp.states().await, "a:Succeeded");
+        gate.release();
+        if is_polled {
+            assert_eq!(ucp.outcome(&deleting).await["status"], "Succeeded");
+            assert_eq!(ucp.states().await, "");
+        }
+        ucp.settles("").await;
+    }
+}
+
+#[tokio::test]
+async fn a_stapled_child_is_previewed_locked_and_unlisted_with_its_parent() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    let _cloud = cloud(ucp).await;
+    let (child, other) = (format!("{BUCKET}/parts/p"), format!("{P}/resourcegroups/other"));
+    ucp.create(&other).await.ok();
+    for (group, resource) in [(G, BUCKET), (&other, &child)] {
+        ucp.create(resource).await.is(201);
+        staple(ucp, group, resource, group == G).await.is(201);
+    }
+    let lock = format!("{other}/providers/System.Authorization/locks/keep");
+    ucp.put(&lock, json!({"level": "CanNotDelete"})).await.is(201);
+    let preview = ucp.delete(format!("{G}?cascade=true&dryRun=true")).await.is(200).body;
+    assert_eq!(
+        (&preview["resources"], &preview["blockers"][0]["code"]),
+        (&json!([BUCKET, child]), &json!("ScopeLocked"))
+    );
+    ucp.delete(&lock).await.ok();
+    let deleting = ucp.delete(format!("{G}?cascade=true")).await.is(202);
+    assert_eq!(ucp.outcome(&deleting).await["status"], "Succeeded");
+    assert!(ucp.all(format!("{P}/resources")).await.is_empty());
+}
+
+#[tokio::test]
+async fn a_deletion_names_the_staple_whose_resource_could_not_be_read() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    let cloud = cloud(ucp).await;
+    cloud.script(|_, _| error(403, "Expired"));
+    staple(ucp, G, BUCKET, true).await.is(201);
+    let deleting = ucp.delete(format!("{G}?cascade=true")).await.is(202);
+    let cause = ucp.outcome(&deleting).await["error"]["details"][0].take();
+    assert_eq!((&cause["code"], &cause["target"]), (&json!("Expired"), &json!(staple_id(G, "logs"))));
 }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::leftovers::Leftovers;
-use super::staples::StapleCheck;
 use super::webhooks::Delivery;
 use crate::arm::ResourceId;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::record::Kind;
 use crate::server::model::removal::Removal;
 use crate::server::model::tracking::Origin;
+use crate::server::proxy::staples::StapleCheck;
 use crate::server::store::Batch;
 
 pub fn remove(batch: &mut Batch, catalog: &Catalog, origin: &Arc<Origin>, kind: Kind, id: &ResourceId) {

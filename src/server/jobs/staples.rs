@@ -1,35 +1,14 @@
-//! The sweep of one staple. It also finishes a stapling or unstapling that a crash cut short.
+//! The sweep of one staple. It also finishes a stapling or unstapling that a crash cut short, and looks more often
+//! while something above the resource is being deleted.
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::queue::{Lease, LeasedJob};
-use crate::arm::time::{DAY, Millis, NEVER, SECOND};
-use crate::arm::{ApiError, ResourceId};
+use crate::arm::ApiError;
+use crate::arm::time::{DAY, NEVER, SECOND};
 use crate::server::model::record::Kind;
 use crate::server::model::tracking::Origin;
-use crate::server::proxy::staples;
-use crate::server::store::{Batch, Job, JobState};
-
-/// The request that changed the staple goes first, so that the event names its caller.
-const HEAD_START: Millis = 5 * SECOND;
-
-/// Named by the staple's key.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct StapleCheck {
-    follows_change: bool,
-}
-
-impl JobState for StapleCheck {
-    const LANE: &'static str = "staple";
-}
-
-impl StapleCheck {
-    pub fn schedule(staple: &ResourceId, batch: &mut Batch) {
-        batch.put_job(staple.key(), &Job::new(batch.at.now + HEAD_START, Self { follows_change: true }));
-    }
-}
+use crate::server::proxy::staples::{self, StapleCheck};
 
 impl LeasedJob for StapleCheck {
     const CAPACITY: usize = 16;
@@ -41,17 +20,24 @@ impl LeasedJob for StapleCheck {
         let id = store.catalog().record(Kind::Staple, &lease.name).map(|record| record.id.clone());
         let exists = id.is_some();
         let origin = Arc::new(Origin { principal: "ucp:sweep".into(), ..Origin::default() });
+        let mut is_listed = false;
         match id {
             None => staples::drop_if_unstapled(store, &lease.name.parse()?, origin).await?,
             Some(id) if self.follows_change || interval != NEVER => {
                 staples::reconcile(store, &id, &origin).await?;
+                is_listed = !store.reader().await?.listed(&[id]).await?.is_empty();
             }
             Some(_) => {}
         }
         // At least daily, so that a new interval takes effect.
+        let usual_wait = interval.min(DAY);
+        let now = store.clock.now();
         let again = move |check: &mut Self| {
-            check.follows_change = false;
-            exists.then_some(interval.min(DAY))
+            let shorter_wait = check.deleted_since.map(|since| SECOND.max((now - since) / 4));
+            let shorter_wait = shorter_wait.filter(|wait| is_listed && *wait < usual_wait);
+            check.follows_change = shorter_wait.is_some();
+            check.deleted_since = shorter_wait.and(check.deleted_since);
+            exists.then_some(shorter_wait.unwrap_or(usual_wait))
         };
         lease.finish(again).await
     }

@@ -24,6 +24,9 @@ impl Catalog {
         if reaches_below(id, verb) {
             staples.extend(self.stapled.below(id));
         }
+        if verb == Verb::Delete {
+            staples.extend(self.staples_deleted_with_parents(id));
+        }
         let mut touched = vec![id.clone()];
         touched.extend(staples.iter().map(|staple| &staple.id).filter(|id| self.is_bound_by_group(id)).cloned());
         if verb == Verb::Delete {

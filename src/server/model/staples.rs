@@ -6,7 +6,8 @@
 use super::access::Caller;
 use super::catalog::Catalog;
 use super::properties::Staple;
-use crate::arm::ResourceId;
+use super::record::Record;
+use crate::arm::{ResourceId, is_within};
 
 impl Catalog {
     /// The ID of a resource's staple, unless the caller may not know of it.
@@ -34,5 +35,15 @@ impl Catalog {
     pub fn staples_to_delete(&self, group: &ResourceId) -> Vec<ResourceId> {
         let staples = self.each::<Staple>(group.key()).filter(|(_, staple)| staple.delete_with_group);
         staples.map(|(record, _)| record.id.clone()).collect()
+    }
+
+    /// The other staples, of any group, whose resources are children of those.
+    pub fn staples_deleted_with_parents(&self, group: &ResourceId) -> Vec<&Record> {
+        let doomed = self.each::<Staple>(group.key()).filter(|(_, staple)| staple.delete_with_group);
+        let mut below: Vec<_> = doomed.flat_map(|(_, staple)| self.stapled.below(&staple.resource_id)).collect();
+        below.retain(|staple| self.is_spared_staple(&staple.id) || !is_within(staple.id.key(), group.key()));
+        below.sort_by_key(|staple| staple.id.key());
+        below.dedup_by_key(|staple| &staple.id);
+        below
     }
 }

@@ -59,7 +59,7 @@ pub async fn forward(proxy: &Arc<Proxy>, mut call: Call, far: &FarRequest) -> Re
     let is_refused = outcome.as_ref().is_ok_and(|reply| reply.status().is_client_error());
     if has_effect && !is_refused {
         // If the database is away, the sweep makes up for it.
-        let _ = staples::requery_after(&proxy.store, far, &call.origin).await;
+        let _ = staples::requery_after(proxy, far, &call.origin).await;
     }
     let mut reply = outcome.map_err(explain)?;
     rewrite_links(proxy, &call, far, &route, &mut reply).await?;

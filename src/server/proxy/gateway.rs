@@ -13,9 +13,10 @@ use super::outgoing::Outgoing;
 use super::upstream::Failure;
 use super::write::{Admitted, Links};
 pub use super::write::{Write, being_deleted};
-use super::{Call, Proxy, built_in, mixing, policies, settling};
+use super::{Call, Proxy, built_in, mixing, policies, settling, staples};
 use crate::arm::json::off_reactor;
 use crate::arm::message::{self, Reply};
+use crate::arm::query::DRY_RUN;
 use crate::arm::reply::{Envelope, POLL_HEADERS, Verdict, classify};
 use crate::arm::{ApiError, ResourceId, Verb};
 use crate::server::model::catalog::Catalog;
@@ -73,6 +74,8 @@ fn outgoing(proxy: &Proxy, call: &mut Call, write: &Write) -> Result<Outgoing, A
 
 /// Makes every check of a write, and records nothing. Only a provider that obeys `dryRun` hears of it.
 async fn rehearse(proxy: &Proxy, mut call: Call, write: Arc<Write>) -> Result<Reply, ApiError> {
+    // A provider that missed another spelling of it would make the write.
+    call.query = format!("{}&{DRY_RUN}=true", call.query().without(&[DRY_RUN]));
     let mut request = outgoing(proxy, &mut call, &write)?;
     let call = &call;
     proxy.store.refresh().await?;
@@ -137,12 +140,18 @@ async fn track(proxy: &Arc<Proxy>, mut call: Call, write: Arc<Write>) -> Result<
     proxy.add_references(write.subject(), &call.body, Some(&mut asked)).await;
 
     let is_deleted = write.intent.verb == Verb::Delete && matches!(verdict, Verdict::Deleted | Verdict::Done);
+    let may_delete = write.intent.verb == Verb::Delete && !matches!(verdict, Verdict::Rejected { .. });
+    let stapled_parent = write.stapled.clone().filter(|_| may_delete);
     let settlement = Arc::new(Settlement { write, ticket, verdict, links, asked });
     match settle(&proxy.store, settlement.clone()).await {
         Ok(None) if !is_deleted => {}
         Ok(requery) => Box::pin(settling::wait_for(proxy, &settlement.write.resource, requery, is_deleted)).await,
         // The open record would repair the row by itself, but knows no poll URL.
         Err(_) => drop(proxy.tasks.spawn(keep_trying(proxy.clone(), settlement, deadline))),
+    }
+    if let Some(parent) = stapled_parent {
+        // If the database is away, the sweep makes up for it.
+        let _ = Box::pin(staples::follow_deletion(proxy, &parent, &call.origin)).await;
     }
     Ok(outcome?)
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::built_in::route_changed;
 use super::links::{Link, Owner, Rewriter, name_of_operation};
-use super::{Call, Proxy, settling};
+use super::{Call, Proxy, settling, staples};
 use crate::arm::json::off_reactor;
 use crate::arm::message::{Reply, Streamed, streamed};
 use crate::arm::reply::{MAX_URL, Progress, progress, sighting};
@@ -184,12 +184,16 @@ async fn relay(
     let mut reply = proxy.upstream.call(route, &mut call.forwarded(&target)?, proxy.deadline()).await?;
     if call.method == http::Method::GET
         && let Some(Link { style: Some(style), owner, .. }) = &link
-        && let Some(operation) = owner.operation
     {
         let progress = off_reactor(reply.body(), || progress(*style, &reply));
         let has_ended = matches!(progress, Progress::Succeeded | Progress::Failed(_));
-        if has_ended {
-            settling::report_end(proxy, &owner.resource, operation, progress, owner.verb == "delete").await;
+        let is_deletion = owner.verb == "delete";
+        if has_ended && let Some(operation) = owner.operation {
+            settling::report_end(proxy, &owner.resource, operation, progress, is_deletion).await;
+        }
+        if has_ended && is_deletion {
+            // If the database is away, the staples' own checks make up for it.
+            let _ = staples::requery_below(proxy, &owner.resource, &call.origin).await;
         }
     }
     let mut rewriter = Rewriter::new(proxy, route, &call.root, &target);

@@ -20,7 +20,7 @@ use crate::server::model::tracking::{ChildCheck, Entry, Operation, Origin, Phase
 use crate::server::store::{self, Batch};
 
 /// How long a reply waits for its row. After that it is relayed anyway, and the open record repairs the row.
-const PROMPT: Duration = Duration::from_secs(3);
+pub(super) const PROMPT: Duration = Duration::from_secs(3);
 /// How often a waiting reply looks for a requery made by another replica.
 const RECHECK: Duration = Duration::from_millis(25);
 

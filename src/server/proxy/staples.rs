@@ -3,11 +3,50 @@
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
+use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
 
+use super::{Proxy, settling};
+use crate::arm::time::{Millis, SECOND};
 use crate::arm::{ResourceId, Verb};
 use crate::server::model::forwarding::FarRequest;
 use crate::server::model::tracking::{Entry, Origin};
-use crate::server::store::{self, Batch, Store};
+use crate::server::store::{self, Batch, Job, JobState, Needs, Store};
+
+/// The request that changed the staple goes first, so that the event names its caller.
+const HEAD_START: Millis = 5 * SECOND;
+const AWAITED_AT_ONCE: usize = 32;
+
+/// The job that looks at a staple's resource. It is named by the staple's key.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct StapleCheck {
+    pub follows_change: bool,
+    /// When the deletion of something above the resource began. Only the far side knows when that ends.
+    #[serde(default)]
+    pub deleted_since: Option<Millis>,
+}
+
+impl JobState for StapleCheck {
+    const LANE: &'static str = "staple";
+}
+
+impl StapleCheck {
+    pub fn schedule(staple: &ResourceId, batch: &mut Batch) {
+        let check = Self { follows_change: true, deleted_since: None };
+        batch.put_job(staple.key(), &Job::new(batch.at.now + HEAD_START, check));
+    }
+
+    async fn follow_deletion(store: &Store, staple: &ResourceId) -> Result<(), store::Error> {
+        let name = staple.key().to_owned();
+        let needs = Needs::default().job::<Self>(&name).on_behalf_of(Self::LANE);
+        let follow = move |batch: &mut Batch, _: &_| {
+            let check = Self { follows_change: true, deleted_since: Some(batch.at.now) };
+            batch.put_job(&name, &Job::new(batch.at.now + SECOND, check));
+        };
+        store.change(needs, follow).await
+    }
+}
 
 /// Drops a row whose staple is gone, and asks for a requery if there is a staple. Returns that operation.
 pub async fn reconcile(store: &Store, staple: &ResourceId, origin: &Arc<Origin>) -> Result<Option<i64>, store::Error> {
@@ -35,16 +74,41 @@ pub async fn drop_if_unstapled(store: &Store, staple: &ResourceId, origin: Arc<O
 
 /// Requeries what an untracked write may have changed: a resource that was stapled meanwhile, and those below a
 /// deleted one or in a written collection.
-pub async fn requery_after(store: &Store, far: &FarRequest, origin: &Arc<Origin>) -> Result<(), store::Error> {
-    store.refresh().await?;
-    let mut staples = Vec::new();
-    {
-        let stapled = &store.catalog().stapled;
-        staples.extend(stapled.of(&far.subject).cloned());
-        if far.effect == Some(Verb::Delete) || far.subject.is_collection() {
-            staples.extend(stapled.below(&far.subject).map(|record| record.id.clone()));
-        }
+pub async fn requery_after(proxy: &Arc<Proxy>, far: &FarRequest, origin: &Arc<Origin>) -> Result<(), store::Error> {
+    proxy.store.refresh().await?;
+    let own = proxy.store.catalog().stapled.of(&far.subject).cloned();
+    requery(proxy, own.as_slice(), origin).await?;
+    if far.effect == Some(Verb::Delete) {
+        follow_deletion(proxy, &far.subject, origin).await
+    } else if far.subject.is_collection() {
+        requery_below(proxy, &far.subject, origin).await
+    } else {
+        Ok(())
     }
-    let requeries: Vec<_> = staples.iter().map(|staple| reconcile(store, staple, origin)).collect();
-    try_join_all(requeries).await.map(drop)
+}
+
+/// Requeries the stapled resources below one whose deletion may have begun, now and until they have gone.
+pub async fn follow_deletion(proxy: &Arc<Proxy>, id: &ResourceId, origin: &Arc<Origin>) -> Result<(), store::Error> {
+    let staples = staples_below(proxy, id);
+    let checks: Vec<_> = staples.iter().map(|staple| StapleCheck::follow_deletion(&proxy.store, staple)).collect();
+    try_join_all(checks).await?;
+    requery(proxy, &staples, origin).await
+}
+
+pub async fn requery_below(proxy: &Arc<Proxy>, id: &ResourceId, origin: &Arc<Origin>) -> Result<(), store::Error> {
+    requery(proxy, &staples_below(proxy, id), origin).await
+}
+
+fn staples_below(proxy: &Proxy, id: &ResourceId) -> Vec<ResourceId> {
+    proxy.store.catalog().stapled.below(id).map(|record| record.id.clone()).collect()
+}
+
+/// Waits for the rows, but not long.
+async fn requery(proxy: &Arc<Proxy>, staples: &[ResourceId], origin: &Arc<Origin>) -> Result<(), store::Error> {
+    let requeries: Vec<_> = staples.iter().map(|staple| reconcile(&proxy.store, staple, origin)).collect();
+    let operations = staples.iter().zip(try_join_all(requeries).await?);
+    let opened = operations.filter_map(|(staple, operation)| Some((staple, operation?)));
+    let waits: Vec<_> = opened.map(|(staple, operation)| settling::settled(proxy, staple, operation)).collect();
+    let _ = timeout(settling::PROMPT, stream::iter(waits).buffer_unordered(AWAITED_AT_ONCE).count()).await;
+    Ok(())
 }

@@ -68,6 +68,7 @@ impl<'a> Survey<'a> {
                 survey.listed.push(row.item.id);
             }
         }
+        survey.add_stapled_children();
         survey.add_records();
         for (id, version) in stacks_in(&proxy.store, &group.id).await? {
             survey.mark(&format!("{} {version}", id.key()));
@@ -143,6 +144,17 @@ impl<'a> Survey<'a> {
         }
         if self.preview.resources.len() < MAX_NAMED {
             self.preview.resources.push(id.clone());
+        }
+    }
+
+    /// Their provider removes them with their parents. Another team's staple is not shown, and stops nothing.
+    fn add_stapled_children(&mut self) {
+        let catalog = self.proxy.store.catalog();
+        for staple in catalog.staples_deleted_with_parents(self.group) {
+            if self.call.caller.may(&catalog, &staple.id, "read") && self.preview.resources.len() < MAX_NAMED {
+                self.preview.count += 1;
+                self.preview.resources.push(catalog.resource_behind(&staple.id).clone());
+            }
         }
     }
 

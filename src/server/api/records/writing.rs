@@ -7,7 +7,6 @@ use crate::arm::{ApiError, ResourceId, Tags, Verb, precondition};
 use crate::sdk::registration::ServedBy;
 use crate::server::api::{occupants, validation};
 use crate::server::jobs::removal;
-use crate::server::jobs::staples::StapleCheck;
 use crate::server::jobs::sweep::Sweep;
 use crate::server::jobs::webhooks::Delivery;
 use crate::server::model::catalog::Catalog;
@@ -18,6 +17,7 @@ use crate::server::model::stranding::{Stranded, stranded_by};
 use crate::server::model::tracking::Origin;
 use crate::server::proxy::Call;
 use crate::server::proxy::policies::{self, Proposal};
+use crate::server::proxy::staples::StapleCheck;
 use crate::server::store::{Batch, Needs, Store};
 
 const ATTEMPTS: usize = 10;

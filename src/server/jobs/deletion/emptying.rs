@@ -45,6 +45,8 @@ struct Emptying<'a> {
     deletion: &'a Deletion,
     group: &'a ResourceId,
     refusals: HashMap<String, Refusal>,
+    /// Why the last look at each resource that has no row told nothing.
+    unconfirmed: Vec<(ResourceId, ErrorDetail)>,
     total: usize,
     reported: Option<Instant>,
     coverage: Option<Coverage>,
@@ -69,6 +71,7 @@ impl LeasedJob for Deletion {
             deletion: &self,
             group: &self.report.subject,
             refusals: HashMap::new(),
+            unconfirmed: Vec::new(),
             total: 0,
             reported: None,
             coverage: self.coverage.clone(),
@@ -266,13 +269,16 @@ impl Emptying<'_> {
         Ok(listed)
     }
 
-    /// Requeries those that have no row. Returns whether any of them exists.
-    async fn adopt(&self, listed: &[ResourceId]) -> Result<bool, ApiError> {
+    /// Requeries those that have no row. Returns whether any of them may exist.
+    async fn adopt(&mut self, listed: &[ResourceId]) -> Result<bool, ApiError> {
+        self.unconfirmed.clear();
         let mut found = false;
         for ids in listed.chunks(IDS_AT_ONCE) {
             let rows = self.proxy.store.reader().await?.listed(ids).await?;
             for id in ids.iter().filter(|id| !rows.contains_key(id.key())) {
-                found |= settling::requery(self.proxy, id, &self.deletion.origin).await? != Ok(None);
+                let seen = settling::requery(self.proxy, id, &self.deletion.origin).await?;
+                found |= seen != Ok(None);
+                self.unconfirmed.extend(seen.err().map(|error| (id.clone(), error)));
             }
         }
         Ok(found)
@@ -354,10 +360,13 @@ impl Emptying<'_> {
 
     async fn blocked(&mut self, reason: &str) -> Result<ErrorDetail, ApiError> {
         let occupants = self.survey().await?;
-        let message = format!("{reason}; {} remain, and the group is usable again.", occupants.len());
+        self.unconfirmed.retain(|(id, _)| !occupants.contains_key(id.key()));
+        let remaining = occupants.len() + self.unconfirmed.len();
+        let message = format!("{reason}; {remaining} remain, and the group is usable again.");
         let order = Order::of(&occupants);
-        let mut details = Vec::new();
-        for (key, occupant) in occupants.into_iter().take(MAX_NAMED) {
+        let mut details: Vec<_> =
+            self.unconfirmed.drain(..).take(MAX_NAMED).map(|(id, error)| error.about(id)).collect();
+        for (key, occupant) in occupants.into_iter().take(MAX_NAMED - details.len()) {
             let error = match (self.refusals.remove(&key), occupant.error) {
                 (Some(refusal), _) => refusal.error,
                 (None, _) if order.is_used(&key) => {
