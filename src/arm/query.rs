@@ -36,6 +36,15 @@ fn name_and_value(pair: &str) -> (&str, &str) {
     }
 }
 
+/// Two different values are refused, as readers disagree on which counts.
+fn only_one<'a>(name: &str, mut values: impl Iterator<Item = Cow<'a, str>>) -> Result<Option<Cow<'a, str>>, ApiError> {
+    let first = values.next();
+    if values.any(|other| Some(&other) != first.as_ref()) {
+        return Err(ApiError::bad_request(format!("The query gives '{name}' two different values.")));
+    }
+    Ok(first)
+}
+
 impl ResourceId {
     /// The path and query that read this resource or collection.
     pub(crate) fn target(&self, version: &str) -> String {
@@ -52,14 +61,9 @@ impl<'a> Query<'a> {
         pairs.filter(move |(key, _)| unescape(key).eq_ignore_ascii_case(name)).map(|(_, value)| unescape(value))
     }
 
-    /// The one value of a parameter. Two different ones are refused, as readers disagree on which counts.
+    /// The one value of a parameter.
     pub fn get(self, name: &str) -> Result<Option<Cow<'a, str>>, ApiError> {
-        let mut values = self.all(name);
-        let first = values.next();
-        if values.any(|other| Some(&other) != first.as_ref()) {
-            return Err(ApiError::bad_request(format!("The query gives '{name}' two different values.")));
-        }
-        Ok(first)
+        only_one(name, self.all(name))
     }
 
     pub fn flag(self, name: &str) -> Result<Option<bool>, ApiError> {
@@ -97,7 +101,7 @@ impl<'a> Query<'a> {
 
     /// ARM writes paging parameters with a dollar sign, Radius without.
     pub fn paging(self, name: &str) -> Result<Option<Cow<'a, str>>, ApiError> {
-        Ok(self.get(name)?.or(self.get(&name[1..])?).filter(|value| !value.is_empty()))
+        only_one(name, self.all(name).chain(self.all(&name[1..])).filter(|value| !value.is_empty()))
     }
 
     pub fn top(self) -> Result<usize, ApiError> {

@@ -25,6 +25,21 @@ const UNCERTAIN: [&str; 11] = [
     "additionalItems",
 ];
 
+/// What may follow `x-kubernetes-`. The last four ask for no check.
+const KUBERNETES_KEYWORDS: [&str; 11] = [
+    "validations",
+    "list-type",
+    "list-map-keys",
+    "map-type",
+    "int-or-string",
+    "embedded-resource",
+    "preserve-unknown-fields",
+    "patch-strategy",
+    "patch-merge-key",
+    "group-version-kind",
+    "unions",
+];
+
 #[derive(Default)]
 pub struct Rules {
     /// By their text.
@@ -82,6 +97,20 @@ pub fn rules_of(schema: &Value) -> &[Value] {
     }
 }
 
+/// Why one of Kubernetes's keywords in this schema would have no effect.
+fn idle_keyword(schema: &Value) -> Option<String> {
+    let mut names = schema.as_object()?.keys().filter_map(|keyword| keyword.strip_prefix("x-kubernetes-"));
+    if let Some(name) = names.find(|name| !KUBERNETES_KEYWORDS.contains(name)) {
+        return Some(format!("there is no keyword x-kubernetes-{name:.100}"));
+    }
+    let has_keys = schema["x-kubernetes-list-map-keys"][0].is_string();
+    match schema.get("x-kubernetes-list-type")?.as_str() {
+        Some("map") if !has_keys => Some("a list of the type map needs x-kubernetes-list-map-keys".into()),
+        Some("atomic" | "set" | "map") => None,
+        _ => Some("x-kubernetes-list-type must be atomic, set or map".into()),
+    }
+}
+
 impl Rules {
     pub fn compile(root: &Value) -> Self {
         let mut rules = Self::default();
@@ -93,13 +122,14 @@ impl Rules {
                 continue;
             }
             rules.has_keyed_lists |= schema["x-kubernetes-list-type"] == "map";
+            let objection = |what: &str, cause: String| {
+                format!("{what} at {:.500} cannot be enforced: {cause}.", dotted(&format!("/schema{place}")))
+            };
+            rules.unenforceable.extend(idle_keyword(schema).map(|cause| objection("A keyword", cause)));
             for rule in rules_of(schema) {
                 if let Err(cause) = rules.add(rule, reach) {
                     let text = rule["rule"].as_str().unwrap_or_default().trim();
-                    let place = dotted(&format!("/schema{place}"));
-                    rules
-                        .unenforceable
-                        .push(format!("The rule '{text:.200}' at {place:.500} cannot be enforced: {cause}."));
+                    rules.unenforceable.push(objection(&format!("The rule '{text:.200}'"), cause));
                 }
             }
             if let Some(target) = schema["$ref"].as_str() {

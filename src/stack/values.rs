@@ -80,10 +80,15 @@ impl Deployment {
         self.start_from_default_list(&path, &schema)?;
         let place = path.place_in(&mut self.values)?;
         let value = interpret(text, &shape, place)?;
+        // An object is laid over what is there, and leaves the other fields as they were spelled. An empty one could
+        // then do nothing, so it clears them.
+        let is_laid_over = value.as_object().is_some_and(|fields| !fields.is_empty());
+        if !is_laid_over {
+            place.take();
+        }
         overlay(place, &value);
 
-        // An object is laid over what is there, and leaves the other fields as they were spelled.
-        let stays = |inner: &str| value.is_object() && value.pointer(inner).is_none();
+        let stays = |inner: &str| is_laid_over && value.pointer(inner).is_none();
         self.spellings.retain(|other, _| !is_within(other, &pointer) || stays(&other[pointer.len()..]));
         let could_be_either = matches!(serde_json::from_str(text), Ok(Value::Number(_) | Value::Bool(_)));
         let has_other_spelling = text_of(&value) != text;

@@ -78,9 +78,10 @@ async fn changes_of_tags_pass_the_checks_of_a_write_and_lose_nothing_in_a_race()
     pay.call("PUT", format!("{S}{TAGS}"), json!({"properties": {"tags": {"a": "1"}}})).await.is(403);
     pay.get(widget_in(S, "absent") + TAGS).await.is(404);
 
-    let declared = json!({"widgets": {"stateful": true, "replacedIf": ["properties.engine"]}});
+    let declared =
+        json!({"widgets": {"stateful": true, "replacedIf": ["properties.engine", "properties.disks.0.kind"]}});
     ucp.register("Acme.Shop", Some(&provider.url), declared).await;
-    pay.put(widget_in(S, "w"), json!({"engine": "pg"})).await.ok();
+    pay.put(widget_in(S, "w"), json!({"engine": "pg", "disks": [{"kind": "ssd"}]})).await.ok();
     pay.call("PATCH", widget_in(S, "w") + TAGS, change("Merge", json!({"a": "1"}))).await.is(200);
     assert_eq!(pay.all(format!("{S}/resources?$filter={}", encode("tagName eq 'a'"))).await.len(), 1);
 

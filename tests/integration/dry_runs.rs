@@ -31,8 +31,20 @@ async fn a_provider_that_obeys_it_is_asked_and_its_reply_is_not_listed() {
     });
     ucp.put(widget("a?dryRun=true"), json!({"size": 1})).await.is(200).says("widgets/a");
     ucp.put(widget("a?dryRun=true"), json!({"size": 2})).await.refused(400, "TooLarge");
-    assert!(provider.calls("PUT", "")[0].query.contains("dryRun=true"));
+    ucp.put(widget("a?dryrun=True"), json!({"size": 1})).await.is(200);
+    assert!(provider.calls("PUT", "").iter().all(|seen| seen.query == format!("api-version={VERSION}&dryRun=true")));
     assert_eq!(ucp.states().await, "");
+}
+
+#[tokio::test]
+async fn the_old_failure_that_a_provider_shows_does_not_fail_it() {
+    let stage = Stage::new().await;
+    stage.ucp.register("Acme.Shop", Some(&stage.provider.url), json!({"widgets": {"dryRun": true}})).await;
+    stage
+        .provider
+        .script(|_, seen| reply(200, &[], json!({"id": seen.path, "properties": {"provisioningState": "Failed"}})));
+    stage.cli(&format!("resource update {} --set size=2 --dry-run", widget("a"))).await.unwrap();
+    assert!(stage.cli(&format!("resource update {} --set size=2", widget("a"))).await.unwrap_err().contains("Failed"));
 }
 
 #[tokio::test]

@@ -126,6 +126,10 @@ async fn an_audit_lists_and_logs_but_stops_nothing() {
     let found = ucp.get(format!("{audited}/violations")).await.body;
     assert_eq!((&found["value"][1]["name"], &found["value"][1]["checked"]), (&json!("b"), &json!(false)));
     patch(ucp, &widget("b"), json!({"tags": {}})).await.is(200);
+    provider.script(|_, _| error(404, "NoRoute"));
+    assert!(
+        each(&ucp.get(format!("{audited}/violations")).await.body["value"]).map(|it| &it["checked"]).eq(&[false; 5])
+    );
 }
 
 #[tokio::test]

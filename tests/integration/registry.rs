@@ -117,6 +117,8 @@ async fn a_filter_or_parameter_is_obeyed_or_refused() {
         ucp.tag(format!("{collection}/other"), json!({"team": "web"})).await.ok();
         ucp.tag(format!("{collection}/pay"), json!({"team": "pay"})).await.ok();
         assert_eq!(texts(&ucp.all(format!("{collection}?$top=1&$filter={filter}")).await, "name"), ["pay"]);
+        assert_eq!(texts(&ucp.all(format!("{collection}?$filter=&filter={filter}")).await, "name"), ["pay"]);
+        ucp.get(format!("{collection}?$filter={filter}&filter=garbage")).await.is(400).says("two different");
         ucp.get(format!("{collection}?$filter=garbage")).await.is(400).says("$filter");
     }
     for (target, name) in

@@ -81,6 +81,7 @@ async fn a_patch_is_checked_for_the_fields_that_it_has() {
     ucp.put(widget("a"), json!({"size": 1, "password": "p"})).await.ok();
     patch(ucp, json!({"size": 0})).await.is(400).says("at least 1");
     patch(ucp, json!({"size": null})).await.is(400).says("size: is required");
+    patch(ucp, Value::Null).await.is(400).says("size: is required");
     patch(ucp, json!({"ports": [{}]})).await.is(400).says("ports.0.number: is required");
     patch(ucp, json!({"tier": "paid", "note": null})).await.ok();
     ucp.call("PATCH", widget("a"), json!({"tags": {"team": "x"}})).await.ok();
@@ -161,4 +162,18 @@ async fn explain_shows_the_fields_and_their_rules() {
     let number: Value = serde_json::from_str(&number).unwrap();
     assert_eq!((&number["type"], &number["rules"]), (&json!("integer"), &json!(["required"])));
     assert!(stage.cli("explain Acme.Shop/widgets.sizes").await.unwrap_err().contains("password, ports, size"));
+}
+
+#[tokio::test]
+async fn a_keyword_of_kubernetes_that_would_do_nothing_is_refused() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    let version = format!("{SHOP}/resourcetypes/widgets/apiversions/{VERSION}");
+    for (keyword, value, cause) in [
+        ("x-kubernetes-list-type", "map", "needs x-kubernetes-list-map-keys"),
+        ("x-kubernetes-list-type", "Set", "must be atomic, set or map"),
+        ("x-kubernetes-validation", "", "no keyword x-kubernetes-validation"),
+    ] {
+        let schema = json!({"properties": {"hosts": {"type": "array", keyword: value}}});
+        ucp.put(&version, json!({"schema": schema})).await.is(400).says(cause).says("properties.hosts");
+    }
 }

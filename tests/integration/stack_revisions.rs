@@ -261,3 +261,17 @@ async fn the_values_of_a_first_apply_that_failed_can_be_reused() {
     stack(&stage, "apply --reuse-values", &file).await.unwrap();
     assert_eq!(properties(&stage, &widget("a")).await["size"], 2);
 }
+
+#[tokio::test]
+async fn an_empty_object_clears_a_reused_value() {
+    let stage = Stage::new().await;
+    let site = json!({"type": "Acme.Shop/widgets", "name": "w", "properties": {"labels": "${values.labels}"}});
+    stage.file("s.yaml", json!({"resources": {"site": site}}).to_string());
+    for (labels, expected) in
+        [(r#"{"a":"1"}"#, json!({"a": "1"})), (r#"{"b":"2"}"#, json!({"a": "1", "b": "2"})), ("{}", json!({}))]
+    {
+        let reuse = if labels.contains('a') { "" } else { " --reuse-values" };
+        ucp_stack(&stage, "apply", &format!("-f s.yaml --yes --set labels={labels}{reuse}")).await.unwrap();
+        assert_eq!(stage.ucp.get(widget("w")).await.body["properties"]["labels"], expected);
+    }
+}

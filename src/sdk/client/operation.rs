@@ -119,10 +119,11 @@ impl Operation {
         Ok(result.filter(|result| !result.is_null()).unwrap_or(last))
     }
 
-    /// A write that leaves its resource `Failed` has failed, whatever the HTTP status.
+    /// A write that leaves its resource `Failed` has failed, whatever the HTTP status. A dry run may show an old state.
     fn outcome(&self, body: Value) -> Result<Value, Error> {
+        let has_written = matches!(self.method, Method::PUT | Method::PATCH) && !self.client.is_dry_run;
         match body["properties"]["provisioningState"].as_str() {
-            Some(state @ ("Failed" | "Canceled")) if matches!(self.method, Method::PUT | Method::PATCH) => {
+            Some(state @ ("Failed" | "Canceled")) if has_written => {
                 let given = serde_json::from_value(body["provisioningError"].clone());
                 let error =
                     given.unwrap_or_else(|_| ErrorDetail::new(state, format!("The resource's state is {state}.")));

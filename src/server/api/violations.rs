@@ -85,8 +85,8 @@ impl Review<'_> {
         let is_listed_in_part = self.reads_properties || item.truncated;
         let body = if is_listed_in_part && !item.id.is_scope() {
             let shown = proxy.read_resource(&item.id, "", &call.origin, *deadline).await;
-            let Some(shown) = shown.map_err(|cause| cause.to_string())? else { return Ok(None) };
-            shown.body
+            let shown = shown.map_err(|cause| cause.to_string())?;
+            shown.ok_or("It is listed, but its provider answers 404.")?.body
         } else {
             message::to_json(item).into()
         };

@@ -83,12 +83,14 @@ async fn examine(
     let bytes = body.len() + shown.as_ref().map_or(0, Bytes::len);
     let work = move || {
         let Some(declared) = version.properties::<ApiVersion>() else { return Ok(Finding::default()) };
-        let properties = match properties_of(&body)? {
-            Some(properties) => properties,
+        let (properties, is_patch) = match properties_of(&body)? {
             None if is_patch => return Ok(Finding::default()),
-            None => json!({}),
+            // In a PATCH too, `null` takes them all away.
+            None | Some(Value::Null) => (json!({}), false),
+            Some(properties) => (properties, is_patch),
         };
-        let shown = shown.as_deref().map(|shown| properties_of(shown).ok().flatten().unwrap_or_else(|| json!({})));
+        let read_shown = |shown| properties_of(shown).ok().flatten().filter(Value::is_object).unwrap_or(json!({}));
+        let shown = shown.as_deref().map(read_shown);
         let compiled = schemas.version(&version, declared);
         let schema = compiled.schema()?;
         let faults = Sent { name: id.name(), properties, is_patch }.faults(schema, shown.as_ref())?;
@@ -102,13 +104,13 @@ fn properties_of(body: &[u8]) -> Result<Option<Value>, ApiError> {
         return Ok(None);
     }
     let Value::Object(mut envelope) = parse_unambiguous(body)? else { return Err(invalid("It must be an object.")) };
-    let properties = envelope.remove("properties").unwrap_or_default();
+    let properties = envelope.remove("properties");
     if let Some(name) = envelope.keys().find(|name| is_alike(name, "properties")) {
         return Err(invalid(format!("{name}: must be spelled properties.")).about(name));
     }
     match properties {
-        Value::Object(_) => Ok(Some(properties)),
-        other => convert::<Option<Map<_, _>>>(other, "properties").map(|_| None),
+        None | Some(Value::Object(_) | Value::Null) => Ok(properties),
+        Some(other) => convert::<Map<_, _>>(other, "properties").map(|_| None),
     }
 }
 

@@ -67,7 +67,7 @@ spec:
             - {name: UCP_FRONT_PROXY_NAMES, value: {{ join "," .Values.apiService.frontProxyNames | quote }}}
             {{- end }}
             {{- range $name, $value := .Values.env }}
-            - {name: {{ $name | quote }}, value: {{ $value | toString | quote }}}
+            - {name: {{ $name | quote }}, value: {{ kindIs "float64" $value | ternary (toJson $value) (toString $value) | quote }}}
             {{- end }}
           # Longer than the two minutes for which the server waits for its database.
           startupProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 1, failureThreshold: 180}

@@ -121,6 +121,15 @@ fn unreadable(_: impl std::error::Error) -> ApiError {
     ApiError::new(StatusCode::BAD_GATEWAY, "BadGateway", "The provider's reply is not a resource with tags of text.")
 }
 
+/// The merge patch that repeats the field at the end of these names, or the whole list that it lies in.
+fn patch_repeating<'a>(holder: &Value, mut names: impl Iterator<Item = &'a str>) -> Value {
+    let Some(name) = names.next().filter(|_| holder.is_object()) else { return holder.clone() };
+    match &holder[name] {
+        Value::Null => json!({}),
+        inner => json!({name: patch_repeating(inner, names)}),
+    }
+}
+
 async fn patch(
     proxy: &Arc<Proxy>,
     call: &Call,
@@ -132,10 +141,7 @@ async fn patch(
     // A provider may replace a stateful resource whose PATCH leaves these out.
     let kept = proxy.store.catalog().stateful(owner).unwrap_or_default().to_vec();
     for path in kept.iter().filter(|path| path.split('.').next() != Some("tags")) {
-        let value = path.split('.').fold(&found.resource, |value, name| &value[name]);
-        if !value.is_null() {
-            json_patch::merge(&mut body, &path.rsplit('.').fold(value.clone(), |inner, name| json!({name: inner})));
-        }
+        json_patch::merge(&mut body, &patch_repeating(&found.resource, path.split('.')));
     }
     let query = format!("{API_VERSION}={}&{}", escape(&found.version), call.query().without(&[API_VERSION]));
     let query = query.trim_end_matches('&').to_owned();
