@@ -26,7 +26,7 @@ mod formats;
 #[cfg(feature = "schema")]
 mod metered;
 #[cfg(feature = "schema")]
-mod ratchet;
+pub mod ratchet;
 #[cfg(feature = "schema")]
 mod rules;
 #[cfg(feature = "schema")]

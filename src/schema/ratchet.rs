@@ -28,6 +28,10 @@ pub fn list_keys<'a>(schemas: &[&'a Value]) -> Option<Vec<&'a str>> {
     Some(keyed["x-kubernetes-list-map-keys"].as_array()?.iter().filter_map(Value::as_str).collect())
 }
 
+pub fn has_same_keys(one: &Value, other: &Value, keys: &[&str]) -> bool {
+    keys.iter().all(|key| same(&one[*key], &other[*key]))
+}
+
 /// Whether what `fault` is about was the same in `old`. A missing field is about the object that lacks it.
 pub fn is_inherited(fault: &Fault, rules: FieldRules, new: &Value, old: &Value) -> bool {
     let holder = fault.pointer.rsplit_once('/').map_or("", |(holder, _)| holder);
@@ -52,7 +56,7 @@ fn counterparts<'v>(
         let index: usize = name.parse().ok()?;
         new = items.get(index)?;
         old = match list_keys(&schemas) {
-            Some(keys) => old.as_array()?.iter().find(|old| keys.iter().all(|key| same(&old[*key], &new[*key])))?,
+            Some(keys) => old.as_array()?.iter().find(|old| has_same_keys(old, new, &keys))?,
             None => old.get(index)?,
         };
         schemas = rules.inside(&schemas, Place::Item(index));

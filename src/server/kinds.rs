@@ -2,6 +2,7 @@
 //!
 //! It reads by itself. For a write it only decides, and the proxy commits the object together with its row.
 
+mod carrying;
 mod misfits;
 mod reading;
 mod versions;

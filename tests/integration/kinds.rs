@@ -269,3 +269,37 @@ async fn what_show_prints_makes_the_same_resource() {
     stage.cli(&format!("resource create Acme.Kinds/apps a -g g1 -f {shown}")).await.unwrap();
     assert_eq!(stage.ucp.get(format!("{APPS}/a")).await.body["properties"]["script"], script);
 }
+
+/// Offers a second version of a built-in type.
+pub async fn add_version(ucp: &Api, namespace: &str, type_name: &str, fields: Value) {
+    let root = SHOP.replace("Acme.Shop", namespace);
+    ucp.put(format!("{root}/resourcetypes/{type_name}/apiversions/v2"), json!({"schema": {"properties": fields}}))
+        .await
+        .ok();
+    let offered = json!({type_name: {"apiVersions": {VERSION: {}, "v2": {}}}});
+    ucp.put(format!("{root}/locations/global"), json!({"resourceTypes": offered})).await.ok();
+}
+
+#[tokio::test]
+async fn what_a_client_cannot_see_follows_the_keys_of_its_item_and_a_patch_can_remove_it() {
+    let ports = |fields: Value| json!({"type": "array", "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["port"], "items": {"properties": fields}});
+    let first = json!({"ports": ports(json!({"port": {}, "protocol": {}, "key": {"writeOnly": true}}))});
+    let Stage { ucp, .. } = &stage(json!({"schema": {"properties": first}})).await;
+    add_version(ucp, "Acme.Kinds", "apps", json!({"extra": {}, "ports": ports(json!({"port": {}, "tls": {}}))})).await;
+    let app = format!("{APPS}/a");
+    let stored =
+        json!([{"port": 80, "protocol": "a", "tls": "off"}, {"port": 443, "protocol": "a", "tls": "on", "key": "K"}]);
+    ucp.put(format!("{app}?api-version=v2"), json!({"extra": 1, "ports": stored})).await.ok();
+
+    let moved = json!([{"port": 443, "protocol": "b"}, {"port": 22, "protocol": "a"}, {"port": 80, "protocol": "b"}]);
+    ucp.put(&app, json!({"ports": moved})).await.ok();
+    let expected = json!([
+        {"port": 443, "protocol": "b", "tls": "on", "key": "K"},
+        {"port": 22, "protocol": "a"},
+        {"port": 80, "protocol": "b", "tls": "off"},
+    ]);
+    assert_eq!(ucp.post(format!("{app}/listSecrets")).await.body["ports"], expected);
+    let patched = ucp.call("PATCH", &app, json!({"properties": {"extra": null, "ports": [{"port": 80}]}})).await.ok();
+    let properties = &patched.body["properties"];
+    assert_eq!((properties.get("extra"), &properties["ports"]), (None, &json!([{"port": 80, "tls": "off"}])));
+}

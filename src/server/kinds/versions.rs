@@ -5,19 +5,16 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::carrying::{Carrier, restore_secrets};
 use crate::arm::ApiError;
 use crate::arm::message::invalid;
-use crate::arm::pointer::{dotted, insert, names, remove, step};
+use crate::arm::pointer::{insert, names, remove, step};
 use crate::schema::WRITABLE_STATUS;
-use crate::schema::budget::spend;
 use crate::schema::faults::{Cause, Fault, refuse};
 use crate::sdk::registration::ApiVersion;
 use crate::sdk::resource::{Properties, STATE};
 use crate::server::compiled::{Compiled, Version};
 use crate::server::model::record::Record;
-
-/// How far from its old place a list's item is looked for, so that a long list takes no quadratic time.
-const NEARBY: usize = 100;
 
 pub struct Versions {
     /// Nothing if the location offers a version that has no record.
@@ -87,7 +84,7 @@ impl Versions {
         name: &str,
         written: &mut Properties,
         stored: Option<&Properties>,
-        keeps_secrets: bool,
+        is_patch: bool,
     ) -> Result<(), ApiError> {
         let state = written.remove(STATE);
         let is_reported = |pointer: &str| is_status(pointer) && !self.has_writable_status();
@@ -105,9 +102,14 @@ impl Versions {
         for pointer in secret_pointers.iter().chain(&foreign_pointers) {
             remove(&mut visible, pointer);
         }
-        let mut foreign = carry_over(&foreign_pointers, &stored, &visible, &value);
-        if keeps_secrets {
-            let secrets = carry_over(&secret_pointers, &stored, &visible, &value);
+        let versions: Vec<_> = self.all.iter().map(|version| version.field_rules()).collect();
+        let carrier = Carrier { stored: &stored, visible: &visible, versions: &versions };
+        let mut foreign = carrier.carry(&foreign_pointers, &value);
+        if is_patch {
+            // It began with all that was stored, so what it lacks has been removed, unless a whole list was replaced.
+            foreign.retain(|field| field.is_in_list || value.pointer(&field.pointer).is_some());
+        } else {
+            let secrets = carrier.carry(&secret_pointers, &value);
             restore_secrets(&mut value, &secrets)?;
         }
         // One that the client has changed is its own, and is checked with the rest.
@@ -236,98 +238,4 @@ fn drop_status(written: &mut Properties, stored: Option<&Properties>) -> Result<
 
 fn is_status(pointer: &str) -> bool {
     crate::arm::is_within(pointer, "/status")
-}
-
-/// A stored field that the client could not see, and where it belongs in what the client wrote.
-struct Carried<'a> {
-    pointer: String,
-    /// Nothing but its place in a list says that it belongs there.
-    is_guess: bool,
-    value: &'a Value,
-}
-
-/// The fields of `stored` at `pointers` that still have a place in `written`. `visible` is what the client could see.
-fn carry_over<'a>(pointers: &[String], stored: &'a Value, visible: &Value, written: &Value) -> Vec<Carried<'a>> {
-    let mut fields = Vec::new();
-    for old_pointer in pointers {
-        let Some(value) = stored.pointer(old_pointer) else { continue };
-        let Some((pointer, is_guess)) = relocate(old_pointer, visible, written) else { continue };
-        fields.push(Carried { pointer, is_guess, value });
-    }
-    fields
-}
-
-/// Puts back the write-only fields that the client left out, and refuses if the place of one is a guess.
-fn restore_secrets(written: &mut Value, secrets: &[Carried]) -> Result<(), ApiError> {
-    for secret in secrets {
-        let was_sent = written.pointer(&secret.pointer).is_some();
-        if was_sent {
-            continue;
-        }
-        let is_restored = insert(written, &secret.pointer, secret.value.clone());
-        if is_restored && secret.is_guess {
-            let field = format!("properties.{}", dotted(&secret.pointer));
-            let message = format!("{field} is write-only, and its item has changed; send it again.");
-            return Err(invalid(message).about(field));
-        }
-    }
-    Ok(())
-}
-
-/// Where the field at `pointer` in `old` belongs in `new`, and whether that is a guess. A field in a list
-/// goes with its item: one that agrees with it, or has its name, or else stands in its place in a list as long.
-fn relocate(pointer: &str, mut old: &Value, mut new: &Value) -> Option<(String, bool)> {
-    let mut moved = String::new();
-    let mut is_guess = false;
-    for name in names(pointer) {
-        let Value::Array(old_items) = old else {
-            old = &old[&name];
-            new = &new[&name];
-            moved = step(&moved, &name);
-            continue;
-        };
-        let old_index: usize = name.parse().ok()?;
-        let new_items = new.as_array()?;
-        old = old_items.get(old_index)?;
-        let new_index = match find_item(old, old_index, new_items) {
-            Some(index) => index,
-            None if old_items.len() == new_items.len() => {
-                is_guess = true;
-                old_index
-            }
-            None => return None,
-        };
-        new = &new_items[new_index];
-        moved = step(&moved, &new_index.to_string());
-    }
-    Some((moved, is_guess))
-}
-
-/// The index, at or near `old_index`, of a candidate that agrees with `item`, or else of one that has its name.
-fn find_item(item: &Value, old_index: usize, candidates: &[Value]) -> Option<usize> {
-    let nearby = old_index.saturating_sub(NEARBY)..old_index + NEARBY;
-    let mut indexes = std::iter::once(old_index).chain(nearby).filter(|index| *index < candidates.len());
-    if let Some(index) = indexes.clone().find(|index| agrees(item, &candidates[*index])) {
-        return Some(index);
-    }
-    let name = item.get("name")?;
-    indexes.find(|index| candidates[*index]["name"] == *name)
-}
-
-/// Whether two items are equal, or have fields in common and are equal in all of those.
-fn agrees(item: &Value, other: &Value) -> bool {
-    spend(1 + item.as_object().map_or(0, |fields| fields.len()));
-    if item == other {
-        return true;
-    }
-    let Some(fields) = item.as_object() else { return false };
-    let mut has_common_field = false;
-    for (name, value) in fields {
-        let Some(other_value) = other.get(name) else { continue };
-        if other_value != value {
-            return false;
-        }
-        has_common_field = true;
-    }
-    has_common_field
 }

@@ -185,7 +185,7 @@ impl Provider for Writing {
             }
             let mut next = request.apply_whole(current)?;
             let stored = current.map(|current| &current.properties);
-            versions.complete(request.id.name(), &mut next.properties, stored, !request.is_patch())?;
+            versions.complete(request.id.name(), &mut next.properties, stored, request.is_patch())?;
             next.count_generation(current);
             if let Some(current) = current
                 && versions.has_writable_status()
