@@ -7,7 +7,7 @@ use super::likeness::restate;
 use super::plan::Plan;
 use super::resolve::Wanted;
 use super::rules::Keeper;
-use super::secrets::Revealed;
+use super::secrets::{Revealed, item_around};
 use super::template::Rendered;
 use crate::arm::pointer::{self, covers};
 use crate::sdk::stack_record::Member;
@@ -95,7 +95,12 @@ impl Plan {
         if wanted.rules.has_reported_status() {
             left_alone.push("/properties/status".into());
         }
-        left_alone.extend(wanted.rules.of_other_versions(&live));
+        // In a list, the server carries such a field along with its item, whatever is sent.
+        let was_written = |field: &String| {
+            let mut written = member.into_iter().flat_map(|member| member.fields.keys());
+            item_around(field).is_none() && written.any(|own| covers([field], own))
+        };
+        left_alone.extend(wanted.rules.of_other_versions(&live).into_iter().filter(|field| !was_written(field)));
         let comparison = Comparison {
             wanted: body,
             completed: &completed,

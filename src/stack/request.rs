@@ -16,7 +16,7 @@ use crate::sdk::stack_record::Member;
 pub struct Request {
     /// The body of the PUT.
     pub body: Value,
-    /// A PATCH that is sent first, since only that takes a secret away from a built-in resource.
+    /// A PATCH that is sent first, since only that takes a secret, or another version's field, from a built-in resource.
     pub patch: Option<Value>,
 }
 
@@ -60,8 +60,12 @@ impl Wanted {
         let mut written = member.into_iter().flat_map(|member| &member.fields);
         let has_secret_in_list = written.any(|(field, is_secret)| *is_secret && item_around(field).is_some());
         let removes_secrets = !difference.removed_secrets.is_empty();
+        let is_removed = |field: &String| difference.pointers.contains(field) && body.value.pointer(field).is_none();
+        let removes_foreign = self.rules.of_other_versions(live).iter().any(is_removed);
         match self.rules.keeper {
-            Keeper::BuiltIn if removes_secrets || (has_secret_in_list && body.left_out.is_empty()) => {
+            Keeper::BuiltIn
+                if removes_secrets || removes_foreign || (has_secret_in_list && body.left_out.is_empty()) =>
+            {
                 let mut present = Vec::new();
                 for field in difference.pointers.iter().filter(|field| field.starts_with("/properties/")) {
                     let parts = live.pointer(field).into_iter().chain(listed(live, field)).flat_map(diff::leaves);

@@ -16,9 +16,9 @@ use super::spelling::{Spelling, Spellings};
 use super::template::{Found, Reference, Rendered, pointer_of, sole_reference};
 use super::timeouts::Timeouts;
 use super::values::CheckedValues;
-use crate::arm::pointer::relative;
+use crate::arm::pointer::{relative, step};
 use crate::arm::text::text_of;
-use crate::arm::{ResourceId, is_within};
+use crate::arm::{ResourceId, STATE, is_within};
 use crate::sdk::redaction::Redaction;
 use crate::sdk::stack_record::{Member, may_hold};
 use crate::sdk::summary::{ProviderSummary, TypeSummary};
@@ -142,6 +142,12 @@ fn check_fields(key: &str, declared: &Declared, rules: &Rules) -> anyhow::Result
     ensure!(spells_properties, "spellings is for `ucp package build` to write; take it out");
     let sets_status = rules.has_reported_status() && declared.properties.contains_key("status");
     ensure!(!sets_status, "properties.status is for the type's operator to write; take it out");
+    let template = template_of(declared);
+    for name in declared.properties.keys() {
+        let is_read_only =
+            rules.keeper != Keeper::BuiltIn && rules.shape(&template, &step("/properties", name)).is("readOnly");
+        ensure!(name != STATE && !is_read_only, "properties.{name} is for its provider to write; take it out");
+    }
     Ok(())
 }
 

@@ -63,6 +63,12 @@ impl Draft {
         let digest = if reveals_secrets { definition.digest() } else { deployment.digest.clone() };
         strip_schema(&mut definition, &["default", "examples"], |_| true);
 
+        // A secret that the file no longer uses may still be in use at its resource.
+        let used = deployment.used_values();
+        let earlier_secrets = last.iter().flat_map(Snapshot::given_secrets);
+        let unused = earlier_secrets.filter(|secret| deployment.is_given(secret) && !pointer::touches(&used, secret));
+        resolved.secret_pointers.extend(unused);
+
         let mut completed_values = resolved.values.values.clone();
         let missing = take_out(&mut completed_values, &resolved.secret_pointers);
         let mut values = deployment.values.clone();

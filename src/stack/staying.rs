@@ -7,9 +7,9 @@ use super::diff::{Difference, FieldChange};
 use super::plan::{Action, Known, Plan, Risk, Step, provisioning_state};
 use super::resolve::Wanted;
 use super::rules::Keeper;
-use super::secrets::item_around;
+use super::secrets::{Revealed, item_around};
 use super::template::Rendered;
-use crate::arm::pointer::{dotted, from_dotted, touches};
+use crate::arm::pointer::{self, dotted, from_dotted, touches};
 use crate::arm::text::text_of;
 use crate::arm::{Verb, is_terminal, is_within};
 use crate::schema::budget::Budget;
@@ -75,7 +75,12 @@ impl Subject<'_> {
         let schema = rules.compiled()?;
         let properties = self.body.value.get("properties").filter(|it| !it.is_null()).cloned().unwrap_or(json!({}));
         let sent = Sent { name: id.name(), properties, is_patch: false };
-        let faults = Budget::FULL.run(|| sent.faults(schema, self.live.get("properties")));
+        // A rule may compare a secret with what it was. One that cannot be read is taken to stay, and the server judges.
+        let Revealed { mut live, unreadable, .. } = self.wanted.reveal(self.body, self.live, None);
+        for field in &unreadable {
+            pointer::insert(&mut live, field, self.body.value.pointer(field).cloned().unwrap_or_default());
+        }
+        let faults = Budget::FULL.run(|| sent.faults(schema, live.get("properties")));
         let faults = faults.context("its properties are too costly to check against their schema")??;
         let counts = |fault: &&Fault| {
             let is_unknown = touches(&self.body.unknown, &format!("/properties{}", fault.pointer));

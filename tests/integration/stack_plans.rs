@@ -480,3 +480,44 @@ async fn a_field_that_would_be_refused_or_ignored_is_named_before_its_neighbours
     );
     assert_eq!(stage.ucp.states().await, "");
 }
+
+#[tokio::test]
+async fn a_rule_may_read_the_old_secret_and_a_providers_property_is_refused() {
+    let stage = Stage::new().await;
+    let rules = json!([{"rule": "self.key == oldSelf.key"}]);
+    let schema = json!({"properties": {"key": {"writeOnly": true}}, "x-kubernetes-validations": rules});
+    stage.ucp.register("Test.Kinds", None, json!({"things": {"schema": schema}})).await;
+    for size in [1, 2] {
+        stack(&stage, "apply", one(KIND, json!({"size": size, "key": "secret"}))).await.unwrap();
+    }
+    says(&stack(&stage, "plan", one(KIND, json!({"key": "another"}))).await.unwrap_err(), "oldSelf.key");
+    says(&stack(&stage, "plan", one(KIND, json!({"provisioningState": "x"}))).await.unwrap_err(), "for its provider");
+}
+
+#[tokio::test]
+async fn what_the_stack_wrote_in_another_version_goes_and_what_others_wrote_stays() {
+    let stage = with_kind(json!({"size": {}})).await;
+    let fields = json!({"size": {}, "own": {}, "others": {}, "key": {"writeOnly": true}});
+    crate::kinds::add_version(&stage.ucp, "Test.Kinds", "things", fields).await;
+    let file = |version: &str, properties: Value| json!({"resources": {"a": {"type": KIND, "apiVersion": version, "properties": properties}}});
+    stack(&stage, "apply", file("v2", json!({"size": 1, "own": 1, "key": "secret"}))).await.unwrap();
+    stage.ucp.call("PATCH", format!("{THING}?api-version=v2"), json!({"properties": {"others": 1}})).await.ok();
+    stack(&stage, "apply", file(VERSION, json!({"size": 1}))).await.unwrap();
+    assert_eq!((properties(&stage, THING).await, secrets(&stage).await), (json!({"size": 1, "others": 1}), json!({})));
+    says(&stack(&stage, "plan", file(VERSION, json!({"size": 1}))).await.unwrap(), "No changes");
+}
+
+#[tokio::test]
+async fn a_secret_that_the_file_no_longer_uses_is_still_not_recorded() {
+    let stage = with_kind(json!({"key": {"writeOnly": true}})).await;
+    stage.file("v.yaml", "key: hunter2");
+    stack(&stage, "apply --values v.yaml", one(KIND, json!({"key": "${values.key}"}))).await.unwrap();
+    for revision in [2, 3] {
+        let file = one(WIDGET, json!({"size": revision}));
+        let retain = if revision == 2 { " --retain a" } else { "" };
+        let file = json!({"resources": {"b": file["resources"]["a"]}});
+        stack(&stage, &format!("apply --values v.yaml{retain}"), file).await.unwrap();
+        let recorded = stage.cli(&format!("stack history s {revision} -g g1 -o json")).await.unwrap();
+        assert!(recorded.contains("/key") && !recorded.contains("hunter2"), "{recorded}");
+    }
+}
