@@ -9,12 +9,14 @@ use serde_json::{Value, json};
 use super::access::Caller;
 use super::catalog::Catalog;
 use super::counting::counted_type;
-use super::keys::provider_key;
+use super::keys::{provider_key, type_key};
+use super::policy::conversion::convert;
 use super::policy::{Effect, Facts, Objection, Policy};
 use super::record::{Kind, Record};
 use crate::arm::{ApiError, ErrorDetail, ResourceId, spelled};
 use crate::schema::budget::Budget;
 use crate::schema::cel::Failure;
+use crate::sdk::registration::ApiVersion;
 
 const DISALLOWED: &str = "RequestDisallowedByPolicy";
 /// Less than a request has, so that the policy at which it ran out can still be named.
@@ -28,6 +30,8 @@ pub struct Subject {
     subscription: Option<Arc<Record>>,
     group: Option<Arc<Record>>,
     declared: Option<(Arc<Record>, Arc<Record>)>,
+    /// Only for a Terraform type.
+    version: Option<Arc<Record>>,
 }
 
 /// `text` with the letter case of `model`, in each segment that they share.
@@ -59,7 +63,9 @@ impl Subject {
         let provider = catalog.record(Kind::Provider, &provider_key(id)).cloned();
         let declared = provider.zip(catalog.registered.type_of(id).cloned());
         let subscription = id.subscription_key().and_then(|key| catalog.record(Kind::Subscription, key)).cloned();
-        Self { id: id.clone(), subscription, group, declared }
+        let is_terraform = |version: &&Arc<Record>| version.properties().is_some_and(ApiVersion::can_plan);
+        let version = catalog.below(Kind::ApiVersion, &type_key(id), "").find(is_terraform).cloned();
+        Self { id: id.clone(), subscription, group, declared, version }
     }
 
     /// `body` is the resource as it would be. With no caller, a rule sees one with no name and no groups.
@@ -88,6 +94,9 @@ impl Subject {
             }
         }
         drop_nulls(&mut resource);
+        if let Some(version) = self.version.as_ref().and_then(|version| version.properties::<ApiVersion>()) {
+            convert(&mut resource["properties"], &json!(version.schema));
+        }
         let group = match &self.group {
             _ if is_group => json!({"name": name, "tags": resource["tags"]}),
             Some(group) => json!({"name": group.id.name(), "tags": group.tags}),

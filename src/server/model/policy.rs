@@ -1,5 +1,6 @@
 //! One rule that every resource in a scope must satisfy.
 
+pub mod conversion;
 mod rule;
 mod spelling;
 mod variables;

@@ -172,3 +172,19 @@ async fn a_secret_stays_hidden_after_its_variable_has_gone() {
     let misspelled = json!({"propertes": {}});
     stage.ucp.call("POST", format!("{THINGS}/a/listPlan"), misspelled).await.is(400).says("propertes");
 }
+
+#[tokio::test]
+#[ignore = "needs OpenTofu"]
+async fn a_policy_judges_a_value_as_the_module_gets_it() {
+    let stage = Stage::new().await;
+    let module = r#"
+        variable "public" { type = bool }
+        variable "ports" { type = list(number) }"#;
+    let _provider = serve(&stage, module, json!({})).await;
+    let rule = "resource.properties.public != true && !(22 in resource.properties.ports)";
+    stage.ucp.put(format!("{G}/providers/System.Authorization/policies/p"), json!({"rule": rule})).await.ok();
+    for properties in [json!({"public": "true", "ports": []}), json!({"public": false, "ports": ["22"]})] {
+        stage.ucp.put(format!("{THINGS}/a"), properties).await.refused(403, "RequestDisallowedByPolicy");
+    }
+    succeeds(&stage.ucp, "a", json!({"public": "false", "ports": ["80"]})).await;
+}
