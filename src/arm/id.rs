@@ -328,6 +328,11 @@ impl ResourceId {
         self.key_of_first(self.0.scope)
     }
 
+    /// The key of the top-level resource that this is, or is a child of.
+    pub(crate) fn top_level_key(&self) -> &str {
+        self.key_of_first(self.0.scope + 4)
+    }
+
     /// The namespace and the top-level type, in lower case: what a request is routed by.
     pub(crate) fn route_key(&self) -> (&str, &str) {
         (self.key_segment(self.0.scope + 1), self.key_segment(self.0.scope + 2))

@@ -44,6 +44,17 @@ impl References {
                 _ => {}
             }
         }
+        Self::fit(found)
+    }
+
+    /// These and the others.
+    pub fn with(self, others: Self) -> Self {
+        let all = self.ids.into_iter().chain(others.ids).map(|id| (id.key().to_owned(), id));
+        let fitted = Self::fit(all.collect());
+        Self { truncated: fitted.truncated || self.truncated || others.truncated, ..fitted }
+    }
+
+    fn fit(found: BTreeMap<String, ResourceId>) -> Self {
         let count = found.len();
         let mut bytes = 0;
         let fits = |id: &ResourceId| {

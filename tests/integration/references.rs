@@ -218,3 +218,32 @@ async fn deleting_a_parent_names_the_users_of_its_children() {
     let seen = team.get(target(&widget("db")) + "&dangling=true").await.is(200).body;
     assert_eq!((texts(each(&seen["value"]), "user"), &seen["hidden"]), (vec![widget("site")], &json!(1)));
 }
+
+#[tokio::test]
+async fn a_child_without_a_row_protects_its_parent_and_orders_a_cascade() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    ucp.register("Acme.Shop", Some(&provider.url), json!({"widgets": {"protectWhileUsed": true}})).await;
+    for name in ["net", "net/subnets/listed"] {
+        ucp.create(widget(name)).await.ok();
+    }
+    link(ucp, "vm", &["net/subnets/inline", "net/subnets/listed"]).await;
+    let dangling = ucp.get(target(&widget("net")) + "&dangling=true").await.body;
+    let mut used = texts(each(&dangling["value"]), "used");
+    used.sort();
+    assert_eq!(used, [widget("net/subnets/inline"), widget("net/subnets/listed")]);
+    link(ucp, "vm", &["net/subnets/inline"]).await;
+    ucp.delete(widget("net/subnets/listed")).await.ok();
+    ucp.delete(widget("net")).await.refused(409, "ResourceInUse").says("widgets/vm");
+    assert_eq!(cascade(ucp).await["status"], "Succeeded");
+    assert_eq!(deleted(provider), ["listed", "vm", "net"]);
+}
+
+#[tokio::test]
+async fn an_update_that_was_only_accepted_uses_both_the_old_and_the_new() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    link(ucp, "vm", &["old"]).await;
+    provider
+        .script(|_, seen| if seen.method == "PUT" { reply(202, &[("retry-after", "600")], "") } else { Act::Usual });
+    link(ucp, "vm", &["new"]).await;
+    assert_eq!(edges(ucp, G).await, ["vm>new?", "vm>old?"]);
+}

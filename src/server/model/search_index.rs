@@ -60,10 +60,19 @@ pub fn of_user(plane_key: &str, used: &ResourceId) -> i64 {
     fingerprint(&[plane_key, "uses", used.key()])
 }
 
+/// The term of the rows in a plane that refer to any child of the top-level resource with this key.
+pub fn of_user_below(plane_key: &str, top_level_key: &str) -> i64 {
+    fingerprint(&[plane_key, "uses below", top_level_key])
+}
+
 /// Every term of a row, sorted.
 pub fn of_row(row: &Row) -> Vec<i64> {
     let mut terms = of_item(&row.item);
-    terms.extend(row.references.ids.iter().map(|used| of_user(row.item.home().plane_key(), used)));
+    let plane = row.item.home().plane_key();
+    for used in &row.references.ids {
+        terms.push(of_user(plane, used));
+        terms.extend(used.is_child().then(|| of_user_below(plane, used.top_level_key())));
+    }
     terms.sort_unstable();
     terms.dedup();
     terms

@@ -16,9 +16,11 @@ use super::sql::{Table, Value, gather};
 use super::terms::entries_after;
 use crate::arm::{ResourceId, is_within};
 use crate::sdk::references::Reference;
-use crate::server::model::search_index::{groups_within, of_user};
+use crate::server::model::search_index::{groups_within, of_user, of_user_below};
 
 const PAGE: usize = 1000;
+/// A whole row may have 200 KB.
+const ROWS_AT_ONCE: usize = 100;
 // An item begins with its ID, whose JSON is no longer than this.
 const START_OF_ITEM: &str = "substr(item, 1, 4010)";
 const START_OF_USER: &str = "coalesce((SELECT substr(item, 1, 4010) FROM resources WHERE number = entries.number), '')";
@@ -61,9 +63,18 @@ impl Connection {
         after: TermPosition,
         limit: usize,
     ) -> Result<Users, Error> {
+        self.with_term(scope, of_user(scope.plane_key(), used), after, limit).await
+    }
+
+    async fn with_term(
+        &mut self,
+        scope: &ResourceId,
+        term: i64,
+        after: TermPosition,
+        limit: usize,
+    ) -> Result<Users, Error> {
         let source = entries_after(self.dialect(), "term <= $1 AND grp NOT BETWEEN $4 AND $5") + " LIMIT $6 + 0";
         let [first, last] = groups_in(scope);
-        let term = of_user(scope.plane_key(), used);
         let arguments = [term.into(), after.0.into(), after.1.into(), first, last, (limit + 1).into()];
         let rows = self.select(&["grp", "number", START_OF_USER], &source, &arguments).await?;
         let mut ids = Vec::new();
@@ -75,16 +86,17 @@ impl Connection {
         Ok(Users { ids, rest: (rows.lines().count() > limit).then_some(position) })
     }
 
-    /// Those for which [`Self::users`] would give any.
+    /// Those whose term any row has that is not in the groups of `scope`.
     async fn used_among<'a>(
         &mut self,
         scope: &ResourceId,
         ids: &'a [ResourceId],
+        term_of: impl Fn(&ResourceId) -> i64,
     ) -> Result<Vec<&'a ResourceId>, Error> {
         let bounds = groups_in(scope);
         let mut table = Table::default();
         for (index, id) in ids.iter().enumerate() {
-            table.push([index.into(), of_user(scope.plane_key(), id).into()].into_iter().chain(bounds.clone()));
+            table.push([index.into(), term_of(id).into()].into_iter().chain(bounds.clone()));
         }
         let source = "FROM {rows} WHERE (SELECT 1 FROM terms WHERE term = b AND grp NOT BETWEEN c AND d LIMIT 1) = 1";
         let rows = self.run_with(&format!("SELECT {}", gather(&["a"], source)), table).await?;
@@ -127,7 +139,7 @@ impl Store {
     ) -> Result<Vec<Reference>, Error> {
         let mut found = Vec::new();
         for chunk in ids.chunks(PAGE) {
-            let all_used = self.reader().await?.used_among(scope, chunk).await?;
+            let all_used = self.reader().await?.used_among(scope, chunk, |id| of_user(scope.plane_key(), id)).await?;
             for used in all_used {
                 let mut rest = Some(FIRST_OF_TERM);
                 while let Some(after) = rest {
@@ -140,7 +152,47 @@ impl Store {
                     rest = users.rest;
                 }
             }
+            let term_of = |id: &ResourceId| of_user_below(scope.plane_key(), id.key());
+            let parents = self.reader().await?.used_among(scope, chunk, term_of).await?;
+            for parent in parents {
+                let mut rest = Some(FIRST_OF_TERM);
+                while let Some(after) = rest {
+                    let mut users = self.reader().await?.with_term(scope, term_of(parent), after, ROWS_AT_ONCE).await?;
+                    users.ids.retain(|user| !is_within(user.key(), scope.key()));
+                    found.extend(self.references_to_unlisted_children(parent, &users.ids).await?);
+                    if found.len() > enough {
+                        return Ok(found);
+                    }
+                    rest = users.rest;
+                }
+            }
         }
+        Ok(found)
+    }
+
+    /// A provider may make children from their parent's body, as Azure makes subnets. Those have no rows.
+    async fn references_to_unlisted_children(
+        &self,
+        parent: &ResourceId,
+        users: &[ResourceId],
+    ) -> Result<Vec<Reference>, Error> {
+        let mut found = Vec::new();
+        if users.is_empty() {
+            return Ok(found);
+        }
+        let rows = self.reader().await?.rows(users).await?;
+        for row in rows.into_values() {
+            let children =
+                row.references.ids.into_iter().filter(|used| used != parent && used.top_level_key() == parent.key());
+            found.extend(children.map(|used| Reference { user: row.item.id.clone(), used, missing: false }));
+        }
+        let mut listed = HashMap::new();
+        for some in found.chunks(PAGE) {
+            let children: Vec<_> = some.iter().map(|reference| reference.used.clone()).collect();
+            listed.extend(self.reader().await?.listed(&children).await?);
+        }
+        found.retain(|reference| !listed.contains_key(reference.used.key()));
+        found.sort_by(|one, other| (one.used.key(), one.user.key()).cmp(&(other.used.key(), other.user.key())));
         Ok(found)
     }
 }

@@ -45,9 +45,16 @@ impl Entry {
             (Verb::Action, None) => return,
             (_, None) => "Accepted",
         };
-        let mut resource = match shown.or(listed) {
-            Some(resource) => resource,
-            None => Envelope { state: None, etag: None, ..asked() },
+        let mut resource = match (shown, listed) {
+            (Some(shown), _) => shown,
+            (None, Some(mut listed)) => {
+                // Until it ends, the resource may use both what it did and what it is to.
+                if matches!(intent.verb, Verb::Put | Verb::Patch) {
+                    listed.references = listed.references.with(asked().references);
+                }
+                listed
+            }
+            (None, None) => Envelope { state: None, etag: None, ..asked() },
         };
         if !resource.is_running() {
             resource.state = Some(state.into());
