@@ -249,3 +249,22 @@ async fn the_brake_stops_a_cascade_that_meets_too_many_404s() {
     provider.behave();
     assert_eq!(ucp.outcome(&cascade(ucp).await).await["status"], "Succeeded");
 }
+
+#[tokio::test]
+async fn a_group_stays_until_its_providers_listing_works_and_an_escaped_id_counts() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    ucp.create(widget("a")).await.ok();
+    provider.state().plant(&widget("b c"), json!({}));
+    let escaped = json!({"id": widget("b%20c")});
+    let mut refusals = 2;
+    provider.script(move |state, seen| match seen.is("GET", "/widgets") {
+        true if refusals > 0 => {
+            refusals -= 1;
+            error(429, "Busy")
+        }
+        true => reply(200, &[], json!({"value": Vec::from_iter((!state.resources.is_empty()).then_some(&escaped))})),
+        false => Act::Usual,
+    });
+    assert_eq!(ucp.outcome(&cascade(ucp).await).await["status"], "Succeeded");
+    assert!(provider.truth().is_empty());
+}

@@ -198,3 +198,35 @@ async fn a_refresh_that_gets_no_answer_leaves_nothing_to_believe_a_later_404() {
     ucp.post(format!("{P}/resources/refresh?resourceId={}", widget("db"))).await.refused(502, "RefreshFailed");
     assert_eq!(ucp.operations().await, Vec::<Value>::new());
 }
+
+#[tokio::test]
+async fn a_parent_is_not_built_anew_over_a_retained_child() {
+    let Stage { ucp, .. } = &stateful().await;
+    let (parent, child) = (widget("db"), widget("db/parts/p"));
+    ucp.create(&child).await.ok();
+    let allowing = |ids: &[&str]| {
+        format!("{parent}?{}", Vec::from_iter(ids.iter().map(|id| format!("allowRemoval={id}"))).join("&"))
+    };
+    ucp.put(allowing(&[&parent]), json!({"engine": "two"})).await.refused(409, PROTECTED).says("parts/p");
+    let opted_out = |engine: &str| json!({"tags": {"removalPolicy": "destroy"}, "properties": {"engine": engine}});
+    ucp.call("PUT", allowing(&[&parent]), opted_out("one")).await.ok();
+    ucp.call("PUT", &parent, opted_out("two")).await.refused(409, PROTECTED).says("parts/p");
+    ucp.call("PUT", allowing(&[&child]), opted_out("two")).await.ok();
+}
+
+#[tokio::test]
+async fn a_cascade_finds_a_retained_child_that_has_no_row() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    let declared = json!({"stateful": true, "replacedIf": [], "childTypes": ["parts"]});
+    ucp.register("Acme.Shop", Some(&provider.url), json!({"widgets": declared})).await;
+    ucp.tag(widget("a"), json!({"removalPolicy": "destroy"})).await.ok();
+    let child = provider.state().plant(&widget("a/parts/p"), json!({}));
+    provider.state().can_list = true;
+    provider.script(
+        move |_, seen| if seen.is("GET", "/parts") { reply(200, &[], json!({"value": [child]})) } else { Act::Usual },
+    );
+    let preview = ucp.delete(format!("{G}?cascade=true&dryRun=true")).await.is(200).body;
+    assert_eq!(preview["blockers"][0]["target"], widget("a/parts/p"));
+    let ended = ucp.outcome(&ucp.delete(format!("{G}?cascade=true")).await.is(202)).await;
+    assert_eq!((&ended["error"]["code"], provider.truth().len()), (&json!(PROTECTED), 2));
+}

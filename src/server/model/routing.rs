@@ -122,6 +122,18 @@ impl Catalog {
         self.declared(id).is_some_and(|declared| declared.child_types.iter().any(|it| it.eq_ignore_ascii_case(own)))
     }
 
+    /// The collections of the declared child types directly below a resource.
+    pub fn child_collections(&self, parent: &ResourceId) -> Vec<ResourceId> {
+        let Some(declared) = self.declared(parent) else { return Vec::new() };
+        let parent_type = parent.resource_type();
+        let own_path = parent_type.splitn(3, '/').nth(2).unwrap_or_default();
+        let below = |path: &String| {
+            let (above, name) = path.rsplit_once('/').unwrap_or(("", path));
+            if above.eq_ignore_ascii_case(own_path) { parent.join(name).ok() } else { None }
+        };
+        declared.child_types.iter().filter_map(below).collect()
+    }
+
     /// The schema of a resource, if the built-in provider serves it and so is known to apply its defaults.
     pub fn built_in_schema(
         &self,

@@ -16,6 +16,7 @@ use crate::arm::json::off_reactor;
 use crate::arm::message::{parse, set};
 use crate::arm::{ApiError, ErrorDetail, ResourceId, Verb, header, is_terminal, precondition};
 use crate::schema::fields::FieldRules;
+use crate::schema::sent::is_alike;
 use crate::sdk::registration::ApiVersion;
 use crate::sdk::stateful::{
     DELETION_REASON, PROTECTED, UNSEEN_REASON, is_retained, is_retained_by, loss, omission_reason, removal_reason,
@@ -88,12 +89,47 @@ pub(super) async fn check(
     if intent.verb == Verb::Delete {
         let below = stateful_below(proxy, id, confirmed, false).await?;
         losses.extend(retained_among(proxy, below, confirmed, &intent.origin).await?);
+    } else if removable {
+        losses.extend(children_lost_by_replacement(proxy, write, body, deadline).await?);
     }
     if removable {
         ties.insert(header::REMOVAL_ALLOWED, HeaderValue::from_static("true"));
     }
     refuse(losses)?;
     Ok(ties)
+}
+
+/// A resource that may be built anew could still take retained children with it.
+async fn children_lost_by_replacement(
+    proxy: &Proxy,
+    Write { resource: id, intent, confirmed, .. }: &Write,
+    body: &[u8],
+    deadline: Instant,
+) -> Result<Vec<ErrorDetail>, ApiError> {
+    let replaced_if = proxy.store.catalog().stateful(id).unwrap_or_default().to_vec();
+    let below = if replaced_if.is_empty() { Vec::new() } else { stateful_below(proxy, id, confirmed, true).await? };
+    if below.is_empty() {
+        return Ok(Vec::new());
+    }
+    let Some((mut resource, _)) = current(proxy, id, &intent.version, &intent.origin, deadline).await? else {
+        return Ok(Vec::new());
+    };
+    let mut body = parse::<Map<_, _>>(body)?.into();
+    // Without its own policy, it is judged as a retained one would be.
+    forget_policy(&mut resource);
+    forget_policy(&mut body);
+    let reason = judge(&proxy.store.catalog(), id, intent, resource, body, &replaced_if)?;
+    if reason.is_none() {
+        return Ok(Vec::new());
+    }
+    retained_among(proxy, below, confirmed, &intent.origin).await
+}
+
+fn forget_policy(resource: &mut Value) {
+    let fields = resource.as_object_mut().into_iter().flatten();
+    for tags in fields.filter(|(name, _)| is_alike(name, "tags")).filter_map(|(_, tags)| tags.as_object_mut()) {
+        tags.retain(|name, _| !is_alike(name, "removalPolicy"));
+    }
 }
 
 /// Why a write to a resource that its provider shows needs confirmation, if it does.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -11,7 +11,7 @@ use super::links::Rewriter;
 use super::{Proxy, settling};
 use crate::arm::json::off_reactor;
 use crate::arm::reply::{Envelope, Sighting};
-use crate::arm::{ApiError, ErrorDetail, Page, ResourceId, is_within};
+use crate::arm::{ApiError, ErrorDetail, Page, Path, ResourceId, is_within};
 use crate::sdk::crypto::fingerprint;
 use crate::sdk::registration::ResourceType;
 use crate::server::model::routing::Route;
@@ -20,7 +20,8 @@ use crate::server::model::tracking::Origin;
 /// Links that never repeat may still never end.
 const MAX_PAGES: usize = 100_000;
 const MAX_PAGES_WITH_NOTHING_NEW: usize = 200;
-const TYPES_AT_ONCE: usize = 16;
+const LISTINGS_AT_ONCE: usize = 16;
+const UNUSABLE: &str = "InvalidListing";
 /// Of the IDs that one provider lists in one group. A cascade asks again once those are gone.
 const MAX_LISTED_BYTES: usize = 32 << 20;
 
@@ -56,7 +57,7 @@ impl<'a> Listing<'a> {
     /// The next page, less whatever does not belong in the collection; nothing after the last.
     pub async fn next(&mut self) -> Result<Option<Vec<(ResourceId, Envelope)>>, ApiError> {
         let Some(target) = self.next.take() else { return Ok(None) };
-        let unusable = |message: &str| ApiError::new(http::StatusCode::BAD_GATEWAY, "InvalidListing", message);
+        let unusable = |message: &str| ApiError::new(http::StatusCode::BAD_GATEWAY, UNUSABLE, message);
         let is_repeated = !self.visited.insert(fingerprint(&[&target]));
         let is_endless = self.visited.len() > 2 * MAX_PAGES || self.stale_pages > MAX_PAGES_WITH_NOTHING_NEW;
         if is_repeated || is_endless {
@@ -93,9 +94,11 @@ impl<'a> Listing<'a> {
     fn member(&self, raw: &RawValue) -> Option<(ResourceId, Envelope)> {
         #[derive(Deserialize)]
         struct Named {
-            id: ResourceId,
+            id: String,
         }
         let Named { id } = serde_json::from_str(raw.get()).ok()?;
+        // Some providers give the path of the URL, with its escapes.
+        let id: ResourceId = id.parse().or_else(|_| Path::decode(&id)?.try_into()).ok()?;
         let is_of_type = id.route_key() == self.collection.route_key() && !id.is_collection();
         let is_in_scope = is_within(id.key(), self.collection.scope_key());
         // Some providers answer with the children of every parent.
@@ -114,31 +117,69 @@ pub fn offered_types(proxy: &Proxy, route: &Route) -> Vec<String> {
     names.filter(|name| route.versions(name).next().is_some()).map(str::to_owned).collect()
 }
 
-/// What a provider lists in a group, as far as it can; nothing if none of its listings works.
+/// What a provider lists in a group, as far as it can.
+#[derive(Default)]
+pub struct InGroup {
+    pub ids: Vec<ResourceId>,
+    /// Whether any of its listings works.
+    pub can_list: bool,
+    /// Why one that it may well have was not read to its end.
+    pub trouble: Option<ErrorDetail>,
+}
+
+impl InGroup {
+    async fn read(mut listing: Listing<'_>, bytes: &AtomicUsize) -> Self {
+        let mut found = Self::default();
+        while bytes.load(Relaxed) <= MAX_LISTED_BYTES {
+            match listing.next().await {
+                Ok(Some(page)) => {
+                    bytes.fetch_add(page.iter().map(|(id, _)| id.as_str().len()).sum(), Relaxed);
+                    found.ids.extend(page.into_iter().map(|(id, _)| id));
+                    found.can_list = true;
+                }
+                Err(error) if may_pass(&error) => {
+                    found.trouble = Some(error.detail.about(&listing.collection));
+                    break;
+                }
+                _ => break,
+            }
+        }
+        found
+    }
+}
+
+/// Any other failure says that the provider has no such listing, or none that is of use.
+fn may_pass(error: &ApiError) -> bool {
+    let is_unusable = error.status == 501 || error.detail.code == UNUSABLE;
+    error.status == 429 || (error.status.is_server_error() && !is_unusable)
+}
+
+/// Children go with their parents, so only those that the guard protects are listed.
 pub async fn in_group(
     proxy: &Proxy,
     provider_key: &str,
     group: &ResourceId,
     origin: &Origin,
-) -> Result<Option<Vec<ResourceId>>, ApiError> {
-    let Some(route) = proxy.store.catalog().route_to(provider_key) else { return Ok(None) };
+) -> Result<InGroup, ApiError> {
+    let mut all = InGroup::default();
+    let Some(route) = proxy.store.catalog().route_to(provider_key) else { return Ok(all) };
     let bytes = AtomicUsize::new(0);
-    let read = async |type_name: String| {
-        let mut listing = Listing::new(proxy, &route, origin, group, &type_name)?;
-        let mut ids = None;
-        while let Ok(Some(page)) = listing.next().await {
-            let page_bytes = page.iter().map(|(id, _)| id.as_str().len()).sum();
-            ids.get_or_insert_with(Vec::new).extend(page.into_iter().map(|(id, _)| id));
-            if bytes.fetch_add(page_bytes, Relaxed) > MAX_LISTED_BYTES {
-                break;
-            }
+    let of_type = |name: String| Listing::new(proxy, &route, origin, group, &name);
+    let mut listings = offered_types(proxy, &route).into_iter().map(of_type).collect::<Result<Vec<_>, _>>()?;
+    while !listings.is_empty() {
+        let reads: Vec<_> = listings.into_iter().map(|listing| InGroup::read(listing, &bytes)).collect();
+        let level: Vec<_> = stream::iter(reads).buffer_unordered(LISTINGS_AT_ONCE).collect().await;
+        let catalog = proxy.store.catalog();
+        let parents = level.iter().flat_map(|found| &found.ids).filter(|id| catalog.stateful(id).is_some());
+        let below = parents.flat_map(|parent| catalog.child_collections(parent));
+        listings = below.map(|collection| Listing::of(proxy, &route, origin, collection)).collect();
+        for found in level {
+            all.ids.extend(found.ids);
+            all.can_list |= found.can_list;
+            all.trouble = all.trouble.or(found.trouble);
         }
-        Ok::<_, ApiError>(ids)
-    };
-    let reads: Vec<_> = offered_types(proxy, &route).into_iter().map(read).collect();
-    let by_type: Vec<_> = stream::iter(reads).buffer_unordered(TYPES_AT_ONCE).try_collect().await?;
-    let working: Vec<_> = by_type.into_iter().flatten().collect();
-    if working.is_empty() { Ok(None) } else { Ok(Some(working.concat())) }
+    }
+    Ok(all)
 }
 
 /// Reads one resource, and stores nothing.

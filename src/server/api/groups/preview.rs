@@ -83,7 +83,7 @@ impl<'a> Survey<'a> {
     pub async fn ask_providers(&mut self) -> Result<(), ApiError> {
         let ask = |provider| listing::in_group(self.proxy, provider, self.group, &self.call.origin);
         let listings = try_join_all(self.providers.iter().map(String::as_str).map(ask).collect::<Vec<_>>()).await?;
-        let mut listed: Vec<_> = listings.into_iter().flatten().flatten().collect();
+        let mut listed: Vec<_> = listings.into_iter().flat_map(|listing| listing.ids).collect();
         listed.extend(self.proxy.store.catalog().staples_to_delete(self.group));
         let mut unlisted = BTreeMap::new();
         for ids in listed.chunks(ROWS_AT_ONCE) {

@@ -65,10 +65,8 @@ impl<'a> Absences<'a> {
     /// Applies it later on. Resources may go with others, so a provider that still lists the group is believed.
     pub async fn check_midway(&self) -> Result<(), ApiError> {
         let Err(refusal) = self.check() else { return Ok(()) };
-        match listing::in_group(self.proxy, &self.provider, self.group, self.origin).await? {
-            Some(_) => Ok(()),
-            None => Err(refusal),
-        }
+        let listing = listing::in_group(self.proxy, &self.provider, self.group, self.origin).await?;
+        if listing.can_list { Ok(()) } else { Err(refusal) }
     }
 
     fn check(&self) -> Result<(), ApiError> {

@@ -47,6 +47,8 @@ struct Emptying<'a> {
     refusals: HashMap<String, Refusal>,
     /// Why the last look at each resource that has no row told nothing.
     unconfirmed: Vec<(ResourceId, ErrorDetail)>,
+    /// Why providers did not finish their last listings.
+    listing_errors: Vec<ErrorDetail>,
     total: usize,
     reported: Option<Instant>,
     coverage: Option<Coverage>,
@@ -72,6 +74,7 @@ impl LeasedJob for Deletion {
             group: &self.report.subject,
             refusals: HashMap::new(),
             unconfirmed: Vec::new(),
+            listing_errors: Vec::new(),
             total: 0,
             reported: None,
             coverage: self.coverage.clone(),
@@ -81,6 +84,9 @@ impl LeasedJob for Deletion {
             Ok(Ok(true)) => return Ok(()),
             Ok(Err(error)) if error.status.is_server_error() => return Err(error),
             Ok(Err(error)) => *error.detail,
+            Ok(Ok(false)) if emptying.refusals.is_empty() && !emptying.listing_errors.is_empty() => {
+                emptying.blocked("A provider could not list the group").await?
+            }
             Ok(Ok(false)) => emptying.blocked("Some resources could not be deleted").await?,
             Err(_) => emptying.blocked("The deletion ran past its deadline").await?,
         };
@@ -133,12 +139,13 @@ impl Emptying<'_> {
             if left.is_empty() {
                 let listed = self.list(&providers).await?;
                 let has_found_more = self.adopt(&listed).await?;
-                if !has_found_more && self.remove_group().await? {
+                if !has_found_more && self.listing_errors.is_empty() && self.remove_group().await? {
                     return Ok(true);
                 }
             }
             let trouble = self.refusals.values().filter_map(|refusal| refusal.trouble).max();
-            let patience = if trouble.is_some() { IDLE_PASSES_IN_TROUBLE } else { IDLE_PASSES };
+            let is_in_trouble = trouble.is_some() || !self.listing_errors.is_empty();
+            let patience = if is_in_trouble { IDLE_PASSES_IN_TROUBLE } else { IDLE_PASSES };
             if idle_passes > patience {
                 return Ok(false);
             }
@@ -259,12 +266,17 @@ impl Emptying<'_> {
     }
 
     /// What these providers list in the group. One that cannot list still confirms each deletion by a GET.
-    async fn list(&self, providers: &BTreeSet<String>) -> Result<Vec<ResourceId>, ApiError> {
+    async fn list(&mut self, providers: &BTreeSet<String>) -> Result<Vec<ResourceId>, ApiError> {
         let mut listings = Vec::new();
         for provider in providers {
             listings.push(listing::in_group(self.proxy, provider, self.group, &self.deletion.origin));
         }
-        let mut listed: Vec<_> = try_join_all(listings).await?.into_iter().flatten().flatten().collect();
+        let mut listed = Vec::new();
+        self.listing_errors.clear();
+        for listing in try_join_all(listings).await? {
+            listed.extend(listing.ids);
+            self.listing_errors.extend(listing.trouble);
+        }
         listed.extend(self.proxy.store.catalog().staples_to_delete(self.group));
         Ok(listed)
     }
@@ -380,6 +392,7 @@ impl Emptying<'_> {
             };
             details.push(error.about(occupant.id));
         }
+        details.append(&mut self.listing_errors);
         Ok(ErrorDetail { details, ..ErrorDetail::new("ResourceGroupDeletionBlocked", message).about(self.group) })
     }
 }

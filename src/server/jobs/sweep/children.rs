@@ -54,19 +54,8 @@ fn levels(pass: &Pass<'_>) -> usize {
 
 /// The declared collections directly below `parent`, if that is `depth` levels below a top-level resource.
 fn collections(pass: &Pass<'_>, parent: &ResourceId, depth: usize) -> Vec<ResourceId> {
-    let parent_type = parent.resource_type();
-    let own_path: Vec<_> = parent_type.split('/').skip(2).collect();
-    let catalog = pass.proxy.store.catalog();
-    if own_path.len() != depth {
-        return Vec::new();
-    }
-    let Some(declared) = catalog.declared(parent) else { return Vec::new() };
-    let own_path = own_path.join("/");
-    let below = |path: &String| {
-        let (above, name) = path.rsplit_once('/').unwrap_or(("", path));
-        if above.eq_ignore_ascii_case(&own_path) { parent.join(name).ok() } else { None }
-    };
-    declared.child_types.iter().filter_map(below).collect()
+    let own_depth = parent.resource_type().split('/').skip(2).count();
+    if own_depth == depth { pass.proxy.store.catalog().child_collections(parent) } else { Vec::new() }
 }
 
 async fn read_together(
