@@ -1,6 +1,6 @@
 //! `ucp operation`.
 
-use anyhow::Context as _;
+use anyhow::{Context as _, ensure};
 use ucp::OpenOperation;
 
 use super::arguments::short;
@@ -56,12 +56,13 @@ async fn cancel(Context { client, output }: &Context, name: &str) -> anyhow::Res
     // If no group of this name is being deleted, the name is taken for an operation's.
     let group = client.record(&group_id(client, name)?).await.ok().flatten().unwrap_or_default();
     let operation = group["properties"]["deletion"].as_str().unwrap_or(name);
+    let none_running = || format!("no deletion '{name}' is running; see `ucp operation list`");
+    ensure!(!operation.contains('/'), none_running());
     if output.is_dry_run {
         let listed = client.operations().all().await?;
         let is_running_deletion = |open: &&OpenOperation| open.kind == "GroupDeletion" && open.status == "Running";
         let deletion = listed.iter().filter(is_running_deletion).find(|open| open.name == operation);
-        let deletion =
-            deletion.with_context(|| format!("no deletion '{name}' is running; see `ucp operation list`"))?;
+        let deletion = deletion.with_context(none_running)?;
         super::rights::require(client, "delete", &deletion.resource_id).await?;
     } else {
         client.cancel(operation).await?;

@@ -278,6 +278,10 @@ async fn delete(Context { client, output }: &Context, name: &str) -> anyhow::Res
     let (namespace, type_name) = split_optional(name, '/');
     let mut id = client.registration(namespace)?;
     if let Some(type_name) = type_name {
+        ensure!(
+            !type_name.contains('/'),
+            "expected NAMESPACE or NAMESPACE/TYPE; a version is named with --api-version"
+        );
         id = id.join(&format!("resourcetypes/{type_name}"))?;
     }
     let deleted = client.delete_record(&id).await?;

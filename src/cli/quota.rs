@@ -50,6 +50,9 @@ pub struct Set {
     /// Count only this type, in which * stands for any text; may be repeated [default: as before, or else all]
     #[arg(short, long = "type", value_name = "TYPE")]
     types: Vec<String>,
+    /// Do not ask before an existing one stops counting a type
+    #[arg(short, long)]
+    yes: bool,
 }
 
 impl Set {
@@ -61,7 +64,7 @@ impl Set {
             Some(old) if self.types.is_empty() => old.body["properties"]["resourceTypes"].clone(),
             _ => json!(self.types),
         };
-        let quota = put_record(context, &id, json!({"limit": limit, "resourceTypes": types}), false).await?;
+        let quota = put_record(context, &id, json!({"limit": limit, "resourceTypes": types}), self.yes).await?;
         note_unknown_types(client, &self.types).await;
         let used = quota["properties"]["used"].as_u64();
         if used.is_some_and(|used| used > u64::from(*limit)) {

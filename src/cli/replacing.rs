@@ -78,19 +78,25 @@ pub async fn write_record(
     Ok(client.put(id, RECORD_VERSION, body, &options).await?.body())
 }
 
-/// Creates or replaces a record, and asks if `properties` empties one that is set, or names another receiver.
+/// Whether a record's property loses its value or one of its items, or names another receiver or scope.
+fn is_lost(name: &str, old: &Value, new: &Value) -> bool {
+    if old.is_null() || old == "" {
+        return false;
+    }
+    match old.as_array() {
+        Some(items) => items.iter().any(|item| new.as_array().is_none_or(|kept| !kept.contains(item))),
+        None => new.is_null() || new == "" || (matches!(name, "url" | "scope") && new != old),
+    }
+}
+
+/// Creates a record, or replaces its properties, and asks if that loses any.
 pub async fn put_record(context: &Context, id: &ResourceId, properties: Value, yes: bool) -> anyhow::Result<Value> {
     let current = read_record(&context.client, id).await?;
-    let is_empty = |value: &Value| value.is_null() || *value == json!([]) || value == "";
-    let mut erased = Vec::new();
-    for (name, value) in properties.as_object().into_iter().flatten() {
-        let Some(old) = current.as_ref().map(|current| &current.body["properties"][name]) else { continue };
-        let is_lost = is_empty(value) || (name == "url" && value != old);
-        if !is_empty(old) && is_lost {
-            erased.push(FieldPath(vec![Step::Field(name.clone())]));
-        }
-    }
+    let old = current.as_ref().map_or(&Value::Null, |current| &current.body);
+    let given = properties.as_object().into_iter().flatten();
+    let lost = given.filter(|(name, new)| is_lost(name, &old["properties"][name], new));
+    let erased: Vec<_> = lost.map(|(name, _)| FieldPath(vec![Step::Field(name.clone())])).collect();
     confirm_erasing(context, id, &erased, yes)?;
-    let body = json!({"location": "global", "properties": properties});
+    let body = json!({"location": "global", "tags": old["tags"], "properties": properties});
     write_record(&context.client, id, &body, current.as_ref(), yes).await
 }

@@ -1,13 +1,15 @@
 //! `ucp webhook`.
 
+use anyhow::ensure;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
+use ucp::ResourceId;
 
 use super::arguments::{scope_of, short};
 use super::context::Context;
-use super::output::{ago, note, text};
-use super::replacing::put_record;
-use super::scope::Scope;
+use super::output::{Listing, ago, note, text};
+use super::replacing::{put_record, read_record};
+use super::scope::{Scope, delete_record};
 
 const SUBSCRIPTIONS: &str = "System.Events/subscriptions";
 
@@ -25,6 +27,17 @@ pub enum Command {
     },
 }
 
+/// What it gets the changes of, if that is only a part of where its record lies.
+fn narrowed_scope(webhook: &Value) -> Option<ResourceId> {
+    webhook["properties"]["scope"].as_str()?.parse().ok()
+}
+
+/// The record of a webhook for one resource lies in its group, among others.
+fn belongs_to(webhook: &Value, scope: &ResourceId) -> bool {
+    let mut above = std::iter::successors(narrowed_scope(webhook), ResourceId::parent);
+    *scope == scope.nearest_scope() || above.any(|id| id == *scope)
+}
+
 fn row(webhook: &Value) -> [String; 6] {
     let status = &webhook["properties"]["status"];
     let when = |field: &str| ago(text(&status[field]).parse().ok());
@@ -33,7 +46,8 @@ fn row(webhook: &Value) -> [String; 6] {
         None => String::new(),
     };
     let url = text(&webhook["properties"]["url"]);
-    [text(&webhook["name"]), scope_of(webhook), url, when("lastDeliveryTime"), text(&status["failedAttempts"]), error]
+    let scope = narrowed_scope(webhook).map_or_else(|| scope_of(webhook), |scope| short(&scope));
+    [text(&webhook["name"]), scope, url, when("lastDeliveryTime"), text(&status["failedAttempts"]), error]
 }
 
 impl Command {
@@ -41,10 +55,7 @@ impl Command {
         match self {
             Self::Create(command) => command.run(context).await,
             Self::List(scope) => list(context, &scope).await,
-            Self::Delete { name, scope } => {
-                let home = scope.id(&context.client)?.nearest_scope();
-                super::scope::delete_record(context, &home, SUBSCRIPTIONS, "webhook", &name).await
-            }
+            Self::Delete { name, scope } => delete(context, &scope, &name).await,
         }
     }
 }
@@ -57,7 +68,7 @@ pub struct Create {
     url: String,
     #[command(flatten)]
     scope: Scope,
-    /// Only resources of this type; repeat for each
+    /// Only resources of this type, in which * stands for any text; repeat for each
     #[arg(short = 't', long = "type", value_name = "TYPE")]
     types: Vec<String>,
     /// Only this kind of change; repeat for each
@@ -90,6 +101,19 @@ impl Create {
 
 async fn list(Context { client, output }: &Context, scope: &Scope) -> anyhow::Result<()> {
     let header = ["NAME", "SCOPE", "URL", "LAST DELIVERY", "FAILURES", "LAST ERROR"];
-    let mut webhooks = client.records(&scope.id(client)?.nearest_scope(), SUBSCRIPTIONS);
-    output.pages(header, &mut webhooks, "No webhooks.", row).await
+    let scope = scope.id(client)?;
+    let mut webhooks = client.records(&scope.nearest_scope(), SUBSCRIPTIONS).all().await?;
+    webhooks.retain(|webhook| belongs_to(webhook, &scope));
+    let mut listing = Listing::new(*output, header);
+    listing.add(&webhooks, row)?;
+    listing.finish("No webhooks.")
+}
+
+async fn delete(context: &Context, scope: &Scope, name: &str) -> anyhow::Result<()> {
+    let scope = scope.id(&context.client)?;
+    let home = scope.nearest_scope();
+    let found = read_record(&context.client, &home.resource(SUBSCRIPTIONS, name)?).await?;
+    let is_elsewhere = found.is_some_and(|webhook| !belongs_to(&webhook.body, &scope));
+    ensure!(!is_elsewhere, "the webhook '{name}' is not for {scope}; see `ucp webhook list`");
+    delete_record(context, &home, SUBSCRIPTIONS, "webhook", name).await
 }

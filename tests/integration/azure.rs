@@ -165,3 +165,18 @@ async fn the_azure_sdks_manage_a_subscription() {
         assert_eq!(desk.shell(&script).await, "done\n");
     }
 }
+
+#[tokio::test]
+async fn a_tag_is_deleted_at_a_provider_that_merges_tags_and_answers_with_no_body() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    let id = widget_in(S, "w");
+    team(ucp, S, "Contributor").await.tag(&id, json!({"a": "1", "b": "2"})).await.ok();
+    provider.script(|state, seen| {
+        let usual = state.answer(seen);
+        if seen.method == "PATCH" { reply(204, &[], "") } else { usual }
+    });
+    ucp.call("PATCH", format!("{id}{TAGS}"), json!({"operation": "Delete", "properties": {"tags": {"a": ""}}}))
+        .await
+        .is(200);
+    assert_eq!(ucp.get(&id).await.body["tags"], json!({"b": "2"}));
+}

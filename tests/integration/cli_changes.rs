@@ -56,6 +56,12 @@ async fn create_names_what_it_would_erase_and_refuses_a_stale_file() {
     for (first, second, lost) in [
         ("group create g --tag a=1", "group create g --tag b=2", "tags.a"),
         ("role define R --action x --not-action y", "role define R --action x", "notActions"),
+        (
+            "role define S --action x --not-action y --not-action z",
+            "role define S --action x --not-action y",
+            "notActions",
+        ),
+        ("policy create p -g g --rule false", "policy create p -g g --rule false -t Acme.Shop/widgets", "denies"),
         ("lock create l -g g --level ReadOnly", "lock create l -g g", "ReadOnly"),
         (&format!("{webhook}/one"), &format!("{webhook}/another"), "url"),
     ] {
@@ -286,4 +292,18 @@ async fn no_secret_at_an_outside_provider_is_erased_unasked() {
     stage.ucp.put(&id, json!({"users": [{"name": "a"}]})).await.ok();
     stage.cli(&format!("resource tag {id} env=test")).await.unwrap();
     assert_eq!(stage.ucp.get(&id).await.body["properties"]["users"], json!([{"name": "a"}]));
+}
+
+#[tokio::test]
+async fn a_record_keeps_its_tags_and_a_word_names_only_one_thing() {
+    let stage = Stage::new().await;
+    let lock = format!("{G}/providers/System.Authorization/locks/l");
+    stage.ucp.call("PUT", &lock, json!({"tags": {"a": "1"}, "properties": {"level": "CanNotDelete"}})).await.ok();
+    stage.cli("lock create l -g g1 --level ReadOnly").await.unwrap();
+    assert_eq!(stage.ucp.get(&lock).await.body["tags"], json!({"a": "1"}));
+
+    stage.cli(&format!("plane create aws/local --url {}", stage.provider.url)).await.unwrap();
+    assert_eq!(stage.cli("plane list -o name").await.unwrap(), "aws/local\nlocal\n");
+    let refusal = stage.cli(&format!("provider delete Acme.Shop/widgets/apiversions/{VERSION}")).await.unwrap_err();
+    assert!(refusal.contains("--api-version"), "{refusal}");
 }

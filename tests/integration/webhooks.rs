@@ -199,3 +199,20 @@ async fn a_410_stops_deliveries_until_the_webhook_is_saved_again() {
     eventually!(received(&receiver) == "created:a created:b");
     assert_eq!(receiver.calls("POST", "").len(), 3);
 }
+
+#[tokio::test]
+async fn a_type_may_be_a_pattern_and_commands_mind_the_resource_that_a_webhook_is_for() {
+    let stage = Stage::new().await;
+    let receiver = Mock::start().await;
+    let create = async |flags: String| stage.cli(&format!("webhook create h --url {} {flags}", receiver.url)).await;
+    assert!(create("-g g1 -t Acme.Shop".into()).await.unwrap_err().contains("Acme.Shop/*"));
+    create(format!("--scope {} -t acme.shop/*", widget("a"))).await.unwrap();
+    stage.ucp.create(widget("a")).await.ok();
+    eventually!(receiver.calls("POST", "").len() == 1);
+
+    assert!(create(format!("--scope {} -t acme.shop/*", widget("b"))).await.unwrap_err().contains("scope"));
+    assert!(stage.cli("webhook list -g g1").await.unwrap().contains("widgets/a"));
+    assert_eq!(stage.cli(&format!("webhook list --scope {} -o name", widget("b"))).await.unwrap(), "");
+    stage.cli(&format!("webhook delete h --scope {}", widget("b"))).await.unwrap_err();
+    stage.cli(&format!("webhook delete h --scope {}", widget("a"))).await.unwrap();
+}

@@ -42,6 +42,9 @@ fn name_of(value: &Value) -> Option<String> {
         if id.group().as_ref() == Some(&id) {
             return crate::cli::arguments::group_name(&id);
         }
+        if id == id.plane() && !id.is_in_radius_plane() {
+            return id.as_str().strip_prefix("/planes/").map(String::from);
+        }
         let is_record = id.namespace().is_empty() || id.namespace().to_lowercase().starts_with("system.");
         return Some(if is_record { id.name() } else { id.as_str() }.into());
     }

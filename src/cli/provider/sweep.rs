@@ -40,6 +40,9 @@ impl Sweep {
 }
 
 fn describe_sweep(findings: &Value) -> String {
+    if findings.is_null() {
+        return "The sweep has ended. Only a Reader of the plane sees what it found.".into();
+    }
     let counts = ["checked", "adopted", "repaired", "removed"];
     let [checked, adopted, repaired, removed] = counts.map(|name| &findings[name]);
     let items_of = |name| findings[name].as_array().into_iter().flatten();

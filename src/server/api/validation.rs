@@ -91,6 +91,7 @@ pub fn check(id: &ResourceId, mut content: Content) -> Result<Content, ApiError>
         }
         Content::Webhook(subscription) => {
             targets::check(&subscription.url).map_err(|rule| invalid(format!("properties.url {rule}.")))?;
+            subscription.resource_types.check()?;
             let inside = subscription.scope.iter().all(|scope| is_within(scope.key(), id.scope_key()));
             require(inside, "properties.scope", "must lie in the plane, subscription or group that the webhook is in")?;
             let usable = subscription.secret.iter().all(|secret| webhooks::signing_key(secret).is_some());

@@ -139,7 +139,7 @@ pub struct Webhook {
     pub scope: Option<ResourceId>,
     /// Empty means all.
     #[serde(default)]
-    pub resource_types: Vec<String>,
+    pub resource_types: TypePatterns,
     /// Empty means all.
     #[serde(default)]
     pub event_types: Vec<Change>,

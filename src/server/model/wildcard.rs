@@ -10,7 +10,7 @@ const FIELD: &str = "properties.resourceTypes";
 const MAX_PATTERNS: usize = 100;
 const MAX_PATTERN_BYTES: usize = 256;
 
-/// The `resourceTypes` of a rule. None stands for all.
+/// The `resourceTypes` of a rule or a webhook. None stands for all.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Vec<String>", into = "Vec<String>")]
 pub struct TypePatterns {

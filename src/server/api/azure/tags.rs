@@ -194,7 +194,11 @@ pub async fn change(proxy: &Arc<Proxy>, call: &Call, owner: &ResourceId) -> Resu
         if !reply.status().is_success() {
             return Ok(reply);
         }
-        let shown = tags_shown_by(&reply).unwrap_or(wanted);
+        let shown = match tags_shown_by(&reply) {
+            Some(shown) => shown,
+            None if removed.is_empty() || reply.status() == StatusCode::ACCEPTED => wanted,
+            None => Tagged::deserialize(&read(proxy, call, owner).await?.resource).map_err(unreadable)?.tags,
+        };
         // ARM's PATCH replaces the tags, but some providers merge them, and drop only those that are set to null.
         let has_kept_some = removed.iter().any(|name| shown.contains_key(name));
         if has_kept_some && !does_provider_merge {

@@ -18,8 +18,7 @@ pub fn wants(catalog: &Catalog, record: &Record, event: &StoredEvent) -> bool {
     let Some(Webhook { resource_types, event_types, .. }) = record.properties() else { return false };
     let is_in_scope = is_within(event.subject.key(), scope_of(record));
     let has_change = event_types.is_empty() || event_types.contains(&event.change);
-    let has_type = resource_types.is_empty()
-        || resource_types.iter().any(|name| name.eq_ignore_ascii_case(&event.resource.resource_type()));
+    let has_type = resource_types.is_empty() || resource_types.cover(&event.resource.resource_type().to_lowercase());
     is_in_scope && has_change && has_type && !catalog.hides(event.subject.key())
 }
 
