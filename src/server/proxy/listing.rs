@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -14,8 +14,10 @@ use crate::arm::reply::{Envelope, Sighting};
 use crate::arm::{ApiError, ErrorDetail, Page, Path, ResourceId, is_within};
 use crate::sdk::crypto::fingerprint;
 use crate::sdk::registration::ResourceType;
+use crate::server::model::keys::provider_key;
 use crate::server::model::routing::Route;
 use crate::server::model::tracking::Origin;
+use crate::server::store::KeyRange;
 
 /// Links that never repeat may still never end.
 const MAX_PAGES: usize = 100_000;
@@ -125,6 +127,8 @@ pub struct InGroup {
     pub can_list: bool,
     /// Why one that it may well have was not read to its end.
     pub trouble: Option<ErrorDetail>,
+    /// Whether one of those was of retained children.
+    pub may_lack_children: bool,
 }
 
 impl InGroup {
@@ -138,6 +142,7 @@ impl InGroup {
                     found.can_list = true;
                 }
                 Err(error) if may_pass(&error) => {
+                    found.may_lack_children = listing.collection.is_child();
                     found.trouble = Some(error.detail.about(&listing.collection));
                     break;
                 }
@@ -155,31 +160,43 @@ fn may_pass(error: &ApiError) -> bool {
 }
 
 /// Children go with their parents, so only those that the guard protects are listed.
-pub async fn in_group(
-    proxy: &Proxy,
-    provider_key: &str,
-    group: &ResourceId,
-    origin: &Origin,
-) -> Result<InGroup, ApiError> {
+pub async fn in_group(proxy: &Proxy, provider: &str, group: &ResourceId, origin: &Origin) -> Result<InGroup, ApiError> {
     let mut all = InGroup::default();
-    let Some(route) = proxy.store.catalog().route_to(provider_key) else { return Ok(all) };
+    let Some(route) = proxy.store.catalog().route_to(provider) else { return Ok(all) };
     let bytes = AtomicUsize::new(0);
     let of_type = |name: String| Listing::new(proxy, &route, origin, group, &name);
     let mut listings = offered_types(proxy, &route).into_iter().map(of_type).collect::<Result<Vec<_>, _>>()?;
+    let mut parents = listed_parents(proxy, provider, group).await?;
+    let mut asked = HashSet::new();
     while !listings.is_empty() {
         let reads: Vec<_> = listings.into_iter().map(|listing| InGroup::read(listing, &bytes)).collect();
         let level: Vec<_> = stream::iter(reads).buffer_unordered(LISTINGS_AT_ONCE).collect().await;
-        let catalog = proxy.store.catalog();
-        let parents = level.iter().flat_map(|found| &found.ids).filter(|id| catalog.stateful(id).is_some());
-        let below = parents.flat_map(|parent| catalog.child_collections(parent));
-        listings = below.map(|collection| Listing::of(proxy, &route, origin, collection)).collect();
         for found in level {
+            parents.extend(found.ids.iter().cloned());
             all.ids.extend(found.ids);
             all.can_list |= found.can_list;
+            all.may_lack_children |= found.may_lack_children;
             all.trouble = all.trouble.or(found.trouble);
         }
+        let catalog = proxy.store.catalog();
+        let stateful = parents.drain(..).filter(|id| catalog.stateful(id).is_some());
+        let below = stateful.flat_map(|parent| catalog.child_collections(&parent));
+        let unasked = below.filter(|collection| asked.insert(collection.clone()));
+        listings = unasked.map(|collection| Listing::of(proxy, &route, origin, collection)).collect();
     }
     Ok(all)
+}
+
+/// A provider's rows in a group, if any of its types has children that the guard protects.
+async fn listed_parents(proxy: &Proxy, provider: &str, group: &ResourceId) -> Result<Vec<ResourceId>, ApiError> {
+    let protects_children =
+        |declared: &ResourceType| declared.stateful == Some(true) && !declared.child_types.is_empty();
+    if !proxy.store.catalog().each::<ResourceType>(provider).any(|(_, declared)| protects_children(declared)) {
+        return Ok(Vec::new());
+    }
+    let mut ids: Vec<_> = proxy.store.items(KeyRange::below(group.key())).map_ok(|item| item.id).try_collect().await?;
+    ids.retain(|id| provider_key(id) == provider);
+    Ok(ids)
 }
 
 /// Reads one resource, and stores nothing.

@@ -49,6 +49,8 @@ struct Emptying<'a> {
     unconfirmed: Vec<(ResourceId, ErrorDetail)>,
     /// Why providers did not finish their last listings.
     listing_errors: Vec<ErrorDetail>,
+    /// Whether those may hide retained children.
+    may_lack_children: bool,
     total: usize,
     reported: Option<Instant>,
     coverage: Option<Coverage>,
@@ -75,6 +77,7 @@ impl LeasedJob for Deletion {
             refusals: HashMap::new(),
             unconfirmed: Vec::new(),
             listing_errors: Vec::new(),
+            may_lack_children: false,
             total: 0,
             reported: None,
             coverage: self.coverage.clone(),
@@ -121,7 +124,7 @@ impl Emptying<'_> {
         providers.extend(occupants.values().map(|occupant| provider_key(&occupant.id)));
         let known = providers.clone();
         self.lease.save(move |deletion: &mut Deletion| deletion.providers.clone_from(&known)).await?;
-        let listed = self.list(&providers).await?;
+        let Some(listed) = self.list_with_children(&providers).await? else { return Ok(false) };
         self.adopt(&listed).await?;
         self.check_coverage().await?;
         let Deletion { confirmed, origin, .. } = self.deletion;
@@ -273,12 +276,26 @@ impl Emptying<'_> {
         }
         let mut listed = Vec::new();
         self.listing_errors.clear();
+        self.may_lack_children = false;
         for listing in try_join_all(listings).await? {
             listed.extend(listing.ids);
             self.listing_errors.extend(listing.trouble);
+            self.may_lack_children |= listing.may_lack_children;
         }
         listed.extend(self.proxy.store.catalog().staples_to_delete(self.group));
         Ok(listed)
+    }
+
+    /// Gives nothing if retained children stay unknown, since they would go with their parents.
+    async fn list_with_children(&mut self, providers: &BTreeSet<String>) -> Result<Option<Vec<ResourceId>>, ApiError> {
+        for attempt in 0..IDLE_PASSES_IN_TROUBLE {
+            let listed = self.list(providers).await?;
+            if !self.may_lack_children {
+                return Ok(Some(listed));
+            }
+            sleep(duration(SECOND << attempt)).await;
+        }
+        Ok(None)
     }
 
     /// Requeries those that have no row. Returns whether any of them may exist.

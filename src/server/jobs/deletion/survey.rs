@@ -109,9 +109,11 @@ pub async fn survey(store: &Store, group: &ResourceId) -> Result<Occupants, stor
         let occupant = occupants.entry(id.key().to_owned()).or_insert_with(|| Occupant::at_rest(id.clone()));
         occupant.is_listed = true;
         let catalog = store.catalog();
-        let used = references.ids.iter().map(|used| catalog.stapled.of(used).unwrap_or(used));
         // A child may have no row of its own, and then goes with its parent.
-        let used = used.flat_map(|used| [Some(used.key()), used.is_child().then(|| used.top_level_key())]).flatten();
+        let used = references.ids.iter().flat_map(|used| {
+            let staples = catalog.stapled.at_or_above(used).map(|staple| staple.id.key());
+            staples.chain([used.key()]).chain(used.is_child().then(|| used.top_level_key()))
+        });
         occupant.uses = used.filter(|key| is_within(key, group.key())).map(KeyHash::of).collect();
         occupant.is_in_transition &= is_at_work;
     }
