@@ -299,6 +299,8 @@ async fn what_a_client_cannot_see_follows_the_keys_of_its_item_and_a_patch_can_r
         {"port": 80, "protocol": "b", "tls": "off"},
     ]);
     assert_eq!(ucp.post(format!("{app}/listSecrets")).await.body["ports"], expected);
+    let renumbered = json!([{"port": 8443}, {"port": 22}, {"port": 80}]);
+    ucp.put(&app, json!({"ports": renumbered})).await.is(400).says("send it again");
     let patched = ucp.call("PATCH", &app, json!({"properties": {"extra": null, "ports": [{"port": 80}]}})).await.ok();
     let properties = &patched.body["properties"];
     assert_eq!((properties.get("extra"), &properties["ports"]), (None, &json!([{"port": 80, "tls": "off"}])));

@@ -25,6 +25,8 @@ pub struct Carried<'a> {
     pub is_in_list: bool,
     /// Nothing but its place in a list says that it belongs there.
     is_guess: bool,
+    /// The item in that place has other keys.
+    pub has_new_keys: bool,
     pub value: &'a Value,
 }
 
@@ -34,11 +36,12 @@ impl<'a> Carrier<'a> {
         pointers.iter().filter_map(|pointer| self.relocate(pointer, written)).collect()
     }
 
-    /// A field in a list goes with its item: the one that has its keys. If the list has none, that is one that agrees
-    /// with it, or has its name, or else stands in its place in a list as long.
+    /// A field in a list goes with its item: the one that has its keys, or else one that agrees with it or has its
+    /// name, or else stands in its place in a list as long.
     fn relocate(&self, pointer: &str, written: &Value) -> Option<Carried<'a>> {
         let value = self.stored.pointer(pointer)?;
-        let mut field = Carried { pointer: String::new(), is_in_list: false, is_guess: false, value };
+        let mut field =
+            Carried { pointer: String::new(), is_in_list: false, is_guess: false, has_new_keys: false, value };
         let mut old = self.visible;
         let mut new = written;
         for name in names(pointer) {
@@ -56,13 +59,18 @@ impl<'a> Carrier<'a> {
             let has_keys = |keys: &Vec<&str>| keys.iter().all(|key| old.get(key).is_some());
             let keys = keys.filter(|keys| !keys.is_empty() && has_keys(keys));
             let by_keys = keys.as_ref().and_then(|keys| find_by_keys(old, old_index, new_items, keys));
-            let new_index = match by_keys.or_else(|| find_item(old, old_index, new_items)) {
-                Some(index) if by_keys.is_some() || lacks_keys(&new_items[index], keys.as_deref()) => index,
-                None if old_items.len() == new_items.len() && lacks_keys(&new_items[old_index], keys.as_deref()) => {
+            let is_anothers = |index: &usize| {
+                keys.as_ref().is_some_and(|keys| find_by_keys(&new_items[*index], *index, old_items, keys).is_some())
+            };
+            let found = by_keys.or_else(|| find_item(old, old_index, new_items).filter(|index| !is_anothers(index)));
+            let new_index = match found {
+                Some(index) => index,
+                None if old_items.len() == new_items.len() && !is_anothers(&old_index) => {
                     field.is_guess = true;
+                    field.has_new_keys |= keys.is_some();
                     old_index
                 }
-                _ => return None,
+                None => return None,
             };
             new = &new_items[new_index];
             field.pointer = step(&field.pointer, &new_index.to_string());
@@ -87,11 +95,6 @@ pub fn restore_secrets(written: &mut Value, secrets: &[Carried]) -> Result<(), A
         }
     }
     Ok(())
-}
-
-/// Whether keys cannot tell that it is another item.
-fn lacks_keys(item: &Value, keys: Option<&[&str]>) -> bool {
-    keys.is_none_or(|keys| keys.iter().any(|key| item.get(key).is_none()))
 }
 
 fn find_by_keys(item: &Value, old_index: usize, candidates: &[Value], keys: &[&str]) -> Option<usize> {

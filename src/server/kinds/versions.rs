@@ -105,6 +105,7 @@ impl Versions {
         let versions: Vec<_> = self.all.iter().map(|version| version.field_rules()).collect();
         let carrier = Carrier { stored: &stored, visible: &visible, versions: &versions };
         let mut foreign = carrier.carry(&foreign_pointers, &value);
+        foreign.retain(|field| !field.has_new_keys);
         if is_patch {
             // It began with all that was stored, so what it lacks has been removed, unless a whole list was replaced.
             foreign.retain(|field| field.is_in_list || value.pointer(&field.pointer).is_some());
