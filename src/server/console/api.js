@@ -5,7 +5,7 @@
  * @typedef {{id: string, name: string, type: string, location: string | null, tags: Record<string, string>,
  *   provisioningState: string, createdTime: string, changedTime: string, staple?: string}} Item
  * @typedef {{id: string, type: string, time: string, principal: string, correlationid: string, data: Item}} Change
- * @typedef {{stateful?: boolean, replacedIf?: string[], description?: string, defaultApiVersion?: string,
+ * @typedef {{stateful?: boolean, replacedIf?: string[], childTypes?: string[], description?: string, defaultApiVersion?: string,
  *   apiVersions: Record<string, {schema?: unknown} | null>}} ResourceType
  * @typedef {{address?: string, status: string, error?: Problem, failingSince?: string}} Instance
  * @typedef {{name: string, locations: Record<string, {servedBy: string, address?: string, addresses?: string[], instances?: Instance[]}>,

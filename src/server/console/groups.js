@@ -36,5 +36,5 @@ export async function groups(view) {
     const rows = value.map((group) => describe(view, group, totalOf(group.id)));
     return [tableOr(["Name", "State", "Resources", "Tags", "Created", "By"], rows, empty), pages.footer(counted(value.length, "group"), nextLink)];
   });
-  view.show(heading("Groups"), scopeBar(view), h("div", { className: "bar filters" }, h("label", {}, "Name", search)), list);
+  view.show(heading(view.inHome("Groups")), scopeBar(view), h("div", { className: "bar filters" }, h("label", {}, "Name", search)), list);
 }

@@ -2,7 +2,7 @@
 
 import { gather, path } from "./api.js";
 import { counted, h, heading, link, notice, row, state, tableOr, time, wording } from "./dom.js";
-import { isRecord } from "./scopes.js";
+import { isRecord, scopeBar } from "./scopes.js";
 import { short } from "./view.js";
 
 /**
@@ -53,5 +53,5 @@ export async function operations(view) {
       pages.footer(counted(current.length, "operation"), nextLink),
     ];
   });
-  view.show(heading("Operations"), list);
+  view.show(heading(view.inHome("Operations")), scopeBar(view), list);
 }

@@ -54,7 +54,7 @@ async function attention(view, signal) {
     stuck.length > 0 && operationsTable(view, stuck.slice(0, SHOWN), ""),
     operations.nextLink && notice(`Only the first ${counted(operations.value.length, "operation")} were looked at.`, "busy"),
   ];
-  return all.some(Boolean) ? all : notice("No provider is failing, no resource has failed, no operation is stuck, and no quota is nearly full.", "good");
+  return all.some(Boolean) ? all : notice("No provider is failing, no resource has failed, no operation is stuck, and no quota that you may see is nearly full.", "good");
 }
 
 /** @param {View} view @param {AbortSignal} signal */

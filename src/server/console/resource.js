@@ -55,7 +55,8 @@ async function fromProvider(view, signal) {
   try {
     // Sent once, since a 503 here may be the provider's failure and not the server's.
     const response = await send(`${path(view.name)}?api-version=${encodeURIComponent(version)}`, { signal });
-    const body = withoutSecrets(await response.json(), declared);
+    const shown = await response.json().catch(() => Promise.reject(new Error("The provider’s answer is not JSON.")));
+    const body = withoutSecrets(shown, declared);
     return [failure(body), h("div", { className: "card", tabIndex: 0 }, h("pre", {}, JSON.stringify(body, null, 2)))];
   } catch (error) {
     if (hasStatus(error, 404)) return notice("The provider does not have this resource.");
@@ -97,8 +98,13 @@ export async function resource(view) {
     if (changes.some(({ data }) => data.id.toLowerCase() === id.toLowerCase())) view.refresh();
   };
   // A stapled resource lies in another plane, but its changes are in this one's feed.
-  await follow(isWithin(id, view.plane) ? scopeOf(id) : view.plane, cursor, view.signal, onChanges).catch((error) => {
-    // The history of a resource outlives its group.
-    if (!hasStatus(error, 400, 403, 404)) throw error;
-  });
+  const scopes = isWithin(id, view.plane) ? [scopeOf(id), view.plane] : [view.plane];
+  for (const scope of scopes) {
+    try {
+      return await follow(scope, cursor, view.signal, onChanges);
+    } catch (error) {
+      // The history of a resource outlives its group, which may be made again.
+      if (!hasStatus(error, 400, 403, 404)) throw error;
+    }
+  }
 }

@@ -85,7 +85,7 @@ export async function resources(view) {
   });
   const beside = view.live((signal) => controls(view, signal).catch((error) => void fail(error)), { placeholder: "" });
   const tools = listTools(view, () => filterOf(conditionsIn(filters, view.query)), () => run(0));
-  view.show(heading(view.name || "All resources", beside), scopeBar(view), h("div", { className: "bar filters" }, ...fields), tools, results);
+  view.show(heading(view.name || view.inHome("All resources"), beside), scopeBar(view), h("div", { className: "bar filters" }, ...fields), tools, results);
   await run(0);
 }
 

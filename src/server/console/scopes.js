@@ -61,7 +61,10 @@ export const resourceLink = (view, id) => link(short(id), hrefOf(view, isRecord(
 export const stateOf = (view, id, signal) => get(`${path(view.plane)}/resources/state?resourceId=${encodeURIComponent(id)}`, signal);
 
 /** @param {import("./api.js").Provider[]} providers */
-export const typesAmong = (providers) => providers.flatMap(({ name, resourceTypes }) => Object.keys(resourceTypes).map((type) => `${name}/${type}`));
+export const typesAmong = (providers) =>
+  providers.flatMap(({ name, resourceTypes }) =>
+    Object.entries(resourceTypes).flatMap(([type, { childTypes = [] }]) => [`${name}/${type}`, ...childTypes.map((child) => `${name}/${type}/${child}`)]),
+  );
 
 /** The links to the other pages about a group or a resource, and to the scopes above it. @param {View} view */
 export function scopeBar(view) {

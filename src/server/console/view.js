@@ -20,6 +20,13 @@ function decoded(text) {
   }
 }
 
+/** What the URL's fragment says. */
+function place() {
+  const [route = "", ...query] = location.hash.slice(1).split("?");
+  const [, plane, page, name] = route.split("/").map(decoded);
+  return { planeName: plane || "local", page: page || "groups", name: name ?? "", query: new URLSearchParams(query.join("?")) };
+}
+
 export class View {
   #refreshes = new EventTarget();
 
@@ -28,15 +35,14 @@ export class View {
    * @param {(error: unknown) => void} fail replaces the whole view with an error
    */
   constructor(root, signal, fail) {
-    const [route = "", ...query] = location.hash.slice(1).split("?");
-    const [, plane, page, name] = route.split("/").map(decoded);
+    const { planeName, page, name, query } = place();
     this.root = root;
     this.signal = signal;
     this.fail = (/** @type {unknown} */ error) => signal.aborted || fail(error);
-    this.planeName = plane || "local";
-    this.page = page || "groups";
-    this.name = name ?? "";
-    this.query = new URLSearchParams(query.join("?"));
+    this.planeName = planeName;
+    this.page = page;
+    this.name = name;
+    this.query = query;
     this.subscription = this.query.get("subscription") ?? "";
     this.plane = `/planes/radius/${this.planeName}`;
     /** The subscription that the view is in, or else the plane. */
@@ -56,6 +62,11 @@ export class View {
   /** A link to a page about the group that `id` is, or is in. @param {string} id @param {Record<string, string>} query */
   groupHref(id, page = "groups", query = {}) {
     return this.href(page, groupOf(id), { subscription: subscriptionOf(id) ?? "", ...query });
+  }
+
+  /** The title of a page that a subscription narrows. @param {string} title */
+  inHome(title) {
+    return this.subscription ? `${title} in ${this.subscription}` : title;
   }
 
   /** @param {...Child} children */
@@ -135,8 +146,14 @@ export const groupOf = (id) => GROUP.exec(id)?.[2];
 /** The ID of the innermost group, subscription or plane that holds `id`. @param {string} id */
 export const scopeOf = (id) => (GROUP.exec(id) ?? HOME.exec(id))?.[0] ?? id;
 
-/** An ID without its plane and keywords. @param {string} id */
+/** The plane of `id`, unless that is the one that is shown. @param {string} id */
+function otherPlaneOf(id) {
+  const plane = /^\/planes\/([^/]+\/[^/]+)/i.exec(id)?.[1];
+  return plane?.toLowerCase() === `radius/${place().planeName}`.toLowerCase() ? undefined : plane;
+}
+
+/** An ID without its keywords, or the plane that is shown. @param {string} id */
 export function short(id) {
   const inside = id.replace(HOME, "").replace(/^\/resourcegroups\//i, "/").replaceAll("/providers/", "/").slice(1);
-  return [subscriptionOf(id), inside].filter(Boolean).join("/") || id;
+  return [otherPlaneOf(id), subscriptionOf(id), inside].filter(Boolean).join("/") || id;
 }
