@@ -71,3 +71,34 @@ async fn a_team_learns_a_far_planes_types_but_not_their_addresses() {
         stranger.get(&summary).await.is(403);
     }
 }
+
+#[tokio::test]
+async fn a_roles_exception_and_a_lock_hold_where_only_the_far_side_knows_the_resources() {
+    let front = Stage::new().await;
+    let far = far_side(&front).await;
+    let (ucp, widget) = (&front.ucp, format!("{FAR_WIDGETS}/a"));
+    ucp.create(&widget).await.ok();
+    let token = ucp.post(format!("{P}/providers/System.Authorization/tokens/team/issue")).await.body["token"].take();
+    let team = ucp.token(token.as_str().unwrap());
+    let define = async |exception: &str| {
+        front.cli(&format!("role define R --action * --not-action {exception} --plane far -g g --yes")).await.unwrap();
+    };
+    define("Acme.Shop/widgets/delete").await;
+    front.cli("role assign token:team R --plane far -g g").await.unwrap();
+    team.delete(format!("{FAR_GROUP}?cascade=true")).await.is(403);
+
+    let lock = format!("{widget}/providers/System.Authorization/locks/keep");
+    ucp.put(&lock, json!({"level": "CanNotDelete"})).await.ok();
+    let provider = format!("{FAR}/providers/System.Resources/resourceproviders/Acme.Shop");
+    for target in [format!("{FAR}/resources/forget?resourceId={}", encode(&widget)), format!("{provider}/forget")] {
+        ucp.post(target).await.refused(409, "ScopeLocked");
+    }
+    ucp.delete(&lock).await.ok();
+
+    define("Acme.Shop/widgets/write").await;
+    let deleting = team.delete(format!("{FAR_GROUP}?cascade=true")).await.is(202);
+    assert_eq!(ucp.outcome(&deleting).await["status"], "Succeeded");
+    far.ucp.create(FAR_GROUP).await.ok();
+    far.ucp.create(&widget).await.ok();
+    team.get(&widget).await.is(403);
+}

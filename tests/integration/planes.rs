@@ -182,3 +182,21 @@ async fn a_silent_plane_delays_no_other() {
     };
     tokio::join!(ucp.create(BUCKET), bystander).0.is(201);
 }
+
+#[tokio::test]
+async fn a_forwarded_stream_ends_with_its_session() {
+    let front = Stage::new().await;
+    let _far = far_side(&front).await;
+    let ticket = front.ucp.post("/sessions/tickets").await.body["ticket"].take();
+    let session = front.ucp.anonymous().call("POST", "/sessions", json!({"ticket": ticket})).await;
+    let browser = front.ucp.token(session.body["token"].as_str().unwrap());
+    let request = browser.with("accept", "text/event-stream").request("GET", &format!("{FAR_GROUP}/changes"));
+    let mut feed = request.send().await.unwrap();
+    front.ucp.create(format!("{FAR_WIDGETS}/seen")).await.is(201);
+    read_until(&mut feed, "seen").await;
+    browser.delete("/sessions").await.ok();
+    front.ucp.create(format!("{FAR_WIDGETS}/unseen")).await.is(201);
+    while let Ok(Some(part)) = feed.chunk().await {
+        assert!(!String::from_utf8_lossy(&part).contains("unseen"));
+    }
+}

@@ -13,7 +13,6 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::inventory::View;
-use super::sessions;
 use crate::arm::message::{self, Reply, Streamed, set, streamed};
 use crate::arm::query::bad_skip_token;
 use crate::arm::{ApiError, Page, ResourceId, header};
@@ -105,7 +104,7 @@ impl Follower {
             // A client that is cut off asks again, and learns the reason from the status.
             let stretch = self.proxy.store.follow(as_group(&self.scope), self.cursor).await.ok()??;
             self.proxy.store.require_fresh_access(&self.caller).ok()?;
-            if sessions::has_ended(&self.proxy.store, &self.caller).await != Ok(false) {
+            if self.proxy.store.has_session_ended(&self.caller).await.ok()? {
                 return None;
             }
             let catalog = self.proxy.store.catalog();

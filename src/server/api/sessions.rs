@@ -2,7 +2,7 @@
 //! is traded for a token that stands for the same caller for a working day, or until it signs out.
 
 use http::StatusCode;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
 
 use crate::arm::ApiError;
@@ -11,7 +11,7 @@ use crate::arm::time::{HOUR, MINUTE, Millis, timestamp};
 use crate::sdk::crypto::{new_token, sha256_hex};
 use crate::server::model::access::Caller;
 use crate::server::model::catalog::Catalog;
-use crate::server::store::{Batch, Expiring, Needs, Store};
+use crate::server::store::{Batch, Needs, Session, Store};
 
 pub const TOKEN_PREFIX: &str = "session_";
 const TICKET_LIFE: Millis = 10 * MINUTE;
@@ -19,26 +19,8 @@ const SESSION_LIFE: Millis = 8 * HOUR;
 /// How many sessions may be made one from another. Each costs a read on every request.
 const MAX_GENERATIONS: usize = 8;
 
-/// A ticket or a session, and who it stands for.
-#[derive(Serialize, Deserialize)]
-struct Session(Caller);
-
-impl Expiring for Session {
-    const KIND: &'static str = "session";
-}
-
 fn needs(name: &str, caller: &Caller) -> Needs {
     Needs::default().value::<Session>(name).on_behalf_of(caller.identity())
-}
-
-/// Whether the caller's session, or one that it was made from, has ended. Other callers cost no read.
-pub async fn has_ended(store: &Store, caller: &Caller) -> Result<bool, ApiError> {
-    for name in caller.sessions() {
-        if store.value::<Session>(name).await?.is_none() {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }
 
 /// Ends the caller's session, and with it the tickets and sessions that were made from it.
@@ -97,7 +79,7 @@ impl Sessions<'_> {
             Some(())
         };
         self.store.change(needs(&name, &caller), take).await?.ok_or_else(used)?;
-        if has_ended(self.store, &caller).await? {
+        if self.store.has_session_ended(&caller).await? {
             return Err(used());
         }
         let principal = caller.name.clone();
@@ -115,7 +97,7 @@ impl Sessions<'_> {
     pub async fn caller(&self, token: &str) -> Result<Option<Caller>, ApiError> {
         let name = self.name(token);
         let Some(Session(maker)) = self.store.value(&name).await? else { return Ok(None) };
-        if has_ended(self.store, &maker).await? {
+        if self.store.has_session_ended(&maker).await? {
             return Ok(None);
         }
         Ok(Some(maker.in_session(name)))

@@ -243,5 +243,15 @@ fn allows(catalog: &Catalog, record: &Record, action: &str) -> bool {
     };
     let Some(role) = catalog.get::<Role>(definition_id.key()) else { return false };
     let is_listed = |patterns: &[String]| patterns.iter().any(|pattern| matches(&pattern.to_lowercase(), action));
-    is_listed(&role.actions) && !is_listed(&role.not_actions) && !is_for_owners(action)
+    let is_excepted = match action.strip_prefix('*') {
+        Some(ending) => role.not_actions.iter().any(|pattern| excepts_some_type(&pattern.to_lowercase(), ending)),
+        None => is_listed(&role.not_actions),
+    };
+    is_listed(&role.actions) && !is_excepted && !is_for_owners(action)
+}
+
+/// Whether a pattern matches an action with this ending for any type, other than those that are for Owners anyway.
+fn excepts_some_type(pattern: &str, ending: &str) -> bool {
+    let is_open_ended = pattern.rsplit_once('*').is_some_and(|(_, last)| ending.ends_with(last));
+    !pattern.starts_with("system.authorization/") && (is_open_ended || pattern.ends_with(ending))
 }

@@ -79,6 +79,8 @@ pub struct FarRequest {
     pub is_understood: bool,
     /// Whether it asks what a plane of type `radius` offers, which a client must know before it can create anything.
     is_provider_summary: bool,
+    /// Whether it drops rows from a far `ucp`'s inventory, which locks forbid as they do a deletion.
+    pub is_forgetting: bool,
     pub right: Cow<'static, str>,
     /// Nothing if it only reads.
     pub effect: Option<Verb>,
@@ -96,7 +98,17 @@ impl FarRequest {
         let parts: Vec<_> = path.key().split('/').collect();
         let is_provider_summary =
             matches!(parts[..], ["", "planes", "radius", _, "providers"] | ["", "planes", "radius", _, "providers", _]);
-        Ok(Self { raw_path: raw_path.to_owned(), subject, is_understood, is_provider_summary, right, effect })
+        let is_own_route = !is_understood || is_reserved_namespace(subject.namespace());
+        let is_forgetting = method == Method::POST && is_own_route && parts.last() == Some(&"forget");
+        Ok(Self {
+            raw_path: raw_path.to_owned(),
+            subject,
+            is_understood,
+            is_provider_summary,
+            is_forgetting,
+            right,
+            effect,
+        })
     }
 
     /// The far side judges only the plane's token. So where it would look at more of a caller's rights than the path

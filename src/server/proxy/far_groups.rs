@@ -1,7 +1,7 @@
 //! The roles in a group of a forwarded plane are kept here, but must not pass to a later group of its name.
 //!
-//! Only the far side knows when a deletion ends. So it is noted here when it is asked for, and looked into when the
-//! name is next written.
+//! Only the far side knows when a deletion ends. So it is noted here when it is asked for, and looked into when a
+//! reply shows its end, or else when the name is next written.
 
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
@@ -41,6 +41,13 @@ pub async fn prepare(proxy: &Proxy, call: &Call, far: &FarRequest, route: &Route
             proxy.store.look_up(|catalog| far.check_rights(catalog, &call.caller)).await
         }
         _ => Ok(()),
+    }
+}
+
+/// Comes after any reply that shows the end of a deletion. If it fails, the next write of the name makes up for it.
+pub async fn confirm_deletion(proxy: &Proxy, call: &Call, deleted: &ResourceId, route: &Route) {
+    if route.is_forwarded() && Kind::of(deleted) == Some(Kind::Group) {
+        let _ = end_access_if_gone(proxy, call, deleted, route).await;
     }
 }
 

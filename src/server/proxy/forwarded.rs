@@ -1,21 +1,25 @@
 //! Passing requests on to the server of a forwarded plane.
 
-use std::future::ready;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use http::header::ACCEPT;
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::links::{Owner, Rewriter};
 use super::upstream::Failure;
 use super::write::Write;
 use super::{Call, Proxy, far_groups, gateway, read, staples};
 use crate::arm::message::{self, Reply, Streamed, streamed};
-use crate::arm::{ApiError, Page, Path, header};
+use crate::arm::{ApiError, Page, Path, Verb, header};
 use crate::server::model::forwarding::FarRequest;
 use crate::server::model::routing::Route;
+
+/// Longer than two heartbeats of a far feed.
+const STREAM_PATIENCE: Duration = Duration::from_secs(25);
 
 pub async fn forward(proxy: &Arc<Proxy>, mut call: Call, far: &FarRequest) -> Result<Streamed, ApiError> {
     let is_poll = call.is_read() && far.is_understood && far.subject.is_operation();
@@ -28,6 +32,11 @@ pub async fn forward(proxy: &Arc<Proxy>, mut call: Call, far: &FarRequest) -> Re
         proxy.store.refresh().await?;
     }
     let route = proxy.store.look_up(|catalog| far.admit(catalog, &call.caller)).await?;
+    if far.is_forgetting {
+        // Which rows of a whole provider would go is known only there.
+        let named = call.query().get("resourceId")?.map(|id| id.parse()).transpose()?;
+        proxy.store.catalog().check_locks(&named.unwrap_or(far.subject.plane()), Verb::Delete)?;
+    }
     if is_write && call.query().is_dry_run()? {
         if !far.subject.is_in_radius_plane() {
             return Ok(streamed(message::ok(&json!({}))));
@@ -52,7 +61,8 @@ pub async fn forward(proxy: &Arc<Proxy>, mut call: Call, far: &FarRequest) -> Re
     let mut request = call.forwarded(&target)?;
     request.hold_to_callers_rights(proxy, &call, &far.subject, &far.right);
     if wants_events && call.is_read() {
-        let events = proxy.upstream.stream(&route, &mut request, proxy.deadline()).await.map_err(explain)?;
+        let deadline = proxy.deadline().max(Instant::now() + STREAM_PATIENCE);
+        let events = proxy.upstream.stream(&route, &mut request, deadline).await.map_err(explain)?;
         return Ok(while_allowed(proxy, call, far.clone(), events));
     }
     let outcome = proxy.upstream.call(&route, &mut request, proxy.deadline()).await;
@@ -62,6 +72,10 @@ pub async fn forward(proxy: &Arc<Proxy>, mut call: Call, far: &FarRequest) -> Re
         let _ = staples::requery_after(proxy, far, &call.origin).await;
     }
     let mut reply = outcome.map_err(explain)?;
+    let has_deleted = has_effect && far.effect == Some(Verb::Delete) && matches!(reply.status().as_u16(), 200 | 204);
+    if has_deleted {
+        far_groups::confirm_deletion(proxy, &call, &far.subject, &route).await;
+    }
     rewrite_links(proxy, &call, far, &route, &mut reply).await?;
     Ok(streamed(reply))
 }
@@ -102,12 +116,16 @@ async fn require_dry_runs(proxy: &Proxy, call: &Call, route: &Route) -> Result<(
 fn while_allowed(proxy: &Arc<Proxy>, call: Call, far: FarRequest, events: Streamed) -> Streamed {
     let store = proxy.store.clone();
     let is_allowed = move || {
-        let catalog = store.catalog();
-        let is_signed_in = call.caller.is_valid(&catalog) && store.require_fresh_access(&call.caller).is_ok();
-        is_signed_in && far.check_rights(&catalog, &call.caller).is_ok()
+        let (store, caller, far) = (store.clone(), call.caller.clone(), far.clone());
+        async move {
+            let has_session = store.has_session_ended(&caller).await.is_ok_and(|has_ended| !has_ended);
+            let catalog = store.catalog();
+            let is_signed_in = has_session && caller.is_valid(&catalog) && store.require_fresh_access(&caller).is_ok();
+            is_signed_in && far.check_rights(&catalog, &caller).is_ok()
+        }
     };
     events.map(|body| {
-        let frames = BodyStream::new(body).take_while(move |_| ready(is_allowed()));
+        let frames = BodyStream::new(body).take_while(move |_| is_allowed());
         StreamBody::new(frames.take_until(proxy.stopping.clone().cancelled_owned())).boxed_unsync()
     })
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::built_in::route_changed;
 use super::links::{Link, Owner, Rewriter, name_of_operation};
-use super::{Call, Proxy, settling, staples};
+use super::{Call, Proxy, far_groups, settling, staples};
 use crate::arm::json::off_reactor;
 use crate::arm::message::{Reply, Streamed, streamed};
 use crate::arm::reply::{MAX_URL, Progress, progress, sighting};
@@ -193,7 +193,8 @@ async fn relay(
         }
         if has_ended && is_deletion {
             // If the database is away, the staples' own checks make up for it.
-            let _ = staples::requery_below(proxy, &owner.resource, &call.origin).await;
+            let _ = staples::confirm_deletion(proxy, &owner.resource, &call.origin).await;
+            far_groups::confirm_deletion(proxy, &call, &owner.resource, route).await;
         }
     }
     let mut rewriter = Rewriter::new(proxy, route, &call.root, &target);

@@ -81,7 +81,7 @@ pub async fn requery_after(proxy: &Arc<Proxy>, far: &FarRequest, origin: &Arc<Or
     if far.effect == Some(Verb::Delete) {
         follow_deletion(proxy, &far.subject, origin).await
     } else if far.subject.is_collection() {
-        requery_below(proxy, &far.subject, origin).await
+        requery(proxy, &staples_below(proxy, &far.subject), origin).await
     } else {
         Ok(())
     }
@@ -95,8 +95,15 @@ pub async fn follow_deletion(proxy: &Arc<Proxy>, id: &ResourceId, origin: &Arc<O
     requery(proxy, &staples, origin).await
 }
 
-pub async fn requery_below(proxy: &Arc<Proxy>, id: &ResourceId, origin: &Arc<Origin>) -> Result<(), store::Error> {
-    requery(proxy, &staples_below(proxy, id), origin).await
+/// Requeries those that are still listed once it has ended.
+pub async fn confirm_deletion(proxy: &Arc<Proxy>, id: &ResourceId, origin: &Arc<Origin>) -> Result<(), store::Error> {
+    let mut staples = staples_below(proxy, id);
+    if staples.is_empty() {
+        return Ok(());
+    }
+    let listed = proxy.store.reader().await?.listed(&staples).await?;
+    staples.retain(|staple| listed.contains_key(staple.key()));
+    requery(proxy, &staples, origin).await
 }
 
 fn staples_below(proxy: &Proxy, id: &ResourceId) -> Vec<ResourceId> {

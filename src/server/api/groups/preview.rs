@@ -147,7 +147,7 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// Their provider removes them with their parents. Another team's staple is not shown, and stops nothing.
+    /// Their provider removes them with their parents. Another team's staple is not shown, and takes no right.
     fn add_stapled_children(&mut self) {
         let catalog = self.proxy.store.catalog();
         for staple in catalog.staples_deleted_with_parents(self.group) {
