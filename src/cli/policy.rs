@@ -110,9 +110,7 @@ impl Create {
         let effect = if self.effect.eq_ignore_ascii_case("Audit") { "Audit" } else { "Deny" };
         if let Some(old) = read_record(client, &id).await? {
             let old = &old.body["properties"];
-            let had_all_types = old["resourceTypes"].get(0).is_none();
-            let may_deny_less = effect != "Deny" || old["rule"] != *rule || (had_all_types && !self.types.is_empty());
-            if old["effect"] == "Deny" && may_deny_less {
+            if old["effect"] == "Deny" && (effect != "Deny" || old["rule"] != *rule) {
                 note(format_args!("The policy {name} now denies what breaks: {}", one_line(&old["rule"])));
                 ask(self.yes || output.is_dry_run, "Replace it?")?;
             }

@@ -80,12 +80,15 @@ pub async fn write_record(
 
 /// Whether a record's property loses its value or one of its items, or names another receiver or scope.
 fn is_lost(name: &str, old: &Value, new: &Value) -> bool {
-    if old.is_null() || old == "" {
-        return false;
-    }
-    match old.as_array() {
-        Some(items) => items.iter().any(|item| new.as_array().is_none_or(|kept| !kept.contains(item))),
-        None => new.is_null() || new == "" || (matches!(name, "url" | "scope") && new != old),
+    let is_empty = |value: &Value| value.is_null() || value == "" || *value == json!([]);
+    let is_same = |one: &Value, other: &Value| one.to_string().to_lowercase() == other.to_string().to_lowercase();
+    match name {
+        // With none, they stand for all.
+        "resourceTypes" | "eventTypes" if is_empty(old) => !is_empty(new),
+        _ if is_empty(old) => false,
+        "url" => old != new,
+        "scope" => !is_same(old, new),
+        _ => is_empty(new) || parts(old).any(|(_, item)| !parts(new).any(|(_, kept)| is_same(item, kept))),
     }
 }
 
@@ -94,7 +97,7 @@ pub async fn put_record(context: &Context, id: &ResourceId, properties: Value, y
     let current = read_record(&context.client, id).await?;
     let old = current.as_ref().map_or(&Value::Null, |current| &current.body);
     let given = properties.as_object().into_iter().flatten();
-    let lost = given.filter(|(name, new)| is_lost(name, &old["properties"][name], new));
+    let lost = given.filter(|(name, new)| current.is_some() && is_lost(name, &old["properties"][name], new));
     let erased: Vec<_> = lost.map(|(name, _)| FieldPath(vec![Step::Field(name.clone())])).collect();
     confirm_erasing(context, id, &erased, yes)?;
     let body = json!({"location": "global", "tags": old["tags"], "properties": properties});

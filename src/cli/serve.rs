@@ -29,13 +29,18 @@ pub struct Serve {
 pub fn with_config_file(mut command: clap::Command) -> anyhow::Result<clap::Command> {
     let Some(path) = config_path(&command) else { return Ok(command) };
     let documents = ucp::files::load_all::<BTreeMap<String, Value>>(&path)?;
-    for (key, value) in documents.into_iter().flatten() {
+    for (key, mut value) in documents.into_iter().flatten() {
         if value.is_null() {
             continue;
         }
         let Some(flag) = flag_named(&command, &key) else {
             bail!("{}: '{key}' is not a setting; see `ucp serve --help`", path.display());
         };
+        if flag == "admin_token" && !value.is_string() {
+            // YAML reads one such as 12e34 as a number, which is written out differently.
+            let as_text = serde_json::json!({"additionalProperties": {"type": "string"}});
+            value = ucp::stack::load_as_typed(&path, &as_text)?[&key].take();
+        }
         let set_default = |flag: clap::Arg| flag.default_value(output::text(&value));
         command = command.mut_subcommand("serve", |serve| serve.mut_arg(flag, set_default));
     }

@@ -35,15 +35,22 @@ pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
+/// Without the byte-order mark that Windows puts in front of the first line.
+fn read_pem(path: &Path) -> std::io::Result<Vec<u8>> {
+    let bytes = std::fs::read(path)?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+}
+
 pub fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let read = || CertificateDer::pem_file_iter(path)?.collect::<Result<Vec<_>, _>>();
+    let read = || anyhow::Ok(CertificateDer::pem_slice_iter(&read_pem(path)?).collect::<Result<Vec<_>, _>>()?);
     let certificates = read().with_context(|| format!("reading certificates from {}", path.display()))?;
     ensure!(!certificates.is_empty(), "{} holds no PEM certificate", path.display());
     Ok(certificates)
 }
 
 pub fn private_key(path: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
-    PrivateKeyDer::from_pem_file(path).with_context(|| format!("reading a private key from {}", path.display()))
+    let read = || anyhow::Ok(PrivateKeyDer::from_pem_slice(&read_pem(path)?)?);
+    read().with_context(|| format!("reading a private key from {}", path.display()))
 }
 
 pub fn roots(certificates: impl IntoIterator<Item = CertificateDer<'static>>) -> Arc<RootCertStore> {

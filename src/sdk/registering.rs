@@ -105,25 +105,27 @@ impl Client {
         };
         let mut offered = old["resourceTypes"].take();
         let (address, addresses) = match manifest.location.values().next().map(Vec::as_slice) {
-            None => (old["address"].take(), old["addresses"].take()),
+            None => (old["address"].clone(), old["addresses"].clone()),
             Some([]) => (Value::Null, Value::Null),
             Some([only]) => (json!(only), Value::Null),
             Some(several) => (Value::Null, json!(several)),
         };
-        let put_location = async |offered: &Value| {
+        let put_location = async |client: &Self, offered: &Value| {
             let mut properties = json!({"address": address, "token": manifest.token, "resourceTypes": offered});
             if !addresses.is_null() {
                 properties["addresses"] = addresses.clone();
             }
-            let stored = self.put_record(&location, properties).await?;
+            let stored = client.put_record(&location, properties).await?;
             serde_json::from_value::<ServedBy>(stored["properties"]["servedBy"].clone())
                 .map_err(|error| Error::from(ApiError::internal(error)))
         };
         // Who serves a type decides how its schemas are read, so the location comes first too. But a provider that
-        // only moves does so last, so that it stays where it is if anything is refused.
-        let is_outside = |served_by: &Value| !served_by.is_null() && *served_by != json!(ServedBy::BuiltIn);
-        let would_move = is_outside(&old["servedBy"]) && manifest.location.values().any(|given| !given.is_empty());
-        let served_by = if would_move { ServedBy::Address } else { put_location(&offered).await? };
+        // moves is only checked now, so that it stays where it is if anything is refused.
+        let was_outside = !old["servedBy"].is_null() && old["servedBy"] != json!(ServedBy::BuiltIn);
+        let has_address = !address.is_null() || !addresses.is_null();
+        let moves = was_outside && has_address && (address != old["address"] || addresses != old["addresses"]);
+        let first_writer = if moves { &self.dry_run() } else { self };
+        let served_by = put_location(first_writer, &offered).await?;
         #[cfg(feature = "schema")]
         check_schemas(manifest, served_by)?;
         for (name, declared) in &manifest.types {
@@ -161,7 +163,7 @@ impl Client {
                 self.put(&id, crate::RECORD_VERSION, &whole, &options).await?;
             }
         }
-        put_location(&offered).await
+        put_location(self, &offered).await
     }
 }
 

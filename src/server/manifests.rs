@@ -25,7 +25,7 @@ impl Server {
         let client = Client::new(&local_url(&socket, false)?, Some(admin_token))?;
         let done = self.proxy.stopping.child_token();
         let _closes_listener = done.clone().drop_guard();
-        self.proxy.tasks.spawn(self.listener(Door::Main, None, done).accept(socket));
+        self.proxy.tasks.spawn(self.listener(Door::Own, None, done).accept(socket));
 
         for manifest in manifests {
             let namespace = &manifest.namespace;

@@ -61,11 +61,23 @@ async fn unsafe_settings_and_a_newer_database_are_refused() {
         ("--listen 0.0.0.0:0 --allow-plain-http --no-auth".into(), "loopback"),
         ("--database postgres://127.0.0.1:1/x".into(), "UCP_ADMIN_TOKEN"),
         ("--database mysql://x".into(), "sqlite:PATH"),
+        ("--listen 127.0.0.1:0 --oidc-parameters a=b".into(), "needs --oidc-issuer"),
         (format!("--config {}", stage.file("c.yaml", "lisen: 127.0.0.1:0")), "'lisen' is not a setting"),
     ] {
         let refusal = run(ucp(&format!("serve {flags}")).env("HOME", stage.folder.path())).await.unwrap_err();
         assert!(refusal.contains(cause), "{flags}: {refusal}");
     }
+}
+
+#[tokio::test]
+async fn a_token_that_looks_like_a_number_keeps_its_spelling() {
+    let stage = Stage::new().await;
+    let address = format!("127.0.0.1:{}", free_port());
+    let mut serve = ucp(&format!("serve --listen {address} --config {}", stage.file("c.yaml", "admin-token: 0x1f2e")));
+    serve.env("HOME", stage.folder.path());
+    let server = Process::start(serve);
+    server.prints("serving").await;
+    Api::new(&format!("http://{address}")).token("0x1f2e").get(P).await.is(200);
 }
 
 #[tokio::test]

@@ -61,7 +61,11 @@ async fn create_names_what_it_would_erase_and_refuses_a_stale_file() {
             "role define S --action x --not-action y",
             "notActions",
         ),
-        ("policy create p -g g --rule false", "policy create p -g g --rule false -t Acme.Shop/widgets", "denies"),
+        (
+            "policy create p -g g --rule false",
+            "policy create p -g g --rule false -t Acme.Shop/widgets",
+            "resourceTypes",
+        ),
         ("lock create l -g g --level ReadOnly", "lock create l -g g", "ReadOnly"),
         (&format!("{webhook}/one"), &format!("{webhook}/another"), "url"),
     ] {

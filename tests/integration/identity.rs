@@ -102,6 +102,8 @@ async fn certificates_are_reloaded_and_only_the_front_proxy_names_users() {
     let file = |name: &str| folder.path().join(name).to_str().unwrap().to_owned();
     certificates(folder.path(), "ca", &["server"]);
     certificates(folder.path(), "front", &["front-proxy-client", "someone-else"]);
+    let as_on_windows = std::fs::read_to_string(file("front.crt")).unwrap().replace('\n', "\r\n");
+    std::fs::write(file("front.crt"), format!("\u{feff}{as_on_windows}")).unwrap();
     let stage = Stage::with(&[
         "--tls-cert",
         &file("server.crt"),

@@ -191,8 +191,23 @@ async fn a_provider_stays_where_it_is_if_its_manifest_is_refused() {
         register(&stage, shop(&elsewhere.provider.url, VERSION, declared), "").await.unwrap_err();
         stage.ucp.get(widget("a")).await.is(200);
     }
+    let stricter = json!({"apiVersions": {VERSION: {"schema": {"required": ["size"]}}}});
+    register(&stage, shop("ftp://x", VERSION, stricter), "").await.unwrap_err();
+    stage.ucp.create(widget("b")).await.ok();
     let refusal = register(&stage, shop("ftp://x", "2026-01-01", json!({})), " --dry-run").await.unwrap_err();
     assert!(refusal.contains("address"), "{refusal}");
     register(&stage, shop(&elsewhere.provider.url, VERSION, json!({})), "").await.unwrap();
     stage.ucp.get(widget("a")).await.is(404);
+}
+
+#[tokio::test]
+async fn the_rate_limit_does_not_slow_the_manifests_of_a_start() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("notes.json"), notes(10).to_string()).unwrap();
+    let database = format!("sqlite:{}/ucp.db", folder.path().display());
+    let ucp =
+        Replica::start(&database, &["--manifests", folder.path().to_str().unwrap(), "--rate-limit", "1"], &[]).await;
+    let log = ucp.process.prints("registered a manifest").await;
+    assert!(!ucp.process.log().contains("status=429"), "{log}");
+    assert!(!ucp.get("/metrics").await.is(200).text.contains("\"rate\""));
 }

@@ -1,6 +1,6 @@
 //! The write-only fields that a write could erase. No GET shows them, so only the schema tells where they may be.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::cli::assignment::{FieldPath, Step};
 use crate::cli::replacing::{below, parts};
@@ -33,18 +33,24 @@ fn hidden_in(body: &Value, shape: &Shape) -> Vec<FieldPath> {
 /// Those that `before` may have had, and that `after` does not give.
 fn not_given(before: &Value, after: &Value, shape: &Shape) -> Vec<FieldPath> {
     let mut secrets = hidden_in(before, shape);
-    secrets.retain(|secret| secret.get(after).is_none());
+    secrets.retain(|secret| !is_given(secret, after));
     secrets
 }
 
-fn has_place_in(secret: &FieldPath, body: &Value) -> bool {
-    secret.0.split_last().is_some_and(|(_, holder)| FieldPath(holder.to_vec()).get(body).is_some_and(Value::is_object))
+fn holder<'a>(secret: &FieldPath, body: &'a Value) -> Option<&'a Map<String, Value>> {
+    let (_, above) = secret.0.split_last()?;
+    FieldPath(above.to_vec()).get(body)?.as_object()
+}
+
+fn is_given(secret: &FieldPath, body: &Value) -> bool {
+    let is_of_map = secret.0.last() == Some(&Step::Field(ANY_NAME.into()));
+    if is_of_map { holder(secret, body).is_some_and(|map| !map.is_empty()) } else { secret.get(body).is_some() }
 }
 
 /// A provider that `keeps_them` does so only where the object that holds one stays.
 pub fn erased_by_put(before: &Value, after: &Value, shape: &Shape, keeps_them: bool) -> Vec<FieldPath> {
     let mut secrets = not_given(before, after, shape);
-    secrets.retain(|secret| !(keeps_them && has_place_in(secret, after)));
+    secrets.retain(|secret| !(keeps_them && holder(secret, after).is_some()));
     secrets
 }
 
@@ -67,7 +73,7 @@ pub fn in_lists(before: &Value, after: &Value, shape: &Shape) -> InLists {
         }
         if list.get(before) == list.get(after) {
             found.unchanged.push(list);
-        } else if has_place_in(&secret, after) {
+        } else if holder(&secret, after).is_some() {
             found.erased.push(secret);
         }
     }

@@ -19,8 +19,15 @@ const MAX_ROLES_SHOWN: usize = 1000;
 
 pub fn login_offer(settings: &Settings) -> anyhow::Result<Option<LoginOffer>> {
     let Some((issuer, audience)) = settings.oidc_issuer.clone().zip(settings.oidc_audience.clone()) else {
-        let has_strays = settings.oidc_client_id.is_some() || settings.oidc_token_file.is_some();
-        anyhow::ensure!(!has_strays, "--oidc-client-id and --oidc-token-file need --oidc-issuer");
+        let dependents = [
+            ("--oidc-client-id", settings.oidc_client_id.is_some()),
+            ("--oidc-token-file", settings.oidc_token_file.is_some()),
+            ("--oidc-parameters", !settings.oidc_parameters.is_empty()),
+            ("--oidc-ca", settings.oidc_ca.is_some()),
+        ];
+        for (flag, is_given) in dependents {
+            anyhow::ensure!(!is_given, "{flag} needs --oidc-issuer");
+        }
         return Ok(None);
     };
     let mut parameters = Vec::new();

@@ -23,6 +23,8 @@ pub enum Door {
     /// For providers that send no token.
     Providers,
     Metrics,
+    /// For the server's calls to itself as it starts.
+    Own,
 }
 
 /// What is known about a connection.

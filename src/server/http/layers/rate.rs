@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::{Answering, Layered, Next, at_once};
 use crate::arm::ApiError;
+use crate::server::http::peer::Door;
 use crate::server::http::request::Authenticated;
 use crate::server::telemetry::Metrics;
 
@@ -31,6 +32,9 @@ impl RateLimit {
     }
 
     fn call<'a>(&self, request: Authenticated<'a>, next: impl Next<'a, Authenticated<'a>>) -> Answering<'a> {
+        if request.routed.arrived.peer.door == Door::Own {
+            return next.pass(request);
+        }
         match self.admit(request.caller.identity(), &request.caller.name) {
             Ok(()) => next.pass(request),
             Err(refusal) => at_once(Err(refusal)),
