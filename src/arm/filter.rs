@@ -99,7 +99,7 @@ impl Filter {
                 let has_value = value.as_ref().is_none_or(|value| value == own_value);
                 has_value && own_name.to_lowercase() == *name
             }),
-            Self::TagStartsWith(start) => item.tags.keys().any(|name| name.to_lowercase().starts_with(start)),
+            Self::TagStartsWith(start) => item.tags.keys().any(|name| folded(name).starts_with(&folded(start))),
             Self::Not(filter) => !filter.matches(item),
             Self::All(filters) => filters.iter().all(|filter| filter.matches(item)),
             Self::Any(filters) => filters.iter().any(|filter| filter.matches(item)),

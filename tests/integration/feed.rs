@@ -191,3 +191,27 @@ async fn a_clock_that_steps_back_stalls_no_monitor_and_hides_no_event() {
     assert!(items[1]["createdTime"].as_str() < items[0]["createdTime"].as_str(), "the clock did step back");
     assert_eq!(reader.all(format!("{G}/changes?after=0")).await.len(), 4);
 }
+
+#[tokio::test]
+async fn a_custom_role_follows_a_group_through_its_deletion_and_return() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    ucp.register("Acme.Kinds", None, json!({"notes": {}})).await;
+    let role = format!("{P}/providers/System.Authorization/roleDefinitions/noter");
+    ucp.put(role, json!({"actions": ["Acme.Kinds/*/read"]})).await.ok();
+    let follower = ucp.principal("follower", "noter", P).await;
+    let after = cursor(ucp).await;
+    ucp.create(widget("hidden")).await.ok();
+    ucp.create(format!("{G}/providers/Acme.Kinds/notes/n")).await.ok();
+    ucp.outcome(&ucp.delete(format!("{G}?cascade=true")).await.is(202)).await;
+
+    let changes = format!("{G}/changes?after={after}");
+    let mut stream = follower.with("accept", "text/event-stream").request("GET", &changes).send().await.unwrap();
+    read_until(&mut stream, "deleted").await;
+    let first = follower.get(format!("{changes}&$top=1")).await.is(200).body;
+    let last = follower.get(first["nextLink"].as_str().unwrap()).await.is(200).body;
+    assert_eq!((summary(last["value"].as_array().unwrap()), &last["nextLink"]), ("deleted:n".into(), &Value::Null));
+
+    ucp.create(G).await.ok();
+    let seen = follower.get(format!("{P}/changes?after={after}")).await.is(200).body;
+    assert_eq!(summary(seen["value"].as_array().unwrap()), "created:n deleted:n");
+}

@@ -54,8 +54,10 @@ pub async fn changes(proxy: &Arc<Proxy>, call: &Call, scope: &ResourceId) -> Res
     let mut cursor = start;
     let mut spent = 0;
     let mut bytes = 0;
-    let has_more = loop {
-        let limit = if is_stream { 1 } else { top - events.len() };
+    let mut has_more = true;
+    // One more than a page shows whether a link to the next would lead anywhere.
+    while has_more && events.len() <= top && spent < BUDGET && bytes < PAGE_BYTES {
+        let limit = top + 1 - events.len();
         let stretch = proxy.store.events(as_group(scope), cursor, limit).await?.ok_or_else(gone)?;
         let catalog = proxy.store.catalog();
         if start < catalog.feed_start(scope.plane_key()) {
@@ -65,13 +67,15 @@ pub async fn changes(proxy: &Arc<Proxy>, call: &Call, scope: &ResourceId) -> Res
         events.extend(stretch.events.into_iter().filter(|event| view.shows(&catalog, event)));
         cursor = stretch.end;
         spent += limit.max(50);
-        let is_full = events.len() == top || spent >= BUDGET || bytes >= PAGE_BYTES;
-        if is_stream || stretch.is_last || is_full {
-            break !stretch.is_last;
-        }
-    };
+        has_more = !stretch.is_last;
+    }
+    if events.len() > top {
+        events.truncate(top);
+        cursor = events[top - 1].number;
+        has_more = true;
+    }
     // A group that has gone still tells of its last changes.
-    if events.is_empty() {
+    if events.is_empty() && !has_more {
         proxy.store.look_up(|catalog| catalog.require_scope(scope).map(drop)).await?;
     }
     if is_stream {

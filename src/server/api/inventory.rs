@@ -71,7 +71,7 @@ impl<'a> View<'a> {
         let outliving = catalog.scope_outliving(subject, number, time);
         self.may_read(catalog, subject.key())
             && !catalog.hides(subject.key())
-            && outliving.is_none_or(|scope| self.caller.reads_all_at(catalog, scope))
+            && outliving.is_none_or(|scope| self.caller.reads_type_at(catalog, scope, subject))
     }
 
     /// Leaves out a subscription's other groups, if the filter names one. In a plane, many groups may have one name.

@@ -153,10 +153,18 @@ impl Caller {
 
     /// Whether it holds an action string at a scope.
     pub fn may_at(&self, catalog: &Catalog, scope: &ResourceId, action: &str) -> bool {
+        self.holds(catalog, scope.key(), action)
+    }
+
+    /// Whether it may read what has the type of `like`, anywhere in the scope with this key.
+    pub fn reads_type_at(&self, catalog: &Catalog, key: &str, like: &ResourceId) -> bool {
+        self.reads_all_at(catalog, key) || self.holds(catalog, key, &format!("{}/read", like.resource_type()))
+    }
+
+    fn holds(&self, catalog: &Catalog, key: &str, action: &str) -> bool {
         let action = action.to_lowercase();
-        let is_granted =
-            self.is_admin || self.held_at(catalog, scope.key()).any(|assignment| allows(catalog, assignment, &action));
-        is_granted && self.ceilings.iter().all(|ceiling| ceiling.allows(scope.key(), &action))
+        let is_granted = self.is_admin || self.held_at(catalog, key).any(|record| allows(catalog, record, &action));
+        is_granted && self.ceilings.iter().all(|ceiling| ceiling.allows(key, &action))
     }
 
     pub fn require(&self, catalog: &Catalog, id: &ResourceId, verb: &str) -> Result<(), ApiError> {

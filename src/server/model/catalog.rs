@@ -176,7 +176,7 @@ impl Catalog {
         self.below(Kind::FeedStart, plane_key, "").next().map_or(0, |start| start.version)
     }
 
-    /// The key of the scope that a caller must read all of to see an event about `subject`, if the event is from an
+    /// The key of the scope at which a caller needs its role to see an event about `subject`, if the event is from an
     /// earlier subscription or group of the same name.
     pub fn scope_outliving<'a>(&self, subject: &'a ResourceId, number: i64, time: Timestamp) -> Option<&'a str> {
         let is_successor = |kind, key: Option<&str>| {
