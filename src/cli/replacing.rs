@@ -46,7 +46,7 @@ pub fn confirm_erasing(context: &Context, id: &ResourceId, erased: &[FieldPath],
     if erased.is_empty() {
         return Ok(());
     }
-    note(format_args!("{} exists, and replacing it erases:", short(id)));
+    note(format_args!("{} exists, and replacing it erases or changes:", short(id)));
     for path in erased {
         note(format_args!("  {path}"));
     }

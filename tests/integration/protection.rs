@@ -221,13 +221,14 @@ async fn a_cascade_finds_a_retained_child_that_has_no_row() {
     ucp.register("Acme.Shop", Some(&provider.url), json!({"widgets": declared})).await;
     ucp.tag(widget("a"), json!({"removalPolicy": "destroy"})).await.ok();
     let child = provider.state().plant(&widget("a/parts/p"), json!({}));
-    let mut answers = [200, 429, 200].into_iter();
+    let mut answers = [429, 200, 429, 200].into_iter();
     provider.script(move |_, seen| match seen.is("GET", "/parts") {
         true => reply(answers.next().unwrap(), &[], json!({"value": [child]})),
         false => Act::Usual,
     });
-    let preview = ucp.delete(format!("{G}?cascade=true&dryRun=true")).await.is(200).body;
-    assert_eq!(preview["blockers"][0]["target"], widget("a/parts/p"));
+    let preview = async || ucp.delete(format!("{G}?cascade=true&dryRun=true")).await.is(200).body;
+    assert!(preview().await["blockers"][0]["message"].as_str().unwrap().contains("could not be listed"));
+    assert_eq!(preview().await["blockers"][0]["target"], widget("a/parts/p"));
     let ended = ucp.outcome(&ucp.delete(format!("{G}?cascade=true")).await.is(202)).await;
     assert_eq!((&ended["error"]["code"], provider.truth().len()), (&json!(PROTECTED), 2));
 }

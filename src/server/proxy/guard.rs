@@ -119,10 +119,12 @@ async fn children_lost_by_replacement(
     forget_policy(&mut resource);
     forget_policy(&mut body);
     let reason = judge(&proxy.store.catalog(), id, intent, resource, body, &replaced_if)?;
-    if reason.is_none() {
-        return Ok(Vec::new());
+    let Some(reason) = reason else { return Ok(Vec::new()) };
+    let mut losses = retained_among(proxy, below, confirmed, &intent.origin).await?;
+    for loss in &mut losses {
+        loss.message = format!("its parent {} may be built anew: {reason}", id.name());
     }
-    retained_among(proxy, below, confirmed, &intent.origin).await
+    Ok(losses)
 }
 
 fn forget_policy(resource: &mut Value) {

@@ -6,7 +6,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 
-use crate::arm::{ApiError, ResourceId, Verb};
+use crate::arm::{ApiError, ErrorDetail, ResourceId, Verb};
 use crate::sdk::summary::DeletionPreview;
 use crate::server::api::records::stacks;
 use crate::server::jobs::deletion::coverage::{Coverage, life, records_in, stacks_in};
@@ -34,7 +34,15 @@ pub struct Survey<'a> {
     listed: Vec<ResourceId>,
     unlisted: Vec<ResourceId>,
     undeclared: BTreeSet<String>,
+    /// Why retained children may be unknown, which stops a deletion.
+    listing_errors: Vec<ErrorDetail>,
     is_forbidden: bool,
+}
+
+fn unlistable(cause: &ErrorDetail) -> ErrorDetail {
+    let message =
+        format!("Stateful children could not be listed, and would go with their parents. Retry later. {cause}");
+    ErrorDetail::new("Conflict", message)
 }
 
 impl<'a> Survey<'a> {
@@ -51,6 +59,7 @@ impl<'a> Survey<'a> {
             listed: Vec::new(),
             unlisted: Vec::new(),
             undeclared: BTreeSet::new(),
+            listing_errors: Vec::new(),
             is_forbidden: false,
         };
         survey.mark(&life(group));
@@ -83,6 +92,8 @@ impl<'a> Survey<'a> {
     pub async fn ask_providers(&mut self) -> Result<(), ApiError> {
         let ask = |provider| listing::in_group(self.proxy, provider, self.group, &self.call.origin);
         let listings = try_join_all(self.providers.iter().map(String::as_str).map(ask).collect::<Vec<_>>()).await?;
+        let unknown_children = listings.iter().filter(|listing| listing.may_lack_children);
+        self.listing_errors.extend(unknown_children.filter_map(|listing| listing.trouble.as_ref()).map(unlistable));
         let mut listed: Vec<_> = listings.into_iter().flat_map(|listing| listing.ids).collect();
         listed.extend(self.proxy.store.catalog().staples_to_delete(self.group));
         let mut unlisted = BTreeMap::new();
@@ -111,6 +122,7 @@ impl<'a> Survey<'a> {
             return Ok((preview, self.coverage));
         }
         preview.digest = hex::encode(self.digest.finish());
+        preview.blockers.extend(self.listing_errors);
         for (record, lock) in proxy.store.catalog().locks_against(group, Verb::Delete) {
             preview.blockers.push(locked(record, lock));
         }
