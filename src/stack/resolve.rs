@@ -86,7 +86,10 @@ impl Deployment {
             let earlier = self.api_versions.get(key).or(written_with.get(&id).copied());
             let version = resolved.choose_version(stack, &id, declared, earlier).await.with_context(place)?;
             let rules = resolved.rules(stack, &id, &version).await.with_context(place)?;
-            check_fields(key, declared, &rules).with_context(place)?;
+            // What was applied once must stay open to `drift` and `rollback`, whatever its type has become.
+            if self.repeated_revision().is_none() {
+                check_fields(key, declared, &rules).with_context(place)?;
+            }
             let template = template_of(declared);
             let dependencies = resolved.needs(declared, &template, &mut sharing_secrets).with_context(place)?;
             if let Some(other) = keys_by_id.insert(id.clone(), key) {
