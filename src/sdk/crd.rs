@@ -25,7 +25,7 @@ const MAX_ANNOTATION_BYTES: usize = 200 << 10;
 /// Kubernetes's own groups need this annotation.
 const APPROVAL: &str = "api-approved.kubernetes.io";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Original {
     namespace: String,
     name: String,
@@ -49,12 +49,21 @@ struct OriginalVersion {
 
 impl OriginalVersion {
     /// What the annotation says counts only as long as nobody has edited the CRD's schema.
-    fn restore(self, given: &Value, imported: Value) -> Value {
+    fn restore(self, given: &Value, imported: Value) -> anyhow::Result<Value> {
+        let noted = json!([self.patch, self.schema]).to_string();
         let patched = self.patch.and_then(|patch| {
             let mut patched = imported.clone();
             json_patch::patch(&mut patched, &patch).ok().map(|()| patched)
         });
-        patched.or(self.schema).filter(|schema| to_kubernetes(schema) == *given).unwrap_or(imported)
+        if let Some(own) = patched.or(self.schema).filter(|schema| to_kubernetes(schema) == *given) {
+            return Ok(own);
+        }
+        ensure!(
+            !["writeOnly", "x-radius-sensitive"].iter().any(|mark| noted.contains(mark)),
+            "the schema was edited, so the annotation {ANNOTATION} no longer says which fields are secret; \
+             edit the type's manifest instead"
+        );
+        Ok(imported)
     }
 }
 
@@ -73,13 +82,15 @@ pub fn import(crd: Value) -> anyhow::Result<Manifest> {
     };
     let mut original = match crd["metadata"]["annotations"][ANNOTATION].as_str() {
         Some(annotation) => serde_json::from_str(annotation).with_context(|| format!("the annotation {ANNOTATION}"))?,
-        None => Original {
-            namespace: text("/spec/group")?,
-            name: text("/spec/names/plural")?,
-            declared: Map::new(),
-            versions: BTreeMap::new(),
-        },
+        None => Original::default(),
     };
+    // The annotation only knows their letter case.
+    for (noted, pointer) in [(&mut original.namespace, "/spec/group"), (&mut original.name, "/spec/names/plural")] {
+        let given = text(pointer)?;
+        if !noted.eq_ignore_ascii_case(&given) {
+            *noted = given;
+        }
+    }
     original.declared.insert("apiVersions".into(), json!({}));
     let mut declared: TypeManifest = serde_json::from_value(original.declared.into())?;
     for version in crd["spec"]["versions"].as_array().into_iter().flatten() {
@@ -88,6 +99,7 @@ pub fn import(crd: Value) -> anyhow::Result<Manifest> {
         }
         let Some(name) = version["name"].as_str() else { bail!("a version has no name") };
         let given = &version["schema"]["openAPIV3Schema"];
+        ensure!(given.is_object(), "the version {name} has no schema.openAPIV3Schema");
         let api_version = format!("{}/{name}", text("/spec/group")?);
         let imported = from_kubernetes(given, &api_version, crd["spec"]["names"]["kind"].as_str().unwrap_or_default());
         let has_state = imported["properties"].get(STATE).is_some();
@@ -100,7 +112,7 @@ pub fn import(crd: Value) -> anyhow::Result<Manifest> {
         let name = noted.name.clone();
         let deprecated = version["deprecated"].as_bool();
         let sunset = noted.sunset.filter(|_| deprecated == Some(true));
-        let schema = serde_json::from_value(noted.restore(given, imported))?;
+        let schema = serde_json::from_value(noted.restore(given, imported)?)?;
         if version["storage"] == true {
             declared.default_api_version.get_or_insert(name.clone());
         }

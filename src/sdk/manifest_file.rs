@@ -1,12 +1,15 @@
 //! Reading manifests from files, which may hold CustomResourceDefinitions too.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
 use super::manifest::Manifest;
+use super::spellings::{self, Spellings};
 use super::{crd, files};
+use crate::arm::pointer::step;
 
 impl Manifest {
     /// Reads a file of manifests, of Kubernetes CustomResourceDefinitions, or of both.
@@ -15,20 +18,27 @@ impl Manifest {
         if path.is_dir() {
             return super::manifest_folder::load(path);
         }
-        Self::from_documents(files::load_all(path)?).with_context(|| format!("reading {}", path.display()))
+        let read = || Self::parse(&files::read_text(path)?);
+        read().with_context(|| format!("reading {}", path.display()))
     }
 
     /// The same, from text.
     pub fn parse(text: &str) -> anyhow::Result<Vec<Self>> {
-        Self::from_documents(files::parse_all(text)?)
-    }
-
-    fn from_documents(documents: Vec<Value>) -> anyhow::Result<Vec<Self>> {
+        let mut documents: Vec<Value> = files::parse_all(text)?;
         ensure!(!documents.is_empty(), "it is empty");
+        for (document, spellings) in documents.iter_mut().zip(spellings::find(text)?) {
+            keep_text(document, "", &spellings);
+        }
 
         let mut manifests = Vec::new();
+        let mut types = HashSet::new();
         for document in documents.into_iter().flat_map(unlisted) {
-            manifests.push(Self::from_document(document)?);
+            let manifest = Self::from_document(document)?;
+            for name in manifest.types.keys() {
+                let full_name = format!("{}/{name}", manifest.namespace);
+                ensure!(types.insert(full_name.to_lowercase()), "it declares {full_name} twice");
+            }
+            manifests.push(manifest);
         }
         Ok(manifests)
     }
@@ -50,6 +60,34 @@ impl Manifest {
             ensure!(is_known, "types.{name}.defaultApiVersion: it is not among its apiVersions");
         }
         Ok(manifest)
+    }
+}
+
+/// Takes the values that a schema names for a string as they were typed: YAML reads `1.10` as a number.
+fn keep_text(node: &mut Value, pointer: &str, spellings: &Spellings) {
+    let as_typed = |value: &mut Value, pointer: String| {
+        if value.is_number() || value.is_boolean() {
+            *value = spellings.get(&pointer).cloned().unwrap_or_else(|| value.to_string()).into();
+        }
+    };
+    let names_fields = pointer.ends_with("/properties");
+    let is_of_string = node["type"] == "string";
+    for (index, item) in node.as_array_mut().into_iter().flatten().enumerate() {
+        keep_text(item, &format!("{pointer}/{index}"), spellings);
+    }
+    for (name, inner) in node.as_object_mut().into_iter().flatten() {
+        let pointer = step(pointer, name);
+        match (name.as_str(), inner) {
+            ("default" | "const", value) if is_of_string => as_typed(value, pointer),
+            ("enum", Value::Array(values)) if is_of_string => {
+                for (index, value) in values.iter_mut().enumerate() {
+                    as_typed(value, format!("{pointer}/{index}"));
+                }
+            }
+            // These hold data, which may look like a schema.
+            ("default" | "const" | "enum" | "example" | "examples", _) if !names_fields => {}
+            (_, inner) => keep_text(inner, &pointer, spellings),
+        }
     }
 }
 

@@ -209,6 +209,35 @@ async fn no_name_or_value_is_dropped_or_changed_in_silence() {
 }
 
 #[tokio::test]
+async fn an_edited_export_counts_as_it_stands_or_is_refused() {
+    let stage = Stage::new().await;
+    let fields = json!({"key": {"type": "string", "writeOnly": true}, "size": {"type": "integer"}});
+    stage
+        .ucp
+        .register("Acme.Kinds", None, json!({"notes": {"schema": {"type": "object", "properties": fields}}}))
+        .await;
+    let exported = stage.cli("provider show Acme.Kinds -o crd").await.unwrap();
+    let read = |text: &str| ucp::Manifest::parse(text).map_err(|error| format!("{error:#}"));
+    let renamed = read(&exported.replace("plural: notes", "plural: memos")).unwrap();
+    assert_eq!((renamed[0].namespace.as_str(), renamed[0].types.contains_key("memos")), ("Acme.Kinds", true));
+    assert!(read(&exported.replace("  key:", "  token:")).unwrap_err().contains("which fields are secret"));
+    assert!(read(&exported.replace("openAPIV3", "openApiV3")).unwrap_err().contains("no schema.openAPIV3Schema"));
+    assert!(read(&format!("{exported}---\n{exported}")).unwrap_err().contains("Acme.Kinds/notes twice"));
+}
+
+#[test]
+fn a_schema_keeps_the_spelling_of_its_text() {
+    let fields = "{properties: {default: {type: string, enum: [1.9, 1.10, True], default: 1.10}, n: {default: 1.10}}}";
+    let text = format!("{{namespace: A.B, types: {{c: {{apiVersions: {{v1: {{schema: {fields}}}}}}}}}}}");
+    let manifests = ucp::Manifest::parse(&text).unwrap();
+    let text = json!({"type": "string", "enum": ["1.9", "1.10", "True"], "default": "1.10"});
+    assert_eq!(
+        manifests[0].types["c"].api_versions["v1"].schema["properties"],
+        json!({"default": text, "n": {"default": 1.1}})
+    );
+}
+
+#[tokio::test]
 #[ignore = "needs etcd, kube-apiserver and kubectl"]
 async fn kubernetes_takes_an_exported_crd_and_gives_the_same_verdicts() {
     let cluster = Kubernetes::start().await;
