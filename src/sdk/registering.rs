@@ -153,7 +153,9 @@ impl Client {
             for (version, described) in &declared.api_versions {
                 let version_id = id.join(&format!("apiversions/{version}"))?;
                 let stored = self.record(&version_id).await?.unwrap_or_default();
-                self.put_record(&version_id, described.properties(served_by, &stored["properties"])).await?;
+                let body =
+                    json!({"location": "global", "properties": described.properties(served_by, &stored["properties"])});
+                self.put(&version_id, crate::RECORD_VERSION, &body, &options).await?;
                 let mut known = offered.as_object().into_iter().flat_map(Map::keys);
                 let spelled = known.find(|known| known.eq_ignore_ascii_case(name)).unwrap_or(name).clone();
                 offered[spelled]["apiVersions"][version] = json!({});

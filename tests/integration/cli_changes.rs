@@ -173,7 +173,10 @@ async fn a_dry_run_changes_nothing() {
         "role assign token:a Reader".into(),
         "token issue a".into(),
         format!("webhook create h --url {}", stage.provider.url),
-        format!("provider register -f {}", stage.file("old.json", manifest("Acme.Kinds").to_string())),
+        format!(
+            "provider register --allow-removal notes -f {}",
+            stage.file("old.json", manifest("Acme.Kinds").to_string())
+        ),
         format!("provider register -f {}", stage.file("new.json", manifest("Acme.New").to_string())),
         "provider sync Acme.Shop".into(),
         "provider delete Acme.Shop".into(),

@@ -301,7 +301,32 @@ async fn what_a_client_cannot_see_follows_the_keys_of_its_item_and_a_patch_can_r
     assert_eq!(ucp.post(format!("{app}/listSecrets")).await.body["ports"], expected);
     let renumbered = json!([{"port": 8443}, {"port": 22}, {"port": 80}]);
     ucp.put(&app, json!({"ports": renumbered})).await.is(400).says("send it again");
+    let shifted = json!([{"port": 22}, {"port": 80}, {"port": 8443}]);
+    ucp.put(&app, json!({"ports": shifted})).await.is(400).says("ports.2.key");
     let patched = ucp.call("PATCH", &app, json!({"properties": {"extra": null, "ports": [{"port": 80}]}})).await.ok();
     let properties = &patched.body["properties"];
     assert_eq!((properties.get("extra"), &properties["ports"]), (None, &json!([{"port": 80, "tls": "off"}])));
+}
+
+#[tokio::test]
+async fn a_new_schema_shows_a_stored_secret_only_when_confirmed() {
+    let stage = stage(json!({"schema": {"properties": {"key": {"writeOnly": true}}}})).await;
+    let app = format!("{APPS}/a");
+    stage.ucp.put(&app, json!({"key": "K"})).await.ok();
+    let versions = json!({VERSION: {"schema": {"properties": {"key": {}}}}});
+    let manifest = json!({"namespace": "Acme.Kinds", "types": {"apps": {"apiVersions": versions}}});
+    let register = format!("provider register -f {}", stage.file("kinds.json", manifest.to_string()));
+    assert!(stage.cli(&register).await.unwrap_err().contains("/properties/key would no longer be writeOnly"));
+    assert_eq!(stage.ucp.get(&app).await.body["properties"]["key"], Value::Null);
+    stage.cli(&format!("{register} --allow-removal apps")).await.unwrap();
+    assert_eq!(stage.ucp.get(&app).await.body["properties"]["key"], "K");
+}
+
+#[tokio::test]
+async fn what_would_have_no_effect_is_refused() {
+    let Stage { ucp, .. } = &stage(json!({})).await;
+    ucp.create(format!("{APPS}/a")).await.ok();
+    ucp.get(format!("{APPS}?$orderby=name")).await.is(400).says("$orderby");
+    let error = json!({"error": {"code": "Broken", "message": "It broke."}});
+    ucp.call("POST", format!("{APPS}/a/updateStatus"), error).await.is(400).says("only with");
 }

@@ -1,6 +1,8 @@
 //! Refusing a change of a record that would strand resources.
 
 use crate::arm::{ApiError, ErrorDetail, ResourceId};
+use crate::sdk::stateful::loss;
+use crate::server::model::protection::{Confirmed, refuse};
 use crate::server::model::record::Kind;
 use crate::server::model::stranding::Stranded;
 use crate::server::proxy::Call;
@@ -14,10 +16,18 @@ pub async fn require_vacancy(
     id: &ResourceId,
     stranded: &Stranded,
 ) -> Result<Option<Vacancy>, ApiError> {
+    let owner = id.parent().unwrap_or_else(|| id.clone());
+    if matches!(stranded, Stranded::Secrets(_)) && Confirmed::from_query(call.query()).names(&owner) {
+        return Ok(None);
+    }
     let mut found = match store.occupancy(id, stranded).await? {
         Occupancy::Vacant(vacancy) => return Ok(vacancy),
         Occupancy::Occupied(found) => found,
     };
+    if let Stranded::Secrets(place) = stranded {
+        let reason = format!("its schema's {place} would no longer be writeOnly, so Readers could see it");
+        refuse(vec![loss(&owner, reason)])?;
+    }
     found.retain(|other| call.caller.may(&store.catalog(), other, "read"));
     let example = found.first().map(|first| format!(", such as {first}")).unwrap_or_default();
     let advice = match Kind::of(id) {

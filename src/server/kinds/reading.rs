@@ -6,6 +6,7 @@ use super::versions::Versions;
 use super::{Kinds, MAX_STORED, object_key, read};
 use crate::arm::ApiError;
 use crate::arm::message::to_json;
+use crate::arm::query::Query;
 use crate::sdk::kit::{Acted, Deleted, Provider, Request, Written, no_such_action};
 use crate::sdk::resource::Resource;
 use crate::server::compute;
@@ -64,6 +65,7 @@ impl Provider for Reading {
     }
 
     async fn list(&self, request: &Request, after: &str, limit: usize) -> Result<Vec<Resource>, ApiError> {
+        Query(&request.query).allow_only(&["$filter", "$top", "$skipToken"])?;
         let mut range = KeyRange::below(&object_key(&request.id, request.id.scope_key())?);
         range.pass(&object_key(&request.id, after)?);
         let _turn = self.0.shares.reads.turn(Party::served()).await?;

@@ -91,6 +91,9 @@ fn update_status(update: StatusUpdate, versions: &Versions, resource: &mut Resou
         let message = format!("The resource is at generation {} now.", resource.generation);
         return Err(ApiError::conflict("GenerationChanged", message));
     }
+    if update.error.is_some() && !matches!(update.provisioning_state, Some(Outcome::Failed)) {
+        return Err(invalid("error goes only with the provisioningState Failed.").about("error"));
+    }
     if let Some(status) = update.status {
         versions.set_status(&mut resource.properties, status)?;
     }

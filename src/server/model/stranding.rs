@@ -1,12 +1,11 @@
-//! Which resources a change of a record would leave with no home.
+//! Which resources a change of a record would leave with no home, or with their secrets shown.
 
 use super::catalog::Catalog;
 use super::properties::Location;
+use super::protection::unmarked_secret;
 use super::record::Content;
-use super::routing::Route;
 use crate::arm::ResourceId;
-use crate::schema::fields::secret_marks;
-use crate::sdk::registration::{ApiVersion, ResourceType, ServedBy};
+use crate::sdk::registration::{ApiVersion, ResourceType};
 
 #[derive(Clone, PartialEq)]
 pub enum Stranded {
@@ -15,6 +14,8 @@ pub enum Stranded {
     Scope,
     /// Everything that is routed by these types of the record's provider.
     Types(Vec<String>),
+    /// The secrets at this place in the schema, of the record's type.
+    Secrets(String),
 }
 
 /// The key of the provider, and the names of the type and version, in the ID of a registration.
@@ -43,19 +44,18 @@ pub fn stranded_by(catalog: &Catalog, id: &ResourceId, old: Option<&Content>, ne
         (Some(Content::ResourceType(_)), None) => Stranded::Types(vec![type_name.into()]),
         (Some(Content::ApiVersion(dropped)), None) => {
             let owner = format!("{provider}/resourcetypes/{type_name}");
-            let others: Vec<_> = catalog.each::<ApiVersion>(&owner).filter(|(record, _)| record.id != *id).collect();
+            let is_last = catalog.each::<ApiVersion>(&owner).all(|(record, _)| record.id == *id);
             let route = catalog.route_to(provider);
             let has_other_route =
                 route.iter().flat_map(|route| route.versions(type_name)).any(|other| other != version);
-            // The built-in provider hides a stored field only while some version marks it.
-            let marked: Vec<_> = others.iter().flat_map(|(_, other)| secret_marks(&other.schema)).collect();
-            let reveals = route.as_ref().and_then(Route::location).is_some_and(|it| it.served_by == ServedBy::BuiltIn)
-                && secret_marks(&dropped.schema).iter().any(|mark| !marked.contains(mark));
-            if others.is_empty() || !has_other_route || reveals {
+            if is_last || !has_other_route || unmarked_secret(catalog, id, dropped, None).is_some() {
                 Stranded::Types(vec![type_name.into()])
             } else {
                 Stranded::Nothing
             }
+        }
+        (Some(Content::ApiVersion(old)), Some(Content::ApiVersion(new))) => {
+            unmarked_secret(catalog, id, old, Some(new)).map_or(Stranded::Nothing, Stranded::Secrets)
         }
         _ => Stranded::Nothing,
     }

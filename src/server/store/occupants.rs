@@ -59,8 +59,10 @@ impl Store {
 
     /// Looks for what a change of the record `id` would strand. It holds up no writer, however long it takes.
     pub async fn occupancy(&self, id: &ResourceId, stranded: &Stranded) -> Result<Occupancy, Error> {
+        let own_type = vec![registration_parts(id).1.to_owned()];
         let types = match stranded {
             Stranded::Scope => None,
+            Stranded::Secrets(_) => Some(&own_type),
             Stranded::Types(types) if !types.is_empty() => Some(types),
             _ => return Ok(Occupancy::Vacant(None)),
         };
