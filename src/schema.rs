@@ -15,6 +15,8 @@ pub mod components;
 pub mod costs;
 #[cfg(feature = "schema")]
 pub mod explain;
+#[cfg(feature = "server")]
+pub mod exposure;
 #[cfg(feature = "schema")]
 mod extensions;
 #[cfg(feature = "schema")]
@@ -23,6 +25,7 @@ pub mod faults;
 pub mod fields;
 #[cfg(feature = "schema")]
 mod formats;
+pub mod marks;
 #[cfg(feature = "schema")]
 mod metered;
 #[cfg(feature = "schema")]

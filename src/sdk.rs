@@ -11,6 +11,7 @@ pub(crate) mod local;
 pub mod manifest;
 mod manifest_file;
 mod manifest_folder;
+mod manifest_text;
 pub mod oidc;
 pub mod operator;
 pub(crate) mod per_key;

@@ -5,7 +5,8 @@ use serde_json::Value;
 
 use super::budget::Budget;
 use super::faults::choices;
-use super::fields::{FieldRules, Place, is_secret};
+use super::fields::{FieldRules, Place};
+use super::marks::is_secret;
 use super::ratchet::list_keys;
 use crate::arm::ApiError;
 

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 
 use super::budget::{Budget, spend, spend_much};
 use super::costs::{matching, states};
+use super::marks::is_secret;
 use crate::arm::ApiError;
 use crate::arm::message::invalid;
 use crate::arm::pointer::{names, step};
@@ -44,19 +45,6 @@ impl Place<'_> {
     }
 }
 
-pub fn is_secret(schema: &Value) -> bool {
-    schema["writeOnly"] == true || schema["x-radius-sensitive"] == true
-}
-
-/// Whether any part of a schema passes `test`. If none does, values need no search for the fields that it stands for.
-pub fn has_part(schema: &Value, test: fn(&Value) -> bool) -> bool {
-    match schema {
-        Value::Object(fields) => test(schema) || fields.values().any(|inner| has_part(inner, test)),
-        Value::Array(items) => items.iter().any(|inner| has_part(inner, test)),
-        _ => false,
-    }
-}
-
 pub(super) fn is_read_only(schema: &Value) -> bool {
     schema["readOnly"] == true
 }
@@ -69,21 +57,6 @@ fn forbids_null(schema: &Value) -> bool {
     let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
     let is_typed = types.iter().all(|name| name.is_string() && name != "null" && name != "any");
     is_typed && schema["nullable"] != true
-}
-
-/// The pointers of the places in a schema that mark something as secret.
-pub fn secret_marks(schema: &Map<String, Value>) -> Vec<String> {
-    let root = Value::Object(schema.clone());
-    let mut found = Vec::new();
-    let mut open = vec![(String::new(), &root)];
-    while let Some((pointer, inner)) = open.pop() {
-        open.extend(inner.as_object().into_iter().flatten().map(|(name, inner)| (step(&pointer, name), inner)));
-        open.extend(inner.as_array().into_iter().flatten().map(|inner| (pointer.clone(), inner)));
-        if is_secret(inner) {
-            found.push(pointer);
-        }
-    }
-    found
 }
 
 impl<'a> FieldRules<'a> {
@@ -199,12 +172,17 @@ impl<'a> FieldRules<'a> {
         }
     }
 
-    /// The JSON pointers of the write-only fields that `value` has. A list of secrets is one secret.
+    /// Whether what these schemas apply to is secret. A list of secrets is one secret.
+    pub(super) fn hides(self, schemas: &[&'a Value]) -> bool {
+        let items = self.expand(applying_at(schemas, Place::Item(usize::MAX)), POSSIBLE);
+        schemas.iter().chain(&items).any(|schema| is_secret(schema))
+    }
+
+    /// The JSON pointers of the write-only fields that `value` has.
     pub fn secrets(self, value: &Value) -> Vec<String> {
         let mut found = Vec::new();
         self.walk(value, |pointer, schemas, _| {
-            let items = self.expand(applying_at(schemas, Place::Item(usize::MAX)), POSSIBLE);
-            let is_hidden = schemas.iter().chain(&items).any(|schema| is_secret(schema));
+            let is_hidden = self.hides(schemas);
             if is_hidden {
                 found.push(pointer.to_owned());
             }
@@ -280,7 +258,7 @@ impl<'a> FieldRules<'a> {
     }
 }
 
-fn applying_at<'a>(schemas: &[&'a Value], place: Place) -> Vec<&'a Value> {
+pub(super) fn applying_at<'a>(schemas: &[&'a Value], place: Place) -> Vec<&'a Value> {
     let mut applying = Vec::new();
     for schema in schemas {
         spend(1);

@@ -5,7 +5,8 @@ use serde_json::{Map, Value, json};
 use super::Schema;
 use super::budget::spend;
 use super::faults::{Cause, Fault, MAX_FAULTS};
-use super::fields::{FieldRules, Place, is_read_only, is_secret};
+use super::fields::{FieldRules, Place, is_read_only};
+use super::marks::is_secret;
 use crate::arm::pointer::step;
 use crate::arm::{ApiError, STATE};
 

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::fields::{FieldRules, POSSIBLE, Place};
+pub use super::marks::SECRET_KEYWORDS;
 
 /// One part of the way to a field.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -18,12 +18,15 @@ use self::importing::from_kubernetes;
 use super::manifest::{Manifest, TypeManifest, VersionManifest};
 use super::resource::STATE;
 use super::summary::{ProviderSummary, TypeSummary};
+use crate::schema::marks::{SECRET_KEYWORDS, has_part, is_secret};
 
 const ANNOTATION: &str = "ucp.dev/resource-type";
 /// Kubernetes allows an object 256 KiB of annotations.
 const MAX_ANNOTATION_BYTES: usize = 200 << 10;
 /// Kubernetes's own groups need this annotation.
 const APPROVAL: &str = "api-approved.kubernetes.io";
+const LOSES_SECRETS: &str =
+    "a version was edited, so its annotation no longer says which fields are secret; edit the type's manifest instead";
 
 #[derive(Default, Serialize, Deserialize)]
 struct Original {
@@ -48,9 +51,19 @@ struct OriginalVersion {
 }
 
 impl OriginalVersion {
+    /// Whether it marks fields as secret, which a CRD's schema cannot.
+    fn has_secrets(&self) -> bool {
+        let sets_mark = |operation: &Value| {
+            let path = operation["path"].as_str().unwrap_or_default();
+            operation["value"] == true && SECRET_KEYWORDS.iter().any(|keyword| path.ends_with(keyword))
+        };
+        let noted = json!([self.patch, self.schema]);
+        has_part(&noted, is_secret) || has_part(&noted, sets_mark)
+    }
+
     /// What the annotation says counts only as long as nobody has edited the CRD's schema.
     fn restore(self, given: &Value, imported: Value) -> anyhow::Result<Value> {
-        let noted = json!([self.patch, self.schema]).to_string();
+        let has_secrets = self.has_secrets();
         let patched = self.patch.and_then(|patch| {
             let mut patched = imported.clone();
             json_patch::patch(&mut patched, &patch).ok().map(|()| patched)
@@ -58,11 +71,7 @@ impl OriginalVersion {
         if let Some(own) = patched.or(self.schema).filter(|schema| to_kubernetes(schema) == *given) {
             return Ok(own);
         }
-        ensure!(
-            !["writeOnly", "x-radius-sensitive"].iter().any(|mark| noted.contains(mark)),
-            "the schema was edited, so the annotation {ANNOTATION} no longer says which fields are secret; \
-             edit the type's manifest instead"
-        );
+        ensure!(!has_secrets, LOSES_SECRETS);
         Ok(imported)
     }
 }
@@ -93,6 +102,7 @@ pub fn import(crd: Value) -> anyhow::Result<Manifest> {
     }
     original.declared.insert("apiVersions".into(), json!({}));
     let mut declared: TypeManifest = serde_json::from_value(original.declared.into())?;
+    let had_secrets = original.versions.values().any(OriginalVersion::has_secrets);
     for version in crd["spec"]["versions"].as_array().into_iter().flatten() {
         if version["served"] == false {
             continue;
@@ -104,6 +114,7 @@ pub fn import(crd: Value) -> anyhow::Result<Manifest> {
         let imported = from_kubernetes(given, &api_version, crd["spec"]["names"]["kind"].as_str().unwrap_or_default());
         let has_state = imported["properties"].get(STATE).is_some();
         let noted = original.versions.remove(name);
+        ensure!(noted.is_some() || !had_secrets, LOSES_SECRETS);
         ensure!(
             noted.is_some() || !has_state,
             "spec.{STATE}: every resource has a field of this name, which no client sets"
@@ -178,7 +189,11 @@ fn export(namespace: &str, name: &str, summary: &TypeSummary) -> Value {
         versions.push(exported);
     }
     if json!(original).to_string().len() > MAX_ANNOTATION_BYTES {
-        original.versions.values_mut().for_each(|version| version.patch = None);
+        original
+            .versions
+            .values_mut()
+            .filter(|version| !version.has_secrets())
+            .for_each(|version| version.patch = None);
     }
     let mut annotations = json!({ANNOTATION: json!(original).to_string()});
     let is_kubernetes_group =

@@ -7,9 +7,8 @@ use anyhow::{Context, ensure};
 use serde_json::Value;
 
 use super::manifest::Manifest;
-use super::spellings::{self, Spellings};
-use super::{crd, files};
-use crate::arm::pointer::step;
+use super::manifest_text::keep_text;
+use super::{crd, files, spellings};
 
 impl Manifest {
     /// Reads a file of manifests, of Kubernetes CustomResourceDefinitions, or of both.
@@ -27,7 +26,7 @@ impl Manifest {
         let mut documents: Vec<Value> = files::parse_all(text)?;
         ensure!(!documents.is_empty(), "it is empty");
         for (document, spellings) in documents.iter_mut().zip(spellings::find(text)?) {
-            keep_text(document, "", &spellings);
+            keep_text(document, &spellings);
         }
 
         let mut manifests = Vec::new();
@@ -60,34 +59,6 @@ impl Manifest {
             ensure!(is_known, "types.{name}.defaultApiVersion: it is not among its apiVersions");
         }
         Ok(manifest)
-    }
-}
-
-/// Takes the values that a schema names for a string as they were typed: YAML reads `1.10` as a number.
-fn keep_text(node: &mut Value, pointer: &str, spellings: &Spellings) {
-    let as_typed = |value: &mut Value, pointer: String| {
-        if value.is_number() || value.is_boolean() {
-            *value = spellings.get(&pointer).cloned().unwrap_or_else(|| value.to_string()).into();
-        }
-    };
-    let names_fields = pointer.ends_with("/properties");
-    let is_of_string = node["type"] == "string";
-    for (index, item) in node.as_array_mut().into_iter().flatten().enumerate() {
-        keep_text(item, &format!("{pointer}/{index}"), spellings);
-    }
-    for (name, inner) in node.as_object_mut().into_iter().flatten() {
-        let pointer = step(pointer, name);
-        match (name.as_str(), inner) {
-            ("default" | "const", value) if is_of_string => as_typed(value, pointer),
-            ("enum", Value::Array(values)) if is_of_string => {
-                for (index, value) in values.iter_mut().enumerate() {
-                    as_typed(value, format!("{pointer}/{index}"));
-                }
-            }
-            // These hold data, which may look like a schema.
-            ("default" | "const" | "enum" | "example" | "examples", _) if !names_fields => {}
-            (_, inner) => keep_text(inner, &pointer, spellings),
-        }
     }
 }
 

@@ -6,6 +6,7 @@ use super::client::{Client, Error, WriteOptions};
 use super::manifest::{Manifest, TypeManifest, VersionManifest};
 use super::registration::ServedBy;
 use crate::arm::{ApiError, ResourceId};
+use crate::schema::marks::{has_part, is_secret};
 
 impl TypeManifest {
     /// What `stored` declares that this leaves out or, for the default version, moves.
@@ -59,7 +60,48 @@ impl VersionManifest {
     }
 }
 
+/// The PUT of one API version.
+struct VersionWrite {
+    id: ResourceId,
+    body: Value,
+    /// The schema that it replaces, or null.
+    old_schema: Value,
+}
+
 impl Client {
+    /// New versions come first, since one of them may take over another's secrets.
+    async fn version_writes(
+        &self,
+        owner: &ResourceId,
+        declared: &TypeManifest,
+        served_by: ServedBy,
+    ) -> Result<Vec<VersionWrite>, Error> {
+        let mut writes = Vec::new();
+        for (version, described) in &declared.api_versions {
+            let id = owner.join(&format!("apiversions/{version}"))?;
+            let stored = self.record(&id).await?.unwrap_or_default();
+            let body =
+                json!({"location": "global", "properties": described.properties(served_by, &stored["properties"])});
+            writes.push(VersionWrite { id, body, old_schema: stored["properties"]["schema"].clone() });
+        }
+        writes.sort_by_key(|write| !write.old_schema.is_null());
+        Ok(writes)
+    }
+
+    /// Has a schema that would show secrets refused before anything is written.
+    async fn check_secrets(&self, writes: &[VersionWrite], options: &WriteOptions) -> Result<(), Error> {
+        let may_take_over = |write: &VersionWrite| write.old_schema.is_null() && has_part(&write.body, is_secret);
+        if writes.iter().any(may_take_over) {
+            return Ok(());
+        }
+        for VersionWrite { id, body, old_schema } in writes {
+            if has_part(old_schema, is_secret) && *old_schema != body["properties"]["schema"] {
+                self.dry_run().put(id, crate::RECORD_VERSION, body, options).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// What registering a manifest would take from the types' present declarations, as sentences.
     pub async fn withdrawals(&self, manifest: &Manifest) -> Result<Vec<String>, Error> {
         let namespace = &manifest.namespace;
@@ -128,12 +170,20 @@ impl Client {
         let served_by = put_location(first_writer, &offered).await?;
         #[cfg(feature = "schema")]
         check_schemas(manifest, served_by)?;
+        let mut types = Vec::new();
         for (name, declared) in &manifest.types {
             let id = provider.join(&format!("resourcetypes/{name}"))?;
             let options = WriteOptions {
                 allow_removal: allow_removal.iter().filter(|allowed| **allowed == id).cloned().collect(),
                 ..Default::default()
             };
+            let versions = self.version_writes(&id, declared, served_by).await?;
+            if served_by == ServedBy::BuiltIn {
+                self.check_secrets(&versions, &options).await?;
+            }
+            types.push((name, declared, id, options, versions));
+        }
+        for (name, declared, id, options, versions) in types {
             let stored = self.record(&id).await?.unwrap_or_default();
             let properties = self.keeping_default(&id, declared, &stored["properties"]).await?;
             // A new `replacedIf` path may name a field that only the new schemas have, so it follows them.
@@ -150,15 +200,11 @@ impl Client {
             for change in declared.withdrawals(&stored["properties"]) {
                 tracing::warn!("{}/{name} {change}", manifest.namespace);
             }
-            for (version, described) in &declared.api_versions {
-                let version_id = id.join(&format!("apiversions/{version}"))?;
-                let stored = self.record(&version_id).await?.unwrap_or_default();
-                let body =
-                    json!({"location": "global", "properties": described.properties(served_by, &stored["properties"])});
-                self.put(&version_id, crate::RECORD_VERSION, &body, &options).await?;
+            for version in &versions {
+                self.put(&version.id, crate::RECORD_VERSION, &version.body, &options).await?;
                 let mut known = offered.as_object().into_iter().flat_map(Map::keys);
                 let spelled = known.find(|known| known.eq_ignore_ascii_case(name)).unwrap_or(name).clone();
-                offered[spelled]["apiVersions"][version] = json!({});
+                offered[spelled]["apiVersions"][version.id.name()] = json!({});
             }
             let whole = json!({"properties": properties});
             if whole != first {
@@ -178,9 +224,9 @@ pub(super) fn check_schemas(manifest: &Manifest, served_by: ServedBy) -> Result<
         }
         for (version, VersionManifest { schema, .. }) in &declared.api_versions {
             if let Err(error) = crate::schema::Schema::compile(schema) {
-                let place = format!("types.{name}.apiVersions.{version}.");
-                let message = error.detail.message.replacen(crate::arm::message::INVALID, &place, 1);
-                return Err(ApiError::bad_request(message));
+                let cause = error.detail.message.trim_start_matches(crate::arm::message::INVALID);
+                let joint = if cause.starts_with("schema") { "." } else { ": " };
+                return Err(ApiError::bad_request(format!("types.{name}.apiVersions.{version}{joint}{cause}")));
             }
         }
     }

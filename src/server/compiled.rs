@@ -10,7 +10,8 @@ use crate::arm::ApiError;
 use crate::schema::Schema;
 use crate::schema::budget::{spend, spend_much};
 use crate::schema::costs::Costs;
-use crate::schema::fields::{FieldRules, has_part, is_secret};
+use crate::schema::fields::FieldRules;
+use crate::schema::marks::{has_part, is_secret};
 use crate::sdk::registration::ApiVersion;
 use crate::server::model::record::Record;
 

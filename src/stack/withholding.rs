@@ -11,7 +11,7 @@ use super::resolve::{Resolved, resource_id, template_of};
 use super::template::{Found, Reference, Rendered, WITHHELD, sole_reference, value_uses};
 use crate::arm::pointer::{self, covers, relative, step, touches};
 use crate::schema::each_subschema;
-use crate::schema::fields::is_secret;
+use crate::schema::marks::is_secret;
 
 /// The pointers of values, by where the resources put them.
 #[derive(Default)]

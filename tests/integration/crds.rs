@@ -221,6 +221,7 @@ async fn an_edited_export_counts_as_it_stands_or_is_refused() {
     let renamed = read(&exported.replace("plural: notes", "plural: memos")).unwrap();
     assert_eq!((renamed[0].namespace.as_str(), renamed[0].types.contains_key("memos")), ("Acme.Kinds", true));
     assert!(read(&exported.replace("  key:", "  token:")).unwrap_err().contains("which fields are secret"));
+    assert!(read(&exported.replace("name: v20250101", "name: v1")).unwrap_err().contains("which fields are secret"));
     assert!(read(&exported.replace("openAPIV3", "openApiV3")).unwrap_err().contains("no schema.openAPIV3Schema"));
     assert!(read(&format!("{exported}---\n{exported}")).unwrap_err().contains("Acme.Kinds/notes twice"));
 }

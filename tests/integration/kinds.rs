@@ -301,8 +301,6 @@ async fn what_a_client_cannot_see_follows_the_keys_of_its_item_and_a_patch_can_r
     assert_eq!(ucp.post(format!("{app}/listSecrets")).await.body["ports"], expected);
     let renumbered = json!([{"port": 8443}, {"port": 22}, {"port": 80}]);
     ucp.put(&app, json!({"ports": renumbered})).await.is(400).says("send it again");
-    let shifted = json!([{"port": 22}, {"port": 80}, {"port": 8443}]);
-    ucp.put(&app, json!({"ports": shifted})).await.is(400).says("ports.2.key");
     let patched = ucp.call("PATCH", &app, json!({"properties": {"extra": null, "ports": [{"port": 80}]}})).await.ok();
     let properties = &patched.body["properties"];
     assert_eq!((properties.get("extra"), &properties["ports"]), (None, &json!([{"port": 80, "tls": "off"}])));
@@ -313,13 +311,22 @@ async fn a_new_schema_shows_a_stored_secret_only_when_confirmed() {
     let stage = stage(json!({"schema": {"properties": {"key": {"writeOnly": true}}}})).await;
     let app = format!("{APPS}/a");
     stage.ucp.put(&app, json!({"key": "K"})).await.ok();
-    let versions = json!({VERSION: {"schema": {"properties": {"key": {}}}}});
-    let manifest = json!({"namespace": "Acme.Kinds", "types": {"apps": {"apiVersions": versions}}});
-    let register = format!("provider register -f {}", stage.file("kinds.json", manifest.to_string()));
-    assert!(stage.cli(&register).await.unwrap_err().contains("/properties/key would no longer be writeOnly"));
-    assert_eq!(stage.ucp.get(&app).await.body["properties"]["key"], Value::Null);
-    stage.cli(&format!("{register} --allow-removal apps")).await.unwrap();
-    assert_eq!(stage.ucp.get(&app).await.body["properties"]["key"], "K");
+    let register = async |versions: Value, flags: &str| {
+        let types = json!({"apps": {"apiVersions": versions}, "a": {"apiVersions": {VERSION: {"schema": {}}}}});
+        let file = stage.file("kinds.json", json!({"namespace": "Acme.Kinds", "types": types}).to_string());
+        stage.cli(format!("provider register -f {file} {flags}").trim()).await
+    };
+    let key = async || stage.ucp.get(&app).await.body["properties"]["key"].clone();
+    let shown = json!({"schema": {"properties": {"key": {}}}});
+    let refusal = register(json!({VERSION: shown}), "").await.unwrap_err();
+    assert!(refusal.contains("properties.key would no longer be writeOnly"), "{refusal}");
+    stage.ucp.get(format!("{P}/providers/System.Resources/resourceproviders/Acme.Kinds/resourcetypes/a")).await.is(404);
+
+    let hidden = json!({"schema": {"$defs": {"s": {"writeOnly": true}}, "properties": {"key": {"$ref": "#/$defs/s"}}}});
+    register(json!({VERSION: shown, "2026-01-01": hidden}), "").await.unwrap();
+    assert_eq!(key().await, Value::Null);
+    register(json!({"2026-01-01": shown}), "--allow-removal apps").await.unwrap();
+    assert_eq!(key().await, "K");
 }
 
 #[tokio::test]

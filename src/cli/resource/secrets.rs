@@ -11,7 +11,7 @@ const ANY_NAME: &str = "*";
 
 /// A list of secrets is one secret.
 pub fn is_secret(shape: &Shape) -> bool {
-    let is_marked = |shape: &Shape| shape.is("writeOnly") || shape.is("x-radius-sensitive");
+    let is_marked = |shape: &Shape| ucp::shape::SECRET_KEYWORDS.iter().any(|keyword| shape.is(keyword));
     is_marked(shape) || is_marked(&shape.step(&Step::Index(0)))
 }
 
@@ -20,7 +20,8 @@ fn hidden_in(body: &Value, shape: &Shape) -> Vec<FieldPath> {
     let mut paths = Vec::new();
     for name in shape.field_names().into_iter().chain([ANY_NAME]) {
         let is_unshown = body.is_object() && body[name].is_null();
-        if is_unshown && is_secret(&shape.field(name)) {
+        let field = shape.field(name);
+        if is_unshown && is_secret(&field) && !field.is("readOnly") {
             paths.push(FieldPath(vec![Step::Field(name.into())]));
         }
     }

@@ -1,5 +1,7 @@
 //! Refusing a change of a record that would strand resources.
 
+use http::Method;
+
 use crate::arm::{ApiError, ErrorDetail, ResourceId};
 use crate::sdk::stateful::loss;
 use crate::server::model::protection::{Confirmed, refuse};
@@ -16,17 +18,20 @@ pub async fn require_vacancy(
     id: &ResourceId,
     stranded: &Stranded,
 ) -> Result<Option<Vacancy>, ApiError> {
-    let owner = id.parent().unwrap_or_else(|| id.clone());
-    if matches!(stranded, Stranded::Secrets(_)) && Confirmed::from_query(call.query()).names(&owner) {
+    // Deleting a version cannot be confirmed, since it may also leave resources with no route.
+    let exposed = match stranded {
+        Stranded::Secrets(field) if call.method != Method::DELETE => id.parent().zip(Some(field)),
+        _ => None,
+    };
+    if exposed.as_ref().is_some_and(|(owner, _)| Confirmed::from_query(call.query()).names(owner)) {
         return Ok(None);
     }
     let mut found = match store.occupancy(id, stranded).await? {
         Occupancy::Vacant(vacancy) => return Ok(vacancy),
         Occupancy::Occupied(found) => found,
     };
-    if let Stranded::Secrets(place) = stranded {
-        let reason = format!("its schema's {place} would no longer be writeOnly, so Readers could see it");
-        refuse(vec![loss(&owner, reason)])?;
+    if let Some((owner, field)) = exposed {
+        refuse(vec![loss(&owner, format!("{field} would no longer be writeOnly, so Readers could see it"))])?;
     }
     found.retain(|other| call.caller.may(&store.catalog(), other, "read"));
     let example = found.first().map(|first| format!(", such as {first}")).unwrap_or_default();

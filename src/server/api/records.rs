@@ -3,6 +3,7 @@
 mod body;
 pub mod revisions;
 mod schemas;
+mod secrecy;
 pub mod stacks;
 mod writing;
 

@@ -37,7 +37,7 @@ impl<'a> Carrier<'a> {
     }
 
     /// A field in a list goes with its item: the one that has its keys, or else one that agrees with it or has its
-    /// name, or else, in a list as long, the one in its place or the first that is no other's.
+    /// name, or else stands in its place in a list as long.
     fn relocate(&self, pointer: &str, written: &Value) -> Option<Carried<'a>> {
         let value = self.stored.pointer(pointer)?;
         let mut field =
@@ -65,10 +65,10 @@ impl<'a> Carrier<'a> {
             let found = by_keys.or_else(|| find_item(old, old_index, new_items).filter(|index| !is_anothers(index)));
             let new_index = match found {
                 Some(index) => index,
-                None if old_items.len() == new_items.len() => {
+                None if old_items.len() == new_items.len() && !is_anothers(&old_index) => {
                     field.is_guess = true;
                     field.has_new_keys |= keys.is_some();
-                    std::iter::once(old_index).chain(0..new_items.len()).find(|index| !is_anothers(index))?
+                    old_index
                 }
                 None => return None,
             };

@@ -2,18 +2,14 @@
 
 mod paths;
 
-use std::collections::HashSet;
-
 pub use paths::uncomparable_path;
 
 use super::catalog::Catalog;
 use super::properties::{Lock, LockLevel};
 use super::record::{Kind, Record};
-use super::stranding::registration_parts;
 use crate::arm::query::{ALLOW_REMOVAL, Query};
 use crate::arm::{ApiError, ErrorDetail, ResourceId, Verb, is_within};
-use crate::schema::fields::secret_marks;
-use crate::sdk::registration::{ApiVersion, ResourceType};
+use crate::sdk::registration::ResourceType;
 use crate::sdk::stateful::PROTECTED;
 
 const MAX_NAMED_LOCKS: usize = 20;
@@ -147,23 +143,4 @@ pub fn weakening(old: &ResourceType, new: &ResourceType) -> Option<String> {
     let kept = new.replaced_if.as_deref().unwrap_or_default();
     let dropped = old.replaced_if.iter().flatten().find(|path| !kept.contains(path))?;
     Some(format!("{dropped} would be taken from replacedIf"))
-}
-
-/// The place of a secret that would be shown if the version `id` changed from `old` to `new`. The built-in provider
-/// hides a stored field only while some version marks it.
-pub fn unmarked_secret(
-    catalog: &Catalog,
-    id: &ResourceId,
-    old: &ApiVersion,
-    new: Option<&ApiVersion>,
-) -> Option<String> {
-    let (provider, ..) = registration_parts(id);
-    if !catalog.route_to(provider)?.is_built_in() {
-        return None;
-    }
-    let owner = id.parent()?;
-    let others = catalog.each::<ApiVersion>(owner.key()).filter(|(record, _)| record.id != *id);
-    let remaining = others.map(|(_, other)| other).chain(new);
-    let marked: HashSet<_> = remaining.flat_map(|version| secret_marks(&version.schema)).collect();
-    secret_marks(&old.schema).into_iter().find(|mark| !marked.contains(mark))
 }

@@ -2,7 +2,6 @@
 
 use super::catalog::Catalog;
 use super::properties::Location;
-use super::protection::unmarked_secret;
 use super::record::Content;
 use crate::arm::ResourceId;
 use crate::sdk::registration::{ApiVersion, ResourceType};
@@ -14,7 +13,7 @@ pub enum Stranded {
     Scope,
     /// Everything that is routed by these types of the record's provider.
     Types(Vec<String>),
-    /// The secrets at this place in the schema, of the record's type.
+    /// What the record's type has stored in this field, which would no longer be hidden.
     Secrets(String),
 }
 
@@ -42,20 +41,13 @@ pub fn stranded_by(catalog: &Catalog, id: &ResourceId, old: Option<&Content>, ne
                 .collect(),
         ),
         (Some(Content::ResourceType(_)), None) => Stranded::Types(vec![type_name.into()]),
-        (Some(Content::ApiVersion(dropped)), None) => {
+        (Some(Content::ApiVersion(_)), None) => {
             let owner = format!("{provider}/resourcetypes/{type_name}");
             let is_last = catalog.each::<ApiVersion>(&owner).all(|(record, _)| record.id == *id);
             let route = catalog.route_to(provider);
             let has_other_route =
                 route.iter().flat_map(|route| route.versions(type_name)).any(|other| other != version);
-            if is_last || !has_other_route || unmarked_secret(catalog, id, dropped, None).is_some() {
-                Stranded::Types(vec![type_name.into()])
-            } else {
-                Stranded::Nothing
-            }
-        }
-        (Some(Content::ApiVersion(old)), Some(Content::ApiVersion(new))) => {
-            unmarked_secret(catalog, id, old, Some(new)).map_or(Stranded::Nothing, Stranded::Secrets)
+            if is_last || !has_other_route { Stranded::Types(vec![type_name.into()]) } else { Stranded::Nothing }
         }
         _ => Stranded::Nothing,
     }

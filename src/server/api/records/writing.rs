@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::schemas::SchemaChecks;
+use super::secrecy::Secrecy;
 use crate::arm::{ApiError, ResourceId, Tags, Verb, precondition};
 use crate::sdk::registration::ServedBy;
 use crate::server::api::{occupants, validation};
@@ -59,6 +60,7 @@ struct Plan {
 struct Basis {
     stranded: Stranded,
     schemas: SchemaChecks,
+    secrecy: Secrecy,
     deliveries: Vec<String>,
     /// Those that judge a group.
     policies: Option<Policies>,
@@ -140,6 +142,7 @@ impl Change {
             policies: if is_judged { catalog.policies_over(&self.id) } else { None },
             stranded: stranded_by(catalog, &self.id, old_content, new_content),
             schemas,
+            secrecy: Secrecy::of(catalog, &self.id),
             deliveries: if touches_deliveries { Delivery::names_at(catalog, &self.id) } else { Vec::new() },
         };
         Ok(Plan { old, new, basis })
@@ -193,7 +196,9 @@ impl Change {
                 }
                 policies::audit(&change.call, &change.id, policies, &proposal).await;
             }
-            let vacancy = occupants::require_vacancy(store, &change.call, &change.id, &basis.stranded).await?;
+            let exposed = basis.secrecy.exposed_by(change.call.caller.identity(), record.as_ref()).await?;
+            let stranded = exposed.map_or_else(|| basis.stranded.clone(), Stranded::Secrets);
+            let vacancy = occupants::require_vacancy(store, &change.call, &change.id, &stranded).await?;
             if is_dry_run {
                 return Ok(Changed { existed: old.is_some(), record });
             }

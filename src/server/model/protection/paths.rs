@@ -3,7 +3,8 @@
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use crate::schema::fields::{FieldRules, is_secret};
+use crate::schema::fields::FieldRules;
+use crate::schema::marks::is_secret;
 use crate::sdk::registration::ResourceType;
 
 /// Why one of a type's `replacedIf` paths cannot be compared, if one cannot. `schemas` are those of all its
