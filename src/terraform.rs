@@ -2,6 +2,7 @@
 
 mod api;
 mod config;
+mod copying;
 mod declarations;
 mod engine;
 mod inputs;

@@ -108,8 +108,7 @@ impl Declarations {
         }
         let preset = preset_variables(folder)?;
         for (name, variable) in &mut declared.variables {
-            let is_in_environment = std::env::var_os(format!("TF_VAR_{name}")).is_some();
-            variable.is_optional |= is_in_environment || preset.contains(name);
+            variable.is_optional |= environment_value(name).is_some() || preset.contains(name);
         }
         Ok(declared)
     }
@@ -180,6 +179,10 @@ async fn ask(folder: &Path, tool: &Tool) -> Option<BTreeMap<String, Variable>> {
 fn labeled(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     let blocks = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
     blocks.iter().filter_map(Value::as_object).flatten().filter(|(name, _)| *name != "//")
+}
+
+pub fn environment_value(variable: &str) -> Option<Value> {
+    std::env::var_os(format!("TF_VAR_{variable}")).map(|value| value.to_string_lossy().into())
 }
 
 pub fn is_source(name: &str) -> bool {

@@ -64,7 +64,7 @@ impl Terraform {
     pub fn new_run<'a>(&'a self, account: &'a mut Account, folder: PathBuf) -> Result<Run<'a>, ApiError> {
         let (declared, modules) = self.type_of(&account.resource.id)?;
         let tool = Tool::new(&self.config, folder, &self.stopping);
-        Ok(Run { ledger: &self.ledger, declared, modules, tool, account })
+        Ok(Run { ledger: &self.ledger, declared, modules, tool, account, planned_secrets: Vec::new() })
     }
 
     /// Runs a resource's saved task when a worker is free.

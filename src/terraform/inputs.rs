@@ -1,7 +1,7 @@
 //! From a resource to what Terraform is given: variables, backend settings, imports and principals.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::config::{Backend, Config, Source, TypeConfig};
 use super::declarations::Variable;
@@ -50,11 +50,22 @@ fn select(source: &Source, resource: &Value, variable: &Variable) -> Option<Valu
     found.retain(|value| !value.is_null());
     let can_match_several = text.contains(['*', '?', ':', ',']) || text.contains("..");
     match found[..] {
+        // The default is for a list that was left out, and not for one that gives nothing.
+        [] if can_match_several && is_list(variable) && leading(source, resource).is_array() => Some(json!([])),
         [] => None,
         [only] if can_match_several && is_item_of(variable, only) => Some(Value::Array(vec![only.clone()])),
         [only] => Some(only.clone()),
         _ => Some(found.into_iter().cloned().collect()),
     }
+}
+
+/// The property that holds all that a source selects, or null.
+fn leading<'a>(source: &Source, resource: &'a Value) -> &'a Value {
+    source.property().and_then(|pointer| resource["properties"].pointer(&pointer)).unwrap_or(&Value::Null)
+}
+
+fn is_list(variable: &Variable) -> bool {
+    matches!(variable.kind, Type::List(_)) || (variable.kind == Type::Any && variable.has_list_default)
 }
 
 /// Whether the variable is a list, and the value is one of its items rather than the whole of it.
@@ -67,8 +78,8 @@ fn is_item_of(variable: &Variable, value: &Value) -> bool {
     }
 }
 
-/// The variables for a destroy: the config's literals as they are now, and the resource's values as they were applied.
-pub fn for_destroy(applied: &Properties, resource: &Value, declared: &TypeConfig, module: &Module) -> Properties {
+/// The variables for a run that applies nothing new: the config's literals as they are now, and the resource's values as they were applied.
+pub fn as_applied(applied: &Properties, resource: &Value, declared: &TypeConfig, module: &Module) -> Properties {
     let mut values = Properties::new();
     for (name, variable) in &module.declared.variables {
         let as_applied = applied.get(name).cloned();
@@ -147,9 +158,10 @@ impl Inputs {
                 }
             }
         }
+        let is_misshapen = matches!(leading(source, resource), Value::String(_) | Value::Number(_) | Value::Bool(_));
         if let Some(value) = select(source, resource, variable) {
             self.variables.insert(name.to_owned(), value);
-        } else if !variable.is_optional {
+        } else if !variable.is_optional || is_misshapen {
             return Err(unmatched(format!("the variable '{name}'"), source));
         }
         Ok(())

@@ -71,17 +71,25 @@ async fn install_module(
     let folder = config.data_dir.join("modules").join(folder_name);
     files::create_private_folder(&folder)?;
     let tool = Tool::new(config, folder, stopping);
-    let module = Module::load(path, &config.folder, &config.data_dir, &tool).await?;
+    let mut module = Module::load(path, &config.folder, &config.data_dir, &tool).await?;
+    let pins_versions = path.join(".terraform.lock.hcl").exists();
+    init(&tool, &module, values, pins_versions).await?;
+    if module.take_in_neighbors()? {
+        init(&tool, &module, values, pins_versions).await?;
+    }
+    Ok(module)
+}
+
+async fn init(tool: &Tool, module: &Module, values: &Properties, pins_versions: bool) -> anyhow::Result<()> {
     // In OpenTofu, the source of a module may depend on a variable.
     write_variables(&module.installed, values)?;
     // Versions stay as they were first chosen, for as long as the module allows them.
     if let Err(error) = tool.run(&module.installed, &["init", "-no-color", "-backend=false"]).await {
-        let pins_versions = path.join(".terraform.lock.hcl").exists();
         ensure!(!pins_versions, "{error}");
         let upgrade = ["init", "-no-color", "-backend=false", "-upgrade"];
         tool.run(&module.installed, &upgrade).await.map_err(|error| anyhow!("{error}"))?;
     }
-    Ok(module)
+    Ok(())
 }
 
 /// Checks that each of the module's variables gets a value, and notes the properties that feed secret ones.

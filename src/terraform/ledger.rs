@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::config::is_secret_setting;
 use super::inputs::{ACL_SUFFIX, Import, Inputs};
+use super::properties::ALWAYS_OWN;
 use super::state::{Held, Output, Outputs};
 use crate::arm::message::to_json;
 use crate::arm::{ApiError, ResourceId};
@@ -97,7 +98,11 @@ impl Account {
         for pointer in &self.inputs.write_only {
             crate::arm::pointer::remove(&mut properties, pointer);
         }
-        Resource { properties: serde_json::from_value(properties).unwrap_or_default(), ..self.resource.clone() }
+        let mut properties: Properties = serde_json::from_value(properties).unwrap_or_default();
+        // A secret may be taken from all properties at once.
+        let own = self.resource.properties.iter().filter(|(name, _)| ALWAYS_OWN.contains(&name.as_str()));
+        properties.extend(own.map(|(name, value)| (name.clone(), value.clone())));
+        Resource { properties, ..self.resource.clone() }
     }
 
     pub fn secret_outputs(&self) -> Properties {

@@ -1,23 +1,30 @@
 //! A Terraform module, and copies of it to run in.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::Context;
+use serde_json::Value;
 
-use super::declarations::{Declarations, is_source, is_variable_file};
+use super::copying::Copying;
+use super::declarations::Declarations;
 use super::process::Tool;
 
 /// The variable that is given a resource's owners.
 pub const OWNERS_VARIABLE: &str = "ownerPrincipals";
+const DOWNLOADS: &str = ".terraform/modules";
 
 pub struct Module {
     /// The folder that relative `source`s may reach into.
     root: PathBuf,
     /// The module's place in `root`.
     inside: PathBuf,
+    /// The places in `root` of the modules that it calls, outside its own folder.
+    neighbors: Vec<PathBuf>,
     /// The provider's own data, which may lie in `root` too.
     data_dir: PathBuf,
+    /// What stands for `root` in the installed copy.
+    installed_root: PathBuf,
     /// A copy in which providers and modules have been installed, once, for all resources.
     pub installed: PathBuf,
     pub declared: Declarations,
@@ -26,17 +33,64 @@ pub struct Module {
 impl Module {
     /// Copies the module into the tool's folder, and reads it.
     pub async fn load(path: &Path, config_folder: &Path, data_dir: &Path, tool: &Tool) -> anyhow::Result<Self> {
-        let install_into = tool.folder.join("copy");
         let path = path.canonicalize().with_context(|| format!("reading the module {}", path.display()))?;
         let shared_with_config = path.ancestors().skip(1).find(|folder| config_folder.starts_with(folder));
         let root = shared_with_config.unwrap_or(&path).to_owned();
         let inside = path.strip_prefix(&root)?.to_owned();
-        let data_dir = data_dir.canonicalize()?;
-        let installed = install_into.join(&inside);
-        let mut module = Self { installed, root, inside, data_dir, declared: Declarations::default() };
-        module.copy(&path, &install_into)?;
+        let installed_root = tool.folder.join("copy");
+        let mut module = Self {
+            installed: installed_root.join(&inside),
+            installed_root,
+            root,
+            inside,
+            neighbors: Vec::new(),
+            data_dir: data_dir.canonicalize()?,
+            declared: Declarations::default(),
+        };
+        module.copy(&module.root, &module.installed_root, None)?;
         module.declared = Declarations::of(&module.installed, tool).await?;
         Ok(module)
+    }
+
+    /// Copies the modules outside its folder that `init` found it to call. Returns whether there are any.
+    pub fn take_in_neighbors(&mut self) -> anyhow::Result<bool> {
+        let file = self.installed.join(DOWNLOADS).join("modules.json");
+        let Ok(list) = fs::read(&file) else { return Ok(false) };
+        let mut list: Value = serde_json::from_slice(&list)?;
+        let Some(called) = list["Modules"].as_array_mut() else { return Ok(false) };
+        let folder_of = |module: &Value| PathBuf::from(module["Dir"].as_str().unwrap_or_default());
+        self.neighbors = called.iter().filter_map(|module| self.place_of(&folder_of(module))).collect();
+        self.neighbors.retain(|place| !place.starts_with(&self.inside) && self.root.join(place).is_dir());
+        // One within another is copied with that, and a link may lie on the way to it.
+        let all = self.neighbors.clone();
+        self.neighbors.retain(|place| !all.iter().any(|outer| outer != place && place.starts_with(outer)));
+        self.neighbors.sort();
+        self.neighbors.dedup();
+        if self.neighbors.is_empty() {
+            return Ok(false);
+        }
+        self.copy(&self.root, &self.installed_root, None)?;
+        // The next `init` then looks for them again, and finds the copies.
+        called.retain(|module| folder_of(module).is_relative());
+        fs::write(file, list.to_string())?;
+        Ok(true)
+    }
+
+    /// Where in `root` a folder is that Terraform names. It gives the whole path of one that it reached by a link.
+    fn place_of(&self, folder: &Path) -> Option<PathBuf> {
+        if folder.is_absolute() {
+            return folder.strip_prefix(&self.root).ok().map(Path::to_owned);
+        }
+        let mut place = self.inside.clone();
+        for component in folder.components() {
+            match component {
+                Component::Normal(name) => place.push(name),
+                Component::CurDir => {}
+                Component::ParentDir if place.pop() => {}
+                _ => return None,
+            }
+        }
+        Some(place)
     }
 
     /// The directory to run in, of a working copy in `folder`.
@@ -46,76 +100,25 @@ impl Module {
 
     /// Makes or renews a working copy in `folder`, and returns the directory to run in.
     pub fn copy_into(&self, folder: &Path) -> anyhow::Result<PathBuf> {
-        let directory = self.copy(&self.installed, folder)?;
-        let shared = self.installed.join(".terraform/modules");
-        let link = directory.join(".terraform/modules");
+        self.copy(&self.installed_root, folder, Some(&self.inside.join(DOWNLOADS)))?;
+        let directory = self.directory_in(folder);
         fs::create_dir_all(directory.join(".terraform"))?;
-        relink(&shared, &link)?;
         Ok(directory)
     }
 
-    /// The module's own files are copied, since a run may write beside them. What is around it is linked.
-    fn copy(&self, from: &Path, folder: &Path) -> anyhow::Result<PathBuf> {
-        let mut original = self.root.clone();
-        let mut directory = folder.to_owned();
-        for step in &self.inside {
-            fs::create_dir_all(&directory)?;
-            for entry in fs::read_dir(&original)?.flatten() {
-                let leads_to_module = entry.file_name() == step;
-                if !leads_to_module && entry.path() != self.data_dir {
-                    relink(&entry.path(), &directory.join(entry.file_name()))?;
-                }
+    /// Modules are copied, since a run may write beside their files. What is around them is linked.
+    fn copy(&self, from: &Path, to: &Path, downloads: Option<&Path>) -> anyhow::Result<()> {
+        let modules: Vec<_> = self.neighbors.iter().chain([&self.inside]).map(PathBuf::as_path).collect();
+        let copy = || {
+            let mut copying = Copying::begin(from, to, &self.data_dir);
+            copying.link_around(&self.root, Path::new(""), &modules)?;
+            for place in modules.iter().copied().chain(downloads.filter(|place| from.join(place).is_dir())) {
+                copying.copy_tree(place)?;
             }
-            original.push(step);
-            directory.push(step);
-            // The module may have moved, into what was a neighbor.
-            if directory.is_symlink() {
-                fs::remove_file(&directory)?;
-            }
-        }
-        self.copy_tree(from, &directory).with_context(|| format!("copying {}", from.display()))?;
-        Ok(directory)
+            copying.end()
+        };
+        copy().with_context(|| format!("copying {}", from.join(&self.inside).display()))
     }
-
-    fn copy_tree(&self, from: &Path, to: &Path) -> std::io::Result<()> {
-        fs::create_dir_all(to)?;
-        for old in fs::read_dir(to)?.flatten() {
-            let name = old.file_name().to_string_lossy().into_owned();
-            let is_read_unasked = is_source(&name) || is_variable_file(&name);
-            if is_read_unasked && !old.path().is_dir() {
-                fs::remove_file(old.path())?;
-            }
-        }
-        for entry in fs::read_dir(from)?.flatten() {
-            let source = entry.path();
-            let name = entry.file_name();
-            let is_working_data = name == ".terraform" || name == ".git" || name.to_string_lossy().contains(".tfstate");
-            // An editor's lock file is a link to nothing.
-            let is_dangling = !source.exists();
-            if is_working_data || is_dangling || source == self.data_dir {
-                continue;
-            }
-            let destination = to.join(name);
-            if !source.is_dir() {
-                // An old copy may be read-only, as its original was.
-                let _ = fs::remove_file(&destination);
-                fs::copy(&source, &destination)?;
-            } else if source.is_symlink() {
-                relink(&source.canonicalize()?, &destination)?;
-            } else {
-                self.copy_tree(&source, &destination)?;
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Links to `target` if it exists. Whatever a run has made in the link's place stays.
-fn relink(target: &Path, link: &Path) -> std::io::Result<()> {
-    if link.is_symlink() {
-        fs::remove_file(link)?;
-    }
-    if target.exists() && !link.exists() { std::os::unix::fs::symlink(target, link) } else { Ok(()) }
 }
 
 /// Those of one type.

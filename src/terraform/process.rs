@@ -21,6 +21,7 @@ use crate::arm::ErrorDetail;
 
 /// How long Terraform has to wind down after an interrupt.
 const GRACE: Duration = Duration::from_secs(60);
+const OVERTIME: Duration = Duration::from_secs(20);
 const TIMEOUT: Duration = Duration::from_secs(3600);
 pub const INTERRUPTED: &str = "Interrupted";
 const OUTPUT: &str = "output";
@@ -59,6 +60,15 @@ impl Tool {
     pub fn new(config: &Config, folder: PathBuf, stopping: &CancellationToken) -> Self {
         let deadline = Instant::now() + config.timeout.unwrap_or(TIMEOUT);
         Self { binary: config.binary.clone(), folder, deadline, stopping: stopping.clone() }
+    }
+
+    /// The same, with a little time of its own if the run has been cut off.
+    pub fn in_overtime(&self) -> Self {
+        let is_cut_off = self.stopping.is_cancelled() || Instant::now() >= self.deadline;
+        if !is_cut_off {
+            return self.clone();
+        }
+        Self { deadline: Instant::now() + OVERTIME, stopping: CancellationToken::new(), ..self.clone() }
     }
 
     /// Returns what the command printed. An error has Terraform's diagnostics.

@@ -11,9 +11,11 @@ use crate::arm::pointer::{self, dotted, names, step};
 use crate::arm::{ApiError, is_within};
 use crate::sdk::resource::{ABILITIES, CAN_KEEP_DATA, CAN_PLAN, Properties, STATE};
 
+pub const ALWAYS_OWN: [&str; 3] = [STATE, "outputs", "publicInfo"];
+
 /// The properties that only the provider writes.
 pub fn provider_properties(modules: &Modules) -> Vec<&'static str> {
-    let mut names = vec![STATE, "outputs", "publicInfo"];
+    let mut names = ALWAYS_OWN.to_vec();
     if modules.acl.is_some() {
         names.push("acl");
     }

@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::config::{TypeConfig, literals};
-use super::declarations::BackendBlock;
-use super::inputs::{ACL_SUFFIX, Import, backend_type, for_destroy};
+use super::declarations::{BackendBlock, environment_value};
+use super::inputs::{ACL_SUFFIX, Import, as_applied, backend_type};
 use super::ledger::{Account, Ledger, Task};
 use super::module::{Module, Modules, OWNERS_VARIABLE};
 use super::process::Tool;
-use super::state::{Held, Location, Outputs};
+use super::state::{Held, Location};
 use super::workspace::{Plan, UNSAVED_STATE, Workspace, local_failure};
 use crate::arm::ErrorDetail;
 use crate::sdk::redaction::Redaction;
@@ -25,6 +25,8 @@ pub struct Run<'a> {
     pub modules: &'a Modules,
     pub tool: Tool,
     pub account: &'a mut Account,
+    /// The secrets in a plan whose apply failed.
+    pub planned_secrets: Vec<Value>,
 }
 
 async fn check_not_lost(workspace: &Workspace<'_>, held: &Held) -> Result<(), ErrorDetail> {
@@ -32,6 +34,16 @@ async fn check_not_lost(workspace: &Workspace<'_>, held: &Held) -> Result<(), Er
         return Ok(());
     }
     held.check(&workspace.state().await?)
+}
+
+/// What the strings in a value say as JSON, which Terraform lays out in its own way.
+fn json_in(value: &Value) -> Vec<Value> {
+    match value {
+        Value::String(text) => serde_json::from_str(text).into_iter().collect(),
+        Value::Array(items) => items.iter().flat_map(json_in).collect(),
+        Value::Object(fields) => fields.values().flat_map(json_in).collect(),
+        _ => Vec::new(),
+    }
 }
 
 impl Run<'_> {
@@ -87,14 +99,15 @@ impl Run<'_> {
     }
 
     /// All that must not be shown: sensitive outputs and variables, and backend settings that are not the key.
-    fn redaction(&self, planned: &Outputs) -> Redaction {
+    fn redaction(&self, planned: &[Value]) -> Redaction {
         let Account { outputs, inputs, applied, .. } = &*self.account;
-        let mut secrets = Vec::new();
-        for output in outputs.values().chain(planned.values()) {
-            if output.sensitive {
-                secrets.push(&output.value);
-            }
-        }
+        let mut secrets: Vec<_> = planned.iter().collect();
+        secrets.extend(outputs.values().filter(|output| output.sensitive).map(|output| &output.value));
+        let declared =
+            std::iter::once(&self.modules.main).chain(&self.modules.acl).flat_map(|it| &it.declared.variables);
+        let secret_names = declared.filter(|(_, variable)| variable.is_secret()).map(|(name, _)| name);
+        let from_environment: Vec<_> = secret_names.filter_map(|name| environment_value(name)).collect();
+        secrets.extend(&from_environment);
         let configured = literals(self.declared.variables.iter().flatten());
         for (name, value) in inputs.variables.iter().chain(applied.iter().flatten()).chain(&configured) {
             let variable = self.modules.main.declared.variables.get(name);
@@ -106,7 +119,8 @@ impl Run<'_> {
         for (name, _) in self.declared.backend.iter().flat_map(|backend| backend.secret_settings()) {
             secrets.extend(settings.get(name).or(inputs.backend.get(name)));
         }
-        Redaction::of(secrets)
+        let parsed: Vec<_> = secrets.iter().flat_map(|secret| json_in(secret)).collect();
+        Redaction::of(secrets.into_iter().chain(&parsed))
     }
 
     fn new_imports(&self) -> Vec<Import> {
@@ -147,7 +161,15 @@ impl Run<'_> {
             Task::Destroy => self.destroy(&tool).await,
             Task::Acl(given, translated) => self.update_acl(&tool, given, translated).await,
         };
-        outcome.map_err(|error| self.redaction(&Outputs::new()).error(error))
+        outcome.map_err(|error| self.redaction(&self.planned_secrets).error(error))
+    }
+
+    async fn carry_out(&mut self, workspace: &Workspace<'_>) -> Result<(), ErrorDetail> {
+        let applied = workspace.apply().await;
+        if applied.is_err() {
+            self.planned_secrets = workspace.planned_secrets().await.unwrap_or_default();
+        }
+        applied
     }
 
     async fn apply(&mut self, tool: &Tool, may_destroy: bool) -> Result<(), ErrorDetail> {
@@ -163,13 +185,10 @@ impl Run<'_> {
         self.account.applied = Some(self.account.inputs.variables.clone());
         self.account.tried_imports.clone_from(&imports);
         self.save().await?;
-        let applied = workspace.apply().await;
+        let applied = self.carry_out(&workspace).await;
         // After a failure too: it may have made secrets, which its message must not show.
         let refreshed = self.note_state(&workspace).await;
-        if let Err(error) = applied {
-            let (_, planned) = workspace.show().await.unwrap_or_default();
-            return Err(self.redaction(&planned).error(error));
-        }
+        applied?;
         refreshed?;
         self.account.imported.extend(imports);
         self.account.publish_outputs();
@@ -189,6 +208,12 @@ impl Run<'_> {
     }
 
     async fn update_acl(&mut self, tool: &Tool, given: &[String], translated: &str) -> Result<(), ErrorDetail> {
+        // A run that outlived the provider may have changed the outputs.
+        if let Some(applied) = &self.account.applied {
+            let variables = as_applied(applied, &json!(self.account.resource), self.declared, &self.modules.main);
+            let workspace = self.open_main(tool, &variables).await?;
+            self.note_state(&workspace).await?;
+        }
         self.apply_acl(tool, translated).await?;
         self.account.resource.properties.insert("acl".into(), json!(given));
         Ok(())
@@ -209,7 +234,7 @@ impl Run<'_> {
         workspace.plan(&[], &[]).await?;
         self.account.acl = Some(variables);
         self.save().await?;
-        let applied = workspace.apply().await;
+        let applied = self.carry_out(&workspace).await;
         if let Ok(state) = workspace.state().await {
             self.account.acl_state.note(&state);
         }
@@ -226,7 +251,7 @@ impl Run<'_> {
             })?;
             let workspace = self.open_acl(tool, module, variables).await?;
             workspace.plan(&[], &["-destroy"]).await?;
-            workspace.apply().await?;
+            self.carry_out(&workspace).await?;
             self.account.acl = None;
             self.account.acl_state = Held::Nothing;
             self.account.principals = None;
@@ -234,10 +259,10 @@ impl Run<'_> {
         }
         // With no apply begun, whatever is under its state key is not this resource's.
         let Some(applied) = &self.account.applied else { return Ok(()) };
-        let variables = for_destroy(applied, &json!(self.account.resource), self.declared, &self.modules.main);
+        let variables = as_applied(applied, &json!(self.account.resource), self.declared, &self.modules.main);
         let workspace = self.open_main(tool, &variables).await?;
         workspace.plan(&[], &["-destroy"]).await?;
-        workspace.apply().await
+        self.carry_out(&workspace).await
     }
 
     /// Breaks a lock on the main state, or on that of the `acl` folder. It works in a scratch folder.
@@ -254,13 +279,13 @@ impl Run<'_> {
             let workspace = Workspace::open(&self.tool, module, &folder, location, &variables).await?;
             workspace.unlock(lock_id).await
         };
-        unlocking.await.map_err(|error| self.redaction(&Outputs::new()).error(error))
+        unlocking.await.map_err(|error| self.redaction(&[]).error(error))
     }
 
     /// Plans in a scratch folder, and changes nothing. `home` is the resource's own folder.
     pub async fn preview(&self, home: &Path, is_import: bool) -> Result<Value, ErrorDetail> {
         let planned = self.plan_in_scratch(home, is_import).await;
-        planned.map_err(|error| self.redaction(&Outputs::new()).error(error))
+        planned.map_err(|error| self.redaction(&[]).error(error))
     }
 
     async fn plan_in_scratch(&self, home: &Path, is_import: bool) -> Result<Value, ErrorDetail> {
@@ -282,8 +307,7 @@ impl Run<'_> {
         if is_import {
             self.check_import(&plan)?;
         }
-        let (text, planned) = workspace.show().await?;
-        let text = self.redaction(&planned).text(&text);
+        let text = self.redaction(&workspace.planned_secrets().await?).text(&workspace.show().await?);
         Ok(json!({"plan": text, "changes": plan.changes, "destroys": plan.destroyed, "imports": inputs.imports}))
     }
 }

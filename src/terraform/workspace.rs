@@ -84,6 +84,7 @@ fn output_changes(outputs: &Value) -> Vec<PlannedChange> {
 pub struct Workspace<'a> {
     tool: &'a Tool,
     directory: PathBuf,
+    secret_variables: Vec<String>,
 }
 
 pub fn local_failure(error: impl Into<anyhow::Error>) -> ErrorDetail {
@@ -105,7 +106,8 @@ impl<'a> Workspace<'a> {
     ) -> Result<Self, ErrorDetail> {
         let directory = module.copy_into(folder).map_err(local_failure)?;
         write_variables(&directory, variables).map_err(local_failure)?;
-        let workspace = Self { tool, directory };
+        let secret = module.declared.variables.iter().filter(|(_, variable)| variable.is_secret());
+        let workspace = Self { tool, directory, secret_variables: secret.map(|(name, _)| name.clone()).collect() };
         if let Some(block) = block {
             workspace.write(block.file_name, block.text)?;
         }
@@ -175,13 +177,19 @@ impl<'a> Workspace<'a> {
         Plan::parse(&output)
     }
 
-    /// The saved plan as Terraform shows it to people, and the outputs that it would have.
-    pub async fn show(&self) -> Result<(String, Outputs), ErrorDetail> {
+    /// The saved plan as Terraform shows it to people.
+    pub async fn show(&self) -> Result<String, ErrorDetail> {
+        self.run(&["show", "-no-color", PLAN]).await
+    }
+
+    /// The saved plan's sensitive outputs and variables, which may have come from a default or a file.
+    pub async fn planned_secrets(&self) -> Result<Vec<Value>, ErrorDetail> {
         let json = self.run(&["show", "-json", PLAN]).await?;
         let planned: Value = serde_json::from_str(&json).unwrap_or_default();
         let outputs = Outputs::deserialize(&planned["planned_values"]["outputs"]).unwrap_or_default();
-        let text = self.run(&["show", "-no-color", PLAN]).await?;
-        Ok((text, outputs))
+        let outputs = outputs.into_values().filter(|output| output.sensitive).map(|output| output.value);
+        let variables = self.secret_variables.iter().map(|name| planned["variables"][name]["value"].clone());
+        Ok(outputs.chain(variables).collect())
     }
 
     /// Applies the saved plan, and nothing else.
@@ -189,8 +197,9 @@ impl<'a> Workspace<'a> {
         self.run_locking(&["apply", "-json", PLAN]).await.map(drop)
     }
 
+    /// It is read even after a timeout or during a shutdown, since a run that was cut off has changed it.
     pub async fn state(&self) -> Result<Snapshot, ErrorDetail> {
-        let json = self.run(&["state", "pull", "-no-color"]).await?;
+        let json = self.tool.in_overtime().run(&self.directory, &["state", "pull", "-no-color"]).await?;
         if json.trim().is_empty() {
             return Ok(Snapshot::default());
         }

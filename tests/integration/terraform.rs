@@ -1,5 +1,6 @@
 //! The Terraform provider, with real OpenTofu and no network.
 
+mod copies;
 mod states;
 mod variables;
 

@@ -188,3 +188,41 @@ async fn a_policy_judges_a_value_as_the_module_gets_it() {
     }
     succeeds(&stage.ucp, "a", json!({"public": "false", "ports": ["80"]})).await;
 }
+
+const INDIRECT: &str = r#"
+variable "preset" { sensitive = true }
+variable "all" { sensitive = true }
+resource "terraform_data" "x" {
+  input = nonsensitive(var.all.key)
+  provisioner "local-exec" { command = "false ${var.preset}" }
+}
+"#;
+
+#[tokio::test]
+#[ignore = "needs OpenTofu"]
+async fn a_secret_is_hidden_wherever_it_came_from_and_hides_no_failure() {
+    let stage = Stage::with(&["--provider-timeout", "60s"]).await;
+    stage.file("thing/terraform.tfvars", r#"preset = "hunter2-a""#);
+    let _provider = serve(&stage, INDIRECT, json!({"variables": {"all": "$.properties"}})).await;
+    let properties = json!({"key": r#"{"private":"hunter2-b"}"#});
+    let body = json!({"properties": properties});
+    let plan = stage.ucp.call("POST", format!("{THINGS}/a/listPlan"), body).await.is(200).text;
+    assert!(plan.contains("private") && !plan.contains("hunter2"), "{plan}");
+    let failure = apply(&stage.ucp, "a", properties).await["error"].to_string();
+    assert!(failure.contains("false (sensitive)") && !failure.contains("hunter2"), "{failure}");
+    let shown = stage.ucp.get(format!("{THINGS}/a")).await.is(200).body;
+    assert_eq!(shown["properties"], json!({"provisioningState": "Failed"}));
+}
+
+#[tokio::test]
+#[ignore = "needs OpenTofu"]
+async fn only_a_list_that_is_left_out_gets_the_default() {
+    let stage = Stage::with(&["--provider-timeout", "60s"]).await;
+    let module = "variable \"allow\" { default = [\"0.0.0.0/0\"] }\noutput \"allow\" { value = var.allow }";
+    let _provider = serve(&stage, module, json!({"variables": {"allow": "$.properties.rules[*].cidr"}})).await;
+    for (rules, allowed) in [(Value::Null, json!(["0.0.0.0/0"])), (json!([]), json!([]))] {
+        succeeds(&stage.ucp, "a", json!({"rules": rules})).await;
+        assert_eq!(outputs(&stage.ucp, "a").await["allow"], allowed);
+    }
+    stage.ucp.put(format!("{THINGS}/a"), json!({"rules": "10.0.0.0/8"})).await.is(400).says("matches nothing");
+}
