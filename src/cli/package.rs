@@ -29,7 +29,7 @@ pub struct Trust {
     #[arg(long, value_name = "FILE", requires = "identity")]
     trusted_root: Option<PathBuf>,
     /// Use the package without checking a signature
-    #[arg(long, conflicts_with_all = ["identity", "issuer"])]
+    #[arg(long, conflicts_with_all = ["key", "identity", "issuer"])]
     no_verify: bool,
     /// Call the registry without TLS; implied on loopback
     #[arg(long)]
@@ -58,6 +58,15 @@ impl Trust {
             }
             _ => bail!("a keyless signature takes both --certificate-identity and --certificate-oidc-issuer"),
         }
+    }
+
+    /// Refuses a flag that asks for a signature, where there is no package to have one.
+    pub fn require_none(&self) -> anyhow::Result<()> {
+        let names_signer = self.certificate_identity.is_some() || self.certificate_identity_regexp.is_some();
+        if self.key.is_some() || names_signer {
+            bail!("a signature was asked for, but the resources do not come from a package");
+        }
+        Ok(())
     }
 
     pub async fn open(&self, source: &str) -> anyhow::Result<Package> {

@@ -88,6 +88,10 @@ pub struct SavedPlan {
 impl Input {
     /// With a saved plan, all but the secret values come from that.
     pub async fn load(&self, stack: &Stack, saved: Option<&SavedPlan>) -> anyhow::Result<Deployment> {
+        let opens_package = saved.map_or(self.source.is_some(), |saved| saved.is_package && saved.revision.is_none());
+        if !opens_package {
+            self.trust.require_none()?;
+        }
         let mut deployment = match saved {
             Some(saved) => self.reopen(stack, saved).await?,
             None => self.open(stack).await?,
