@@ -72,7 +72,7 @@ enum Command {
     Serve(Box<serve::Serve>),
     /// Run a server and a sample provider, and show the inventory settle by itself
     Demo(demo::Demo),
-    /// Print the local server's URL and token for a shell: eval "$(ucp env)"
+    /// Print the server's URL and token for a shell: eval "$(ucp env)"
     Env,
     /// Open the console in a browser, signed in
     Console {
@@ -238,6 +238,7 @@ async fn dispatch(
     }
     let output = Output { format: output, is_dry_run: dry_run };
     let context_name = context_name.as_deref();
+    let plane = plane.filter(|name| !name.is_empty());
     let open = |output| {
         Context::from_environment(context_name, plane.as_deref(), output)?.in_subscription(subscription.as_deref())
     };
@@ -245,7 +246,7 @@ async fn dispatch(
     match command {
         Command::Serve(serve) => serve.run().await,
         Command::Demo(demo) => demo.run().await,
-        Command::Env => serve::print_environment(&context()?).await,
+        Command::Env => serve::print_environment(&context()?, context_name).await,
         Command::Console { no_open } => open_console(&context()?, no_open).await,
         Command::Login(login) => login.run(context_name, plane, output).await,
         Command::Logout => login::logout(context_name, output).await,

@@ -28,7 +28,8 @@ impl Context {
     pub fn in_subscription(self, flag: Option<&str>) -> anyhow::Result<Self> {
         let default = std::env::var("UCP_SUBSCRIPTION").ok().filter(|name| !name.is_empty());
         let Some(name) = flag.or(default.as_deref()) else { return Ok(self) };
-        Ok(Self { client: self.client.in_subscription(name)?, ..self })
+        let client = self.client.in_subscription(name)?;
+        Ok(Self { client: if flag.is_some() { client.confined() } else { client }, ..self })
     }
 }
 

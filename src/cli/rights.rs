@@ -72,6 +72,9 @@ impl CanI {
             (Some(resource_type), None) => (format!("{resource_type}/{verb}"), self.scope.id(client)?),
             (Some(resource_type), Some(name)) => (verb, resource_id(&self.scope.id(client)?, resource_type, name)?),
         };
+        // `ucp resource forget` is no action of the resource's own type.
+        let action =
+            if self.verb == "forget" { "System.Resources/resourceProviders/forget/action".into() } else { action };
         let is_allowed = client.may(&action, &scope).await?;
         let answer = json!({"allowed": is_allowed, "action": action, "scope": scope});
         output.show(&answer, || line(if is_allowed { "yes" } else { "no" }))?;

@@ -92,7 +92,7 @@ pub struct Scope {
 impl Scope {
     pub fn id(&self, client: &Client) -> anyhow::Result<ResourceId> {
         match &self.scope {
-            Some(scope) => Ok(scope.clone()),
+            Some(scope) => Ok(client.own(scope.clone())?),
             None => self.group_or_plane.id(client),
         }
     }

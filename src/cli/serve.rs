@@ -112,10 +112,19 @@ fn sample_request(server: &Server, no_auth: bool) -> String {
     format!("curl -H \"Authorization: Bearer {token}\" {url}")
 }
 
-pub async fn print_environment(Context { client, output }: &Context) -> anyhow::Result<()> {
+pub async fn print_environment(Context { client, output }: &Context, context: Option<&str>) -> anyhow::Result<()> {
     let token = client.current_token().await?;
     let variables = [("UCP_URL", Some(client.url())), ("UCP_TOKEN", token.as_deref())];
     let mut variables = BTreeMap::from(variables.map(|(name, value)| (name, value.map(String::from))));
+    // Those two take the place of the context, so the rest of it must come with them.
+    if client.plane().key() != "/planes/radius/local" {
+        variables.insert("UCP_PLANE", Some(client.plane().name().into()));
+    }
+    if let Some(name) = super::server_choice::chosen_context(context)?
+        && let Some(file) = ucp::login::Contexts::of_user()?.get(&name)?.ca_file
+    {
+        variables.insert("UCP_CA_FILE", Some(file.display().to_string()));
+    }
     variables.extend(for_azure_clients(client.url()).into_iter().map(|(name, value)| (name, Some(value))));
     let export = |(name, value): (&&str, &Option<String>)| Some(format!("export {name}={}", quoted(value.as_ref()?)));
     let exports: Vec<_> = variables.iter().filter_map(export).collect();

@@ -27,7 +27,7 @@ impl Target {
     pub fn id(&self, client: &Client) -> anyhow::Result<ResourceId> {
         match (&self.type_or_id, &self.name, &group_or_default(self.group.as_deref())) {
             (Some(id), None, _) if id.starts_with('/') => {
-                let id: ResourceId = id.parse()?;
+                let id = client.own(id.parse()?)?;
                 if let Some(group) = &self.group {
                     let has_name = id.group_name().is_some_and(|own| own.to_lowercase() == group.to_lowercase());
                     let is_inside = has_name || id.group() == Some(group_id(client, group)?);

@@ -37,6 +37,7 @@ pub struct Client {
     has_dry_runs: Arc<OnceCell<()>>,
     correlation: Option<Arc<str>>,
     pub(super) is_dry_run: bool,
+    is_confined: bool,
     warn: fn(&str),
 }
 
@@ -94,6 +95,7 @@ impl Client {
             has_dry_runs: Arc::default(),
             correlation: None,
             is_dry_run: false,
+            is_confined: false,
             warn: |warning| tracing::warn!("{warning}"),
         })
     }
@@ -155,6 +157,21 @@ impl Client {
         Self { is_dry_run: true, ..self.clone() }
     }
 
+    /// A client for which [`Self::group`] and [`Self::own`] refuse what lies outside its scope.
+    pub fn confined(&self) -> Self {
+        Self { is_confined: true, ..self.clone() }
+    }
+
+    /// The same ID, unless the client is [confined](Self::confined) to a scope that does not hold it.
+    pub fn own(&self, id: ResourceId) -> Result<ResourceId, ApiError> {
+        // A group may have stapled a resource of another plane.
+        let is_outside = id.plane_key() == self.plane.key() && !crate::arm::is_within(id.key(), self.scope().key());
+        if self.is_confined && is_outside {
+            return Err(ApiError::bad_request(format!("{id} is not in {}, which was asked for.", self.scope())));
+        }
+        Ok(id)
+    }
+
     /// The server's URL.
     pub fn url(&self) -> &str {
         &self.url
@@ -200,7 +217,7 @@ impl Client {
     pub fn group(&self, name: &str) -> Result<ResourceId, ApiError> {
         match name.split_once('/') {
             Some((subscription, name)) => {
-                scope_named(&self.subscription(subscription)?, "resourcegroups", "group", name)
+                self.own(scope_named(&self.subscription(subscription)?, "resourcegroups", "group", name)?)
             }
             None => scope_named(self.scope(), "resourcegroups", "group", name),
         }

@@ -97,7 +97,12 @@ pub async fn permissions(store: &Store, call: &Call) -> Result<Reply, ApiError> 
     let catalog = store.catalog();
     let mut allowed = BTreeMap::new();
     for action in &actions {
-        allowed.insert(action, call.caller.may_at(&catalog, &scope, &in_full(action, &scope)?));
+        // These are judged as their routes judge them.
+        let full = in_full(action, &scope)?.to_lowercase();
+        let full = full.replace("microsoft.authorization/locks/", "system.authorization/locks/");
+        let is_of_plane = full.starts_with("system.authorization/tokens/") && scope.is_scope();
+        let place = if is_of_plane { scope.plane() } else { scope.clone() };
+        allowed.insert(action, call.caller.may_at(&catalog, &place, &full));
     }
     Ok(message::ok(&json!({"scope": scope, "allowed": allowed})))
 }

@@ -82,8 +82,9 @@ impl Credentials {
 /// Issues an access token, which is a session: it ends early with the token that it was issued for.
 pub async fn grant(sessions: Sessions<'_>, caller: &Caller) -> Result<Reply, ApiError> {
     let token = sessions.begin(caller.clone(), TOKEN_LIFE).await?;
-    let mut reply =
-        message::ok(&json!({"access_token": token, "token_type": "Bearer", "expires_in": TOKEN_LIFE / SECOND}));
+    let left = caller.expires().map(|expires| expires.as_millisecond() - jiff::Timestamp::now().as_millisecond());
+    let seconds = left.unwrap_or(TOKEN_LIFE).clamp(0, TOKEN_LIFE) / SECOND;
+    let mut reply = message::ok(&json!({"access_token": token, "token_type": "Bearer", "expires_in": seconds}));
     set(reply.headers_mut(), CACHE_CONTROL, "no-store");
     Ok(reply)
 }
