@@ -301,3 +301,30 @@ async fn two_teams_deploy_one_stack_to_groups_of_one_name() {
     assert!(pay.all(format!("{P}/resources")).await.is_empty());
     assert_eq!(texts(&other.all(format!("{P}/resources")).await, "name"), ["orders", "shop"]);
 }
+
+#[tokio::test]
+async fn a_command_stays_in_the_subscription_that_it_names() {
+    let stage = Stage::new().await;
+    let pay = team(&stage.ucp, S, "Contributor").await;
+    team(&stage.ucp, OTHER, "Contributor").await;
+    let id = widget_in(S, "a");
+    pay.create(&id).await.is(201);
+    for target in [format!("{id} -g g1"), "Acme.Shop/widgets a -g pay/g1".into()] {
+        let refusal = stage.cli(&format!("resource delete {target} --subscription pay-2 --yes")).await.unwrap_err();
+        assert!(refusal.contains("is not in /subscriptions/pay-2"), "{refusal}");
+    }
+    stage.cli(&format!("resource show {id} --subscription PAY")).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_new_group_inherits_no_lease() {
+    let Stage { ucp, .. } = &Stage::new().await;
+    let pay = team(ucp, S, "Contributor").await;
+    let lease = format!("{SG}/providers/System.Resources/leases/l/hold");
+    let hold = async |holder: &str| pay.call("POST", &lease, json!({"holder": holder, "seconds": 600})).await;
+    hold("old").await.is(200);
+    hold("new").await.refused(409, "LeaseHeld");
+    pay.delete(format!("{SG}?cascade=false")).await.is(200);
+    pay.create(SG).await.is(200);
+    hold("new").await.is(200);
+}

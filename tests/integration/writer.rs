@@ -89,4 +89,7 @@ async fn an_audit_line_quotes_what_the_caller_chose() {
     let fields =
         format!(r#"audit: principal="admin" method="PUT" path="{W}/w" status=201 correlation="a\"b\\c" peer="#);
     assert!(line.contains(&fields), "{line}");
+
+    ucp.delete(widget("w?dryRun=true")).await.ok();
+    assert!(ucp.process.log().lines().any(|line| line.contains("DELETE") && line.contains("dry_run=true")));
 }

@@ -8,6 +8,7 @@ use crate::arm::time::SECOND;
 use crate::arm::{ApiError, ResourceId};
 use crate::sdk::crypto::sha256_hex;
 use crate::server::model::catalog::Catalog;
+use crate::server::model::record::Kind;
 use crate::server::proxy::Call;
 use crate::server::store::{Batch, Expiring, Needs, Store};
 
@@ -27,6 +28,9 @@ struct Held {
     /// A hash of the holder and its caller, so that no other principal can pass for it.
     holder: String,
     principal: String,
+    /// Tells its group or subscription from a later one of that name.
+    #[serde(default)]
+    scope_born: i64,
 }
 
 impl Expiring for Held {
@@ -37,18 +41,22 @@ impl Expiring for Held {
 pub async fn hold(store: &Store, call: &Call, id: &ResourceId) -> Result<Reply, ApiError> {
     let admit = |catalog: &Catalog| {
         call.caller.require(catalog, id, RIGHT)?;
-        catalog.require_scope(id).map(drop)
+        catalog.require_scope(id)?;
+        let group = id.group_key().and_then(|key| catalog.record(Kind::Group, key));
+        let scope = group.or_else(|| catalog.record(Kind::Subscription, id.subscription_key()?));
+        Ok(scope.map_or(0, |scope| scope.born))
     };
-    store.look_up(admit).await?;
+    let scope_born = store.look_up(admit).await?;
     let Request { holder, seconds } = message::parse(&call.body)?;
     if holder.is_empty() || seconds > MAX_SECONDS {
         return Err(invalid(format!("'holder' must not be empty, and 'seconds' may be {MAX_SECONDS}.")));
     }
     let principal = call.caller.name.clone();
-    let wanted = Held { holder: sha256_hex(message::to_json(&(&principal, holder))), principal };
+    let wanted = Held { holder: sha256_hex(message::to_json(&(&principal, holder))), principal, scope_born };
     let lease = id.clone();
     let hold = move |batch: &mut Batch, _: &Catalog| {
-        if let Some(other) = batch.value::<Held>(lease.key()).filter(|held| held.holder != wanted.holder) {
+        let is_anothers = |held: &Held| held.holder != wanted.holder && held.scope_born >= scope_born;
+        if let Some(other) = batch.value::<Held>(lease.key()).filter(is_anothers) {
             let message = format!("Another process of {} holds {lease}.", other.principal);
             return Err(ApiError::conflict("LeaseHeld", message));
         }

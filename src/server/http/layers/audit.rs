@@ -7,7 +7,7 @@ use http::StatusCode;
 use super::{Answer, Layered, Next};
 use crate::arm::header;
 use crate::arm::message::Streamed;
-use crate::arm::query::ALLOW_REMOVAL;
+use crate::arm::query::{ALLOW_REMOVAL, DRY_RUN};
 use crate::server::http::peer::Peer;
 use crate::server::http::request::{Arrived, Trail};
 
@@ -43,6 +43,7 @@ fn log(peer: &Peer, trail: &Trail, response: &Streamed) {
         status = response.status().as_u16(),
         code = response.headers().get(header::ERROR_CODE).and_then(|code| code.to_str().ok()),
         allow_removal,
+        dry_run = trail.query().flag(DRY_RUN).ok().flatten().filter(|is_dry| *is_dry),
         correlation = trail.correlation,
         peer = %peer.shown_address,
     );
