@@ -6,47 +6,57 @@ use std::path::{Path, PathBuf};
 
 use super::declarations::{is_source, is_variable_file};
 
-/// Each *place* is a path within both `from` and `to`.
+/// Each *place* is a path within `from`, `to` and the operator's own `root` alike. Nothing is written through a link,
+/// since those lead into `root`.
 pub struct Copying<'a> {
-    from: &'a Path,
-    to: &'a Path,
-    left_out: &'a Path,
-    copied: Vec<PathBuf>,
+    pub root: &'a Path,
+    pub from: &'a Path,
+    pub to: &'a Path,
+    /// The place in which Terraform runs.
+    pub working_place: &'a Path,
+    pub left_out: &'a Path,
 }
 
-impl<'a> Copying<'a> {
-    /// Removes what was copied last time, since some of it may have gone from the original.
-    pub fn begin(from: &'a Path, to: &'a Path, left_out: &'a Path) -> Self {
-        let copying = Self { from, to, left_out, copied: Vec::new() };
-        let list = fs::read(copying.list()).unwrap_or_default();
-        for place in serde_json::from_slice::<Vec<PathBuf>>(&list).unwrap_or_default() {
-            let _ = fs::remove_file(to.join(place));
+impl Copying<'_> {
+    /// Copies the `modules`, links to what is around them, and then copies the `downloads`.
+    pub fn run(&self, modules: &[&Path], downloads: Option<&Path>) -> Result<()> {
+        let list = self.to.with_extension("copied");
+        make_folder(self.to)?;
+        self.remove(serde_json::from_slice(&fs::read(&list).unwrap_or_default()).unwrap_or_default())?;
+        self.link_around(Path::new(""), modules)?;
+        let mut copied = Vec::new();
+        for place in modules.iter().copied().chain(downloads.filter(|place| self.from.join(place).is_dir())) {
+            self.copy_tree(place, &mut copied)?;
         }
-        copying
+        let copied: Vec<_> = copied.iter().filter_map(|place| place.to_str()).collect();
+        fs::write(list, serde_json::to_vec(&copied)?)
     }
 
-    pub fn end(self) -> Result<()> {
-        let places: Vec<_> = self.copied.iter().filter_map(|place| place.to_str()).collect();
-        fs::write(self.list(), serde_json::to_vec(&places)?)
-    }
-
-    fn list(&self) -> PathBuf {
-        self.to.with_extension("copied")
+    /// Removes the files that were copied last time, since some may have gone from the original.
+    fn remove(&self, places: Vec<PathBuf>) -> Result<()> {
+        let own = self.to.canonicalize()?;
+        for file in places.into_iter().map(|place| own.join(place)) {
+            let is_own = file.parent().is_some_and(|folder| folder.canonicalize().is_ok_and(|real| real == folder));
+            if is_own {
+                let _ = fs::remove_file(file);
+            }
+        }
+        Ok(())
     }
 
     /// Links to all that `root` has at `place`, but for the `modules` and the folders that lead to them.
-    pub fn link_around(&self, root: &Path, place: &Path, modules: &[&Path]) -> Result<()> {
+    fn link_around(&self, place: &Path, modules: &[&Path]) -> Result<()> {
         if modules.contains(&place) {
             return Ok(());
         }
         make_folder(&self.to.join(place))?;
-        for entry in fs::read_dir(root.join(place))?.flatten().filter(|entry| entry.path() != self.left_out) {
+        for entry in fs::read_dir(self.root.join(place))?.flatten().filter(|entry| entry.path() != self.left_out) {
             let inner = place.join(entry.file_name());
             let link = self.to.join(&inner);
             let leads_to_module = modules.iter().any(|module| module.starts_with(&inner));
             let was_copied = entry.path().is_dir() && link.is_dir() && !link.is_symlink();
             if leads_to_module || was_copied {
-                self.link_around(root, &inner, modules)?;
+                self.link_around(&inner, modules)?;
             } else {
                 relink(&entry.path(), &link)?;
             }
@@ -54,20 +64,23 @@ impl<'a> Copying<'a> {
         Ok(())
     }
 
-    pub fn copy_tree(&mut self, place: &Path) -> Result<()> {
+    fn copy_tree(&self, place: &Path, copied: &mut Vec<PathBuf>) -> Result<()> {
         let folder = self.to.join(place);
         make_folder(&folder)?;
         for old in fs::read_dir(&folder)?.flatten() {
             let name = old.file_name().to_string_lossy().into_owned();
-            let is_read_unasked = is_source(&name) || is_variable_file(&name);
-            if is_read_unasked && !old.path().is_dir() {
+            let is_read_unasked = (is_source(&name) || is_variable_file(&name)) && !old.path().is_dir();
+            // The folder may have been around a module, before it became part of one.
+            let is_old_link = old.path().read_link().is_ok_and(|target| target.starts_with(self.root));
+            if is_read_unasked || is_old_link {
                 fs::remove_file(old.path())?;
             }
         }
         for entry in fs::read_dir(self.from.join(place))?.flatten() {
             let source = entry.path();
             let name = entry.file_name();
-            let is_working_data = name == ".terraform" || name == ".git" || name.to_string_lossy().contains(".tfstate");
+            let is_state = place == self.working_place && name.to_string_lossy().contains(".tfstate");
+            let is_working_data = name == ".terraform" || name == ".git" || is_state;
             // An editor's lock file is a link to nothing.
             let is_dangling = !source.exists();
             if is_working_data || is_dangling || source == self.left_out {
@@ -75,16 +88,18 @@ impl<'a> Copying<'a> {
             }
             let inner = place.join(name);
             let destination = self.to.join(&inner);
-            if !source.is_dir() {
-                // An old copy may be read-only, as its original was.
-                let _ = fs::remove_file(&destination);
-                fs::copy(&source, &destination)?;
-            } else if source.is_symlink() {
+            if source.is_dir() && !source.is_symlink() {
+                self.copy_tree(&inner, copied)?;
+                continue;
+            }
+            // An old copy may be read-only, as its original was, or a folder.
+            let _ = fs::remove_file(&destination).or_else(|_| fs::remove_dir_all(&destination));
+            if source.is_dir() {
                 relink(&source.canonicalize()?, &destination)?;
             } else {
-                self.copy_tree(&inner)?;
+                fs::copy(&source, &destination)?;
             }
-            self.copied.push(inner);
+            copied.push(inner);
         }
         Ok(())
     }

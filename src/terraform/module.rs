@@ -109,15 +109,8 @@ impl Module {
     /// Modules are copied, since a run may write beside their files. What is around them is linked.
     fn copy(&self, from: &Path, to: &Path, downloads: Option<&Path>) -> anyhow::Result<()> {
         let modules: Vec<_> = self.neighbors.iter().chain([&self.inside]).map(PathBuf::as_path).collect();
-        let copy = || {
-            let mut copying = Copying::begin(from, to, &self.data_dir);
-            copying.link_around(&self.root, Path::new(""), &modules)?;
-            for place in modules.iter().copied().chain(downloads.filter(|place| from.join(place).is_dir())) {
-                copying.copy_tree(place)?;
-            }
-            copying.end()
-        };
-        copy().with_context(|| format!("copying {}", from.join(&self.inside).display()))
+        let copying = Copying { root: &self.root, from, to, working_place: &self.inside, left_out: &self.data_dir };
+        copying.run(&modules, downloads).with_context(|| format!("copying {}", from.join(&self.inside).display()))
     }
 }
 

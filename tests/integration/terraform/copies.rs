@@ -44,3 +44,31 @@ async fn a_called_module_is_not_shared_and_a_deleted_file_is_gone_after_a_restar
     }
     assert!(stage.folder.path().join("lib/main.tf").exists());
 }
+
+#[tokio::test]
+#[ignore = "needs OpenTofu"]
+async fn no_run_writes_into_the_operators_folders_when_they_are_rearranged() {
+    let stage = Stage::with(&["--provider-timeout", "60s"]).await;
+    let module = r#"output "grants" { value = fileset("${path.module}/grants", "*") }"#;
+    stage.file("thing/main.tf", module);
+    stage.file("thing/v1/main.tf", module);
+    stage.file("thing/.terraform/modules/mine.tf", "");
+    stage.file("thing/grants/alice", "");
+    let folder = stage.folder.path();
+    let config = std::fs::read_to_string(configure(&stage, json!({}))).unwrap();
+    let provider = start(&stage, &stage.file("provider.json", config.replace(r#""thing""#, r#""thing/v1""#))).await;
+    succeeds(&stage.ucp, "a", json!({})).await;
+    drop(provider);
+
+    for is_linked in [false, true] {
+        if is_linked {
+            std::fs::rename(folder.join("thing/grants"), folder.join("grants")).unwrap();
+            std::os::unix::fs::symlink("../grants", folder.join("thing/grants")).unwrap();
+        }
+        let _provider = serve(&stage, module, json!({})).await;
+        succeeds(&stage.ucp, "a", json!({})).await;
+        assert_eq!(outputs(&stage.ucp, "a").await["grants"], json!(["alice"]));
+        assert_eq!(std::fs::read_dir(folder.join("thing/.terraform")).unwrap().count(), 1);
+        assert!(folder.join("thing/.terraform/modules/mine.tf").exists());
+    }
+}
