@@ -15,7 +15,7 @@ pub mod components;
 pub mod costs;
 #[cfg(feature = "schema")]
 pub mod explain;
-#[cfg(feature = "server")]
+#[cfg(feature = "schema")]
 pub mod exposure;
 #[cfg(feature = "schema")]
 mod extensions;

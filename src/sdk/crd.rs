@@ -102,7 +102,7 @@ pub fn import(crd: Value) -> anyhow::Result<Manifest> {
     }
     original.declared.insert("apiVersions".into(), json!({}));
     let mut declared: TypeManifest = serde_json::from_value(original.declared.into())?;
-    let had_secrets = original.versions.values().any(OriginalVersion::has_secrets);
+    let mut has_unnoted_version = false;
     for version in crd["spec"]["versions"].as_array().into_iter().flatten() {
         if version["served"] == false {
             continue;
@@ -114,7 +114,7 @@ pub fn import(crd: Value) -> anyhow::Result<Manifest> {
         let imported = from_kubernetes(given, &api_version, crd["spec"]["names"]["kind"].as_str().unwrap_or_default());
         let has_state = imported["properties"].get(STATE).is_some();
         let noted = original.versions.remove(name);
-        ensure!(noted.is_some() || !had_secrets, LOSES_SECRETS);
+        has_unnoted_version |= noted.is_none();
         ensure!(
             noted.is_some() || !has_state,
             "spec.{STATE}: every resource has a field of this name, which no client sets"
@@ -130,6 +130,8 @@ pub fn import(crd: Value) -> anyhow::Result<Manifest> {
         let deprecation_warning = version["deprecationWarning"].as_str().map(Into::into);
         declared.api_versions.insert(name, VersionManifest { schema, deprecated, deprecation_warning, sunset });
     }
+    let has_unused_secrets = original.versions.values().any(OriginalVersion::has_secrets);
+    ensure!(!(has_unnoted_version && has_unused_secrets), LOSES_SECRETS);
     Ok(Manifest { namespace: original.namespace, types: [(original.name, declared)].into(), ..Manifest::default() })
 }
 

@@ -6,7 +6,6 @@ use super::client::{Client, Error, WriteOptions};
 use super::manifest::{Manifest, TypeManifest, VersionManifest};
 use super::registration::ServedBy;
 use crate::arm::{ApiError, ResourceId};
-use crate::schema::marks::{has_part, is_secret};
 
 impl TypeManifest {
     /// What `stored` declares that this leaves out or, for the default version, moves.
@@ -89,13 +88,12 @@ impl Client {
     }
 
     /// Has a schema that would show secrets refused before anything is written.
+    #[cfg(feature = "schema")]
     async fn check_secrets(&self, writes: &[VersionWrite], options: &WriteOptions) -> Result<(), Error> {
-        let may_take_over = |write: &VersionWrite| write.old_schema.is_null() && has_part(&write.body, is_secret);
-        if writes.iter().any(may_take_over) {
-            return Ok(());
-        }
+        let schemas: Vec<_> = writes.iter().map(|write| write.body["properties"]["schema"].clone()).collect();
         for VersionWrite { id, body, old_schema } in writes {
-            if has_part(old_schema, is_secret) && *old_schema != body["properties"]["schema"] {
+            // Only the server knows the other versions, and whether there are resources.
+            if crate::schema::exposure::exposed_field(old_schema, &schemas).is_some() {
                 self.dry_run().put(id, crate::RECORD_VERSION, body, options).await?;
             }
         }
@@ -178,6 +176,7 @@ impl Client {
                 ..Default::default()
             };
             let versions = self.version_writes(&id, declared, served_by).await?;
+            #[cfg(feature = "schema")]
             if served_by == ServedBy::BuiltIn {
                 self.check_secrets(&versions, &options).await?;
             }

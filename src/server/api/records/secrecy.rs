@@ -6,9 +6,7 @@ use serde_json::{Value, json};
 
 use crate::arm::pointer::dotted;
 use crate::arm::{ApiError, ResourceId};
-use crate::schema::budget::Budget;
 use crate::schema::exposure::exposed_field;
-use crate::schema::marks::{has_part, is_secret};
 use crate::sdk::registration::ApiVersion;
 use crate::server::compute;
 use crate::server::model::catalog::Catalog;
@@ -46,14 +44,8 @@ impl Secrecy {
         let old = old.clone();
         let remaining: Vec<_> = others.iter().cloned().chain(new.cloned().map(Arc::new)).collect();
         let compare = move || {
-            let old = schema_of(&old);
             let remaining: Vec<_> = remaining.iter().map(|version| schema_of(version)).collect();
-            if !has_part(&old, is_secret) || remaining.contains(&old) {
-                return Ok(None);
-            }
-            // Schemas that are too costly to compare may show anything.
-            let pointer = Budget::FULL.run(|| exposed_field(&old, &remaining)).unwrap_or(Some("/*".into()));
-            Ok(pointer.map(|pointer| format!("properties.{}", dotted(&pointer))))
+            Ok(exposed_field(&schema_of(&old), &remaining).map(|pointer| format!("properties.{}", dotted(&pointer))))
         };
         compute::run(principal, usize::MAX, compare).await
     }
