@@ -58,8 +58,8 @@ struct Cli {
     /// The subscription to work in [default: UCP_SUBSCRIPTION, or none]
     #[arg(long, global = true, value_name = "NAME", help_heading = "Common")]
     subscription: Option<String>,
-    /// The plane to work in [default: the context's, or local]
-    #[arg(long, global = true, env = "UCP_PLANE", help_heading = "Common")]
+    /// The plane to work in [default: UCP_PLANE, the context's, or local]
+    #[arg(long, global = true, help_heading = "Common")]
     plane: Option<String>,
     /// The server, by the name that `ucp login` gave it [default: UCP_CONTEXT, or the one in use]
     #[arg(long, global = true, value_name = "NAME", help_heading = "Common")]
@@ -238,7 +238,9 @@ async fn dispatch(
     }
     let output = Output { format: output, is_dry_run: dry_run };
     let context_name = context_name.as_deref();
-    let plane = plane.filter(|name| !name.is_empty());
+    // The variable may be left over from `ucp env`, so a context that is named by the flag keeps its own plane.
+    let has_own_plane = context_name.is_some() && !matches!(command, Command::Login(_));
+    let plane = plane.or_else(|| server_choice::variable("UCP_PLANE").filter(|_| !has_own_plane));
     let open = |output| {
         Context::from_environment(context_name, plane.as_deref(), output)?.in_subscription(subscription.as_deref())
     };

@@ -56,7 +56,7 @@ pub use sdk::crypto::new_token;
 pub use sdk::local::LocalCertificate;
 pub use sdk::manifest::{Manifest, TypeManifest, VersionManifest};
 pub use sdk::references::{Graph, Neighbours, Reference};
-pub use sdk::registration::{ApiVersion, RECORD_VERSION, ResourceType, ServedBy};
+pub use sdk::registration::{ApiVersion, FORGET_ACTION, RECORD_VERSION, ResourceType, ServedBy};
 pub use sdk::registration_plan::{Misfit, RegistrationChange, RegistrationPlan};
 pub use sdk::resource::{Properties, Resource};
 pub use sdk::selector::Selector;

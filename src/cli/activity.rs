@@ -101,7 +101,7 @@ impl Command {
     pub async fn run(self, context @ Context { client, output }: &Context) -> anyhow::Result<()> {
         let Self { id, scope, since, until, by, resource_type, change, watch: is_watch } = self;
         let scope = match &id {
-            Some(id) => id.plane(),
+            Some(id) => client.own(id.clone())?.plane(),
             None => scope.id(client)?,
         };
         let filter = ActivityFilter { since, until, principal: by, resource_type, change, id, after: None };

@@ -62,8 +62,9 @@ impl Trust {
 
     /// Refuses a flag that asks for a signature, where there is no package to have one.
     pub fn require_none(&self) -> anyhow::Result<()> {
-        let names_signer = self.certificate_identity.is_some() || self.certificate_identity_regexp.is_some();
-        if self.key.is_some() || names_signer {
+        let identity = claim(self.certificate_identity.as_ref(), self.certificate_identity_regexp.as_ref());
+        let issuer = claim(self.certificate_oidc_issuer.as_ref(), self.certificate_oidc_issuer_regexp.as_ref());
+        if self.key.is_some() || identity.is_some() || issuer.is_some() {
             bail!("a signature was asked for, but the resources do not come from a package");
         }
         Ok(())

@@ -184,7 +184,7 @@ impl Forget {
     /// How many rows of the inventory it would drop, if the caller may.
     async fn count_rows(&self, client: &Client) -> anyhow::Result<u64> {
         let id = if self.provider.is_some() { client.plane().clone() } else { self.target.id(client)? };
-        rights::require(client, "System.Resources/resourceProviders/forget/action", &id).await?;
+        rights::require(client, ucp::FORGET_ACTION, &id).await?;
         let below = format!("{}/", id.key());
         let is_dropped = |item: &&Item| match &self.provider {
             Some(namespace) => item.id.namespace().eq_ignore_ascii_case(namespace),

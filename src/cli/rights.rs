@@ -68,13 +68,12 @@ impl CanI {
         let verb = if is_complete { verb.clone() } else { format!("{verb}/action") };
         let (action, scope) = match (&self.type_or_id, &self.name) {
             (None, _) => (verb, self.scope.id(client)?),
-            (Some(id), None) if id.starts_with('/') => (verb, id.parse()?),
+            (Some(id), None) if id.starts_with('/') => (verb, client.own(id.parse()?)?),
             (Some(resource_type), None) => (format!("{resource_type}/{verb}"), self.scope.id(client)?),
             (Some(resource_type), Some(name)) => (verb, resource_id(&self.scope.id(client)?, resource_type, name)?),
         };
         // `ucp resource forget` is no action of the resource's own type.
-        let action =
-            if self.verb == "forget" { "System.Resources/resourceProviders/forget/action".into() } else { action };
+        let action = if self.verb.eq_ignore_ascii_case("forget") { ucp::FORGET_ACTION.into() } else { action };
         let is_allowed = client.may(&action, &scope).await?;
         let answer = json!({"allowed": is_allowed, "action": action, "scope": scope});
         output.show(&answer, || line(if is_allowed { "yes" } else { "no" }))?;

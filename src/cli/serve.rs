@@ -12,6 +12,7 @@ use ucp::{LocalCertificate, Server, Settings};
 use super::context::Context;
 use super::log::Log;
 use super::output::{self, line, note, quoted};
+use super::server_choice::{chosen_context, variable};
 use super::signals::stop_signal;
 
 #[derive(Args)]
@@ -116,17 +117,21 @@ pub async fn print_environment(Context { client, output }: &Context, context: Op
     let token = client.current_token().await?;
     let variables = [("UCP_URL", Some(client.url())), ("UCP_TOKEN", token.as_deref())];
     let mut variables = BTreeMap::from(variables.map(|(name, value)| (name, value.map(String::from))));
-    // Those two take the place of the context, so the rest of it must come with them.
-    if client.plane().key() != "/planes/radius/local" {
+    // Those two take the place of the context, so the rest of it must come with them, and replace another's.
+    if client.plane().name() != "local" || variable("UCP_PLANE").is_some() {
         variables.insert("UCP_PLANE", Some(client.plane().name().into()));
     }
-    if let Some(name) = super::server_choice::chosen_context(context)?
-        && let Some(file) = ucp::login::Contexts::of_user()?.get(&name)?.ca_file
-    {
-        variables.insert("UCP_CA_FILE", Some(file.display().to_string()));
+    if let Some(name) = chosen_context(context)? {
+        let file = ucp::login::Contexts::of_user()?.get(&name)?.ca_file.map(|file| file.display().to_string());
+        if file.is_some() || variable("UCP_CA_FILE").is_some() {
+            variables.insert("UCP_CA_FILE", Some(file.unwrap_or_default()));
+        }
     }
     variables.extend(for_azure_clients(client.url()).into_iter().map(|(name, value)| (name, Some(value))));
-    let export = |(name, value): (&&str, &Option<String>)| Some(format!("export {name}={}", quoted(value.as_ref()?)));
+    let export = |(name, value): (&&str, &Option<String>)| match value.as_deref()? {
+        "" => Some(format!("unset {name}")),
+        value => Some(format!("export {name}={}", quoted(value))),
+    };
     let exports: Vec<_> = variables.iter().filter_map(export).collect();
     output.done(&variables, exports.join("\n"))
 }

@@ -14,6 +14,8 @@ pub const REGISTRY: &str = "providers/System.Resources/resourceproviders";
 
 /// An API version for groups, locks, registrations and the other records, which take any.
 pub const RECORD_VERSION: &str = "2023-10-01-preview";
+/// The right to drop rows. That makes the inventory wrong on purpose, so it is for those who manage providers.
+pub const FORGET_ACTION: &str = "System.Resources/resourceProviders/forget/action";
 
 /// What a provider declares about one resource type.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

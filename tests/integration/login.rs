@@ -186,3 +186,16 @@ async fn a_service_accounts_token_works_though_discovery_needs_a_token() {
     );
     assert!(whoami(&stage, "own").await.unwrap_err().contains("Audience"));
 }
+
+#[tokio::test]
+async fn env_gives_a_contexts_plane_and_replaces_anothers() {
+    let stage = Stage::new().await;
+    let person = Person::new();
+    stage.ucp.create("/planes/radius/other").await.ok();
+    let login = format!("login {} --token-file {}", stage.ucp.url, stage.file("token", TOKEN));
+    person.cli(&format!("{login} --context a --plane other")).await.unwrap();
+    assert!(person.cli("env").await.unwrap().contains("export UCP_PLANE=other"));
+    person.cli(&format!("{login} --context b")).await.unwrap();
+    let printed = person.cli("UCP_PLANE=other UCP_CA_FILE=old ; env --context b").await.unwrap();
+    assert!(printed.contains("export UCP_PLANE=local") && printed.contains("unset UCP_CA_FILE"), "{printed}");
+}

@@ -164,9 +164,7 @@ impl Client {
 
     /// The same ID, unless the client is [confined](Self::confined) to a scope that does not hold it.
     pub fn own(&self, id: ResourceId) -> Result<ResourceId, ApiError> {
-        // A group may have stapled a resource of another plane.
-        let is_outside = id.plane_key() == self.plane.key() && !crate::arm::is_within(id.key(), self.scope().key());
-        if self.is_confined && is_outside {
+        if self.is_confined && !crate::arm::is_within(id.key(), self.scope().key()) {
             return Err(ApiError::bad_request(format!("{id} is not in {}, which was asked for.", self.scope())));
         }
         Ok(id)

@@ -100,7 +100,7 @@ pub async fn permissions(store: &Store, call: &Call) -> Result<Reply, ApiError> 
         // These are judged as their routes judge them.
         let full = in_full(action, &scope)?.to_lowercase();
         let full = full.replace("microsoft.authorization/locks/", "system.authorization/locks/");
-        let is_of_plane = full.starts_with("system.authorization/tokens/") && scope.is_scope();
+        let is_of_plane = full.starts_with("system.authorization/tokens/") && scope.scope_key() != scope.plane_key();
         let place = if is_of_plane { scope.plane() } else { scope.clone() };
         allowed.insert(action, call.caller.may_at(&catalog, &place, &full));
     }

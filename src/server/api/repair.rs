@@ -11,6 +11,7 @@ use futures_util::future::try_join_all;
 use crate::arm::message::{self, Reply};
 use crate::arm::reply::sighting;
 use crate::arm::{ApiError, ErrorDetail, ResourceId, Verb};
+use crate::sdk::registration::FORGET_ACTION;
 use crate::sdk::stateful::loss;
 use crate::server::model::keys::{is_reserved_namespace, provider_key};
 use crate::server::model::protection::{Confirmed, refuse};
@@ -19,8 +20,6 @@ use crate::server::proxy::{Call, Proxy, settling};
 use crate::server::store::{self, KeyRange, Scan, Store, next_chunk};
 
 const DROPS_AT_ONCE: usize = 500;
-/// Forgetting makes the inventory wrong on purpose, so it is for those who manage providers.
-const FORGET: &str = "System.Resources/resourceProviders/forget/action";
 
 /// The resource that the `resourceId` parameter names.
 pub async fn named_resource(store: &Store, call: &Call, plane: &ResourceId) -> Result<ResourceId, ApiError> {
@@ -77,7 +76,7 @@ pub async fn refresh(proxy: &Arc<Proxy>, call: &Call, plane: &ResourceId) -> Res
 /// Drops one row, and those below it.
 pub async fn forget(store: &Store, call: &Call, plane: &ResourceId) -> Result<Reply, ApiError> {
     let id = named_resource(store, call, plane).await?;
-    store.look_up(|catalog| call.caller.require_at(catalog, &id, FORGET)).await?;
+    store.look_up(|catalog| call.caller.require_at(catalog, &id, FORGET_ACTION)).await?;
     store.refresh().await?;
     store.catalog().check_locks(&id, Verb::Delete)?;
 
@@ -92,7 +91,7 @@ pub async fn forget(store: &Store, call: &Call, plane: &ResourceId) -> Result<Re
 /// Drops every row and operation of a provider.
 pub async fn forget_provider(store: &Store, call: &Call, provider: &ResourceId) -> Result<Reply, ApiError> {
     store.refresh().await?;
-    call.caller.require_at(&store.catalog(), &provider.plane(), FORGET)?;
+    call.caller.require_at(&store.catalog(), &provider.plane(), FORGET_ACTION)?;
     if store.catalog().record(Kind::Provider, provider.key()).is_none() {
         return Err(ApiError::not_found(provider));
     }
