@@ -26,6 +26,7 @@ mod library {
         pub mod costs;
         pub mod fields;
         pub mod formats;
+        pub mod marks;
         pub mod shape;
         mod subschemas;
 
