@@ -1,5 +1,7 @@
 //! What a schema says about one field, for people.
 
+use std::collections::{BTreeSet, HashSet};
+
 use serde::Serialize;
 use serde_json::Value;
 
@@ -12,8 +14,7 @@ use crate::arm::ApiError;
 
 /// Lists and maps may hold themselves.
 const MAX_NESTING: usize = 8;
-const LIMITS: [(&str, &str); 14] = [
-    ("default", "default"),
+const LIMITS: [(&str, &str); 13] = [
     ("const", "always"),
     ("minimum", "at least"),
     ("maximum", "at most"),
@@ -80,7 +81,11 @@ impl<'a> Field<'a> {
     }
 
     fn keyword(&self, name: &str) -> Option<&'a Value> {
-        self.schemas.iter().find_map(|schema| schema.get(name))
+        self.keywords(name).next()
+    }
+
+    fn keywords(&self, name: &str) -> impl Iterator<Item = &'a Value> {
+        self.schemas.iter().filter_map(move |schema| schema.get(name))
     }
 
     /// What a list or a map holds, and the word for it.
@@ -104,7 +109,7 @@ impl<'a> Field<'a> {
         let schemas = innermost.as_ref().map_or(&self.schemas, |(_, element)| &element.schemas);
         let all = self.rules.with_alternatives(schemas.clone());
         let declared = all.iter().filter_map(|schema| schema["properties"].as_object()).flat_map(|named| named.keys());
-        let names: std::collections::BTreeSet<_> = declared.collect();
+        let names: BTreeSet<_> = declared.collect();
         let required: Vec<_> = schemas.iter().filter_map(|schema| schema["required"].as_array()).flatten().collect();
         let field = |name: &'a String| Self {
             rules: self.rules,
@@ -147,22 +152,14 @@ impl<'a> Field<'a> {
         ];
         let mut rules: Vec<_> =
             flags.into_iter().filter(|(holds, _)| *holds).map(|(_, rule)| rule.to_owned()).collect();
-        rules.extend(self.keyword("enum").map(|options| format!("one of {}", choices(options))));
-        for (keyword, words) in LIMITS {
-            // OpenAPI 3.0 makes a bound exclusive with a flag beside it.
-            let words = match keyword {
-                "minimum" if is_set("exclusiveMinimum") => "more than",
-                "maximum" if is_set("exclusiveMaximum") => "less than",
-                _ => words,
-            };
-            let limit = self.keyword(keyword).filter(|limit| !(keyword.starts_with("exclusive") && limit.is_boolean()));
-            rules.extend(limit.map(|limit| format!("{words} {limit}")));
-        }
-        rules.extend(self.keyword("pattern").and_then(Value::as_str).map(|pattern| format!("matches {pattern}")));
+        rules.extend(self.keyword("default").map(|value| format!("default {value}")));
+        rules.extend(self.schemas.iter().flat_map(|schema| limits(schema)));
         rules.extend(list_keys(&self.schemas).map(|keys| format!("one item for each {}", keys.join(" and "))));
-        let validations = self.keyword("x-kubernetes-validations").and_then(Value::as_array).into_iter().flatten();
+        let validations = self.keywords("x-kubernetes-validations").filter_map(Value::as_array).flatten();
         let wordings = validations.filter_map(|rule| rule["message"].as_str().or(rule["rule"].as_str()));
         rules.extend(wordings.map(|wording| wording.trim().to_owned()));
+        let mut said = HashSet::new();
+        rules.retain(|rule| said.insert(rule.clone()));
         rules
     }
 
@@ -182,4 +179,21 @@ impl<'a> Field<'a> {
     fn explain_with_fields(&self) -> Explanation {
         Explanation { fields: self.fields().iter().map(Self::explain).collect(), ..self.explain() }
     }
+}
+
+/// What one schema asks of a value.
+fn limits(schema: &Value) -> Vec<String> {
+    let mut limits = Vec::from_iter(schema.get("enum").map(|options| format!("one of {}", choices(options))));
+    for (keyword, words) in LIMITS {
+        // OpenAPI 3.0 makes a bound exclusive with a flag beside it.
+        let words = match keyword {
+            "minimum" if schema["exclusiveMinimum"] == true => "more than",
+            "maximum" if schema["exclusiveMaximum"] == true => "less than",
+            _ => words,
+        };
+        let limit = schema.get(keyword).filter(|limit| !(keyword.starts_with("exclusive") && limit.is_boolean()));
+        limits.extend(limit.map(|limit| format!("{words} {limit}")));
+    }
+    limits.extend(schema["pattern"].as_str().map(|pattern| format!("matches {pattern}")));
+    limits
 }

@@ -165,6 +165,18 @@ async fn explain_shows_the_fields_and_their_rules() {
 }
 
 #[tokio::test]
+async fn explain_shows_the_rules_of_every_schema_that_a_field_must_fit() {
+    let stage = Stage::new().await;
+    let size = json!({"allOf": [{"minimum": 1, "maximum": 100}, {"minimum": 1, "maximum": 10}]});
+    register(&stage, json!({"schema": {"properties": {"size": size}}})).await;
+    let size = stage.cli("explain Acme.Shop/widgets.size -o json").await.unwrap();
+    let size: Value = serde_json::from_str(&size).unwrap();
+    let mut rules: Vec<String> = serde_json::from_value(size["rules"].clone()).unwrap();
+    rules.sort();
+    assert_eq!(rules, ["at least 1", "at most 10", "at most 100"]);
+}
+
+#[tokio::test]
 async fn a_keyword_of_kubernetes_that_would_do_nothing_is_refused() {
     let Stage { ucp, .. } = &Stage::new().await;
     let version = format!("{SHOP}/resourcetypes/widgets/apiversions/{VERSION}");
