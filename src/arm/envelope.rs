@@ -88,7 +88,7 @@ impl Shortlist {
     /// Reads a `tags` object. Anything else has no tags.
     pub fn read(tags: &RawValue) -> Self {
         let mut list = Self::default();
-        each_field(tags.get().as_bytes(), |name, value| {
+        each_field(tags, |name, value| {
             if let Some(value) = tag_text(value) {
                 list.offer(name, &value);
             }

@@ -7,7 +7,7 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::json::{each_field, null_as_default};
+use super::json::{each_field, each_wanted_field, null_as_default};
 use super::text;
 
 /// A field of an error with more bytes than this is left out, since its parsed form is many times as large.
@@ -51,14 +51,13 @@ impl ErrorDetail {
     /// The `error` of a provider's body, if it has a code.
     pub(crate) fn given_in(body: &[u8]) -> Option<Self> {
         let mut given = None;
-        each_field(body, |name, value| {
-            if name == "error" {
-                given = Some(value);
-            }
+        let is_error = |name: &str| name == "error";
+        each_wanted_field(body, is_error, |_, value| {
+            given = Some(value);
             true
         });
         let mut fields = BTreeMap::new();
-        each_field(given?.get().as_bytes(), |name, value| {
+        each_field(given?, |name, value| {
             if matches!(name, "code" | "message" | "target" | "details") && value.get().len() <= MAX_FIELD {
                 fields.insert(name.to_owned(), value);
             }

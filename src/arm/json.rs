@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use serde::de::{MapAccess, Visitor};
+use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
@@ -36,27 +36,42 @@ pub fn string(value: &RawValue) -> Option<Cow<'_, str>> {
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// Shows an object's fields to `visit` without building them, until it returns false or the JSON is faulty.
-pub fn each_field<'a>(json: &'a [u8], visit: impl FnMut(&str, &'a RawValue) -> bool) {
-    struct Fields<F>(F);
+pub fn each_field<'a>(object: &'a RawValue, visit: impl FnMut(&str, &'a RawValue) -> bool) {
+    let fields = Fields { is_wanted: |_| true, visit };
+    let _ = serde_json::Deserializer::from_str(object.get()).deserialize_map(fields);
+}
 
-    impl<'a, F: FnMut(&str, &'a RawValue) -> bool> Visitor<'a> for Fields<F> {
-        type Value = ();
+/// The same for some fields of a body. To pass over a value takes less than half as long as to show it.
+pub fn each_wanted_field<'a>(
+    body: &'a [u8],
+    is_wanted: fn(&str) -> bool,
+    visit: impl FnMut(&str, &'a RawValue) -> bool,
+) {
+    let _ = serde_json::Deserializer::from_slice(content(body)).deserialize_map(Fields { is_wanted, visit });
+}
 
-        fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-            f.write_str("an object")
-        }
+struct Fields<F> {
+    is_wanted: fn(&str) -> bool,
+    visit: F,
+}
 
-        fn visit_map<A: MapAccess<'a>>(mut self, mut fields: A) -> Result<(), A::Error> {
-            while let Some((Text(name), value)) = fields.next_entry()? {
-                if !(self.0)(&name, value) {
-                    break;
-                }
-            }
-            Ok(())
-        }
+impl<'a, F: FnMut(&str, &'a RawValue) -> bool> Visitor<'a> for Fields<F> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("an object")
     }
 
-    let _ = serde_json::Deserializer::from_slice(content(json)).deserialize_map(Fields(visit));
+    fn visit_map<A: MapAccess<'a>>(mut self, mut fields: A) -> Result<(), A::Error> {
+        while let Some(Text(name)) = fields.next_key()? {
+            if !(self.is_wanted)(&name) {
+                fields.next_value::<IgnoredAny>()?;
+            } else if !(self.visit)(&name, fields.next_value()?) {
+                break;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Runs the parsing of `body`. If that is long, the thread's other tasks move to another thread meanwhile.

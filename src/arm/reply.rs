@@ -62,7 +62,8 @@ impl Fields<'_> {
             #[serde(borrow, rename = "provisioningState")]
             state: Option<&'a RawValue>,
         }
-        let state = self.properties.and_then(|raw| text(object::<Properties>(raw.get().as_bytes())?.state));
+        let properties = self.properties.map(RawValue::get).filter(|json| json.starts_with('{'));
+        let state = properties.and_then(|json| text(serde_json::from_str::<Properties>(json).ok()?.state));
         let tags = self.tags.map(Shortlist::read).unwrap_or_default();
         let etag_in_body = text(self.etag);
         let etag = header::text(headers, &ETAG).or(etag_in_body.as_deref());

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::value::RawValue;
 
 use super::{MAX_BYTES, MAX_LOCATION, MAX_NAME, MAX_TAGS, MAX_VALUE, is_longer, tag_text};
-use crate::arm::json::{each_field, string};
+use crate::arm::json::{each_field, each_wanted_field, string};
 use crate::arm::message::invalid;
 use crate::arm::{ApiError, Item};
 
@@ -27,15 +27,14 @@ impl Asked {
     pub fn read(body: &[u8]) -> Result<Self, ApiError> {
         let mut asked = Self::default();
         // Go and .NET providers read field names without case.
-        try_each_field(body, |field, value| {
-            if field.eq_ignore_ascii_case("location") {
-                asked.note_location(value)
-            } else if field.eq_ignore_ascii_case("tags") {
-                try_each_field(value.get().as_bytes(), |name, value| asked.note_tag(name, value))
-            } else {
-                Ok(())
-            }
-        })?;
+        let is_limited = |field: &str| field.eq_ignore_ascii_case("location") || field.eq_ignore_ascii_case("tags");
+        let mut outcome = Ok(());
+        each_wanted_field(body, is_limited, |field, value| {
+            let is_tags = field.eq_ignore_ascii_case("tags");
+            outcome = if is_tags { asked.note_tags(value) } else { asked.note_location(value) };
+            outcome.is_ok()
+        });
+        outcome?;
         if asked.location.unwrap_or(0) + asked.set.values().sum::<usize>() > MAX_BYTES {
             return Err(too_large());
         }
@@ -49,6 +48,15 @@ impl Asked {
         }
         self.location = Some(location.len());
         Ok(())
+    }
+
+    fn note_tags(&mut self, tags: &RawValue) -> Result<(), ApiError> {
+        let mut outcome = Ok(());
+        each_field(tags, |name, value| {
+            outcome = self.note_tag(name, value);
+            outcome.is_ok()
+        });
+        outcome
     }
 
     fn note_tag(&mut self, name: &str, value: &RawValue) -> Result<(), ApiError> {
@@ -98,15 +106,6 @@ impl Asked {
     }
 }
 
-fn try_each_field(json: &[u8], mut visit: impl FnMut(&str, &RawValue) -> Result<(), ApiError>) -> Result<(), ApiError> {
-    let mut outcome = Ok(());
-    each_field(json, |name, value| {
-        outcome = visit(name, value);
-        outcome.is_ok()
-    });
-    outcome
-}
-
 fn refusal(reason: String) -> ApiError {
     invalid(reason).about("tags")
 }
@@ -117,4 +116,17 @@ fn too_many() -> ApiError {
 
 fn too_large() -> ApiError {
     refusal(format!("A resource's tags and location may take {} KiB in all.", MAX_BYTES >> 10))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_that_is_not_utf8_hides_no_later_one() {
+        let location = format!(r#""location":"{}"}}"#, "x".repeat(MAX_LOCATION + 1));
+        let body = [b"{\"properties\":{\"note\":\"caf\xe9\"},", location.as_bytes()].concat();
+        let refusal = Asked::read(&body).err().unwrap();
+        assert_eq!(refusal.detail.target.as_deref(), Some("location"));
+    }
 }
