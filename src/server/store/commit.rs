@@ -9,7 +9,9 @@ use super::sql::{Dialect, MAX_COLUMNS, Statement, Table, Value, over_jsonb};
 use super::statements::{Tables, UnitRows};
 use crate::server::model::tracking::Moment;
 
-const REFUSED_IN_LIST: &str = "(SELECT count(*) FROM turn, unnest(e::bigint[]) AS listed WHERE listed = ANY(refused))";
+/// Most often nothing is refused, and the list is then not even parsed.
+const REFUSED_IN_LIST: &str =
+    "(SELECT count(*) FROM turn, unnest(e::bigint[]) AS listed WHERE refused <> '{}' AND listed = ANY(refused))";
 
 pub(super) struct Committed {
     pub version: i64,
@@ -50,7 +52,8 @@ pub(super) fn sqlite_procedures() -> String {
     for (index, (template, _)) in Tables::default().into_statements(Dialect::Sqlite).into_iter().enumerate() {
         let step = format!("step{index}");
         let template = with_numbers(&template, "NEW.version").replace("{refused in e}", "0");
-        let change = over_jsonb(&template, "NEW.given", MAX_COLUMNS) + ";";
+        let width = if template.contains("{among}") { 1 } else { MAX_COLUMNS };
+        let change = over_jsonb(&template, "NEW.given", width) + ";";
         text += &procedure(&step, &["version".into(), "given".into()], "length(NEW.given) > 0", &change);
         let _ = write!(body, "INSERT INTO {step} VALUES (NEW.version, NEW.{step});");
         parameters.push(step);

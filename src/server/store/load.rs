@@ -113,12 +113,13 @@ impl Batch {
     }
 
     pub(super) async fn load(&mut self, connection: &mut Connection, mut missing: Missing) -> Result<Counters, Error> {
-        let mut statement = Statement::new(connection.dialect());
+        let dialect = connection.dialect();
+        let mut statement = Statement::new(dialect);
         let mut parts = vec!["''".to_owned()];
         if !missing.entries.is_empty() {
             let rows =
-                gather(&["'row'", "key", "version", "number", "source", "item"], "FROM resources WHERE key {among}");
-            let pending = gather(&["'pending'", "key", "version", "state"], "FROM work WHERE key {among}");
+                gather(&["'row'", "key", "version", "number", "source", "item"], &dialect.with_keys("resources"));
+            let pending = gather(&["'pending'", "key", "version", "state"], &dialect.with_keys("work"));
             parts.push(statement.expand(&format!("{rows} || '\n' || {pending}"), Table::of_keys(missing.entries)));
         }
         if !missing.counted_scopes.is_empty() {
@@ -134,7 +135,7 @@ impl Batch {
                 let found = objects::stored(&text_or_size("body", SMALL_OBJECT));
                 statement.expand(&gather(&[&origin, "a", &found], "FROM {rows}"), objects::named(keys))
             } else {
-                let source = format!("FROM {table} WHERE key {{among}}");
+                let source = dialect.with_keys(table);
                 statement.expand(&gather(&[&origin, "key", "version", "due", "state"], &source), Table::of_keys(keys))
             });
         }

@@ -58,6 +58,15 @@ impl Dialect {
     pub fn among(self, query: &str) -> String {
         if self == Self::Sqlite { format!("IN ({query})") } else { format!("= ANY(ARRAY({query}))") }
     }
+
+    /// A template for the rows of a table that have some keys, which must all differ. For a test against them,
+    /// SQLite would first build an index of the keys.
+    pub fn with_keys(self, table: &str) -> String {
+        match self {
+            Self::Sqlite => format!("FROM {{rows}} CROSS JOIN {table} ON key = a"),
+            Self::Postgres => format!("FROM {table} WHERE key {{among}}"),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -152,21 +161,29 @@ impl Table {
         }
     }
 
-    /// An array of rows, each an array. SQLite's binary JSON needs no escapes, which would cost a seventh of a write.
+    /// An array of rows, each an array unless it has one cell. SQLite's binary JSON needs no escapes, which would cost
+    /// a seventh of a write.
     pub fn to_jsonb(&self) -> Value {
         let mut jsonb = Jsonb::with_room_for(self.len() * self.0.len(), self.0.iter().map(Value::text_bytes).sum());
         jsonb.array(|jsonb| {
             for row in 0..self.len() {
-                jsonb.array(|jsonb| self.0.iter().for_each(|column| column.write_cell(row, jsonb)));
+                match &self.0[..] {
+                    [only] => only.write_cell(row, jsonb),
+                    columns => jsonb.array(|jsonb| columns.iter().for_each(|column| column.write_cell(row, jsonb))),
+                }
             }
         });
         Value::Jsonb(jsonb.finish())
     }
 }
 
-/// `template` for SQLite, where the expression `jsonb` is a table of up to `width` columns. The offsets keep the
-/// subqueries apart, so that each row is taken out once, and so is a column that is used twice.
+/// `template` for SQLite, where the expression `jsonb` is a table of one column, or else of two to `width`. The offsets
+/// keep the subqueries apart, so that each row is taken out once, and so is a column that is used twice.
 pub fn over_jsonb(template: &str, jsonb: &str, width: usize) -> String {
+    if width == 1 {
+        let rows = format!("(SELECT value AS a FROM jsonb_each({jsonb}) LIMIT -1 OFFSET 0) AS r");
+        return fill(Dialect::Sqlite, template, &rows);
+    }
     let names = NAMES.iter().take(width).enumerate();
     let columns: Vec<_> = names.map(|(index, name)| format!("cells->>'$[{index}]' AS {name}")).collect();
     let rows = format!("SELECT value AS cells FROM jsonb_each({jsonb}) LIMIT -1 OFFSET 0");

@@ -54,9 +54,10 @@ fn run_over(term: &str) -> String {
 /// Its rows are the new terms of a resource as JSON, its group and its number.
 pub(super) fn insert(dialect: Dialect) -> String {
     match dialect {
-        Dialect::Postgres => {
-            "INSERT INTO terms SELECT unnest(translate(a, '[]', '{}')::bigint[]), b, {number c} FROM {rows}".into()
-        }
+        // `translate` would decode every character.
+        Dialect::Postgres => "INSERT INTO terms
+            SELECT unnest(replace(replace(a, '[', '{'), ']', '}')::bigint[]), b, {number c} FROM {rows}"
+            .into(),
         Dialect::Sqlite => format!(
             "INSERT INTO terms SELECT value, b, run, 1 << (run - c)
              FROM (SELECT value, b, c, coalesce({}, c) AS run FROM {{rows}}, jsonb_each(a) LIMIT -1 OFFSET 0)
