@@ -5,6 +5,7 @@ mod compiled;
 mod compute;
 mod console;
 mod http;
+mod in_place;
 mod jobs;
 mod kinds;
 mod manifests;

@@ -43,7 +43,7 @@ pub struct Count {
 }
 
 impl Change {
-    fn word(self) -> &'static str {
+    pub(crate) fn word(self) -> &'static str {
         match self {
             Self::Created => "created",
             Self::Updated => "updated",

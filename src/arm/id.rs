@@ -4,6 +4,7 @@ mod path;
 
 use std::borrow::Cow;
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -175,17 +176,17 @@ impl ResourceId {
 
     /// The name of the group that this is, or is in.
     pub fn group_name(&self) -> Option<&str> {
-        if self.0.in_group { self.parts().nth(self.root() - 1) } else { None }
+        if self.0.in_group { self.parts_after(self.root() - 1).next() } else { None }
     }
 
     /// The name of the subscription that this is, or is in.
     pub fn subscription_name(&self) -> Option<&str> {
-        if self.0.in_subscription { self.parts().nth(4) } else { None }
+        if self.0.in_subscription { self.parts_after(4).next() } else { None }
     }
 
     /// The provider's namespace; empty for a plane, subscription or group.
     pub fn namespace(&self) -> &str {
-        self.parts().nth(self.0.scope + 1).unwrap_or_default()
+        self.parts_after(self.0.scope + 1).next().unwrap_or_default()
     }
 
     /// `Namespace/type`, with a further part for each level of children.
@@ -196,7 +197,7 @@ impl ResourceId {
             (true, false, false) if self.0.segments > 3 => "System.Resources/scopes".into(),
             (true, false, false) => "System.Radius/planes".into(),
             _ => {
-                let mut parts = self.parts().skip(self.0.scope + 1);
+                let mut parts = self.parts_after(self.0.scope + 1);
                 let mut name = String::with_capacity(self.key().len() - self.scope_key().len());
                 name += parts.next().unwrap_or_default();
                 name.extend(parts.step_by(2).flat_map(|part| ["/", part]));
@@ -273,10 +274,11 @@ impl ResourceId {
         self.0.ends.get(segments).and_then(|end| key.get(..usize::from(*end))).unwrap_or(key)
     }
 
-    /// A segment of the key, counted from 0; empty past the last.
-    fn key_segment(&self, index: usize) -> &str {
-        let start = self.key_of_first(index).len() + 1;
-        self.key_of_first(index + 1).get(start..).unwrap_or_default()
+    /// Some segments of the key, counted from 0, with the slashes between them; empty past the last.
+    fn key_segments(&self, indexes: Range<usize>) -> &str {
+        let end_of = |segments| self.0.ends.get(segments).map_or(usize::MAX, |end| usize::from(*end));
+        let end = self.key().len().min(end_of(indexes.end));
+        self.key().get(end_of(indexes.start).saturating_add(1)..end).unwrap_or_default()
     }
 
     /// How many segments the nearest scope has.
@@ -284,9 +286,12 @@ impl ResourceId {
         3 + 2 * usize::from(self.0.in_subscription) + 2 * usize::from(self.0.in_group)
     }
 
-    /// The segments of the key, as they were spelled.
-    fn parts(&self) -> impl Iterator<Item = &str> {
-        segments_of(&self.0.path.text)
+    /// The segments of the key but the first few, as they were spelled.
+    fn parts_after(&self, skipped: usize) -> impl Iterator<Item = &str> {
+        let text = &self.0.path.text;
+        // Only in ASCII is each segment as long as its key.
+        let start = if text.is_ascii() { self.key_of_first(skipped) } else { first(text, skipped) };
+        segments_of(&text[start.len()..])
     }
 
     pub(crate) fn is_scope(&self) -> bool {
@@ -335,7 +340,14 @@ impl ResourceId {
 
     /// The namespace and the top-level type, in lower case: what a request is routed by.
     pub(crate) fn route_key(&self) -> (&str, &str) {
-        (self.key_segment(self.0.scope + 1), self.key_segment(self.0.scope + 2))
+        let at = self.0.scope + 1;
+        (self.key_segments(at..at + 1), self.key_segments(at + 1..at + 2))
+    }
+
+    /// The same, as `namespace/type`.
+    #[cfg(feature = "server")]
+    pub(crate) fn routed_type_key(&self) -> &str {
+        self.key_segments(self.0.scope + 1..self.0.scope + 3)
     }
 
     pub(crate) fn lineage(&self) -> impl Iterator<Item = &str> {
@@ -358,7 +370,7 @@ impl ResourceId {
     }
 
     fn types(&self) -> impl Iterator<Item = &str> {
-        self.parts().skip(self.0.scope + 2).step_by(2)
+        self.parts_after(self.0.scope + 2).step_by(2)
     }
 }
 

@@ -7,6 +7,13 @@ pub fn text_of(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
+/// `str::to_lowercase`, which copies only what it may change.
+#[cfg(feature = "server")]
+pub fn lowercase(text: &str) -> std::borrow::Cow<'_, str> {
+    let may_change = text.bytes().any(|byte| byte.is_ascii_uppercase() || !byte.is_ascii());
+    if may_change { text.to_lowercase().into() } else { text.into() }
+}
+
 /// The first characters of a text, or all of it.
 pub fn start(text: &str, characters: usize) -> &str {
     if text.len() <= characters {

@@ -12,6 +12,7 @@ pub const PATH_BASE: &str = "/apis/api.ucp.dev/v1alpha3";
 /// plane lies in one range of keys.
 pub const LOCAL_PLANE: &str = "/planes/radius/local";
 const SUBSCRIPTIONS: &str = "/subscriptions";
+const PROVIDERS: &str = "/providers/";
 
 /// Whether `key` is `scope` or lies below it. Both are in lower case.
 pub fn is_within(key: &str, scope: &str) -> bool {
@@ -88,7 +89,9 @@ impl Path {
     /// What follows the last keyword `providers`, in lower case.
     pub fn after_providers(&self) -> Option<&str> {
         let (before, last) = split_at_last_providers(&self.key)?;
-        if let Some((_, between)) = split_at_last_providers(before)
+        // Most paths have the keyword once, which a search from the start shows sooner.
+        if before.contains(PROVIDERS)
+            && let Some((_, between)) = split_at_last_providers(before)
             && names_type(&between.split('/').collect::<Vec<_>>(), last.split('/').next())
         {
             return Some(&self.key[before.len() - between.len()..]);
@@ -125,14 +128,15 @@ fn check_characters(text: &str) -> Result<(), ApiError> {
 }
 
 fn split_at_last_providers(key: &str) -> Option<(&str, &str)> {
-    const KEYWORD: &str = "/providers/";
-    let at = memchr::memrchr_iter(b'/', key.as_bytes()).find(|at| key[*at..].starts_with(KEYWORD))?;
-    Some((&key[..at], &key[at + KEYWORD.len()..]))
+    let at = memchr::memrchr_iter(b'/', key.as_bytes()).find(|at| key[*at..].starts_with(PROVIDERS))?;
+    Some((&key[..at], &key[at + PROVIDERS.len()..]))
 }
 
 fn is_in_subscriptions(text: &str) -> bool {
-    let first_segment = text.as_bytes().split(|byte| *byte == b'/').find(|segment| !segment.is_empty());
-    first_segment.is_some_and(|segment| segment.eq_ignore_ascii_case(&SUBSCRIPTIONS.as_bytes()[1..]))
+    let word = &SUBSCRIPTIONS[1..];
+    let Some((start, rest)) = text.trim_start_matches('/').split_at_checked(word.len()) else { return false };
+    let is_whole_segment = rest.is_empty() || rest.starts_with('/');
+    is_whole_segment && start.eq_ignore_ascii_case(word)
 }
 
 fn ambiguous(what: &str) -> ApiError {

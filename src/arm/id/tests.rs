@@ -105,6 +105,16 @@ proptest! {
     }
 
     #[test]
+    fn parts_keep_their_spelling_where_the_key_has_another_length(
+        [group, namespace, kind] in prop::array::uniform3("[aBİ\u{212a}]{1,3}"),
+    ) {
+        let id: ResourceId = format!("{LOCAL_PLANE}/resourcegroups/{group}/providers/{namespace}/{kind}/n").parse().unwrap();
+        prop_assert_eq!((id.group_name(), id.namespace()), (Some(&*group), &*namespace));
+        prop_assert_eq!(id.resource_type(), format!("{namespace}/{kind}"));
+        prop_assert_eq!(id.route_key(), (&*namespace.to_lowercase(), &*kind.to_lowercase()));
+    }
+
+    #[test]
     fn whatever_parses_lies_within_its_ancestors(
         root in "/planes/radius/(p|local)|/subscriptions/İ",
         rest in "(/(providers|resourceGroups|subscriptions|a|İ|%41|\\.\\.|)){0,9}",

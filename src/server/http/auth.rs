@@ -15,6 +15,7 @@ use crate::sdk::crypto::{same_secret, sha256_hex};
 use crate::sdk::oidc::LoginOffer;
 use crate::server::api::identity::login_offer;
 use crate::server::api::sessions::{self, Sessions};
+use crate::server::in_place::pin_in_place;
 use crate::server::model::access::{Caller, UNAUTHENTICATED_PROVIDER};
 use crate::server::model::catalog::Catalog;
 use crate::server::settings::Settings;
@@ -70,7 +71,7 @@ impl Authenticator {
         }
         match token {
             Some(token) if same_secret(token, &self.admin_token) => Ok(self.admin.clone()),
-            Some(token) => match Box::pin(self.by_token(store, token)).await {
+            Some(token) => match pin_in_place(|| self.by_token(store, token)).await {
                 // SDKs insist on sending some token.
                 Err(_) if self.no_auth && peer.door == Door::Main && !token.starts_with("ucp_") => {
                     Ok(Arc::new(Caller::admin("anonymous")))

@@ -20,6 +20,7 @@ use crate::server::api::{
     activity, azure, feed, groups, identity, inventory, leases, metrics, operations, planes, providers, records,
     references, repair, sessions, staples, sync, tokens, versions, violations,
 };
+use crate::server::in_place::pin_in_place;
 use crate::server::model::access::Caller;
 use crate::server::model::act::Act;
 use crate::server::model::catalog::Catalog;
@@ -64,8 +65,10 @@ impl Handlers {
                 Some(notice) => Box::pin(self.provider(call, id).map(|answer| notice.serve(&self.proxy, answer))),
                 None => self.provider(call, id),
             },
-            Destination::Forwarded(far) => Box::pin(async move { forwarded::forward(&self.proxy, call, &far).await }),
-            Destination::Own(endpoint, path) => Box::pin(async move { self.own(call, endpoint, &path).await }),
+            Destination::Forwarded(far) => {
+                pin_in_place(|| async move { forwarded::forward(&self.proxy, call, &far).await })
+            }
+            Destination::Own(endpoint, path) => pin_in_place(|| async move { self.own(call, endpoint, &path).await }),
         }
     }
 
@@ -82,9 +85,9 @@ impl Handlers {
             return Box::pin(async move { read::steer(proxy, call, &id).await });
         }
         if let Ok(Act { subject, right, effect: None }) = Act::of(&call.method, &id) {
-            return Box::pin(read::read(proxy, call, id, subject, right));
+            return pin_in_place(|| read::read(proxy, call, id, subject, right));
         }
-        Box::pin(async move { gateway::write_as_caller(proxy, call, &id).await.map(streamed) })
+        pin_in_place(|| async move { gateway::write_as_caller(proxy, call, &id).await.map(streamed) })
     }
 
     async fn own(&self, call: Call, endpoint: Endpoint, path: &Path) -> Result<Streamed, ApiError> {

@@ -24,6 +24,7 @@ use super::peer::Peer;
 use super::request::{Arrived, Trail};
 use crate::arm::ApiError;
 use crate::arm::message::{Streamed, streamed};
+use crate::server::in_place::pin_in_place;
 use crate::server::proxy::Proxy;
 use crate::server::settings::Settings;
 
@@ -103,7 +104,7 @@ impl Pipeline {
         }
         let tasks = self.tasks.clone();
         let peer = peer.clone();
-        let task = tasks.spawn(Box::pin(async move { self.answer_here(&peer, request).await }));
+        let task = tasks.spawn(pin_in_place(|| async move { self.answer_here(&peer, request).await }));
         task.await.unwrap_or_else(|error| streamed(ApiError::internal(error).into()))
     }
 

@@ -17,7 +17,9 @@ static IN_JSON: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
 });
 
 pub fn refuse(body: &[u8]) -> Result<(), ApiError> {
-    if IN_JSON.as_ref().map_err(ApiError::internal)?.is_match(body) {
+    // Its first character is written as itself or as an escape, and most bodies have neither.
+    let may_have_it = memchr::memchr2(b'$', b'\\', body).is_some();
+    if may_have_it && IN_JSON.as_ref().map_err(ApiError::internal)?.is_match(body) {
         return Err(invalid(format!("No name may begin with '{RESERVED_NAME}'.")));
     }
     Ok(())

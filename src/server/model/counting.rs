@@ -1,5 +1,7 @@
 //! What a resource counts as, in each scope that it lies in.
 
+use std::borrow::Cow;
+
 use super::tracking::{Pending, Row};
 use crate::arm::ResourceId;
 use crate::arm::text::start;
@@ -21,10 +23,7 @@ pub fn counted_state(row: Option<&Row>, pending: Option<&Pending>) -> Option<Str
     Some(if state == UNLISTED { ASSUMED.to_owned() } else { state })
 }
 
-pub fn counted_type(id: &ResourceId) -> String {
-    if id.is_child() || id.is_scope() {
-        return id.resource_type().to_lowercase();
-    }
-    let (namespace, type_name) = id.route_key();
-    [namespace, "/", type_name].concat()
+/// The type in lower case.
+pub fn counted_type(id: &ResourceId) -> Cow<'_, str> {
+    if id.is_child() || id.is_scope() { id.resource_type().to_lowercase().into() } else { id.routed_type_key().into() }
 }

@@ -8,13 +8,15 @@ use super::keys::REGISTRATIONS;
 use super::record::{Kind, Record};
 use crate::arm::ResourceId;
 
-/// By the plane's key, and then the namespace.
+/// By the plane's key.
 #[derive(Default)]
-pub struct Registered(HashMap<String, HashMap<String, Routing>>);
+pub struct Registered(HashMap<String, Routing>);
 
 #[derive(Default)]
 struct Routing {
-    global_location: Option<Arc<Record>>,
+    /// By the namespace.
+    global_locations: HashMap<String, Arc<Record>>,
+    /// By `namespace/type`.
     types: HashMap<String, Arc<Record>>,
 }
 
@@ -30,29 +32,26 @@ impl Registered {
     fn replace(&mut self, record: &Record, by: Option<Arc<Record>>) {
         let Some((plane_key, registration)) = record.id.key().split_once(REGISTRATIONS) else { return };
         let [namespace, _, name] = registration.split('/').collect::<Vec<_>>()[..] else { return };
-        let of_plane = self.0.entry(plane_key.to_owned()).or_default();
-        let routing = of_plane.entry(namespace.to_owned()).or_default();
+        let routing = self.0.entry(plane_key.to_owned()).or_default();
         match (record.content.kind(), by) {
-            (Kind::Location, location) if name == "global" => routing.global_location = location,
-            (Kind::ResourceType, Some(declared)) => drop(routing.types.insert(name.to_owned(), declared)),
-            (Kind::ResourceType, None) => drop(routing.types.remove(name)),
+            (Kind::Location, _) if name != "global" => {}
+            (Kind::Location, Some(location)) => drop(routing.global_locations.insert(namespace.to_owned(), location)),
+            (Kind::Location, None) => drop(routing.global_locations.remove(namespace)),
+            (Kind::ResourceType, Some(declared)) => drop(routing.types.insert(format!("{namespace}/{name}"), declared)),
+            (Kind::ResourceType, None) => drop(routing.types.remove(&format!("{namespace}/{name}"))),
             _ => {}
         }
-        if routing.global_location.is_none() && routing.types.is_empty() {
-            of_plane.remove(namespace);
-        }
-        if of_plane.is_empty() {
+        if routing.global_locations.is_empty() && routing.types.is_empty() {
             self.0.remove(plane_key);
         }
     }
 
     pub fn global_location(&self, plane_key: &str, namespace: &str) -> Option<&Arc<Record>> {
-        self.0.get(plane_key)?.get(namespace)?.global_location.as_ref()
+        self.0.get(plane_key)?.global_locations.get(namespace)
     }
 
     /// The record of the top-level type of `id`.
     pub fn type_of(&self, id: &ResourceId) -> Option<&Arc<Record>> {
-        let (namespace, type_name) = id.route_key();
-        self.0.get(id.plane_key())?.get(namespace)?.types.get(type_name)
+        self.0.get(id.plane_key())?.types.get(id.routed_type_key())
     }
 }

@@ -6,6 +6,7 @@ use super::catalog::Catalog;
 use super::keys::{REGISTRATIONS, provider_key, type_key};
 use super::properties::{Location, Provider};
 use super::record::{Kind, Record};
+use crate::arm::text::lowercase;
 use crate::arm::{ApiError, ResourceId};
 use crate::sdk::registration::{ApiVersion, ResourceType, ServedBy};
 
@@ -155,7 +156,7 @@ impl Catalog {
             return None;
         }
         let record =
-            self.record(Kind::ApiVersion, &[declared.id.key(), "/apiversions/", &version.to_lowercase()].concat())?;
+            self.record(Kind::ApiVersion, &[declared.id.key(), "/apiversions/", &lowercase(version)].concat())?;
         (!record.properties::<ApiVersion>()?.schema.is_empty()).then_some(record)
     }
 

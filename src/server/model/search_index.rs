@@ -5,8 +5,10 @@
 
 use std::ops::RangeInclusive;
 
+use super::counting::counted_type;
 use super::tracking::Row;
 use crate::arm::filter::{Field, Filter};
+use crate::arm::text::lowercase;
 use crate::arm::{Item, ResourceId};
 use crate::sdk::crypto::fingerprint;
 
@@ -41,7 +43,7 @@ pub fn routed_by(plane_key: &str, namespace: &str, type_name: &str) -> [i64; 2] 
 fn of_item(item: &Item) -> Vec<i64> {
     let plane = item.home().plane_key();
     let mut terms = Vec::with_capacity(3 + 2 * item.tags.len());
-    terms.extend(of_field(plane, Field::Type, &item.resource_type.to_lowercase()));
+    terms.extend(of_field(plane, Field::Type, &counted_type(&item.id)));
     terms.extend(of_field(plane, Field::State, &item.provisioning_state.to_lowercase()));
     if item.home().is_child() {
         let (namespace, type_name) = item.id.route_key();
@@ -49,7 +51,7 @@ fn of_item(item: &Item) -> Vec<i64> {
         terms.push(as_child);
     }
     for (name, value) in &item.tags {
-        let name = name.to_lowercase();
+        let name = lowercase(name);
         terms.extend([of_tag(plane, &name, None), of_tag(plane, &name, Some(value))]);
     }
     terms

@@ -61,7 +61,7 @@ pub async fn write(proxy: &Arc<Proxy>, mut call: Call, write: Arc<Write>) -> Res
     let turn = turn.lock().await;
     while Instant::now() < deadline {
         let current = read(&proxy.store, &write, &key).await?;
-        let decided = proxy.kinds.decide(&write.share, request.clone(), current.body).await?;
+        let decided = proxy.kinds.decide(write.share(), request.clone(), current.body).await?;
         let judged = current
             .admitted
             .policies

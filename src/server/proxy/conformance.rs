@@ -96,7 +96,7 @@ async fn examine(
         let faults = Sent { name: id.name(), properties, is_patch }.faults(schema, shown.as_ref())?;
         Ok(Finding { faults, needs_old_value: schema.needs_old_value(is_patch) })
     };
-    compute::run(&write.share, bytes, work).await
+    compute::run(write.share(), bytes, work).await
 }
 
 fn properties_of(body: &[u8]) -> Result<Option<Value>, ApiError> {

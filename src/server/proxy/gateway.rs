@@ -19,6 +19,7 @@ use crate::arm::message::{self, Reply};
 use crate::arm::query::DRY_RUN;
 use crate::arm::reply::{Envelope, POLL_HEADERS, Verdict, classify};
 use crate::arm::{ApiError, ResourceId, Verb};
+use crate::server::in_place::pin_in_place;
 use crate::server::model::catalog::Catalog;
 use crate::server::model::policies::Policies;
 use crate::server::model::tracking::Ticket;
@@ -40,11 +41,11 @@ pub async fn write(proxy: &Arc<Proxy>, call: Call, write: Write) -> Result<Reply
     write.asked()?;
     let is_dry_run = write.is_dry_run;
     let mut reply = if route.is_built_in() {
-        Box::pin(built_in::write(proxy, call, write)).await?
+        pin_in_place(|| built_in::write(proxy, call, write)).await?
     } else if is_dry_run {
         Box::pin(rehearse(proxy, call, write)).await?
     } else {
-        Box::pin(track(proxy, call, write)).await?
+        pin_in_place(|| track(proxy, call, write)).await?
     };
     if is_dry_run {
         if reply.status().is_success() {

@@ -32,15 +32,6 @@ pub struct Outgoing {
     origin: Arc<Origin>,
 }
 
-#[derive(serde::Serialize)]
-#[serde(rename_all = "camelCase")]
-struct SystemData<'a> {
-    created_at: &'a str,
-    created_by: &'a str,
-    last_modified_at: &'a str,
-    last_modified_by: &'a str,
-}
-
 impl Outgoing {
     pub fn to_request(&self) -> Request<Bytes> {
         const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
@@ -71,6 +62,13 @@ impl Outgoing {
             Ceiling::write_all(&ceilings, &mut self.headers);
         }
     }
+}
+
+/// Radius's providers fill `systemData` from this, and keep the creator that they have.
+fn system_data(principal: &str) -> String {
+    let who = to_json(&principal);
+    let now = jiff::Timestamp::now().to_string();
+    format!(r#"{{"createdAt":"{now}","createdBy":{who},"lastModifiedAt":"{now}","lastModifiedBy":{who}}}"#)
 }
 
 fn parse(target: &str) -> Result<Uri, ApiError> {
@@ -112,12 +110,8 @@ impl Call {
     pub(super) fn forwarded(&mut self, target: &str) -> Result<Outgoing, ApiError> {
         let mut headers = self.take_passing_headers();
         if !self.is_read() {
-            // Radius's providers fill `systemData` from this, and keep the creator that they have.
-            let who = self.origin.principal.as_str();
-            let now = jiff::Timestamp::now().to_string();
-            let data = SystemData { created_at: &now, created_by: who, last_modified_at: &now, last_modified_by: who };
-            let name = HeaderName::from_static("x-ms-arm-resource-system-data");
-            set(&mut headers, name, to_json(&data).into_bytes());
+            const SYSTEM_DATA: HeaderName = HeaderName::from_static("x-ms-arm-resource-system-data");
+            set(&mut headers, SYSTEM_DATA, system_data(&self.origin.principal).into_bytes());
         }
         // Most requests go on as they were written, and need not be parsed again.
         let as_written = self.written_target.take().filter(|written| written.as_str() == target);
@@ -148,5 +142,17 @@ impl Proxy {
             url: [&self.url, target].concat(),
             origin: Arc::new(origin.clone()),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn any_principal_stays_text_in_the_system_data() {
+        let principal = "Zoë \"x\",\\";
+        let data: serde_json::Value = serde_json::from_str(&super::system_data(principal)).unwrap();
+        assert_eq!([&data["createdBy"], &data["lastModifiedBy"]], [principal; 2]);
+        assert_eq!(data["createdAt"], data["lastModifiedAt"]);
+        data["createdAt"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
     }
 }

@@ -121,7 +121,7 @@ pub(super) async fn screen(proxy: &Proxy, call: &Call, write: &Write) -> Result<
                     policies.compile();
                     Ok(())
                 };
-                compute::run(&write.share, 0, compile).await?;
+                compute::run(write.share(), 0, compile).await?;
             }
             return Ok(None);
         }

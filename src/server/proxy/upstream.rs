@@ -27,6 +27,7 @@ use crate::arm::{ApiError, ErrorDetail};
 use crate::sdk::crypto;
 use crate::sdk::registration::ServedBy;
 use crate::sdk::summary::{Health, InstanceHealth};
+use crate::server::in_place::pin_in_place;
 use crate::server::kinds::Kinds;
 use crate::server::model::properties::Location;
 use crate::server::model::routing::Route;
@@ -221,7 +222,8 @@ impl Upstream {
         let _of_provider = self.shares.provider_calls.take_one(provider.party)?;
         let span = self.tracer.send(&request.method, request.uri.path(), &mut request.headers);
         let answer = if provider.instances.is_empty() {
-            let reply = timeout_at(deadline, Box::pin(self.built_in.clone().answer(request.to_request()))).await;
+            let answer = pin_in_place(|| self.built_in.clone().answer(request.to_request()));
+            let reply = timeout_at(deadline, answer).await;
             reply.map(Answer::Whole).map_err(|_| Failure::timed_out(true))
         } else {
             let terms = Terms { deadline, stream, shares: &self.shares, provider: provider.party };

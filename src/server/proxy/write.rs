@@ -1,5 +1,6 @@
 //! One write to a resource, and the checks that every write passes, whoever serves it.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use http::{HeaderMap, StatusCode};
@@ -33,10 +34,8 @@ pub struct Write {
     /// The resource, if it is stapled.
     pub(super) stapled: Option<ResourceId>,
     /// The right that it needs.
-    pub(super) right: String,
+    pub(super) right: Cow<'static, str>,
     pub(super) intent: Intent,
-    /// Whose turns in the writer it uses.
-    pub(super) share: String,
     caller: Arc<Caller>,
     pub(super) is_dry_run: bool,
     /// What its body sets. A refusal is kept for later, so that rights are checked first.
@@ -86,9 +85,8 @@ impl Write {
             target: target.clone(),
             resource,
             stapled: None,
-            right: right.into_owned(),
+            right,
             intent: Intent { verb, version: call.version(target)?.into_owned(), origin: call.origin.clone() },
-            share: call.caller.identity().to_owned(),
             caller: call.caller.clone(),
             is_dry_run: call.query().is_dry_run()?,
             confirmed: Confirmed::from_query(call.query()),
@@ -111,15 +109,20 @@ impl Write {
         self.asked.as_ref().map_err(ApiError::clone)
     }
 
+    /// Whose turns in the writer it uses.
+    pub(super) fn share(&self) -> &str {
+        self.caller.identity()
+    }
+
     /// What settling it needs.
     pub(super) fn entry(&self) -> Needs {
-        Needs::entry(&self.resource).on_behalf_of(&self.share)
+        Needs::entry(&self.resource).on_behalf_of(self.share())
     }
 
     /// What admitting it needs.
     pub(super) fn needs(&self) -> Needs {
         let needs = if self.intent.verb == Verb::Put { Needs::new_entry } else { Needs::entry };
-        needs(&self.resource).on_behalf_of(&self.share)
+        needs(&self.resource).on_behalf_of(self.share())
     }
 
     pub(super) fn policies(&self, catalog: &Catalog) -> Option<Policies> {
@@ -223,7 +226,7 @@ impl Write {
         }
         rewriter.headers(reply.status(), reply.headers_mut(), self.subject());
         let identity = call.caller.identity().to_owned();
-        let owner = Owner { identity, resource: self.subject().clone(), verb: self.right.clone(), operation: None };
+        let owner = Owner { identity, resource: self.subject().clone(), verb: self.right.to_string(), operation: None };
         let mut links = rewriter.into_links(&owner);
         links.retain(|(_, link)| link.target.len() <= MAX_URL);
         Links(links)

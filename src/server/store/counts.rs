@@ -1,5 +1,8 @@
 //! How many resources each scope has, by type and state. Every commit keeps the numbers exact.
 
+use std::borrow::Cow;
+use std::hash::{Hash, Hasher};
+
 use foldhash::HashMap;
 use futures_util::TryStreamExt;
 
@@ -35,16 +38,37 @@ pub(super) struct Differences(HashMap<Counted, Difference>);
 
 #[derive(PartialEq, Eq, Hash)]
 struct Counted {
-    nearest_scope: String,
-    resource_type: String,
+    sample: Sample,
     state: String,
     /// 1 or -1.
     step: i64,
 }
 
+/// A resource that stands for all of its type in its scope.
+struct Sample(ResourceId);
+
+impl Sample {
+    fn scope_and_type(&self) -> (&str, Cow<'_, str>) {
+        (self.0.nearest_scope_key(), counted_type(&self.0))
+    }
+}
+
+impl PartialEq for Sample {
+    fn eq(&self, other: &Self) -> bool {
+        self.scope_and_type() == other.scope_and_type()
+    }
+}
+
+impl Eq for Sample {}
+
+impl Hash for Sample {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.scope_and_type().hash(state);
+    }
+}
+
+#[derive(Default)]
 struct Difference {
-    /// One of the resources.
-    id: ResourceId,
     total: i64,
     /// The unit behind each step that might yet be refused.
     units: Vec<usize>,
@@ -52,26 +76,18 @@ struct Difference {
 
 impl Differences {
     pub fn add(&mut self, id: &ResourceId, state: String, step: i64, unit: Option<usize>) {
-        let counted =
-            Counted { nearest_scope: id.nearest_scope_key().to_owned(), resource_type: counted_type(id), state, step };
-        let difference =
-            self.0.entry(counted).or_insert_with(|| Difference { id: id.clone(), total: 0, units: Vec::new() });
+        let difference = self.0.entry(Counted { sample: Sample(id.clone()), state, step }).or_default();
         difference.total += step;
         difference.units.extend(unit);
     }
 
     /// The scope, type, state, total and units. Several rows may be for the same count.
     pub fn rows(&self) -> impl Iterator<Item = [Value; 5]> {
-        self.0.iter().flat_map(|(Counted { resource_type, state, .. }, Difference { id, total, units })| {
+        self.0.iter().flat_map(|(Counted { sample: Sample(id), state, .. }, Difference { total, units })| {
+            let resource_type = counted_type(id);
             let units = unit_list(units);
             let row = move |scope: &str| {
-                [
-                    scope.into(),
-                    resource_type.as_str().into(),
-                    state.as_str().into(),
-                    (*total).into(),
-                    units.as_str().into(),
-                ]
+                [scope.into(), (*resource_type).into(), state.as_str().into(), (*total).into(), units.as_str().into()]
             };
             id.scope_keys().map(row)
         })

@@ -62,7 +62,7 @@ impl NewEvent<'_> {
             search_index::group(home).into(),
             fingerprint(&[home.key()]).into(),
             born.into(),
-            to_json(&(change.to_string(), &origin.principal, &origin.correlation)).into(),
+            to_json(&(change.word(), &origin.principal, &origin.correlation)).into(),
             text.into(),
             who(&origin.principal).into(),
             (running_bit | type_bits(resource_type) | change as i64).into(),

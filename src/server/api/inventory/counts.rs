@@ -46,7 +46,7 @@ impl By {
 
     fn key_of(&self, item: Item) -> Key {
         match self {
-            Self::Type => Some(counted_type(&item.id)),
+            Self::Type => Some(counted_type(&item.id).into_owned()),
             Self::State => Some(item.provisioning_state),
             Self::Group => item.home().group_key().map(str::to_owned),
             Self::Location => item.location,

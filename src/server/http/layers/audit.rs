@@ -10,11 +10,12 @@ use crate::arm::message::Streamed;
 use crate::arm::query::{ALLOW_REMOVAL, DRY_RUN};
 use crate::server::http::peer::Peer;
 use crate::server::http::request::{Arrived, Trail};
+use crate::server::in_place::pin_in_place;
 
 const MAX_LOGGED_PATH: usize = 4 << 10;
 
 pub fn layer<'a>(next: impl Next<'a, Arrived<'a>, Infallible>) -> impl Next<'a, Arrived<'a>, Infallible> {
-    Layered { state: (), next, call: |(), request, next| Box::pin(call(request, next)) }
+    Layered { state: (), next, call: |(), request, next| pin_in_place(|| call(request, next)) }
 }
 
 async fn call<'a>(request: Arrived<'a>, next: impl Next<'a, Arrived<'a>, Infallible>) -> Answer<Infallible> {

@@ -14,6 +14,7 @@ use crate::server::api::sessions;
 use crate::server::http::auth::Authenticator;
 use crate::server::http::peer::Peer;
 use crate::server::http::request::{Arrived, Authenticated, Routed};
+use crate::server::in_place::pin_in_place;
 use crate::server::model::access::Caller;
 use crate::server::shares::Shares;
 use crate::server::store::Store;
@@ -26,7 +27,7 @@ pub struct Authenticate {
 
 impl Authenticate {
     pub fn layer<'a>(&'a self, next: impl Next<'a, Authenticated<'a>>) -> impl Next<'a, Routed<'a>> {
-        Layered { state: self, next, call: |own, request, next| Box::pin(own.call(request, next)) }
+        Layered { state: self, next, call: |own, request, next| pin_in_place(|| own.call(request, next)) }
     }
 
     async fn call<'a>(&self, routed: Routed<'a>, next: impl Next<'a, Authenticated<'a>>) -> Answer {

@@ -16,6 +16,7 @@ use crate::sdk::body_budget::MAX_REQUEST;
 use crate::server::http::body_rights::{self, BodyUse};
 use crate::server::http::request::{Accepted, Arrived, Complete};
 use crate::server::http::reserved_name;
+use crate::server::in_place::pin_in_place;
 use crate::server::proxy::Proxy;
 
 /// For a body that is read before its sender's rights are known.
@@ -39,7 +40,7 @@ impl BodyReader {
         if accepted.arrived.body.is_end_stream() {
             return next.pass(Complete { accepted, body: Bytes::new() });
         }
-        Box::pin(async move {
+        pin_in_place(|| async move {
             let body = self.read_if_allowed(&mut accepted).await?;
             reserved_name::refuse(&body)?;
             next.pass(Complete { accepted, body }).await

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::{Answer, Layered, Next};
 use crate::server::http::request::Arrived;
+use crate::server::in_place::pin_in_place;
 use crate::server::telemetry::{Metrics, Tracer};
 
 pub struct Observe {
@@ -15,7 +16,7 @@ pub struct Observe {
 
 impl Observe {
     pub fn layer<'a>(&'a self, next: impl Next<'a, Arrived<'a>, Infallible>) -> impl Next<'a, Arrived<'a>, Infallible> {
-        Layered { state: self, next, call: |own, request, next| Box::pin(own.call(request, next)) }
+        Layered { state: self, next, call: |own, request, next| pin_in_place(|| own.call(request, next)) }
     }
 
     async fn call<'a>(&self, request: Arrived<'a>, next: impl Next<'a, Arrived<'a>, Infallible>) -> Answer<Infallible> {

@@ -6,9 +6,10 @@ use super::{Answer, Layered, Next};
 use crate::arm::header;
 use crate::arm::message::{set, streamed};
 use crate::server::http::request::Arrived;
+use crate::server::in_place::pin_in_place;
 
 pub fn layer<'a>(next: impl Next<'a, Arrived<'a>>) -> impl Next<'a, Arrived<'a>, Infallible> {
-    Layered { state: (), next, call: |(), request, next| Box::pin(call(request, next)) }
+    Layered { state: (), next, call: |(), request, next| pin_in_place(|| call(request, next)) }
 }
 
 async fn call<'a>(request: Arrived<'a>, next: impl Next<'a, Arrived<'a>>) -> Answer<Infallible> {

@@ -8,6 +8,7 @@ use hyper::body::Body;
 use super::{Answer, Layered, Next};
 use crate::arm::message::Streamed;
 use crate::server::http::request::{Arrived, Authenticated};
+use crate::server::in_place::pin_in_place;
 use crate::server::shares::{Party, SERVED, Share, Shares};
 
 /// A reply this small leaves at once, whether or not the client reads.
@@ -19,7 +20,7 @@ pub struct Shed {
 
 impl Shed {
     pub fn layer<'a>(&'a self, next: impl Next<'a, Authenticated<'a>>) -> impl Next<'a, Authenticated<'a>> {
-        Layered { state: self, next, call: |own, request, next| Box::pin(own.call(request, next)) }
+        Layered { state: self, next, call: |own, request, next| pin_in_place(|| own.call(request, next)) }
     }
 
     async fn call<'a>(&self, request: Authenticated<'a>, next: impl Next<'a, Authenticated<'a>>) -> Answer {
