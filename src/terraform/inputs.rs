@@ -78,7 +78,8 @@ fn is_item_of(variable: &Variable, value: &Value) -> bool {
     }
 }
 
-/// The variables for a run that applies nothing new: the config's literals as they are now, and the resource's values as they were applied.
+/// The variables for a run that applies nothing new: the config's literals as they are now,
+/// and the resource's values as they were applied.
 pub fn as_applied(applied: &Properties, resource: &Value, declared: &TypeConfig, module: &Module) -> Properties {
     let mut values = Properties::new();
     for (name, variable) in &module.declared.variables {
