@@ -64,6 +64,28 @@ server {
   }
 }"""
 
+# wrk spends a tenth of a second on its TLS handshakes, in which a fast server has too little to do and a slow one has
+# enough. So the rate of a script's requests is taken after the first quarter of a second.
+STEADY_RATE = """
+local ffi = require "ffi"
+ffi.cdef "int clock_gettime(int clock, long time[2]);"
+local MONOTONIC, time, make_request = 1, ffi.new("long[2]"), request
+local began, steady_since, steady_count, worker = nil, nil, 0, nil
+request = function()
+  ffi.C.clock_gettime(MONOTONIC, time)
+  local now = tonumber(time[0]) + tonumber(time[1]) / 1e9
+  began = began or now
+  if steady_since then
+    steady_count = steady_count + 1
+    steady_rate = steady_count / (now - steady_since)
+  elseif now > began + 0.25 then
+    steady_since = now
+  end
+  return make_request()
+end
+setup = function(thread) worker = thread end
+done = function() print("Steady/sec:", worker:get("steady_rate")) end"""
+
 
 def free_port() -> int:
     with socket.socket() as probe:
@@ -321,6 +343,7 @@ class Rig(ExitStack):
                   return wrk.format("{method}", prefix .. {path}, nil, {body})
                 end"""
             )
+            lines.append(STEADY_RATE)
         if count:
             lines.append(f"response = function() replies = replies + 1; if replies >= {count} then os.exit(0) end end")
         if rate:
@@ -338,7 +361,7 @@ class Rig(ExitStack):
             return str(re.findall(pattern, report)[0])
 
         return Load(
-            rate=float(figure(r"Requests/sec:\s+(\S+)")),
+            rate=float(figure(r"Requests/sec:\s+(\S+)" if is_one_request else r"Steady/sec:\s+(\S+)")),
             count=int(figure(r"(\d+) requests in")),
             slowest=figure(r"Latency\s+\S+\s+\S+\s+(\S+)"),
             percentile_99=figure(r"\s99%\s+(\S+)"),
