@@ -93,6 +93,25 @@ async fn only_an_owner_changes_a_quota_and_the_sweep_adopts_past_it() {
 }
 
 #[tokio::test]
+async fn a_provider_that_creates_on_patch_passes_no_quota() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    ucp.put(quota(G), json!({"limit": 0})).await.is(201);
+    provider.script(|state, seen| match seen.method.as_str() {
+        "PATCH" => reply(200, &[], state.plant(&seen.path, seen.body.clone())),
+        "GET" if seen.key.ends_with("/unreadable") => error(500, "Broken"),
+        _ => Act::Usual,
+    });
+    let patch = |name| ucp.call("PATCH", widget(name), json!({"tags": {"a": "b"}}));
+    patch("absent").await.refused(404, "NotFound");
+    patch("unreadable").await.refused(503, "QuotaNotEvaluated");
+    assert!(provider.calls("PATCH", "").is_empty());
+    assert_eq!(used(ucp, G).await, 0);
+
+    provider.state().plant(&widget("unlisted"), json!({}));
+    patch("unlisted").await.is(200);
+}
+
+#[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn replicas_never_pass_a_quota_together() {
     let postgres = Postgres::start();

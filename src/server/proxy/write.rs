@@ -51,6 +51,8 @@ pub(super) struct Admitted {
     pub policies: Option<Policies>,
     /// Whether an earlier PUT or PATCH may still be running.
     pub is_changing: bool,
+    /// Whether it would pass the quotas above it, if its provider created the resource.
+    must_not_create: bool,
 }
 
 /// The poll URLs in a write's reply, by name.
@@ -153,9 +155,9 @@ impl Write {
         let operations = &entry.pending.operations;
         let route = catalog.route(id, &self.intent.version)?;
         let asked = self.asked()?;
-        // The built-in provider replaces tags as a whole. Another may merge them.
-        let may_merge = verb == Verb::Patch && !route.is_built_in();
-        if may_merge && let Some(row) = &entry.row {
+        // The built-in provider replaces tags as a whole, and a PATCH there creates nothing. Another may differ.
+        let is_outside_patch = verb == Verb::Patch && !route.is_built_in();
+        if is_outside_patch && let Some(row) = &entry.row {
             asked.check_merge(&row.item)?;
         }
         let deletion = catalog.require_scope(id)?.and_then(|group| group.deletion.as_ref());
@@ -181,10 +183,14 @@ impl Write {
         if let Some(policies) = &policies {
             mixing::require_own_turn(policies, entry, verb)?;
         }
-        Ok(Admitted { route, policies, is_changing: operations.iter().any(Operation::is_changing) })
+        let is_changing = operations.iter().any(Operation::is_changing);
+        let is_unlisted = entry.row.is_none() && self.stapled.is_none();
+        let must_not_create = is_outside_patch && is_unlisted && !catalog.quotas_over(id).is_empty();
+        Ok(Admitted { route, policies, is_changing, must_not_create })
     }
 
-    /// Refuses a write that would destroy what is in use, or what was not confirmed. Returns the headers to add.
+    /// Refuses a write that would destroy what is in use or was not confirmed, or create what no quota has admitted.
+    /// Returns the headers to add.
     pub(super) async fn guard(
         &self,
         proxy: &Proxy,
@@ -196,10 +202,24 @@ impl Write {
         if self.intent.verb == Verb::Delete {
             Box::pin(proxy.require_unused(&self.caller, &self.resource, self.for_deletion.is_some())).await?;
         }
+        if admitted.must_not_create {
+            Box::pin(self.require_existing(proxy, deadline)).await?;
+        }
         if !guard::applies(&proxy.store.catalog(), &self.resource, self.intent.verb) {
             return Ok(HeaderMap::new());
         }
         Box::pin(guard::check(proxy, self, admitted.is_changing, headers, body, deadline)).await
+    }
+
+    async fn require_existing(&self, proxy: &Proxy, deadline: Instant) -> Result<(), ApiError> {
+        let id = &self.resource;
+        let unsure = |cause| {
+            let message = format!("{id} could not be read, so this PATCH might create it past a quota. {cause}");
+            ApiError::unavailable("QuotaNotEvaluated", message).about(id)
+        };
+        let shown =
+            proxy.read_resource(id, &self.intent.version, &self.intent.origin, deadline).await.map_err(unsure)?;
+        shown.map(drop).ok_or_else(|| ApiError::not_found(id).about(id))
     }
 
     /// Points the reply's poll URLs at `ucp`, and the verdict's at the provider's registered address.
