@@ -112,6 +112,28 @@ async fn a_provider_that_creates_on_patch_passes_no_quota() {
 }
 
 #[tokio::test]
+async fn a_patch_keeps_its_place_though_a_delete_overtakes_it() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    ucp.put(quota(G), json!({"limit": 1})).await.is(201);
+    ucp.create(widget("a")).await.is(201);
+    for (does_provider_create, status, left) in [(true, 200, 1), (false, 404, 0)] {
+        let gate = provider.hold_first("PATCH", false);
+        let overtake = async {
+            gate.arrival().await;
+            ucp.delete(widget("a")).await.is(200);
+            ucp.create(widget("b")).await.refused(409, "QuotaExceeded");
+            if does_provider_create {
+                provider.state().plant(&widget("a"), json!({}));
+            }
+            gate.release();
+        };
+        tokio::join!(ucp.call("PATCH", widget("a"), json!({"tags": {}})), overtake).0.is(status);
+        assert_eq!(used(ucp, G).await, left);
+    }
+    ucp.create(widget("b")).await.is(201);
+}
+
+#[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn replicas_never_pass_a_quota_together() {
     let postgres = Postgres::start();

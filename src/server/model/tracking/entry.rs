@@ -124,9 +124,8 @@ impl Pending {
         self.operations.iter().any(Operation::holds)
     }
 
-    /// Whether a PUT may have created the resource, or still may.
     pub fn may_create(&self) -> bool {
-        self.operations.iter().any(|op| op.intent.verb == Verb::Put && op.phase != Phase::Failed)
+        self.operations.iter().any(Operation::may_create)
     }
 
     /// The latest failure, or else why the last call told nothing.

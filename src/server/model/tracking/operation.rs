@@ -114,6 +114,10 @@ pub struct Operation {
     /// A PUT and a DELETE overlapped, so either outcome is explained.
     #[serde(default, skip_serializing_if = "is_default")]
     pub contested: bool,
+    /// It is a PATCH of a resource that had a place in the quotas. Some providers create on PATCH, so the place
+    /// outlasts a DELETE that overtakes it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keeps_place: bool,
     /// Why the last call told nothing, or why the operation failed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub error: Option<ErrorDetail>,
@@ -135,6 +139,7 @@ impl Operation {
             attempts: 0,
             expected: None,
             contested: false,
+            keeps_place: false,
             error: None,
         }
     }
@@ -202,6 +207,14 @@ impl Operation {
     /// Whether it is a DELETE that has not failed.
     pub fn is_deleting(&self) -> bool {
         self.intent.verb == Verb::Delete && self.phase != Phase::Failed
+    }
+
+    /// Whether it may have created the resource, or still may.
+    pub(super) fn may_create(&self) -> bool {
+        match self.intent.verb {
+            Verb::Put => self.phase != Phase::Failed,
+            _ => self.keeps_place && self.holds(),
+        }
     }
 
     pub(super) fn is_put_or_patch(&self) -> bool {
@@ -272,6 +285,7 @@ impl Operation {
             (Phase::Failed, Phase::Failed) => return true,
             _ => return false,
         }
+        self.keeps_place |= later.keeps_place;
         self.since = self.since.max(later.since);
         self.due = self.due.min(later.due);
         self.intent = later.intent.clone();

@@ -16,6 +16,7 @@ impl Entry {
         }
         let mut operation = self.begin(intent, Phase::Forwarding, at);
         operation.due = at.lease_end();
+        operation.keeps_place = verb == Verb::Patch && self.is_counted();
         for other in &mut self.pending.operations {
             if other.phase != Phase::Failed && are_opposed(verb, other.intent.verb) {
                 operation.contested = true;
