@@ -160,11 +160,25 @@ impl Terraform {
             ledger.check_state(&request.id, &account.inputs)?;
             ledger.folder_of(&request.id)
         };
-        let _worker = self.previews.take(&request.id).await.map_err(ApiError::internal)?;
-        let scratch = tempfile::tempdir_in(self.config.previews_folder()).map_err(ApiError::internal)?;
+        let (_worker, scratch) = self.take_scratch(&request.id).await?;
         let run = self.new_run(&mut account, scratch.path().to_owned())?;
         let planned = self.runs.track_future(run.preview(&home, is_import)).await;
         planned.map_err(refusal)
+    }
+
+    async fn list_secrets(&self, id: &ResourceId) -> Result<Value, ApiError> {
+        let ledger = self.ledger.lock().await;
+        let mut account = ledger.live(id).ok_or_else(|| ApiError::not_found(id))?.clone();
+        let home = ledger.folder_of(id);
+        drop(ledger);
+
+        let was_cut_off = account.are_outputs_stale && account.task.is_none();
+        if was_cut_off {
+            let (_worker, scratch) = self.take_scratch(id).await?;
+            let mut run = self.new_run(&mut account, scratch.path().to_owned())?;
+            self.runs.track_future(run.read_outputs(&home)).await.map_err(refusal)?;
+        }
+        Ok(account.secret_outputs().into())
     }
 
     async fn unlock(&self, request: &Request) -> Result<(), ApiError> {
@@ -177,8 +191,7 @@ impl Terraform {
             return Ok(());
         }
 
-        let _worker = self.previews.take(&request.id).await.map_err(ApiError::internal)?;
-        let scratch = tempfile::tempdir_in(self.config.previews_folder()).map_err(ApiError::internal)?;
+        let (_worker, scratch) = self.take_scratch(&request.id).await?;
         let run = self.new_run(&mut account, scratch.path().to_owned())?;
         self.runs.track_future(run.unlock(&home, &lock_id, acl)).await.map_err(refusal)
     }
@@ -268,11 +281,7 @@ impl Provider for Arc<Terraform> {
 
     async fn action(&self, request: &Request, name: &str) -> Result<Acted, ApiError> {
         match name {
-            "listsecrets" => {
-                let ledger = self.ledger.lock().await;
-                let account = ledger.live(&request.id).ok_or_else(|| ApiError::not_found(&request.id))?;
-                Ok(Acted::Now(account.secret_outputs().into()))
-            }
+            "listsecrets" => self.list_secrets(&request.id).await.map(Acted::Now),
             "updateacl" => Ok(Acted::Later(self.update_acl(request).await?.into())),
             // `ucp` takes an action whose name begins with "list" to change nothing.
             "plan" | "listplan" => self.preview(request, false).await.map(Acted::Now),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tempfile::TempDir;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -13,7 +14,7 @@ use super::ledger::{Account, Ledger, Task};
 use super::module::Modules;
 use super::process::Tool;
 use super::runs::Run;
-use super::workers::Workers;
+use super::workers::{Worker, Workers};
 use crate::arm::{ApiError, ResourceId};
 
 const WORKERS: usize = 16;
@@ -25,7 +26,7 @@ pub struct Terraform {
     pub ledger: Mutex<Ledger>,
     workers: Workers,
     /// Previews have workers of their own, since their callers are waiting.
-    pub previews: Workers,
+    previews: Workers,
     pub runs: TaskTracker,
     pub stopping: CancellationToken,
 }
@@ -65,6 +66,13 @@ impl Terraform {
         let (declared, modules) = self.type_of(&account.resource.id)?;
         let tool = Tool::new(&self.config, folder, &self.stopping);
         Ok(Run { ledger: &self.ledger, declared, modules, tool, account, planned_secrets: Vec::new() })
+    }
+
+    /// A worker and a folder for a run whose caller is waiting.
+    pub async fn take_scratch(&self, id: &ResourceId) -> Result<(Worker<'_>, TempDir), ApiError> {
+        let worker = self.previews.take(id).await.map_err(ApiError::internal)?;
+        let folder = tempfile::tempdir_in(self.config.previews_folder()).map_err(ApiError::internal)?;
+        Ok((worker, folder))
     }
 
     /// Runs a resource's saved task when a worker is free.

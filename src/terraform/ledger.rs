@@ -46,6 +46,9 @@ pub struct Account {
     #[serde(default)]
     pub tried_imports: Vec<Import>,
     pub outputs: Outputs,
+    /// An apply has begun since `outputs` were read from the state.
+    #[serde(default)]
+    pub are_outputs_stale: bool,
     /// The variables of the last apply of the `acl` folder that began.
     pub acl: Option<Properties>,
     pub principals: Option<String>,
@@ -68,6 +71,7 @@ impl Account {
             imported: Vec::new(),
             tried_imports: Vec::new(),
             outputs: Outputs::new(),
+            are_outputs_stale: false,
             acl: None,
             principals: None,
             main_state: Held::Nothing,

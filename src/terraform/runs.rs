@@ -93,6 +93,11 @@ impl Run<'_> {
         Ok(workspace)
     }
 
+    fn applied_variables(&self) -> Option<Properties> {
+        let applied = self.account.applied.as_ref()?;
+        Some(as_applied(applied, &json!(self.account.resource), self.declared, &self.modules.main))
+    }
+
     async fn save(&self) -> Result<(), ErrorDetail> {
         let mut ledger = self.ledger.lock().await;
         ledger.save(self.account.clone()).await.map_err(|error| *error.detail)
@@ -184,6 +189,7 @@ impl Run<'_> {
         }
         self.account.applied = Some(self.account.inputs.variables.clone());
         self.account.tried_imports.clone_from(&imports);
+        self.account.are_outputs_stale = true;
         self.save().await?;
         let applied = self.carry_out(&workspace).await;
         // After a failure too: it may have made secrets, which its message must not show.
@@ -204,13 +210,13 @@ impl Run<'_> {
         let state = workspace.state().await?;
         self.account.main_state.note(&state);
         self.account.outputs = state.outputs;
+        self.account.are_outputs_stale = false;
         Ok(())
     }
 
     async fn update_acl(&mut self, tool: &Tool, given: &[String], translated: &str) -> Result<(), ErrorDetail> {
         // A run that outlived the provider may have changed the outputs.
-        if let Some(applied) = &self.account.applied {
-            let variables = as_applied(applied, &json!(self.account.resource), self.declared, &self.modules.main);
+        if let Some(variables) = self.applied_variables() {
             let workspace = self.open_main(tool, &variables).await?;
             self.note_state(&workspace).await?;
         }
@@ -258,8 +264,7 @@ impl Run<'_> {
             self.account.resource.properties.remove("acl");
         }
         // With no apply begun, whatever is under its state key is not this resource's.
-        let Some(applied) = &self.account.applied else { return Ok(()) };
-        let variables = as_applied(applied, &json!(self.account.resource), self.declared, &self.modules.main);
+        let Some(variables) = self.applied_variables() else { return Ok(()) };
         let workspace = self.open_main(tool, &variables).await?;
         workspace.plan(&[], &["-destroy"]).await?;
         self.carry_out(&workspace).await
@@ -288,9 +293,17 @@ impl Run<'_> {
         planned.map_err(|error| self.redaction(&[]).error(error))
     }
 
-    async fn plan_in_scratch(&self, home: &Path, is_import: bool) -> Result<Value, ErrorDetail> {
+    /// Reads the outputs from the state into the account, which it does not save. It works in a scratch folder.
+    pub async fn read_outputs(&mut self, home: &Path) -> Result<(), ErrorDetail> {
+        let Some(variables) = self.applied_variables() else { return Ok(()) };
+        let reading = async { self.open_in_scratch(home, &variables).await?.state().await };
+        let state = reading.await.map_err(|error| self.redaction(&[]).error(error))?;
+        self.account.outputs = state.outputs;
+        Ok(())
+    }
+
+    async fn open_in_scratch(&self, home: &Path, variables: &Properties) -> Result<Workspace<'_>, ErrorDetail> {
         let scratch = &self.tool.folder;
-        let inputs = &self.account.inputs;
         let module = &self.modules.main;
         let stand_in = scratch.join("preview.tfstate");
         let unsaved = module.directory_in(&home.join("main")).join(UNSAVED_STATE);
@@ -301,8 +314,14 @@ impl Run<'_> {
         // Some backends write on first use, so a resource that has no state yet is planned against an empty one.
         let is_in_backend = self.account.applied.is_some() && !is_unsaved;
         let location = if is_in_backend { self.location(module, home, "") } else { Location::file(&stand_in) };
-        let workspace = Workspace::open(&self.tool, module, &scratch.join("main"), location, &inputs.variables).await?;
+        let workspace = Workspace::open(&self.tool, module, &scratch.join("main"), location, variables).await?;
         check_not_lost(&workspace, &self.account.main_state).await?;
+        Ok(workspace)
+    }
+
+    async fn plan_in_scratch(&self, home: &Path, is_import: bool) -> Result<Value, ErrorDetail> {
+        let inputs = &self.account.inputs;
+        let workspace = self.open_in_scratch(home, &inputs.variables).await?;
         let plan = workspace.plan(&self.new_imports(), &["-lock=false"]).await?;
         if is_import {
             self.check_import(&plan)?;

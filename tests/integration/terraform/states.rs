@@ -103,6 +103,42 @@ async fn a_killed_runs_lock_is_broken_and_anothers_only_on_request() {
     succeeds(ucp, "a", json!({"state": state})).await;
 }
 
+const HAS_A_SECRET: &str = r#"
+variable "command" { default = "true" }
+variable "word" {}
+resource "terraform_data" "x" {
+  triggers_replace = var.word
+  provisioner "local-exec" { command = var.command }
+}
+output "secret" {
+  value     = terraform_data.x.triggers_replace
+  sensitive = true
+}
+"#;
+
+#[tokio::test]
+#[ignore = "needs OpenTofu"]
+async fn secrets_are_those_of_a_run_that_outlived_the_provider() {
+    let stage = Stage::with(&["--provider-timeout", "60s"]).await;
+    let (mut provider, store) = on_http(&stage, HAS_A_SECRET).await;
+    let (ucp, state) = (&stage.ucp, format!("{}/a", stage.provider.url));
+    succeeds(ucp, "a", json!({"state": state, "word": "old"})).await;
+
+    let hold = stage.folder.path().join("hold");
+    let command = format!("touch {0}; while [ -e {0} ]; do sleep 0.05; done", hold.display());
+    let accepted =
+        ucp.put(format!("{THINGS}/a"), json!({"state": state, "word": "new", "command": command})).await.ok();
+    eventually!(hold.exists());
+    provider.signal(Signal::KILL);
+    provider.ends().await;
+    std::fs::remove_file(hold).unwrap();
+    eventually!(store.lock().states["/a"]["outputs"]["secret"]["value"] == "new");
+    provider.restart();
+    eventually!(provider.log().matches("and serving").count() == 2);
+    assert_eq!(ucp.outcome(&accepted).await["status"], "Failed");
+    assert_eq!(ucp.post(format!("{THINGS}/a/listSecrets")).await.is(200).body, json!({"secret": "new"}));
+}
+
 #[tokio::test]
 #[ignore = "needs OpenTofu"]
 async fn a_backend_block_that_would_go_unused_is_refused() {
