@@ -134,6 +134,25 @@ async fn a_patch_keeps_its_place_though_a_delete_overtakes_it() {
 }
 
 #[tokio::test]
+async fn a_patch_keeps_the_place_of_a_put_that_overtakes_it() {
+    let Stage { ucp, provider, .. } = &Stage::new().await;
+    ucp.put(quota(G), json!({"limit": 1})).await.is(201);
+    let reading = provider.hold_first("GET", false);
+    let overtake = async {
+        reading.arrival().await;
+        let patching = provider.hold_first("PATCH", false);
+        ucp.create(widget("a")).await.is(201);
+        reading.release();
+        patching.arrival().await;
+        ucp.delete(widget("a")).await.is(200);
+        ucp.create(widget("b")).await.refused(409, "QuotaExceeded");
+        patching.release();
+    };
+    tokio::join!(ucp.call("PATCH", widget("a"), json!({"tags": {}})), overtake).0.is(404);
+    assert_eq!(used(ucp, G).await, 0);
+}
+
+#[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn replicas_never_pass_a_quota_together() {
     let postgres = Postgres::start();

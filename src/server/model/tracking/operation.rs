@@ -114,8 +114,7 @@ pub struct Operation {
     /// A PUT and a DELETE overlapped, so either outcome is explained.
     #[serde(default, skip_serializing_if = "is_default")]
     pub contested: bool,
-    /// It is a PATCH of a resource that had a place in the quotas. Some providers create on PATCH, so the place
-    /// outlasts a DELETE that overtakes it.
+    /// It is a PATCH, and its resource had a place in the quotas at some time while it was open.
     #[serde(default, skip_serializing_if = "is_default")]
     pub keeps_place: bool,
     /// Why the last call told nothing, or why the operation failed.

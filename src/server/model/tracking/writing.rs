@@ -16,7 +16,6 @@ impl Entry {
         }
         let mut operation = self.begin(intent, Phase::Forwarding, at);
         operation.due = at.lease_end();
-        operation.keeps_place = verb == Verb::Patch && self.is_counted();
         for other in &mut self.pending.operations {
             if other.phase != Phase::Failed && are_opposed(verb, other.intent.verb) {
                 operation.contested = true;
@@ -28,7 +27,16 @@ impl Entry {
         // Most entries never have a second, and a list would make room for four.
         self.pending.operations.reserve_exact(1);
         self.pending.operations.push(operation);
+        self.keep_place_for_patches();
         ticket
+    }
+
+    /// Some providers create on PATCH, so a place in the quotas must outlast a DELETE that overtakes one.
+    fn keep_place_for_patches(&mut self) {
+        let has_place = self.is_counted();
+        for patch in self.pending.operations.iter_mut().filter(|op| op.intent.verb == Verb::Patch) {
+            patch.keeps_place |= has_place;
+        }
     }
 
     /// Acts on the reply to a write. `asked` gives what the request asked for, to list a resource
