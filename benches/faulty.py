@@ -85,8 +85,11 @@ def group_of(key: str) -> str:
 
 
 class Provider:
-    def __init__(self, rng: random.Random) -> None:
+    """In `lax_group` a PATCH creates a resource that is absent, as it does at some providers."""
+
+    def __init__(self, rng: random.Random, lax_group: str) -> None:
         self.rng = rng
+        self.lax_group = lax_group
         self.resources: dict[str, Json] = {}
         self.held: Counter[str] = Counter()
         self.most_held: Counter[str] = Counter()
@@ -139,9 +142,10 @@ class Provider:
         if key.endswith("/widgets"):
             scope = key.split("/providers/")[0] + "/"
             return Reply(200, {"value": [it for other, it in self.resources.items() if other.startswith(scope)]})
-        if method == "PUT":
+        takes_patch = key in self.resources or group_of(key) == self.lax_group
+        if method == "PUT" or (method == "PATCH" and takes_patch):
             is_slow = self.is_unlucky(20)
-            self.store(key, body, "Updating" if is_slow else "Succeeded")
+            self.store(key, self.resources.get(key, {"properties": {}}) | body, "Updating" if is_slow else "Succeeded")
             return Reply(201, self.resources[key], self.finish_later(key, method) if is_slow else "")
         if key not in self.resources:
             return Reply(204) if method == "DELETE" else error(404, "NotFound")

@@ -14,6 +14,7 @@ from faulty import Caller, Json, Provider, group_of
 from rig import PLANE, VERSION, Postgres, Rig, Server, wait_until
 
 WRITERS = 64
+METHODS = ["PUT", "PUT", "PUT", "PATCH", "DELETE", "DELETE"]
 GROUPS = [f"g{number}" for number in range(8)]
 # The first group has a quota. Its writers use more names than fit.
 QUOTA = 60
@@ -54,7 +55,7 @@ class Soak:
         self.rng = random.Random(seed)
         self.writes = writes
         self.kills = kills
-        self.provider = Provider(self.rng)
+        self.provider = Provider(self.rng, lax_group=GROUPS[0])
         self.statuses: Counter[int] = Counter()
         self.cascades = 0
         self.written_groups = list(GROUPS)
@@ -89,10 +90,9 @@ class Soak:
                 "tags": {"n": str(self.rng.randrange(10**6))},
                 "properties": {} if used == target else {"uses": used},
             }
-            request = (
-                ("DELETE", target + VERSION, None) if self.rng.randrange(3) == 0 else ("PUT", target + VERSION, body)
-            )
-            status, _ = await caller.call(*request)
+            method = self.rng.choice(METHODS)
+            patch = {"tags": body["tags"]}
+            status, _ = await caller.call(method, target + VERSION, {"PUT": body, "PATCH": patch}.get(method))
             self.statuses[status] += 1
             if status == 503:
                 await asyncio.sleep(0.2)
