@@ -261,23 +261,32 @@ impl Check<'_> {
                 let _ = self.finish(Method::PUT, reply).await;
             }
         }
-        for (method, value, required, rule) in [
-            (Method::PUT, "two", true, "PUT replaces a resource"),
-            (Method::PATCH, "three", false, "PATCH changes tags"),
-        ] {
-            wanted["tags"]["check"] = json!(value);
-            let sent = if method == Method::PUT { wanted.clone() } else { json!({"tags": wanted["tags"]}) };
-            let reply = self.send(method.clone(), &[], Some(&sent)).await?;
-            let outcome = self.finish(method, reply).await;
-            let kept = body(&self.send(Method::GET, &[], None).await?)["tags"]["check"] == value;
-            self.note(
-                required,
-                rule,
-                outcome.is_ok() && kept,
-                outcome.err().unwrap_or("a GET still shows the old tags".into()),
-            );
+        let mut patch = json!({"tags": wanted["tags"]});
+        patch["tags"]["check"] = json!("three");
+        wanted["tags"]["check"] = json!("two");
+        wanted["tags"]["spare"] = json!("one");
+        self.change_tags(Method::PUT, &wanted, true, "PUT replaces a resource").await?;
+        if let Some(tags) = self.change_tags(Method::PATCH, &patch, false, "PATCH changes tags").await? {
+            let instead = "it kept one that the PATCH left out, which policies do not expect";
+            self.recommend("PATCH replaces the tags as a whole", tags["spare"].is_null(), instead);
         }
         Ok(())
+    }
+
+    /// Returns the tags that a GET then shows, if the write worked.
+    async fn change_tags(
+        &mut self,
+        method: Method,
+        sent: &Value,
+        required: bool,
+        rule: &'static str,
+    ) -> Result<Option<Value>, Error> {
+        let reply = self.send(method.clone(), &[], Some(sent)).await?;
+        let outcome = self.finish(method, reply).await;
+        let tags = body(&self.send(Method::GET, &[], None).await?)["tags"].clone();
+        let has_worked = outcome.is_ok() && tags["check"] == sent["tags"]["check"];
+        self.note(required, rule, has_worked, outcome.err().unwrap_or("a GET still shows the old tags".into()));
+        Ok(has_worked.then_some(tags))
     }
 
     async fn delete(&mut self) -> Result<(), Error> {

@@ -157,6 +157,7 @@ async fn check_covers_actions_children_and_conditions() {
     assert_eq!(result(&printed, "is 412 if the resource exists"), "BROKEN");
     assert_eq!(result(&printed, "lists its child"), "BROKEN");
     assert_eq!(result(&printed, "An unknown action"), "advised");
+    assert_eq!(result(&printed, "PATCH replaces the tags"), "advised");
     assert_eq!(provider.calls("POST", "/restart")[0].body, json!({"hard": true}));
 
     provider.script(|state, seen| {
