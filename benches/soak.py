@@ -86,13 +86,11 @@ class Soak:
         while self.statuses.total() < self.writes:
             target = self.any_id()
             used = self.any_id()
-            body = {
-                "tags": {"n": str(self.rng.randrange(10**6))},
-                "properties": {} if used == target else {"uses": used},
-            }
+            tags = {"n": str(self.rng.randrange(10**6))}
+            properties = {} if used == target else {"uses": used}
+            bodies = {"PUT": {"tags": tags, "properties": properties}, "PATCH": {"tags": tags}, "DELETE": None}
             method = self.rng.choice(METHODS)
-            patch = {"tags": body["tags"]}
-            status, _ = await caller.call(method, target + VERSION, {"PUT": body, "PATCH": patch}.get(method))
+            status, _ = await caller.call(method, target + VERSION, bodies[method])
             self.statuses[status] += 1
             if status == 503:
                 await asyncio.sleep(0.2)
