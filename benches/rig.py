@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import random
 import re
 import shutil
 import socket
@@ -25,6 +26,8 @@ PLANE = "/planes/radius/local"
 GROUP = PLANE + "/resourcegroups/g0"
 WIDGETS = GROUP + "/providers/Acme.Shop/widgets"
 BODY = '{"location":"global","tags":{"env":"prod","team":"a"},"properties":{"size":3}}'
+# Below the range that the system hands out, so that no outgoing connection takes the port of a server that is down.
+PORTS = iter(random.sample(range(11_000, 15_000), 4_000))
 
 # A provider that does no work. The type or name says how it answers.
 PROVIDER = """
@@ -88,9 +91,11 @@ done = function() print("Steady/sec:", worker:get("steady_rate")) end"""
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    for port in PORTS:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise RuntimeError("every port for servers is used")
 
 
 def wait_until(holds: Callable[[], object], seconds: float = 60) -> None:

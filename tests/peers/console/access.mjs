@@ -60,7 +60,7 @@ test("a used link, a mangled token and a stray % each get their own answer", asy
 
 test("a person signs in by OIDC", async (t) => {
   const port = await freePort();
-  const issuer = spawn(process.execPath, [peer("oidc_issuer.mjs"), port], { stdio: "ignore" });
+  const issuer = spawn(process.execPath, [peer("oidc_issuer.mjs"), port], { stdio: ["ignore", "ignore", "inherit"] });
   t.after(() => issuer.kill());
   await eventually(() => isListening(port));
   const stage = await Stage.new(t, ["--oidc-issuer", `http://127.0.0.1:${port}`, "--oidc-audience", "ucp"]);

@@ -2,6 +2,7 @@
 // UCP_CONSOLE_FILES serves the console from a folder, to try changes without a build; UCP_SCREENSHOTS keeps pictures.
 import assert from "node:assert/strict";
 import { execFile, execSync, spawn } from "node:child_process";
+import { randomInt } from "node:crypto";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import { createServer } from "node:http";
@@ -37,12 +38,10 @@ export async function listen(test, server, port = 0) {
   return server.address().port;
 }
 
+/** A port below the range that the system hands out, so that no outgoing connection takes it meanwhile. */
 export async function freePort() {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address();
-  await once(server.close(), "close");
-  return port;
+  const port = randomInt(16_000, 20_000);
+  return (await isListening(port)) ? freePort() : port;
 }
 
 export function isListening(port) {
