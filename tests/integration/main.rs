@@ -51,6 +51,7 @@ mod schemas;
 mod shares;
 mod stack_plans;
 mod stack_revisions;
+mod stack_secrets;
 mod stacks;
 mod staples;
 mod subscriptions;

@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use crate::harness::*;
+use crate::stack_plans::says;
 use crate::stacks::{DATABASE, shop};
 
 #[tokio::test]
@@ -134,4 +135,26 @@ async fn a_signed_package_is_deployed_by_digest_and_a_tampered_one_is_refused() 
     assert_eq!(size().await, 1);
     call("ucp", "stack apply s -g g1 --plan plan.json --key cosign.pub").await.unwrap();
     assert_eq!(size().await, 2);
+}
+
+#[tokio::test]
+async fn a_registry_that_fails_is_not_taken_for_a_missing_signature() {
+    let stage = Stage::new().await;
+    let source = stage.provider.url.replace("http://", "oci://") + "/shop:1";
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+    stage.file("cosign.pub", key.public_key_pem());
+    let refusal = |status, code| reply(status, &[], json!({"errors": [{"code": code, "message": code}]}));
+    // In turn: the referrers, the tag that stands in for them, and the tag of cosign 2.
+    for (failing, status) in [(0, 429), (1, 429), (2, 429), (0, 503), (1, 503), (2, 503), (3, 404)] {
+        stage.provider.script(move |_, seen| {
+            let places = ["/referrers/", "/manifests/sha256-", ".sig"];
+            match places.iter().rposition(|place| seen.key.contains(place)) {
+                None => reply(200, &[], json!({"schemaVersion": 2, "layers": []})),
+                Some(place) if place == failing => refusal(status, "TOOMANYREQUESTS"),
+                Some(_) => refusal(404, "MANIFEST_UNKNOWN"),
+            }
+        });
+        let error = stage.cli(&format!("package inspect {source} --key cosign.pub")).await.unwrap_err();
+        says(&error, if status == 404 { "has no signature" } else { "the registry failed" });
+    }
 }
